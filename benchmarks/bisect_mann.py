@@ -8,16 +8,16 @@ import tempfile
 from collections.abc import Sequence
 from statistics import fmean
 
-from orchestrator.analysis.outcomes import final_value
-from orchestrator.analysis.search.lab import Point
-from orchestrator.analysis.search.line import search_line
+from orchestrator.analysis.bisect.lab import Point
+from orchestrator.analysis.bisect.line import search_line
+from orchestrator.analysis.metrics import final_value
 from orchestrator.assets import asset_folder
 from orchestrator.records.bisection import Outcome
 from orchestrator.workflows.bisect.endpoints import resolve_ends
 from orchestrator.workflows.bisect.lab import SweepLab
 from orchestrator.workflows.bisect.run import answer
 from orchestrator.workflows.bisect.sides import Question, read_question
-from orchestrator.workflows.session import Session
+from orchestrator.workflows.sweep.session import Session
 
 SEEDS = 5
 

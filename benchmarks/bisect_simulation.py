@@ -8,8 +8,8 @@ import random
 from dataclasses import dataclass
 
 from benchmarks.simulated_lab import SimulatedLab, all_at, package
-from orchestrator.analysis.search.causes import search
-from orchestrator.analysis.search.ends import Criteria
+from orchestrator.analysis.bisect.ends import Criteria
+from orchestrator.analysis.bisect.search import search
 
 PACKAGES, RELEASES = 40, 20
 

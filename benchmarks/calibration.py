@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from benchmarks.simulated_sweeps import EFFECTS, NO_EFFECT, Scenario
-from orchestrator.analysis.outcomes import final_value
-from orchestrator.analysis.sequential import judge_sequentially
-from orchestrator.analysis.verdict import judge
+from orchestrator.analysis.metrics import final_value
+from orchestrator.analysis.verdict.judging import judge
+from orchestrator.analysis.verdict.sequential import judge_sequentially
 from orchestrator.records.findings import Findings
 from orchestrator.records.runs import Table
 

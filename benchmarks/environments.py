@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from orchestrator.environments.building import provide
+from orchestrator.environments.build.building import provide
 from orchestrator.environments.platforms import local_platform
-from orchestrator.environments.resolving import resolve
+from orchestrator.environments.resolve.resolving import resolve
 from orchestrator.records.environments import EnvironmentRequest
 
 TORCHES = ("2.0.1", "2.13.0")  # the MANN matrix's, and the tests'

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from orchestrator.analysis.regression import judge_night
-from orchestrator.analysis.second_look import SEEDS, look_again
+from orchestrator.analysis.nightly.extra_seeds import SEEDS, look_again
+from orchestrator.analysis.nightly.regression import judge_night
 from orchestrator.records.nights import Configuration, Rules, Sample
 
 Values = NDArray[np.float64]

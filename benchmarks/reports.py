@@ -7,7 +7,7 @@ import numpy as np
 from orchestrator.records.findings import Findings
 from orchestrator.records.runs import Curve, Run, Table
 from orchestrator.records.views import CellView, SweepView
-from orchestrator.report.html import render_html
+from orchestrator.report.pages.sweep import render_html
 
 SWEEPS = ((20, 600, 2), (100, 10_000, 8), (1000, 10_000, 8), (200, 100_000, 3))  # runs, steps, axes
 

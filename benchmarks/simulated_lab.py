@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from orchestrator.analysis.search.lab import Landmark, Point, Sample, Unbuildable
+from orchestrator.analysis.bisect.lab import Landmark, Point, Sample, Unbuildable
 from orchestrator.records.bisection import Change, Outcome, Trial
 from orchestrator.records.differences import Difference
 from orchestrator.records.runs import Curve, Run

@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from orchestrator.execution.ray_settings import private_variables
-from orchestrator.store.mlflow_client import QUIET
+from orchestrator.execution.ray.settings import private_variables
+from orchestrator.store.mlflow.client import QUIET
 
 ROOT = Path(__file__).resolve().parent.parent
 ORCH = [sys.executable, "-m", "orchestrator"]

@@ -1,4 +1,4 @@
-// Draws the charts of orchestrator/report/charts.py with Plotly, in the page's own colours.
+// Draws the charts of orchestrator/report/pages/charts.py with Plotly, in the page's own colours.
 "use strict";
 
 // A series differs from the others in dash and symbol as well as in colour.

@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from orchestrator.workflows.analyze import analyze
-    from orchestrator.workflows.run import run
+    from orchestrator.workflows.sweep.run import run
 
 __version__ = "0.1.0"
 __all__ = ["__version__", "analyze", "run"]
+_HOMES = {"analyze": "analyze", "run": "sweep.run"}
 
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that `orch --help` and Ray's workers don't pay for pandas.
-    if name in ("analyze", "run"):
-        return getattr(import_module(f"orchestrator.workflows.{name}"), name)
+    if name in _HOMES:
+        return getattr(import_module(f"orchestrator.workflows.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

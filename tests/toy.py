@@ -4,7 +4,7 @@ import json
 import socket
 import time
 
-from orchestrator.store.mlflow_client import connect
+from orchestrator.store.mlflow.client import connect
 
 SCRIPT = """
 import os, random, sys, time

@@ -8,10 +8,10 @@ from statistics import fmean
 
 from orchestrator.phrases import counted, listed
 from orchestrator.records.bisection import Bisection, Change, Culprit, Trial
-from orchestrator.report import wording
-from orchestrator.report.charts import Chart, Line
-from orchestrator.report.pages import render_page
-from orchestrator.report.screen import Screen
+from orchestrator.report.pages.charts import Chart, Line
+from orchestrator.report.pages.rendering import render_page
+from orchestrator.report.terminal.screen import Screen
+from orchestrator.report.text import wording
 
 _LISTED = 4
 _STYLES = {"found": "bold red", "no-difference": "bold green", "inconclusive": "bold yellow"}

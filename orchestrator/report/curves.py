@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.analysis.outcomes import final_value, outcome_metrics
+from orchestrator.analysis.metrics import final_value, outcome_metrics
 from orchestrator.phrases import counted
 from orchestrator.records.runs import Curve, Run
 from orchestrator.records.views import SweepView

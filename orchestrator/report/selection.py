@@ -9,7 +9,7 @@ from orchestrator.phrases import counted
 from orchestrator.records.differences import Comparison, LayerMap
 from orchestrator.records.findings import Findings, MetricFindings, NextStep
 from orchestrator.records.views import CellView, SweepView
-from orchestrator.report import wording
+from orchestrator.report.text import wording
 
 _ABSENT = "absent"
 _VARYING = re.compile(r"0x[0-9a-f]+|\d+(\.\d+)?")

@@ -10,24 +10,24 @@ from pathlib import Path
 
 import pandas as pd
 
-from orchestrator.analysis.outcomes import direction, is_cost, is_outcome
-from orchestrator.analysis.verdict import judge
+from orchestrator.analysis.metrics import direction, is_cost, is_outcome
+from orchestrator.analysis.verdict.judging import judge
 from orchestrator.errors import InputError, suggestion
 from orchestrator.files import digest, home_folder, write_atomically
 from orchestrator.matrix.axes import PLACEHOLDER, kind_of
+from orchestrator.readers.mlflow_experiments import read_experiment
+from orchestrator.readers.table_columns import Sheet, name_key
+from orchestrator.readers.table_files import read_sheet, sheet_of
+from orchestrator.readers.table_runs import AUTO, SEED_NAMES, STEP_NAMES, Columns, assign_columns, read_runs
+from orchestrator.readers.table_steps import refuse_unnamed_steps
 from orchestrator.records.findings import Findings, NextStep
 from orchestrator.records.runs import Table
 from orchestrator.records.views import SweepView
 from orchestrator.redaction import redact
-from orchestrator.report.notebook import shown
-from orchestrator.store.experiments import read_experiment
-from orchestrator.store.mlflow_client import tracking_uri
-from orchestrator.store.sheets import Sheet, name_key
+from orchestrator.report.pages.notebook import shown
+from orchestrator.store.mlflow.client import tracking_uri
 from orchestrator.store.sweeps import Store
-from orchestrator.store.table_files import read_sheet, sheet_of
-from orchestrator.store.table_runs import AUTO, SEED_NAMES, STEP_NAMES, Columns, assign_columns, read_runs
-from orchestrator.store.table_steps import refuse_unnamed_steps
-from orchestrator.workflows.commands import run_command
+from orchestrator.workflows.sweep.next_commands import run_command
 
 MOST_AXES = 64
 MOST_LEVELS = 1000  # of all axes together
@@ -128,8 +128,8 @@ def view_experiment(
 
 
 def view_sweep(text: str | None, *, metric: str | None, tolerance: Mapping[str, float]) -> SweepView:
-    from orchestrator.workflows.run import reanalyze
-    from orchestrator.workflows.session import Session
+    from orchestrator.workflows.sweep.run import reanalyze
+    from orchestrator.workflows.sweep.session import Session
 
     sweep = Store().find(text)
     if tolerance:
@@ -142,7 +142,7 @@ def view_sweep(text: str | None, *, metric: str | None, tolerance: Mapping[str, 
 
 def with_report(view: SweepView, path: Path | None) -> SweepView:
     """Writes the page, by default into the store, under a name that the same runs and verdict always get."""
-    from orchestrator.report.html import render_html
+    from orchestrator.report.pages.sweep import render_html
 
     if path is None:
         store = Store()

@@ -5,9 +5,9 @@ from typing import Any
 
 from orchestrator.errors import InputError
 from orchestrator.records.differences import Comparison
-from orchestrator.workflows.locate import NO_REPLAY, compare_cells
-from orchestrator.workflows.replays import Replays
-from orchestrator.workflows.session import Session
+from orchestrator.workflows.sweep.locate import NO_REPLAY, compare_cells
+from orchestrator.workflows.sweep.replays import Replays
+from orchestrator.workflows.sweep.session import Session
 
 
 def compare(session: Session, one: str, other: str) -> Comparison:

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from orchestrator.errors import InputError
 from orchestrator.files import write_atomically
-from orchestrator.report.formats import render
-from orchestrator.report.screen import Screen
-from orchestrator.report.terminal import print_view
+from orchestrator.report.exports.formats import render
+from orchestrator.report.terminal.findings import print_view
+from orchestrator.report.terminal.screen import Screen
 from orchestrator.store.sweeps import Sweep
-from orchestrator.workflows.views import load_view
+from orchestrator.workflows.sweep.views import load_view
 
 
 def show(sweep: Sweep) -> None:

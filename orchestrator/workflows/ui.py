@@ -13,7 +13,7 @@ import psutil
 
 from orchestrator.errors import InputError, OrchError
 from orchestrator.redaction import redact
-from orchestrator.store.mlflow_client import QUIET, is_server, sqlite_path, tracking_uri
+from orchestrator.store.mlflow.client import QUIET, is_server, sqlite_path, tracking_uri
 from orchestrator.store.sweeps import Store
 
 HOST = "127.0.0.1"

@@ -8,10 +8,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from orchestrator.environments.building import provide
+from orchestrator.environments.build.building import provide
 from orchestrator.environments.interpreters import find_interpreters, matching
 from orchestrator.environments.platforms import local_platform
-from orchestrator.environments.resolving import resolve
+from orchestrator.environments.resolve.resolving import resolve
 from orchestrator.records.environments import EnvironmentRequest
 from tests.support import require
 from tests.wheels import offline_variables, write_wheel

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.environments.descriptions import parse_description
 from orchestrator.environments.diffing import diff_descriptions
+from orchestrator.environments.formats.descriptions import parse_description
 from orchestrator.matrix.cells import configurations
 from orchestrator.matrix.loading import load_matrix
 from orchestrator.workflows.diff import diff

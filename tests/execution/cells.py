@@ -8,12 +8,12 @@ from collections import defaultdict
 import psutil
 import yaml
 
-from orchestrator.execution.placement import place
-from orchestrator.execution.snapshots import take_snapshot
+from orchestrator.execution.scheduling.placement import place
+from orchestrator.execution.workdir.snapshots import take_snapshot
 from orchestrator.matrix.axes import settings_for
 from orchestrator.matrix.cells import expand
 from orchestrator.matrix.loading import load_matrix
-from orchestrator.workflows.planning import make_plan
+from orchestrator.workflows.sweep.planning import make_plan
 
 
 def write_project(folder, script="", **keys):

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.analysis.differences.observations import autocast_complaint
+from orchestrator.analysis.differences.mismatches import autocast_complaint
 from orchestrator.probe.inside.seeds import shift
 from orchestrator.store.traces import read_trace
 from tests.probe.bench import HERE, curve, events, log_of, printed, warnings_of

@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.records.runs import Run
-from orchestrator.report import curves, figures
-from orchestrator.report.screen import Screen
-from orchestrator.report.terminal import print_view
+from orchestrator.report import curves
+from orchestrator.report.pages import figures
+from orchestrator.report.terminal.findings import print_view
+from orchestrator.report.terminal.screen import Screen
 from tests.report.views import curve, view_of
 
 POINTS = st.dictionaries(st.integers(0, 300) | st.integers(0, 10**9), st.floats(), max_size=30)

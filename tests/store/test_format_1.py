@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.store.sweeps import Store
 from orchestrator.store.traces import read_trace
-from orchestrator.workflows.identity import identify
+from orchestrator.workflows.sweep.identity import identify
 from tests.support import orch, orch_json
 
 

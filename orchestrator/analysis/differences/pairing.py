@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from orchestrator.analysis.outcomes import early_mean, final_value
+from orchestrator.analysis.metrics import early_mean, final_value
 from orchestrator.records.findings import Findings
 from orchestrator.records.runs import Run
 

@@ -5,9 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
-from orchestrator.analysis.differences import bars
-from orchestrator.analysis.differences.looks import Look, Pair, Window, align
-from orchestrator.analysis.differences.noise import Noise
+from orchestrator.analysis.differences import rounding_bounds as bars
+from orchestrator.analysis.differences.rounding_drift import Noise
+from orchestrator.analysis.differences.tensor_records import Look, Pair, Window, align
 from orchestrator.analysis.differences.updates import Updates, differing_settings
 
 _UNSEEN_LEAP = 1000

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from orchestrator.analysis.differences.describing import subject_of
-from orchestrator.analysis.differences.looks import Look, Pair
-from orchestrator.analysis.differences.parting import probed_series
+from orchestrator.analysis.differences.scalar_gaps import probed_series
 from orchestrator.analysis.differences.scope import when
+from orchestrator.analysis.differences.tensor_records import Look, Pair
 from orchestrator.records.differences import Symptom
 from orchestrator.records.matrix import Cell
 from orchestrator.records.runs import Curve, Trace

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from orchestrator.analysis.differences import bars
-from orchestrator.analysis.differences.looks import Pair, update_gap
-from orchestrator.analysis.differences.noise import Noise
+from orchestrator.analysis.differences import rounding_bounds as bars
+from orchestrator.analysis.differences.rounding_drift import Noise
+from orchestrator.analysis.differences.tensor_records import Pair, update_gap
 
 _LINEAR = {"SGD", "ASGD"}
 _VALUE_BY_VALUE = {"Adam", "AdamW", "SparseAdam", "Adamax", "NAdam", "RAdam", "Adagrad", "Adadelta", "RMSprop"}

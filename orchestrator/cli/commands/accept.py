@@ -23,10 +23,10 @@ def accept(
     if undo and night:
         raise InputError("Give --undo or --night, not both.")
 
-    from orchestrator.report.screen import Screen
+    from orchestrator.report.terminal.screen import Screen
     from orchestrator.store.sweeps import Store
     from orchestrator.workflows.nightly import accept as baselines
-    from orchestrator.workflows.nightly.telling import write_dashboard
+    from orchestrator.workflows.nightly.summaries import write_dashboard
 
     store, screen, moves = Store(), Screen(), []
     for name in baselines.choose_matrices(store, matrices or (), undo=undo):

@@ -52,7 +52,7 @@ def analyze(
     if source and report and report.resolve() == Path(source).resolve():
         raise InputError(f"--report {report} would overwrite the table. Name another file.")
 
-    from orchestrator.report.terminal import print_view
+    from orchestrator.report.terminal.findings import print_view
     from orchestrator.workflows import analyze as workflow
 
     if experiment:

@@ -49,7 +49,7 @@ def bisect(
 
     from orchestrator.report.bisection import print_bisection
     from orchestrator.workflows.bisect.run import answer
-    from orchestrator.workflows.session import Session
+    from orchestrator.workflows.sweep.session import Session
 
     with Session(address, jobs, tracking_uri, wait) as session:
         result = answer(session, question, budget=budget, metric=metric, fresh=fresh, words=sys.argv[2:])

@@ -21,9 +21,9 @@ def compare(
     address: options.Address = None,
 ) -> None:
     """Say where two runs first differ: the step, the stage and the tensor."""
-    from orchestrator.report.terminal import print_comparison
+    from orchestrator.report.terminal.findings import print_comparison
     from orchestrator.workflows import compare as workflow
-    from orchestrator.workflows.session import Session
+    from orchestrator.workflows.sweep.session import Session
 
     with Session(address, jobs) as session:
         comparison = workflow.compare(session, one, other)

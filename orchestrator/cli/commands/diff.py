@@ -26,7 +26,7 @@ def diff(
     import sys
 
     from orchestrator.errors import InputError
-    from orchestrator.report.diff import print_diff
+    from orchestrator.report.terminal.diff import print_diff
     from orchestrator.workflows import diff as workflow
 
     if command and ("--" not in sys.argv or sys.argv[sys.argv.index("--") + 1 :] != command):

@@ -38,13 +38,13 @@ def nightly(
     A Slack-compatible webhook in ORCH_WEBHOOK_URL is told when a status changes.
     """
     from orchestrator.errors import OrchError
-    from orchestrator.report.nightly.result import to_dict
-    from orchestrator.report.nightly.terminal import print_nights
+    from orchestrator.report.exports.nightly_json import to_dict
+    from orchestrator.report.terminal.nightly import print_nights
     from orchestrator.workflows.nightly.matrices import read_matrices
     from orchestrator.workflows.nightly.run import exit_status, run_night
-    from orchestrator.workflows.nightly.telling import check_writable, write_dashboard, write_summaries
+    from orchestrator.workflows.nightly.summaries import check_writable, write_dashboard, write_summaries
     from orchestrator.workflows.nightly.variables import read_variables
-    from orchestrator.workflows.session import Session
+    from orchestrator.workflows.sweep.session import Session
 
     os.environ.update(read_variables(env_file) if env_file else {})
     check_writable(junit, "--junit")

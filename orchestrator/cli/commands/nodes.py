@@ -15,8 +15,8 @@ def nodes(address: options.Address = None, as_json: options.Json = False) -> Non
     """List the nodes that cells can run on."""
     from contextlib import closing
 
-    from orchestrator.execution.cluster import Cluster
-    from orchestrator.report.screen import Screen
+    from orchestrator.execution.ray.cluster import Cluster
+    from orchestrator.report.terminal.screen import Screen
 
     with closing(Cluster(address)) as cluster:
         found = cluster.nodes_with_engines()
@@ -64,10 +64,10 @@ def start(
 ) -> None:
     """Make this machine a node of a cluster, until Ctrl-C."""
     from orchestrator.errors import InputError
-    from orchestrator.execution.engines import look_at_containers
+    from orchestrator.execution.containers.engines import look_at_containers
     from orchestrator.execution.hardware import this_node
-    from orchestrator.execution.node_start import NodeOptions, node_labels, ray_command, run_node, token_file
-    from orchestrator.report.progress import say
+    from orchestrator.execution.ray.node_start import NodeOptions, node_labels, ray_command, run_node, token_file
+    from orchestrator.report.terminal.progress import say
 
     if head == bool(address):
         raise InputError("Give either --head, on the first machine, or --address HOST:PORT, on the others.")

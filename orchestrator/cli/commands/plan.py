@@ -13,8 +13,8 @@ def plan(
     as_json: options.Json = False,
 ) -> None:
     """List a matrix's cells, environments and nodes. Run nothing."""
-    from orchestrator.report.listings import print_plan
-    from orchestrator.workflows.preview import preview
+    from orchestrator.report.terminal.listings import print_plan
+    from orchestrator.workflows.sweep.preview import preview
 
     listing = preview(matrix_from(words, settings, axes, seeds), address)
     (options.print_json if as_json else print_plan)(listing)

@@ -23,8 +23,8 @@ def report(
     as_json: options.Json = False,
 ) -> None:
     """Show a stored sweep's verdict again, or export it."""
-    from orchestrator.report import formats
-    from orchestrator.report.screen import Screen
+    from orchestrator.report.exports import formats
+    from orchestrator.report.terminal.screen import Screen
     from orchestrator.store.sweeps import Store
     from orchestrator.workflows.report import export, show
 

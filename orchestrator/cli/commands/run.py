@@ -32,9 +32,9 @@ def run(
         raise InputError(f"--only {malformed[0]}: write AXIS=VALUE, as in --only seed=0.")
     chosen = {name: value for name, _, value in (pair.partition("=") for pair in only or ())}
 
-    from orchestrator.report.terminal import print_view
-    from orchestrator.workflows.run import run_sweep
-    from orchestrator.workflows.session import Session
+    from orchestrator.report.terminal.findings import print_view
+    from orchestrator.workflows.sweep.run import run_sweep
+    from orchestrator.workflows.sweep.session import Session
 
     with Session(address, jobs, tracking_uri, wait, retry_failed=retry_failed) as session:
         finished = run_sweep(session, matrix, kind="quick" if quick else "run", fresh=fresh, only=chosen)

@@ -48,9 +48,9 @@ def schedule(
     ]
     flags = [word for flag, value in passed_on if value is not None for word in (flag, str(value))]
 
-    from orchestrator.report.progress import say
-    from orchestrator.workflows.nightly.schedule import run
-    from orchestrator.workflows.nightly.schedule.jobs import make_job
+    from orchestrator.report.terminal.progress import say
+    from orchestrator.workflows.schedule import run
+    from orchestrator.workflows.schedule.jobs import make_job
 
     done = run.schedule(
         make_job(matrices, at, flags),

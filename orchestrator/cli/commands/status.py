@@ -13,7 +13,7 @@ def status(
     as_json: options.Json = False,
 ) -> None:
     """List the stored sweeps, or one sweep's cells."""
-    from orchestrator.report.listings import print_sweep, print_sweeps
+    from orchestrator.report.terminal.listings import print_sweep, print_sweeps
     from orchestrator.store.sweeps import Store
     from orchestrator.workflows.status import store_status, sweep_status
 

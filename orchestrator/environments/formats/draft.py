@@ -7,8 +7,8 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
+from orchestrator.environments.index.pip_settings import mask
 from orchestrator.environments.installed import canonical
-from orchestrator.environments.pip_settings import mask
 from orchestrator.errors import InputError
 from orchestrator.records.environments import Description
 

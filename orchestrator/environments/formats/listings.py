@@ -7,8 +7,8 @@ from typing import Literal
 from orchestrator.environments.formats.conda import add_conda_package, add_conda_spec
 from orchestrator.environments.formats.draft import Draft, quoted
 from orchestrator.environments.formats.requirements import numbered
+from orchestrator.environments.index.pip_settings import as_address
 from orchestrator.environments.installed import canonical
-from orchestrator.environments.pip_settings import as_address
 from orchestrator.errors import InputError
 
 Listing = Literal["pip-list", "conda-list"]

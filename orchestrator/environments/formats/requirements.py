@@ -11,7 +11,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import parse_wheel_filename
 
 from orchestrator.environments.formats.draft import LINE_LIMIT, Draft, quoted
-from orchestrator.environments.pip_settings import FILE_LIMIT, as_address, local_path, mask
+from orchestrator.environments.index.pip_settings import FILE_LIMIT, as_address, local_path, mask
 from orchestrator.errors import InputError, suggestion
 from orchestrator.text import read_text
 

@@ -4,7 +4,9 @@ import os
 import re
 from dataclasses import dataclass, replace
 
-from orchestrator.environments.descriptions import describe_packages, read_description
+from orchestrator.environments.bisect.end_environment import Stock
+from orchestrator.environments.bisect.mixing import ENDS, is_version_axis
+from orchestrator.environments.formats.descriptions import describe_packages, read_description
 from orchestrator.environments.installed import is_existing
 from orchestrator.environments.interpreters import matching, minor
 from orchestrator.environments.platforms import installed_pythons
@@ -17,10 +19,8 @@ from orchestrator.records.matrix import Cell, Matrix
 from orchestrator.records.tasks import CellTask
 from orchestrator.redaction import MASK
 from orchestrator.workflows.bisect.history import History
-from orchestrator.workflows.bisect.mixing import ENDS, is_version_axis
-from orchestrator.workflows.bisect.stock import Stock
-from orchestrator.workflows.planning import environment_request
-from orchestrator.workflows.session import Session
+from orchestrator.workflows.sweep.planning import environment_request
+from orchestrator.workflows.sweep.session import Session
 
 
 @dataclass(frozen=True)

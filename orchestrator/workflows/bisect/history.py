@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from orchestrator.errors import InputError
-from orchestrator.execution.git import run_git
+from orchestrator.execution.workdir.git import run_git
 
 
 class History:

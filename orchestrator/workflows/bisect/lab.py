@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from orchestrator.analysis.search.lab import ORIGIN, Landmark, Point, Sample, Stuck, Unbuildable
-from orchestrator.environments.releases import UnreadableIndex
-from orchestrator.execution.placement import narrow
+from orchestrator.analysis.bisect.lab import ORIGIN, Landmark, Point, Sample, Stuck, Unbuildable
+from orchestrator.environments.bisect.candidate_releases import Releases
+from orchestrator.environments.bisect.mixing import ENDS, Mixer, is_version_axis
+from orchestrator.environments.index.releases import UnreadableIndex
+from orchestrator.execution.scheduling.placement import narrow
 from orchestrator.records.bisection import Change, Outcome, Trial
 from orchestrator.records.differences import Comparison
 from orchestrator.records.matrix import Cell
@@ -19,12 +21,10 @@ from orchestrator.store.sweeps import Sweep
 from orchestrator.store.traces import read_trace
 from orchestrator.workflows.bisect.endpoints import Endpoints
 from orchestrator.workflows.bisect.history import History
-from orchestrator.workflows.bisect.mixing import ENDS, Mixer, is_version_axis
-from orchestrator.workflows.bisect.releases import Releases
-from orchestrator.workflows.identity import without_secrets
-from orchestrator.workflows.locate import locate, side_taken, watch_until
-from orchestrator.workflows.session import Session
-from orchestrator.workflows.views import run_of
+from orchestrator.workflows.sweep.identity import without_secrets
+from orchestrator.workflows.sweep.locate import locate, side_taken, watch_until
+from orchestrator.workflows.sweep.session import Session
+from orchestrator.workflows.sweep.views import run_of
 
 _MOST_SLOTS = 16  # a wider search builds many environments to save hardly a round
 

@@ -5,14 +5,14 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.analysis.search.boundaries import Boundary
-from orchestrator.analysis.search.lab import ORIGIN, Point
+from orchestrator.analysis.bisect.boundaries import Boundary
+from orchestrator.analysis.bisect.lab import ORIGIN, Point
+from orchestrator.environments.bisect.mixing import is_version_axis
 from orchestrator.files import write_atomically
 from orchestrator.matrix.axes import package_of
 from orchestrator.matrix.writing import to_yaml
 from orchestrator.records.matrix import Matrix
 from orchestrator.workflows.bisect.lab import SweepLab
-from orchestrator.workflows.bisect.mixing import is_version_axis
 
 
 def write_reproduction(lab: SweepLab, matrix: Matrix, boundary: Boundary, folder: Path) -> Path:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from orchestrator.analysis.search.boundaries import Boundary
-from orchestrator.analysis.search.causes import search
-from orchestrator.analysis.search.ends import Criteria
-from orchestrator.analysis.search.lab import Stuck
+from orchestrator.analysis.bisect.boundaries import Boundary
+from orchestrator.analysis.bisect.ends import Criteria
+from orchestrator.analysis.bisect.lab import Stuck
+from orchestrator.analysis.bisect.search import search
 from orchestrator.files import digest, write_atomically, write_json
 from orchestrator.matrix.axes import package_of
 from orchestrator.records.bisection import Bisection, Culprit, Side
@@ -23,9 +23,9 @@ from orchestrator.workflows.bisect.endpoints import resolve_ends
 from orchestrator.workflows.bisect.lab import SweepLab, steps_of
 from orchestrator.workflows.bisect.reproduction import write_reproduction
 from orchestrator.workflows.bisect.sides import Question
-from orchestrator.workflows.doubts import doubts_among
-from orchestrator.workflows.identity import sweep_key
-from orchestrator.workflows.session import Session
+from orchestrator.workflows.sweep.identity import sweep_key
+from orchestrator.workflows.sweep.session import Session
+from orchestrator.workflows.sweep.unverified import doubts_among
 
 _USUAL_SEEDS = 5
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-from orchestrator.environments.descriptions import read_description
+from orchestrator.environments.formats.descriptions import read_description
 from orchestrator.errors import InputError
 from orchestrator.matrix.axes import canonical_axis
 from orchestrator.matrix.loading import load_matrix

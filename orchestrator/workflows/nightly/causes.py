@@ -8,7 +8,7 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from orchestrator.analysis.regression import judge_night
+from orchestrator.analysis.nightly.regression import judge_night
 from orchestrator.errors import OrchError
 from orchestrator.files import digest
 from orchestrator.records.bisection import Bisection, Culprit, Side
@@ -17,7 +17,7 @@ from orchestrator.records.nights import Baseline, Cause, Configuration, Night, R
 from orchestrator.redaction import redact
 from orchestrator.workflows.bisect.run import bisect_sides
 from orchestrator.workflows.nightly.changes import changes_of, described
-from orchestrator.workflows.session import Session
+from orchestrator.workflows.sweep.session import Session
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from orchestrator.execution.git import run_git
+from orchestrator.execution.workdir.git import run_git
 from orchestrator.files import home_folder
 from orchestrator.records.matrix import Matrix
 

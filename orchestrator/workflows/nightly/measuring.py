@@ -9,8 +9,8 @@ from statistics import fmean
 
 import numpy as np
 
-from orchestrator.analysis.outcomes import final_value, is_cost, is_outcome
-from orchestrator.analysis.second_look import SEEDS
+from orchestrator.analysis.metrics import final_value, is_cost, is_outcome
+from orchestrator.analysis.nightly.extra_seeds import SEEDS
 from orchestrator.files import digest
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.nights import NO_ENVIRONMENT, SKIPPED, Configuration, Sample
@@ -19,7 +19,7 @@ from orchestrator.records.tasks import StoredCell
 from orchestrator.redaction import command_secrets, redact, redact_variables, secret_values
 from orchestrator.store.sweeps import Sweep
 from orchestrator.store.traces import read_trace
-from orchestrator.workflows.session import Session
+from orchestrator.workflows.sweep.session import Session
 
 
 def measure(matrix: Matrix, cells: Sequence[StoredCell], night: str, commit: tuple[str, bool]) -> list[Configuration]:

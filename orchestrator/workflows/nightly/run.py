@@ -8,8 +8,8 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from functools import partial
 
-from orchestrator.analysis.regression import judge_night
-from orchestrator.analysis.second_look import look_again
+from orchestrator.analysis.nightly.extra_seeds import look_again
+from orchestrator.analysis.nightly.regression import judge_night
 from orchestrator.errors import InputError, OrchError
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.nights import Baseline, Judgement, Night, Rules, Status
@@ -25,8 +25,8 @@ from orchestrator.workflows.nightly.matrices import Asked
 from orchestrator.workflows.nightly.measuring import measure, with_more_seeds
 from orchestrator.workflows.nightly.remarks import nothing_to_judge, remarks
 from orchestrator.workflows.nightly.webhook import announce
-from orchestrator.workflows.run import run_sweep
-from orchestrator.workflows.session import Session
+from orchestrator.workflows.sweep.run import run_sweep
+from orchestrator.workflows.sweep.session import Session
 
 _AUTO_SEEDS = 5  # a baseline can't be given more seeds later, so `seeds: auto` has nothing to decide
 _NIGHTS_LOOKED_BACK = 60

@@ -8,7 +8,7 @@ from http.client import HTTPException
 from urllib.error import HTTPError, URLError
 
 from orchestrator.records.nights import Night
-from orchestrator.report.nightly.chat import chat_message
+from orchestrator.report.exports.nightly_chat import chat_message
 from orchestrator.store.nights import Nights
 
 VARIABLE = "ORCH_WEBHOOK_URL"

@@ -1,0 +1,207 @@
+"""Whether two ends differ by more than seed noise, and in what."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean, stdev
+from typing import Literal
+
+import numpy as np
+
+from orchestrator.analysis.bisect.contrast import Contrast, Reading
+from orchestrator.analysis.bisect.lab import Point, Sample, Stuck
+from orchestrator.analysis.bisect.trials import Ends, Trials
+from orchestrator.analysis.metrics import MISSING_DATA, direction, outcome_metrics
+from orchestrator.analysis.verdict.judging import judge
+from orchestrator.records.findings import Findings, MetricFindings
+from orchestrator.records.runs import Table
+
+# The ends are looked at several times, so one look must be this clear. A weaker one must hold at the last look too.
+_CLEAR = 0.005
+_FEWEST_SEEDS = 3
+_MOST_SEEDS = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Criteria:
+    seeds: int = 5  # with fewer, the ends aren't said to be alike
+    metric: str | None = None
+    tolerance: Mapping[str, float] = field(default_factory=dict)
+    better: Mapping[str, str] = field(default_factory=dict)  # "higher" or "lower", where a metric's name misleads
+
+
+@dataclass(frozen=True)
+class Undecided:
+    verdict: Literal["no-difference", "inconclusive"]
+    summary: str
+    evidence: str = ""
+    seeds: int | None = None
+
+
+def confirm(trials: Trials, good: Point, bad: Point, criteria: Criteria, stage: str = "ends") -> Ends | Undecided:
+    """Adds seeds until the two are clearly apart or clearly alike."""
+    if good == bad:
+        return Undecided("no-difference", "The two ends come to the same packages, code and settings.")
+    looks = _looks(criteria, trials.lab.slots)
+    for count in looks:
+        trials.run((point, seed) for seed in range(count) for point in (good, bad))
+        samples = [tuple(trials.samples(point)[seed] for seed in range(count)) for point in (good, bad)]
+        _check_that_they_ran(*samples)
+        findings = judge(_table(*samples), metric=criteria.metric, tolerance=criteria.tolerance)
+        # Where seeds change nothing, more of them tell nothing.
+        dead_seeds = all(_same_curves(sample, end[0]) for end in samples for sample in end)
+        if dead_seeds and _is_open(findings) and not findings.culprits and _same_curves(samples[0][0], samples[1][0]):
+            findings = replace(findings, verdict="identical")
+        contrast = _clearest(findings, *samples, settle=dead_seeds or count == looks[-1])
+        silent = not any(sample.run.failure or outcome_metrics([sample.run]) for end in samples for sample in end)
+        if (
+            contrast
+            or dead_seeds
+            or (silent and not criteria.metric)
+            or (count >= criteria.seeds and not _is_open(findings))
+        ):
+            break
+    shown = contrast or Contrast(findings.metric, "final", *samples)
+    if stage == "ends":
+        trials.warnings += findings.warnings
+        trials.record(good, stage, Reading("good"), shown)
+    trials.record(bad, stage, Reading("bad" if contrast else "unclear" if _is_open(findings) else "good"), shown)
+    return Ends(good, bad, contrast, _evidence(contrast)) if contrast else _undecided(findings, shown)
+
+
+def remaining_fault(trials: Trials, ends: Ends, rest: Point, criteria: Criteria) -> Ends | None:
+    """The ends of a search for another cause, or None if `rest` is good. Being nearer the good end isn't enough."""
+    if rest == ends.good:
+        return None
+    trials.run((rest, seed) for seed in ends.contrast.seeds(len(ends.contrast.good))[:2])
+    outcome = trials.read([rest], ends, "put back", proof=True)[0].outcome
+    if outcome == "good" and _like_the_good_end(trials, ends, rest):
+        return None
+    again = confirm(trials, ends.good, rest, criteria, stage="put back")
+    if isinstance(again, Ends) and _is_worse(again.contrast, ends.contrast, criteria):
+        return again
+    if outcome == "good" or isinstance(again, Ends) or again.verdict == "no-difference":
+        trials.record(rest, "put back", Reading("good"), ends.contrast)
+        return None
+    raise Stuck("The bad end isn't clearly good with the culprits put back, so there may be another cause.")
+
+
+def _looks(criteria: Criteria, slots: int) -> list[int]:
+    first = max(_FEWEST_SEEDS, min(criteria.seeds, slots // 2))
+    return sorted({count for count in (first, 4, 5, criteria.seeds, _MOST_SEEDS) if count >= first})
+
+
+def _table(good: Sequence[Sample], bad: Sequence[Sample]) -> Table:
+    runs = [
+        replace(sample.run, id=f"{end}-{seed}", axes={"end": end}, seed=str(seed))
+        for end, samples in (("good", good), ("bad", bad))
+        for seed, sample in enumerate(samples)
+    ]
+    return Table(tuple(runs), ("end",), whole=True)
+
+
+def _same_curves(one: Sample, other: Sample) -> bool:
+    pairs = [(one.run.curves.get(name), other.run.curves.get(name)) for name in outcome_metrics([one.run, other.run])]
+    alike = all(a and b and np.array_equal(a.values, b.values) for a, b in pairs)
+    return bool(pairs) and alike and not (one.run.failure or other.run.failure)
+
+
+def _check_that_they_ran(good: Sequence[Sample], bad: Sequence[Sample]) -> None:
+    for end, samples in (("good", good), ("bad", bad)):
+        if unbuilt := next((sample for sample in samples if sample.run.failure in MISSING_DATA), None):
+            raise Stuck(f"The {end} end's environment can't be built: {unbuilt.reason}")
+    if all(sample.run.failure for sample in good):
+        if all(sample.run.failure for sample in bad):
+            raise Stuck(f"Both ends fail in every run, the good one with: {good[0].reason}")
+        raise Stuck(f"The good end fails in every run ({good[0].reason}). Mend that, or swap the ends.")
+
+
+def _clearest(
+    findings: Findings, good: tuple[Sample, ...], bad: tuple[Sample, ...], *, settle: bool
+) -> Contrast | None:
+    """Of the outcomes that diverged, the one that tells a trial's side with the fewest seeds."""
+    if findings.verdict != "diverged":
+        return None
+    diverged = [
+        (found, Contrast(found.metric, found.aspect, good, bad)) for found in findings.metrics if found.culprits
+    ]
+    for aspect in ("failure", "non-finite"):
+        for _, contrast in diverged:
+            if contrast.aspect == aspect:
+                return _checked(replace(contrast, metric=None) if aspect == "failure" else contrast)
+    clear = any(_p(found) <= _CLEAR for found, _ in diverged)
+    contrasts = [contrast for _, contrast in diverged if contrast.separation > 0]
+    return max(contrasts, key=lambda contrast: contrast.separation, default=None) if clear or settle else None
+
+
+def _checked(contrast: Contrast) -> Contrast:
+    if sum(map(contrast.shows_fault, contrast.bad)) <= sum(map(contrast.shows_fault, contrast.good)):
+        what = "fails" if contrast.aspect == "failure" else "goes non-finite"
+        raise Stuck(f"It is the good end that {what} more often. Swap the ends.")
+    return contrast
+
+
+def _p(found: MetricFindings) -> float:
+    return min((term.p for term in found.ranking if term.p is not None), default=1.0)
+
+
+def _is_open(findings: Findings) -> bool:
+    return findings.verdict not in ("identical", "within-noise")
+
+
+def _undecided(findings: Findings, shown: Contrast) -> Undecided:
+    evidence = _evidence(shown) if shown.separation >= 0 else ""
+    if findings.verdict == "identical":
+        return Undecided("no-difference", "The two ends give identical runs.", evidence)
+    if findings.verdict == "within-noise":
+        return Undecided("no-difference", "The two ends differ by no more than seeds do.", evidence)
+    seeds = next((step.seeds for step in findings.next_steps if step.seeds), None)
+    reasons = " ".join(step.reason.rstrip(".") + "." for step in findings.next_steps if not step.seeds)
+    return Undecided("inconclusive", f"It isn't clear that the ends differ. {reasons}".strip(), evidence, seeds)
+
+
+def _evidence(contrast: Contrast) -> str:
+    count = len(contrast.good)
+    if contrast.numeric:
+        good, bad = contrast.means
+        name = contrast.metric if contrast.aspect == "final" else f"{contrast.metric}, over the whole run,"
+        return (
+            f"{name} is {good:.4g} at the good end and {bad:.4g} at the bad, "
+            f"with a seed deviation of {contrast.deviation:.2g} ({count} seeds each)."
+        )
+    good, bad = (sum(map(contrast.shows_fault, end)) for end in (contrast.good, contrast.bad))
+    if contrast.aspect == "failure":
+        reason = next(sample.reason or sample.run.failure for sample in contrast.bad if sample.run.failure)
+        return f"{bad} of {count} runs fail at the bad end and {good} at the good: {reason}"
+    return f"{contrast.metric} ends non-finite in {bad} of {count} runs at the bad end and {good} at the good."
+
+
+def _like_the_good_end(trials: Trials, ends: Ends, rest: Point) -> bool:
+    """A screen on every metric, which spares most searches a second comparison with many seeds."""
+    samples, good = trials.samples(rest), ends.contrast.good
+    for metric in outcome_metrics(sample.run for sample in good):
+        value = Contrast(metric, "final", good, good).value
+        theirs = [value(sample) for sample in good if math.isfinite(value(sample))]
+        ours = [value(sample) for sample in samples.values()]
+        if len(theirs) < 2:
+            continue
+        spread = stdev(theirs)
+        copies = all(
+            seed < len(good) and abs(value(s) - value(good[seed])) <= spread / 10 for seed, s in samples.items()
+        )
+        if not copies and not abs(fmean(ours) - fmean(theirs)) <= 2 * spread * math.sqrt(
+            1 / len(ours) + 1 / len(theirs)
+        ):
+            return False
+    return True
+
+
+def _is_worse(remaining: Contrast, fault: Contrast, criteria: Criteria) -> bool:
+    """False where the other changes only improve on the good end."""
+    if not remaining.numeric:
+        return True
+    shift = remaining.means[1] - remaining.means[0]
+    if remaining.metric == fault.metric and fault.numeric:
+        return shift * (fault.means[1] - fault.means[0]) > 0
+    metric = remaining.metric or ""
+    return shift * ({"higher": 1, "lower": -1}.get(criteria.better.get(metric, "")) or direction(metric)) <= 0

@@ -1,0 +1,149 @@
+"""Runs points until they can be judged, and keeps the trail."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from orchestrator.analysis.bisect.contrast import Contrast, Reading, Samples
+from orchestrator.analysis.bisect.lab import Lab, Landmark, Point, Stuck, Unbuildable
+from orchestrator.analysis.metrics import MISSING_DATA
+from orchestrator.records.bisection import Change, Outcome, Trial
+
+Candidate = Point | Unbuildable
+
+# A trial that still lies between the ends after so many seeds is left unclear.
+MOST_SEEDS = 15
+_MOST_UNCLEAR = 3
+_TOO_NOISY = (
+    f"The fault is too small beside seed noise: {MOST_SEEDS} seeds don't tell which side a trial is on. "
+    "Judge by a steadier metric, or train for longer."
+)
+
+
+@dataclass(frozen=True)
+class Ends:
+    """Two points that were shown to differ."""
+
+    good: Point
+    bad: Point
+    contrast: Contrast
+    evidence: str = ""
+
+    @property
+    def best_seed(self) -> int:
+        return self.contrast.seeds(len(self.contrast.good))[0]
+
+
+class Trials:
+    def __init__(self, lab: Lab, good: Point, bad: Point) -> None:
+        self.lab = lab
+        self.suspects: Sequence[Change] = good.changes_to(bad)
+        self.warnings: list[str] = []
+        self._good, self._bad = good, bad
+        self._samples: dict[Point, Samples] = {}
+        self._glances: dict[tuple[Point, Point, Point], Outcome] = {}
+        self._unclear: set[Point] = set()
+        self._trail: dict[tuple[Candidate, bool], Trial] = {}
+
+    @property
+    def trail(self) -> tuple[Trial, ...]:
+        return tuple(self._trail.values())
+
+    def samples(self, point: Point) -> Samples:
+        return self._samples.setdefault(point, {})
+
+    def crashed(self, point: Point) -> bool:
+        return any(sample.run.failure not in (None, *MISSING_DATA) for sample in self.samples(point).values())
+
+    def run(self, wanted: Iterable[tuple[Point, int]]) -> None:
+        if missing := [(point, seed) for point, seed in dict.fromkeys(wanted) if seed not in self.samples(point)]:
+            for (point, seed), sample in zip(missing, self.lab.run(missing), strict=True):
+                self.samples(point)[seed] = sample
+
+    def read(self, candidates: Sequence[Candidate], ends: Ends, stage: str, *, proof: bool = False) -> list[Reading]:
+        """Judges by full runs, with as many seeds as each point needs."""
+        while True:
+            readings = {candidate: self._reading(candidate, ends, proof) for candidate in candidates}
+            unclear = [p for p, reading in readings.items() if isinstance(p, Point) and reading.outcome == "unclear"]
+            wanted = [(point, seed) for point in unclear for seed in self._next_seeds(point, ends, len(unclear))]
+            if not wanted:
+                break
+            self.run(wanted)
+        for candidate, reading in readings.items():
+            if candidate not in (ends.good, ends.bad):
+                self.record(candidate, stage, reading, ends.contrast)
+        self._unclear.update(unclear)
+        if len(self._unclear) > _MOST_UNCLEAR:
+            raise Stuck(_TOO_NOISY)
+        return [readings[candidate] for candidate in candidates]
+
+    def prove(self, good: Candidate, bad: Candidate, ends: Ends) -> list[Reading]:
+        """Reads the two sides of a boundary. They are good and bad only if they also clearly differ from each other."""
+        while True:
+            low, high = readings = self.read([good, bad], ends, "proof", proof=True)
+            if (low.outcome, high.outcome) != ("good", "bad") or not ends.contrast.numeric:
+                return readings
+            assert isinstance(good, Point) and isinstance(bad, Point)
+            if (low.paired and high.paired) or ends.contrast.are_apart(self.samples(good), self.samples(bad)):
+                return readings
+            fewest = min(len(self.samples(good)), len(self.samples(bad)))
+            behind = [point for point in (good, bad) if len(self.samples(point)) == fewest]
+            wanted = [(point, seed) for point in behind for seed in self._next_seeds(point, ends, len(behind))]
+            if not wanted:
+                raise Stuck(_TOO_NOISY)
+            self.run(wanted)
+
+    def glance(self, candidates: Sequence[Candidate], landmark: Landmark, ends: Ends, stage: str) -> list[Reading]:
+        """Judges at the landmark where that tells, and by full runs where it doesn't."""
+        sides: dict[Candidate, Outcome] = {landmark.good: "good", landmark.bad: "bad"}
+        points = [point for point in dict.fromkeys(candidates) if isinstance(point, Point) and point not in sides]
+        if new := [point for point in points if (point, landmark.good, landmark.bad) not in self._glances]:
+            for point, outcome in zip(new, self.lab.glance(new, landmark), strict=True):
+                self._glances[point, landmark.good, landmark.bad] = outcome
+                if outcome in ("good", "bad"):
+                    self._note(point, replace(self._trial(point, stage, outcome), quick=True, seeds=1))
+        sides |= {point: self._glances[point, landmark.good, landmark.bad] for point in points}
+        rest = [candidate for candidate in candidates if sides.get(candidate) not in ("good", "bad")]
+        full = dict(zip(rest, self.read(rest, ends, stage), strict=True))
+        return [full.get(candidate) or Reading(sides[candidate]) for candidate in candidates]
+
+    def record(self, candidate: Candidate, stage: str, reading: Reading, contrast: Contrast | None) -> None:
+        trial = replace(self._trial(candidate, stage, reading.outcome), reason=reading.reason)
+        if isinstance(candidate, Point):
+            samples = [sample for _, sample in sorted(self.samples(candidate).items())]
+            trial = replace(trial, seeds=len(samples))
+            if contrast:
+                reason = trial.reason or next((sample.reason for sample in samples if sample.run.failure), "")
+                values = tuple(map(contrast.value, samples)) if contrast.metric else ()
+                trial = replace(trial, metric=contrast.metric, values=values, reason=reason)
+        self._note(candidate, trial)
+
+    def closing(self, suspects: Sequence[Change], between: int = 0) -> None:
+        self.suspects = suspects
+        self.lab.closing(suspects, between)
+
+    def _reading(self, candidate: Candidate, ends: Ends, proof: bool) -> Reading:
+        if isinstance(candidate, Unbuildable):
+            return Reading("untestable", reason=candidate.reason)
+        if candidate in (ends.good, ends.bad):
+            return Reading("good", 0.0, paired=True) if candidate == ends.good else Reading("bad", 1.0, paired=True)
+        return ends.contrast.read(self.samples(candidate), proof=proof)
+
+    def _next_seeds(self, point: Point, ends: Ends, sharing: int) -> list[int]:
+        """One seed first, since that often settles it. After that, idle slots are filled, up to doubling the count."""
+        done, seeds = self.samples(point), ends.contrast.seeds(max(MOST_SEEDS, len(ends.contrast.good)))
+        return [seed for seed in seeds if seed not in done][: max(1, min(len(done), self.lab.slots // sharing))]
+
+    def _trial(self, candidate: Candidate, stage: str, outcome: Outcome) -> Trial:
+        point = candidate if isinstance(candidate, Point) else candidate.asked
+        from_good, from_bad = self._good.changes_to(point), self._bad.changes_to(point)
+        if point == self._bad or (stage == "put back" and len(from_bad) <= len(from_good)):
+            return Trial(stage=stage, base="bad", changes={c.name: c.bad for c in from_bad}, outcome=outcome)
+        return Trial(stage=stage, base="good", changes={c.name: c.bad for c in from_good}, outcome=outcome)
+
+    def _note(self, candidate: Candidate, trial: Trial) -> None:
+        earlier = self._trail.get((candidate, trial.quick))
+        if earlier and (earlier.outcome, earlier.seeds) == (trial.outcome, trial.seeds):
+            return
+        self._trail.pop((candidate, trial.quick), None)
+        self._trail[candidate, trial.quick] = trial
+        self.lab.tried(trial)

@@ -1,0 +1,122 @@
+"""Reads two runs' per-step scalars for the steps that deserve a close look."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestrator.analysis.differences.tensor_records import Window
+from orchestrator.records.runs import Curve, Trace
+
+_LEAP = 10
+_LEAST_LEAP = 1e-5
+_APART = 0.1
+_BEFORE = 3  # steps watched ahead of a leap, whose cause may show a little late
+_GRID = 12
+_INDEPENDENT = ("inputs", "lr", "further_lr")  # of the model's state, as a rule
+
+
+@dataclass(frozen=True)
+class Parting:
+    steps: int  # that both runs took
+    first_bit: int | None
+    leaps: dict[int, float]  # step -> how many times the gap there exceeds the gaps before it
+
+
+def probed_series(trace: Trace) -> dict[str, Curve]:
+    """The probe's own numbers: no printed metric, and no cost."""
+    if not trace.steps:
+        return {}
+    own = ("loss", "grad_norm", "lr", *(f"loss_{number}" for number in range(2, 9)))
+    return {name: curve for name, curve in trace.curves.items() if name in own} | marks_of(trace)
+
+
+def marks_of(trace: Trace) -> dict[str, Curve]:
+    """The numbers that only the search reads, such as a projection of each step's inputs."""
+    columns: dict[str, tuple[list[int], list[float | None]]] = {}
+    for event in trace.events:
+        if event["type"] == "marks":
+            for name, block in event["values"].items():
+                steps, values = columns.setdefault(name, ([], []))
+                steps += range(event["first"], event["first"] + len(block))
+                values += block
+    marks = {}
+    for name, (steps, values) in columns.items():
+        present = np.not_equal(np.array(values, dtype=object), np.array(None))
+        marks[name] = Curve(np.array(steps)[present], np.array(values, dtype=float)[present])
+    return marks
+
+
+def gaps(one: Curve, other: Curve, steps: int, *, against_typical: bool = False) -> NDArray[Any]:
+    """The relative gap at each step: 0 where either has no value, and infinite where only one is finite."""
+    shared, mine, theirs = np.intersect1d(one.steps, other.steps, return_indices=True)
+    a, b = one.values[mine], other.values[theirs]
+    finite = np.isfinite(a) & np.isfinite(b)
+    size = np.where(finite, np.maximum(np.abs(a), np.abs(b)), 0.0)
+    typical = float(np.median(size[finite])) if finite.any() else 0.0
+    size = np.maximum(size, typical if against_typical else typical / 10)
+    with np.errstate(all="ignore"):
+        relative = np.where(finite & (a != b), np.abs(a - b) / size, 0.0)
+    relative[np.isfinite(a) != np.isfinite(b)] = np.inf
+    result = np.zeros(steps)
+    result[shared[shared < steps]] = relative[shared < steps]
+    return result
+
+
+def find_parting(one: Trace, other: Trace) -> Parting:
+    steps = min(one.steps, other.steps)
+    mine, theirs = probed_series(one), probed_series(other)
+    by_name = {
+        name: gaps(mine[name], theirs[name], steps, against_typical=name in ("inputs", "evaluation"))
+        for name in mine
+        if name in theirs
+    }
+    training = _largest([gap for name, gap in by_name.items() if name.startswith(("loss", "grad_norm"))], steps)
+    before = _so_far(training)
+    drifted = _so_far(_largest([gap for name, gap in by_name.items() if name.startswith("loss")], steps)) > _APART
+    ratios = [np.where(drifted & np.isfinite(training), 0.0, _leaps(training, before, _LEAST_LEAP))]
+    ratios += [_leaps(by_name[name], _so_far(by_name[name]), 1e-6) for name in _INDEPENDENT if name in by_name]
+    if (evaluation := by_name.get("evaluation")) is not None:
+        ratios.append(_leaps(evaluation, np.maximum(_so_far(evaluation), np.maximum(before, training)), _LEAST_LEAP))
+    # The probe's own sums may round differently under another torch, so they must differ by more than that.
+    blur = {name: 1e-5 if "grad_norm" in name else 1e-12 if name in ("inputs", "evaluation") else 0 for name in by_name}
+    differing = np.flatnonzero(_largest([gap > blur[name] for name, gap in by_name.items()], steps))
+    leaps = _largest(ratios, steps)
+    return Parting(
+        steps, int(differing[0]) if len(differing) else None, {int(at): leaps[at] for at in leaps.nonzero()[0]}
+    )
+
+
+def _largest(series: Sequence[NDArray[Any]], steps: int) -> NDArray[Any]:
+    return np.max([np.zeros(steps), *series], axis=0)
+
+
+def _so_far(gap: NDArray[Any]) -> NDArray[Any]:
+    return np.concatenate([[0.0], np.maximum.accumulate(gap)])[:-1]
+
+
+def _leaps(gap: NDArray[Any], before: NDArray[Any], least: float) -> NDArray[Any]:
+    bar = np.maximum(_LEAP * before, least)
+    with np.errstate(invalid="ignore"):
+        return np.where(gap > bar, np.minimum(gap / bar, 1e30), 0.0)
+
+
+def windows_for(points: Iterable[int], unseen: Iterable[Window], room: int) -> list[Window]:
+    """Every step up to the last point if `room` steps suffice. Otherwise the start, the steps before each point, and
+    a grid, which is finer in the `unseen` stretches, where the state is known to have parted."""
+    points = sorted(points)
+    if points[-1] < room:
+        return [(0, points[-1])]
+    wanted = [(0, 2), *((max(point - _BEFORE, 0), point) for point in points)]
+    for first, last in [(0, points[-1]), *unseen]:
+        grid = np.linspace(first, last, _GRID).astype(int).tolist()
+        wanted += [(first, last)] if last - first < max(room // 2, _GRID) else [(step, step) for step in grid]
+    merged: list[Window] = []
+    for first, last in sorted(wanted):
+        if merged and first <= merged[-1][1] + 2:
+            merged[-1] = (merged[-1][0], max(last, merged[-1][1]))
+        else:
+            merged.append((first, last))
+    return merged

@@ -1,0 +1,1 @@
+"""Judges a night against its baseline."""

@@ -1,0 +1,264 @@
+"""Is the difference real, and which axis explains it?"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+
+from orchestrator.analysis.metrics import MISSING_DATA, outcome_metrics
+from orchestrator.analysis.verdict import next_steps as advice
+from orchestrator.analysis.verdict import statements as wording
+from orchestrator.analysis.verdict.assessment import Assessment, assess
+from orchestrator.analysis.verdict.attribution import mimicking_pair
+from orchestrator.analysis.verdict.caveats import caveats_of, lost_levels
+from orchestrator.analysis.verdict.contrasts import Factor, factors_of
+from orchestrator.analysis.verdict.layout import Layout, configuration_of, lay_out
+from orchestrator.analysis.verdict.measures import Measure, measure_costs, measure_outcomes
+from orchestrator.analysis.verdict.separation import first_non_finite_step, separation_step
+from orchestrator.analysis.verdict.spreads import uneven_spread
+from orchestrator.errors import InputError, suggestion
+from orchestrator.phrases import counted, listed
+from orchestrator.records.findings import CellCounts, Findings, NextStep
+from orchestrator.records.runs import Run, Table
+
+# With no seed spread to measure by, only a gap of this part of the value is beyond what a seed might have done.
+_GAP_WITHOUT_SEEDS = 0.25
+_DEAD_SEEDS = (
+    "The seeds changed nothing: every seed gave the same numbers, so seed noise is unknown. "
+    "Make the script use its seed, or state a `tolerance`."
+)
+_MEND = "Mend what stopped the runs, then run them again."
+_SEEDS_FOR_UNEVEN_SPREAD = 20  # enough to show a level that fails in two seeds of five
+_ASPECT_ORDER = ("failure", "non-finite", "final", "speed")
+
+
+def judge(
+    table: Table, *, metric: str | None = None, tolerance: Mapping[str, float] | None = None, spend: float = 1.0
+) -> Findings:
+    """Judges `metric`, or else every outcome.
+
+    `spend` is the part of the 5% of false alarms that this call may use, for callers that make several.
+    """
+    runs = [run for run in table.runs if run.failure not in MISSING_DATA]
+    failed = sum(run.failure is not None for run in table.runs)
+    counts = CellCounts(done=len(table.runs) - failed, failed=failed)
+    lost = lost_levels(table, runs)
+    if not runs:
+        blank = Findings(verdict="inconclusive", metric=metric, cells=counts, warnings=lost)
+        return _stuck(blank, "no run got as far as starting", _MEND)
+    layout = lay_out(runs, table.axes, whole=table.whole)
+    metrics = _chosen_metrics(runs, metric)
+    dead_seeds = layout.seeds_change_nothing() and bool(metrics)
+    measures = measure_outcomes(layout, metrics, tolerance)
+    assessments = _assess_all(layout, measures, table.bystanders, spend, dead_seeds)
+    costs = [assess(layout, cost).findings for cost in measure_costs(layout, tolerance) if cost.metric != metric]
+    factors = factors_of(layout, range(len(layout.configurations)))
+    findings = Findings(
+        verdict="inconclusive",
+        metric=metrics[0] if metrics else None,
+        confounded=tuple(factor.axes for factor in factors if len(factor.axes) > 1),
+        metrics=tuple(assessment.findings for assessment in assessments),
+        costs=tuple(costs),
+        reproducible=layout.repeats_match(),
+        cells=counts,
+        warnings=lost + caveats_of(layout, metrics, assessments) + ((_DEAD_SEEDS,) if dead_seeds else ()),
+    )
+    if any(assessment.suspects for assessment in assessments):
+        return _diverged(findings, layout, factors, assessments)
+    if len(layout.configurations) == 1 < len({configuration_of(run, table.axes) for run in table.runs}):
+        return _stuck(findings, "only one configuration got as far as starting", _MEND)
+    return _not_diverged(findings, layout, assessments, dead_seeds)
+
+
+def _chosen_metrics(runs: Sequence[Run], metric: str | None) -> list[str]:
+    if metric is None:
+        return outcome_metrics(runs)
+    known = sorted({name for run in runs for name in run.curves})
+    if known and metric not in known:
+        raise InputError(f"No run recorded '{metric}'. They have: {', '.join(known)}.{suggestion(metric, known)}")
+    return [metric]
+
+
+def _assess_all(
+    layout: Layout, measures: Sequence[Measure], bystanders: Sequence[str], spend: float, dead_seeds: bool
+) -> list[Assessment]:
+    assessments: list[Assessment] = []
+    for measure in measures:
+        if dead_seeds and not measure.is_binary and measure.tolerance is None:
+            measure = replace(measure, floor=_GAP_WITHOUT_SEEDS * float(np.nanmax(np.abs(measure.values))))
+        if measure.aspect == "speed":
+            # A mean over many steps can be far steadier than the outcome, which is the yardstick that matters.
+            final = assessments[-1]
+            if measure.tolerance is None and not final.logged:
+                measure = replace(measure, floor=max(measure.floor, final.findings.seed_deviation or 0.0))
+        assessments.append(assess(layout, measure, bystanders=bystanders, spend=spend))
+    return assessments
+
+
+def _led_by(findings: Findings, lead: Assessment) -> Findings:
+    return replace(
+        findings,
+        metric=lead.measure.metric or None,
+        aspect=lead.measure.aspect,
+        ranking=lead.findings.ranking,
+        noise_share=lead.findings.noise_share,
+        seed_deviation=lead.findings.seed_deviation,
+        detectable_effect=lead.detectable,
+    )
+
+
+def _diverged(
+    findings: Findings, layout: Layout, factors: Sequence[Factor], assessments: Sequence[Assessment]
+) -> Findings:
+    guilty = [assessment for assessment in assessments if assessment.suspects]
+    lead = min(guilty, key=lambda one: _lead_order(one, findings.metric))
+    guilty.sort(key=lambda assessment: assessment is not lead)
+    culprits = tuple(dict.fromkeys(axis for assessment in guilty for axis in assessment.findings.culprits))
+    causes = [group for assessment in guilty for group in assessment.confounded if not set(group) & set(culprits)]
+    causes = _distinct(causes)
+    axes = [axis for axis in lead.suspects if axis in layout.axes]
+    clear = [trial for trial in lead.trials if trial.clear and set(wording.axes_of(trial, layout)) <= set(axes)]
+    trial = min(clear or lead.trials, key=lambda trial: 1.0 if trial.adjusted_p is None else trial.adjusted_p)
+    sides = wording.sides_of(layout, lead.measure, axes, trial)
+    mimicked = [(axis, pair) for axis in culprits if (pair := mimicking_pair(factors, axis, culprits))]
+    steps = [advice.untie(layout, group) for group in causes] + [advice.rule_out(layout, *each) for each in mimicked]
+    return replace(
+        _led_by(findings, lead),
+        verdict="diverged",
+        summary=wording.divergence(layout, lead, culprits, causes, lasts=_lasts(lead, assessments)),
+        evidence=wording.gap(layout, lead, sides, trial),
+        culprits=culprits,
+        confounded=tuple(_distinct([*causes, *findings.confounded])),
+        separation_step=_separation(layout, lead.measure, sides),
+        next_steps=tuple(steps),
+    )
+
+
+def _lasts(lead: Assessment, assessments: Sequence[Assessment]) -> bool:
+    """A mean over many steps shows a steady gap with fewer seeds than the end does. That is no change of speed."""
+    early = next((term for term in lead.findings.ranking if term.culprit and term.effect), None)
+    ends = [a.findings for a in assessments if (a.measure.metric, a.measure.aspect) == (lead.measure.metric, "final")]
+    late = next((term for end in ends for term in end.ranking if early and term.term == early.term), None)
+    if not (early and early.effect and late and late.effect and late.p is not None):
+        return False
+    same_order = sorted(early.levels, key=early.levels.__getitem__) == sorted(late.levels, key=late.levels.__getitem__)
+    return same_order and late.p < 0.05 and late.effect >= early.effect / 2
+
+
+def _lead_order(assessment: Assessment, primary: str | None) -> tuple[float, ...]:
+    """A crash before a number, the fuller answer first, then the first metric unless another is far plainer."""
+    found = assessment.findings
+    noise = round(found.noise_share or 0.0, 9) - (0.25 if found.metric == primary else 0.0)
+    return (not found.culprits, _ASPECT_ORDER.index(found.aspect), -len(found.culprits), noise)
+
+
+def _distinct(groups: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    return [group for group in dict.fromkeys(groups) if not any(set(group) < set(other) for other in groups)]
+
+
+def _separation(layout: Layout, measure: Measure, sides: tuple[wording.Side, wording.Side]) -> int | None:
+    if measure.aspect == "failure":
+        return None
+    lower, higher = sorted(sides, key=lambda side: side.mean)
+    if measure.aspect == "non-finite":
+        bad = [index for index in higher.runs if measure.values[index]]
+        return first_non_finite_step([layout.runs[index].curves[measure.metric] for index in bad])
+    return separation_step(*([layout.runs[i].curves[measure.metric] for i in side.runs] for side in (lower, higher)))
+
+
+def _not_diverged(findings: Findings, layout: Layout, assessments: Sequence[Assessment], dead_seeds: bool) -> Findings:
+    finals = [assessment for assessment in assessments if assessment.measure.aspect == "final"]
+    unsettled = [assessment for assessment in assessments if assessment.open_trials]
+    if unsettled and not layout.is_identical() and not (dead_seeds and not unsettled[0].measure.is_binary):
+        return _open(findings, layout, min(unsettled, key=lambda one: _ASPECT_ORDER.index(one.measure.aspect)))
+    if not finals:
+        return _stuck(findings, *_why_no_outcome(layout, findings.metric))
+    lead = next((assessment for assessment in finals if assessment.trials), finals[0])
+    findings = _led_by(findings, lead)
+    if dead_seeds:
+        stuck = _stuck(findings, "the seeds changed nothing", "Make the script use its seed, or state a `tolerance`.")
+        if lead.trials and lead.trials[0].shown.effect:
+            sides = wording.sides_of(layout, lead.measure, wording.axes_of(lead.trials[0], layout), lead.trials[0])
+            return replace(stuck, evidence=wording.gap(layout, lead, sides, lead.trials[0]))
+        return stuck
+    if unseen := _unmeasured_levels(layout, finals):
+        return _stuck(findings, f"no run with {listed(unseen, 'or')} has a finite outcome", "Read those runs' logs.")
+    axes = wording.varying_axes(layout)
+    if layout.is_identical():
+        return replace(
+            findings,
+            verdict="identical",
+            summary=f"{listed(axes) or 'repeats'} change{'s' if len(axes) == 1 else ''} no recorded number.",
+            evidence=f"{counted(len(layout.runs), 'run')} of {counted(layout.seed_count, 'seed')} agree bit for bit, "
+            "seed by seed.",
+            metrics=tuple(replace(found, verdict="identical") for found in findings.metrics),
+            detectable_effect=None,
+        )
+    if not lead.trials:
+        return _one_configuration(findings, layout, lead)
+    yardstick = "seeds do" if lead.measure.tolerance is None else "the tolerance"
+    subject = f"{axes[0]} doesn't change" if len(axes) == 1 else f"none of {listed(axes)} changes"
+    judged = listed([assessment.measure.metric for assessment in finals if assessment.trials], "or")
+    summary = f"{subject} {judged} by more than {yardstick}."
+    uneven = list(filter(None, (uneven_spread(layout, assessment.measure) for assessment in finals)))
+    if uneven and layout.seed_count < _SEEDS_FOR_UNEVEN_SPREAD:
+        step = NextStep(reason=f"Run {_SEEDS_FOR_UNEVEN_SPREAD} seeds.", seeds=_SEEDS_FOR_UNEVEN_SPREAD)
+        summary = f"no mean is shown to differ, but one level is far less steady than another. {step.reason}"
+        return replace(findings, summary=summary, evidence=uneven[0], next_steps=(step,))
+    findings = replace(findings, warnings=(*findings.warnings, *uneven))
+    return replace(findings, verdict="within-noise", summary=summary, evidence=wording.power(layout, lead))
+
+
+def _unmeasured_levels(layout: Layout, finals: Sequence[Assessment]) -> list[str]:
+    measured = np.any([~np.isnan(assessment.measure.values) for assessment in finals], axis=0)
+    unseen = []
+    for axis in layout.axes:
+        levels = layout.level(axis)
+        seen = set(compress(levels, measured))
+        unseen += [f"{axis}={level}" for level in dict.fromkeys(levels) if level not in seen]
+    return unseen
+
+
+def _open(findings: Findings, layout: Layout, lead: Assessment) -> Findings:
+    trial = min(lead.open_trials, key=lambda trial: (trial.adjusted_p or 1.0, len(trial.factors) != 1))
+    axes = wording.axes_of(trial, layout)
+    steps = [advice.more_seeds(layout, lead), *(advice.untie(layout, group) for group in findings.confounded)]
+    few = trial.shown.seeds[0] < 3
+    doubt = (
+        f"{wording.replicates(layout, trial.shown.seeds[0])} can't tell an effect of {listed(axes)} from chance"
+        if few
+        else f"{listed(axes)} may matter, but the gap could still be chance"
+    )
+    return replace(
+        _led_by(findings, lead),
+        summary=f"{doubt}. {steps[0].reason}",
+        evidence=wording.gap(layout, lead, wording.sides_of(layout, lead.measure, axes, trial), trial),
+        next_steps=tuple(steps),
+    )
+
+
+def _one_configuration(findings: Findings, layout: Layout, lead: Assessment) -> Findings:
+    if len(layout.configurations) > 1:
+        return _stuck(findings, f"only one configuration has a finite {findings.metric}", "See the others' logs.")
+    if findings.reproducible is None:
+        stuck = _stuck(findings, "there is only one configuration", "Add an axis with two values, or `repeats: 2`.")
+        return replace(stuck, evidence=wording.power(layout, lead)) if findings.seed_deviation else stuck
+    if layout.seed_count < 2:
+        step = NextStep(reason=f"Run {advice.USUAL_SEEDS} seeds.", seeds=advice.USUAL_SEEDS)
+        summary = "repeats differ, and one seed can't tell whether that matters."
+        return replace(findings, summary=summary, evidence=step.reason, next_steps=(step,))
+    summary = "repeats of the one configuration differ, and there is no axis to blame."
+    return replace(findings, verdict="within-noise", summary=summary, evidence=wording.power(layout, lead))
+
+
+def _stuck(findings: Findings, why: str, remedy: str) -> Findings:
+    return replace(findings, summary=f"{why}.", evidence=remedy, next_steps=(NextStep(reason=remedy),))
+
+
+def _why_no_outcome(layout: Layout, metric: str | None) -> tuple[str, str]:
+    if all(run.failure for run in layout.runs):
+        return "every run failed, so there is nothing to compare", "Read a run's log, mend the fault and run again."
+    if any(metric in run.curves for run in layout.runs if not run.failure):
+        return f"{metric} ends NaN or infinite in every run that finished", "Add a configuration that is known to work."
+    return "no run recorded an outcome", "Name a number that the script prints under `metrics`."

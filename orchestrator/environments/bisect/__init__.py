@@ -1,0 +1,1 @@
+"""The environments between a good and a bad one."""

@@ -1,0 +1,137 @@
+"""Points as environments: which versions a point stands for, and what has to move along with a change."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from orchestrator.analysis.bisect.lab import ORIGIN, Point, Unbuildable
+from orchestrator.environments.bisect.candidate_releases import Releases
+from orchestrator.environments.bisect.end_environment import Stock
+from orchestrator.environments.interpreters import minor
+from orchestrator.environments.torch_builds import is_torch_library
+from orchestrator.matrix.axes import axis_of, package_of
+from orchestrator.records.environments import Environment
+
+ENDS = ("good", "bad")
+_REBUILT = ", rebuilt"
+
+Values = dict[str, str | None]
+
+
+def is_version_axis(axis: str) -> bool:
+    return axis == "python" or package_of(axis) is not None
+
+
+class Mixer:
+    """A point's ORIGIN is an end for that end's own environment, and "<end>, rebuilt" for one made from it."""
+
+    def __init__(self, good: Stock | None, bad: Stock | None, releases: Releases, memory: Path) -> None:
+        """An end that runs a ready-made image has no stock, and then no package can be moved."""
+        self.stocks = {"good": good, "bad": bad} if good and bad else {}
+        self._releases, self._memory = releases, memory
+        self._made: dict[Point, Stock] = {}
+        self._moves: dict[tuple[Point, Point, Point, frozenset[str]], Point | str] = {}
+        # torch's CUDA libraries follow torch by themselves, so they are suspects only where torch is the same.
+        self._torch_moves = len({stock.environment.packages.get("torch") for stock in self.stocks.values()}) > 1
+        self._alike = len({stock.environment.key for stock in self.stocks.values()}) < 2
+        for end, stock in self.stocks.items():
+            self._made.setdefault(Point.of(self.values_of(end)), stock)
+
+    def values_of(self, end: str) -> Values:
+        return {**self._values(self.stocks[end]), ORIGIN: "good" if self._alike else end} if self.stocks else {}
+
+    def end_of(self, point: Point) -> str:
+        return (point.get(ORIGIN) or "good").removesuffix(_REBUILT)
+
+    def stock(self, point: Point) -> Stock:
+        """Of a point that `move` didn't give, the versions are taken exactly, whatever the packages declare."""
+        part = _environment_part(point)
+        if part not in self._made:
+            self._made[part] = self._resolved(part, part, frozenset(), exact=True)
+        return self._made[part]
+
+    def environment(self, point: Point) -> Environment | None:
+        return self.stock(point).environment if self.stocks else None
+
+    def move(self, base: Point, moves: Mapping[str, str | None], toward: Point) -> Point | Unbuildable:
+        asked = base.with_values(moves)
+        if self._alike and not any(map(is_version_axis, moves)):
+            return asked
+        named = frozenset(filter(is_version_axis, moves))
+        question = (_environment_part(base), _environment_part(asked), _environment_part(toward), named)
+        if question not in self._moves:
+            self._moves[question] = self._settled(*question)
+        if isinstance(answer := self._moves[question], str):
+            return Unbuildable(asked, answer)
+        return Point.of({name: value for name, value in asked.items if not is_version_axis(name)} | answer.values)
+
+    def _settled(self, base: Point, asked: Point, toward: Point, named: frozenset[str]) -> Point | str:
+        reasons = []
+        for attempt in self._with_each_python(base, asked, toward, named):
+            stock = self._resolved(base, attempt, named)
+            if not stock.environment.error:
+                return self._without_strays(stock, base, attempt, toward, named)
+            reasons.append(stock.environment.error)
+        return reasons[0]
+
+    def _with_each_python(self, base: Point, asked: Point, toward: Point, named: frozenset[str]) -> Iterator[Point]:
+        """The Python that was asked for, then the other end's, unless only that one has wheels for what was named."""
+        own, theirs = asked.get("python") or "", toward.get("python") or ""
+        pythons = [own] if "python" in named or minor(own) == minor(theirs) else [own, theirs]
+        if pythons[1:] and any(self._fits_only(name, asked, theirs, asked, own) for name in named):
+            pythons.reverse()
+        for python in pythons:
+            is_new = minor(python) != minor(base.get("python") or "")
+            free = [change.name for change in asked.changes_to(toward) if is_new and change.name not in named]
+            following = {
+                name: toward.get(name) for name in free if self._fits_only(name, toward, python, asked, python)
+            }
+            yield asked.with_values({**following, "python": python or None})
+
+    def _fits_only(self, name: str, one: Point, its_python: str, other: Point, other_python: str) -> bool:
+        """Whether `one` has a wheel of a package and `other` would have to compile it, which often fails."""
+        version, other_version = one.get(name), other.get(name)
+        if not (package_of(name) and version and other_version):
+            return False
+        has_wheel = self._releases.has_wheel
+        return not has_wheel(name, other_version, other_python) and has_wheel(name, version, its_python)
+
+    def _without_strays(self, stock: Stock, base: Point, asked: Point, toward: Point, named: frozenset[str]) -> Point:
+        """What gave way takes the other end's version if that fits, so that no third version enters the search."""
+        while strays := self._strays(stock, asked, toward):
+            asked, named = asked.with_values(strays), named | strays.keys()
+            closer = self._resolved(base, asked, named)
+            if closer.environment.error:
+                break
+            stock = closer
+        return self._registered(stock, self.end_of(base))
+
+    def _strays(self, stock: Stock, asked: Point, toward: Point) -> Values:
+        return {
+            name: theirs
+            for name, value in self._values(stock).items()
+            if (theirs := toward.get(name)) and asked.get(name) not in (value, theirs) and value != theirs
+        }
+
+    def _resolved(self, base: Point, asked: Point, named: frozenset[str], *, exact: bool = False) -> Stock:
+        """`named` versions are held even where they are the end's own."""
+        end = self.end_of(base)
+        own, other = (self.stocks[name] for name in sorted(ENDS, key=lambda name: name != end))
+        changed = {change.name for change in Point.of(self._values(own)).changes_to(asked)} | named
+        versions = {package: asked.get(axis) for axis in changed if (package := package_of(axis))}
+        return own.changed(versions, asked.get("python") or "", other=other, exact=exact, memory=self._memory)
+
+    def _registered(self, stock: Stock, end: str) -> Point:
+        same = (name for name, its in self.stocks.items() if its.environment.key == stock.environment.key)
+        itself = next(same, None)
+        point = Point.of(self.values_of(itself) if itself else {**self._values(stock), ORIGIN: end + _REBUILT})
+        self._made.setdefault(point, stock)
+        return point
+
+    def _values(self, stock: Stock) -> Values:
+        versions = stock.versions.items()
+        shown = {axis_of(name): v for name, v in versions if not (self._torch_moves and is_torch_library(name))}
+        return {**shown, "python": stock.environment.python or None}
+
+
+def _environment_part(point: Point) -> Point:
+    return Point(tuple(item for item in point.items if item[0] == ORIGIN or is_version_axis(item[0])))

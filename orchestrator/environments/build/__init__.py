@@ -1,0 +1,1 @@
+"""Builds a resolved environment on a node."""

@@ -1,0 +1,1 @@
+"""Package indexes, and uv with pip's settings."""

@@ -1,0 +1,1 @@
+"""From what a matrix asks for to exact versions."""

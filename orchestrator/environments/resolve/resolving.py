@@ -1,0 +1,99 @@
+"""Turns a sweep's requests into environments that its nodes can provide."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.environments.installed import Installation, is_existing
+from orchestrator.environments.interpreters import matching, minor
+from orchestrator.environments.platforms import is_local
+from orchestrator.environments.resolve.cache import Memory
+from orchestrator.environments.resolve.harmonizing import differing
+from orchestrator.environments.resolve.joint import axis_packages, families, resolve_together
+from orchestrator.environments.resolve.python_choice import is_free
+from orchestrator.environments.resolve.recipes import Reader, Recipe
+from orchestrator.files import digest
+from orchestrator.records.environments import TORCH_COMPANIONS, Environment, EnvironmentRequest, Resolution
+
+
+def resolve(requests: Sequence[EnvironmentRequest], *, memory: Path, refresh: bool = False) -> Resolution:
+    """Versions that can't be installed give an environment with an `error`; an unreadable file raises InputError.
+
+    Answers are remembered in the folder `memory`. With `refresh`, `latest` and unpinned packages are looked up again.
+    """
+    reader = Reader()
+    as_they_are = {request: found for request in requests if (found := _without_building(request, reader))}
+    recipes = {request: reader.recipe(request) for request in requests if request not in as_they_are}
+    distinct = list({recipe.key: recipe for recipe in recipes.values()}.values())
+    built = _built(distinct, Memory(memory), refresh) if distinct else {}
+    drift = _drift(distinct, built)
+    warnings = tuple(
+        f"No one version of {name} fits every cell ({', '.join(versions)}), so it is confounded with the axes"
+        + (" if the script imports it." if name in TORCH_COMPANIONS else ".")
+        for name, versions in drift.items()
+    )
+    environments = {request: as_they_are.get(request) or built[recipes[request].key] for request in requests}
+    bypasses = (_bypass(request, environment) for request, environment in environments.items())
+    return Resolution(environments, tuple(drift), (*warnings, *dict.fromkeys(filter(None, bypasses))))
+
+
+def _bypass(request: EnvironmentRequest, environment: Environment) -> str | None:
+    """Says so where the command names another Python version. One named by its path is replaced with the cell's."""
+    name = request.program
+    if environment.kind == "inherited" or environment.error or not re.fullmatch(r"python[\d.]*", name):
+        return None
+    if matching(name.removeprefix("python"), [environment.python]):
+        return None
+    return f"The command runs {request.program}, not the Python of the cell's environment. Start it with `python`."
+
+
+def _without_building(request: EnvironmentRequest, reader: Reader) -> Environment | None:
+    if request.packages or request.versions or request.python or request.without or request.portable:
+        return None
+    if location := request.environment or request.base:
+        return _describe(reader.existing(location), request, reader) if is_existing(location) else None
+    active = reader.active(request.program, request.workdir)
+    if active is None:  # the command may well need no Python
+        return Environment(kind="inherited", key=digest("no Python"))
+    environment = replace(_describe(active, request, reader), kind="inherited")
+    # Another node runs its own Python, of which nothing is known here.
+    return environment if is_local(request.platform) else replace(environment, python="", packages={}, location=None)
+
+
+def _describe(installation: Installation, request: EnvironmentRequest, reader: Reader) -> Environment:
+    editable, aliases = reader.editables(installation, request.workdir)
+    # Two existing environments with the same packages may still differ in what pip doesn't know of.
+    place = installation.prefix if request.environment or request.base else None
+    return Environment(
+        kind="existing",
+        key=digest([installation.contents, place, editable]),
+        python=installation.python,
+        packages=installation.versions,
+        location=str(installation.prefix),
+        editable=tuple(editable),
+        aliases=aliases,
+    )
+
+
+def _built(recipes: Sequence[Recipe], memory: Memory, refresh: bool) -> dict[str, Environment]:
+    if not refresh and (remembered := memory.recall(recipe.key for recipe in recipes)):
+        return remembered
+    earlier = {} if refresh else {recipe: last for recipe in recipes if (last := memory.last(recipe.key))}
+    outcomes = {recipe.key: outcome for recipe, outcome in resolve_together(recipes, earlier).items()}
+    sealed = {key: outcome for key, outcome in outcomes.items() if not isinstance(outcome, str)}
+    memory.remember(sealed, whole=len(sealed) == len(recipes))
+    return {
+        key: Environment(kind="built", key=digest([key, outcome]), error=outcome)
+        if isinstance(outcome, str)
+        else outcome[0]
+        for key, outcome in outcomes.items()
+    }
+
+
+def _drift(recipes: Sequence[Recipe], built: Mapping[str, Environment]) -> dict[str, list[str]]:
+    sound = [recipe for recipe in recipes if not built[recipe.key].error]
+    drift = differing(({"python": minor(built[recipe.key].python)} for recipe in sound if is_free(recipe)), ())
+    for family in families(sound):
+        drift |= differing((built[recipe.key].packages for recipe in family), axis_packages(recipes))
+    return drift

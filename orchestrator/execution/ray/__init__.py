@@ -1,0 +1,1 @@
+"""Starts or joins Ray, and carries requests to its nodes."""

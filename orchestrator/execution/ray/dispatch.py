@@ -1,0 +1,238 @@
+"""Takes a list of cells through the nodes: inputs, then environments, then the cells, again where a node is lost."""
+
+import os
+import pickle
+import threading
+import time
+import traceback
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+from orchestrator.errors import OrchError
+from orchestrator.execution.guarded import Interrupted
+from orchestrator.execution.ray import node_requests as node_work
+from orchestrator.execution.ray.link import Link
+from orchestrator.execution.ray.messages import Call, Message
+from orchestrator.execution.ray.roster import Roster
+from orchestrator.execution.scheduling.queueing import Job, Queue, environment_key, needs_on
+from orchestrator.execution.workdir.missing_files import missed_file_hint
+from orchestrator.records.tasks import CellResult, CellTask, Failure, Node
+
+_MOST_LOSSES = 3
+_BUILDS_AT_ONCE = 2  # on one node
+_REPLACEMENT_SECONDS = 60.0  # how long cells wait when every node that suits them is lost
+
+
+class Sink(Protocol):
+    """Called on the thread that called `Cluster.run`. If it raises, every cell is ended."""
+
+    def started(self, task: CellTask, node: str) -> None:
+        """Called again, and the cell starts from scratch, after a lost node."""
+
+    def received(self, task: CellTask, name: str, data: bytes) -> None:
+        """To append to that file of the cell's folder."""
+
+    def finished(self, task: CellTask, result: CellResult) -> None: ...
+
+    def waiting(self, text: str) -> None: ...
+
+
+@dataclass
+class _Preparation:
+    key: Hashable
+    node: Node
+    done: bool = False
+    events: list[Any] = field(default_factory=list)
+
+
+class Dispatch:
+    def __init__(self, link: Link, roster: Roster, tasks: Sequence[CellTask], jobs: int | None, sink: Sink) -> None:
+        self._link, self._roster, self._sink = link, roster, sink
+        self._queue = Queue(tasks, roster.nodes, jobs)
+        self._inputs = {item for task in tasks for item in task.inputs if item.location}
+        self._driver = None if link.address else node_work.Driver(dict(os.environ), os.getcwd())
+        self._preparations: dict[Hashable, _Preparation] = {}
+        self._calls: dict[int, Job | _Preparation] = {}
+        self._results: dict[Job, CellResult] = {}
+        self._held: set[int] = set()
+        self._lost_preparations: Counter[Hashable] = Counter()
+        self._stranded_since: float | None = None
+
+    def run(self) -> None:
+        while self._queue.waiting() or self._calls:
+            self._advance()
+            if self._calls or not self._link.ready:
+                self._stranded_since = None
+                if message := self._link.receive():
+                    self._handle(message)
+            elif self._queue.waiting():
+                self._wait_for_a_node()
+        if self._held:
+            self._link.send("release")
+
+    def _advance(self) -> None:
+        tasks = [lane[0].task for lane in self._queue.waiting()]
+        preferred = [(task, node) for task in tasks for node in self._queue.candidates(task)[:1]]
+        # Every node's inputs are checked first, so that a wrong one stops the sweep before any cell has run.
+        have_inputs = [self._has_inputs(node) for _, node in preferred]
+        for task, node in preferred:
+            self._has_environment(task, node)
+        if self._link.ready and all(have_inputs):
+            for job in self._queue.startable(self._is_ready):
+                self._start(job)
+
+    def _is_ready(self, task: CellTask, node: Node) -> bool:
+        return self._has_inputs(node) and self._has_environment(task, node)
+
+    def _has_inputs(self, node: Node) -> bool:
+        return not self._inputs or self._prepare((node.name, "inputs"), node, node_work.provide_inputs, self._inputs)
+
+    def _has_environment(self, task: CellTask, node: Node) -> bool:
+        key = (node.name, environment_key(task))
+        if task.placement.runtime == "process" and task.environment.kind != "built":
+            return True
+        if key not in self._preparations:
+            building = [call.node.name for call in self._calls.values() if isinstance(call, _Preparation)]
+            if building.count(node.name) >= _BUILDS_AT_ONCE:
+                return False
+            what = "an image" if task.placement.runtime == "container" else "an environment"
+            self._sink.waiting(f"preparing {what}" + ("" if node.local else f" on {node.name}"))
+            self._prepare(key, _as_placed(node, task), node_work.provide_environment, _without_archive(task))
+        return self._preparations[key].done
+
+    def _prepare(self, key: Hashable, node: Node, work: Callable, subject: Any) -> bool:
+        if key not in self._preparations:
+            ticket, request = next(self._link.tickets), node_work.request(work, subject, node)
+            self._preparations[key] = self._calls[ticket] = _Preparation(key, node)
+            if node.local:  # needs no Ray, so it overlaps Ray's start
+                threading.Thread(target=self._prepare_here, args=(ticket, request), daemon=True).start()
+            else:
+                self._link.send("call", Call(ticket, self._roster.ids[node.name], request))
+        return self._preparations[key].done
+
+    def _prepare_here(self, ticket: int, request: bytes) -> None:
+        try:
+            for batch in node_work.serve(request, b""):
+                self._link.post(Message(ticket, "events", batch))
+            self._link.post(Message(ticket, "ended"))
+        except Exception:
+            self._link.post(Message(ticket, "broken", traceback.format_exc()))
+
+    def _start(self, job: Job) -> None:
+        task, node = job.task, job.node
+        assert node is not None
+        if (built := self._preparations.get((node.name, environment_key(task)))) and built.events:
+            self._fail_unbuilt(job, node, built.events[0])
+            return
+        archive = id(task.snapshot.archive)
+        if archive not in self._held:
+            self._held.add(archive)
+            self._link.send("hold", archive, task.snapshot.archive)
+        ticket = next(self._link.tickets)
+        request = node_work.request(node_work.run, _without_archive(task), _as_placed(node, task), self._driver)
+        self._calls[ticket] = job
+        self._link.send("call", Call(ticket, self._roster.ids.get(node.name), request, needs_on(task, node), archive))
+
+    def _fail_unbuilt(self, job: Job, node: Node, reason: str) -> None:
+        self._sink.started(job.task, node.name)
+        self._sink.received(job.task, "log.txt", f"{reason}\n".encode())
+        self._finish(job, _failure(job, failure="environment", reason=reason))
+
+    def _handle(self, message: Message) -> None:
+        call = self._calls.get(message.ticket)
+        if call is None:
+            return
+        if message.kind == "events":
+            for event in pickle.loads(message.content):
+                self._take(call, event)
+            return
+        del self._calls[message.ticket]
+        if message.kind == "broken":
+            raise RuntimeError(f"orch failed on node {call.node and call.node.name}:\n{message.content}")
+        if isinstance(call, _Preparation):
+            self._end_preparation(call, message)
+        elif result := self._results.pop(call, None):
+            self._finish(call, result)
+        elif message.kind == "out-of-memory":
+            self._finish(
+                call, _failure(call, failure="out-of-memory", reason="Ray ended it: the node was out of memory")
+            )
+        else:
+            self._run_again(call)
+
+    def _take(self, call: Job | _Preparation, event: Any) -> None:
+        if isinstance(event, OrchError):
+            raise event
+        if isinstance(call, _Preparation):
+            call.events.append(event)
+        elif isinstance(event, CellResult):
+            self._results[call] = event
+        elif event == node_work.STARTED:
+            self._sink.started(call.task, call.node.name if call.node else "")
+        elif not isinstance(event, Interrupted):
+            self._sink.received(call.task, *event)
+
+    def _end_preparation(self, preparation: _Preparation, message: Message) -> None:
+        preparation.done = message.kind == "ended"
+        if not preparation.done:
+            self._lost_preparations[preparation.key] += 1
+            if self._lost_preparations[preparation.key] >= _MOST_LOSSES:
+                raise OrchError(f"Node {preparation.node.name} keeps losing Ray's workers. See Ray's logs there.")
+            del self._preparations[preparation.key]
+            self._refresh_nodes()
+
+    def _finish(self, job: Job, result: CellResult) -> None:
+        self._queue.finish(job)
+        if result.failure == "crash" and (hint := missed_file_hint(job.task, result.log_tail)):
+            result = replace(result, warnings=(*result.warnings, hint))
+        self._sink.finished(job.task, result)
+
+    def _run_again(self, job: Job) -> None:
+        node = job.node
+        assert node is not None
+        self._refresh_nodes(suspect=node)
+        job.losses += node.name in {live.name for live in self._queue.nodes}
+        if job.losses >= _MOST_LOSSES:
+            reason = f"the process that supervised it was killed {_MOST_LOSSES} times"
+            self._finish(job, _failure(job, failure="killed", reason=reason))
+            return
+        self._sink.waiting(f"lost {job.task.cell.label} on {node.name}; it will run again")
+        self._queue.put_back(job)
+
+    def _refresh_nodes(self, suspect: Node | None = None) -> None:
+        if self._link.address:
+            self._queue.nodes = self._roster.refresh(self._link, suspect=suspect)
+
+    def _wait_for_a_node(self) -> None:
+        self._stranded_since = self._stranded_since or time.monotonic()
+        task = self._queue.waiting()[0][0].task
+        names = ", ".join(node.name for node in task.placement.nodes)
+        if not self._link.address or time.monotonic() > self._stranded_since + _REPLACEMENT_SECONDS:
+            raise OrchError(
+                f"No node is left that can run {task.cell.label}, which was placed on {names}. "
+                "Finished cells are stored: bring a node back, and run again to resume."
+            )
+        self._sink.waiting(f"waiting up to {_REPLACEMENT_SECONDS:g} s for a node to replace {names}")
+        time.sleep(1)
+        self._refresh_nodes()
+
+
+def _without_archive(task: CellTask) -> CellTask:
+    """As much of a task as a node needs with each call."""
+    return replace(
+        task, snapshot=replace(task.snapshot, archive=b"", left_out=()), placement=replace(task.placement, nodes=())
+    )
+
+
+def _as_placed(node: Node, task: CellTask) -> Node:
+    """The node, with the container engine and images that it had when the task was placed."""
+    placed = sorted(task.placement.nodes, key=lambda other: other.name != node.name)
+    return replace(node, containers=placed[0].containers) if placed else node
+
+
+def _failure(job: Job, *, failure: Failure, reason: str) -> CellResult:
+    assert job.node is not None
+    result = CellResult(status="failed", failure=failure, reason=reason, started=time.time())
+    return replace(result, node=job.node.name, node_labels=job.node.labels, runtime=job.task.placement.runtime)

@@ -1,0 +1,1 @@
+"""Decides where, how and in which order cells run."""

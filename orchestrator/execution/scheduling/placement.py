@@ -1,0 +1,224 @@
+"""Decides where and how each cell runs, or why it can't. Pure, but for the user's OMP_NUM_THREADS."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from orchestrator.execution.hardware import accelerator_family
+from orchestrator.execution.scheduling.kernels import missing_kernels
+from orchestrator.execution.scheduling.runtimes import (
+    Packages,
+    choose_base,
+    choose_runtime,
+    container_obstacle,
+    packages_of,
+)
+from orchestrator.records.environments import Environment, Platform
+from orchestrator.records.matrix import Cell, CellSettings, Matrix, Resources
+from orchestrator.records.tasks import Node, Placement
+
+_AMPERE = 8.0  # the first compute capability with TF32 and native bf16
+
+
+@dataclass(frozen=True)
+class _Needs:
+    """As much of a cell as decides its placement."""
+
+    backend: str
+    accelerator: str | None
+    precision: str | None
+    threads: int
+    ranks: int
+    image: str | None
+    packages: Packages
+
+
+def place(matrix: Matrix, cells: Sequence[tuple[Cell, CellSettings]], nodes: Sequence[Node]) -> list[Placement]:
+    """Cells of one seed prefer one node, so that the node moves with the seed and not with an axis."""
+    nodes = sorted((node for node in nodes if node.cpus > 0), key=lambda node: node.name)
+    most_ranks = max((settings.world_size or 1 for _, settings in cells), default=1)
+    needs = [None if settings.nonsense else _needs(matrix, settings, nodes, most_ranks) for _, settings in cells]
+    fitting = {need: _fitting(matrix, need, nodes) for need in set(needs) if need}
+    versatility = Counter(node.name for found, _ in fitting.values() for node in found)
+    placements = {
+        need: _placement(matrix, need, found, versatility) if found else Placement(skipped=reason)
+        for need, (found, reason) in fitting.items()
+    }
+    return [
+        _prefer(placements[need], cell.seed) if need else Placement(skipped=settings.nonsense)
+        for (cell, settings), need in zip(cells, needs, strict=True)
+    ]
+
+
+def narrow(placement: Placement, environment: Environment) -> Placement:
+    """What the resolved environment settles: which GPUs its torch has kernels for, and which base image suits it."""
+    if placement.skipped or environment.error:
+        return placement
+    if placement.backend == "cuda":
+        reasons = [missing_kernels(environment, node) for node in placement.nodes]
+        if all(reasons):
+            return Placement(skipped=reasons[0])
+        kept = tuple(node for node, reason in zip(placement.nodes, reasons, strict=True) if not reason)
+        placement = replace(placement, nodes=kept)
+    return choose_base(placement, environment)
+
+
+def _needs(matrix: Matrix, settings: CellSettings, nodes: Sequence[Node], most_ranks: int) -> _Needs:
+    return _Needs(
+        backend=settings.backend or _default_backend(matrix, settings, nodes, most_ranks),
+        accelerator=settings.accelerator,
+        precision=settings.precision,
+        threads=settings.threads or _default_threads(matrix, settings),
+        ranks=settings.world_size or 1,
+        image=settings.image,
+        packages=packages_of(matrix, settings),
+    )
+
+
+def _default_backend(matrix: Matrix, settings: CellSettings, nodes: Sequence[Node], most_ranks: int) -> str:
+    """A GPU if there is one for every rank of the sweep's largest cell: the device must not move with `world_size`."""
+    if matrix.resources.gpus == 0 or _is_none(settings.accelerator):
+        return "cpu"
+    named = [node for node in nodes if _has_accelerator(node, settings.accelerator)]
+    for backend in ("cuda", "mps"):
+        if any(backend in node.backends and node.gpus >= most_ranks for node in named):
+            return backend
+    on_named_cards = settings.accelerator and any("cuda" in node.backends for node in named)
+    return "cuda" if matrix.resources.gpus or on_named_cards else "cpu"
+
+
+def _default_threads(matrix: Matrix, settings: CellSettings) -> int:
+    for stated in (settings.env.get("OMP_NUM_THREADS"), matrix.resources.cpus, os.environ.get("OMP_NUM_THREADS")):
+        if match := re.match(r"\d+", str(stated)):
+            return max(1, int(match[0]))
+    return 1
+
+
+def _is_none(accelerator: str | None) -> bool:
+    return (accelerator or "").lower() in ("none", "cpu")
+
+
+def _has_accelerator(node: Node, accelerator: str | None) -> bool:
+    if accelerator is None or _is_none(accelerator):
+        return True
+    return node.labels.get("accelerator", "").lower() in (accelerator.lower(), accelerator_family(accelerator).lower())
+
+
+def _gpus(matrix: Matrix, need: _Needs) -> float:
+    if need.backend == "cpu":
+        return 0
+    return max(matrix.resources.gpus or 0, need.ranks) if need.ranks > 1 else matrix.resources.gpus or 1
+
+
+def _fitting(matrix: Matrix, need: _Needs, nodes: Sequence[Node]) -> tuple[list[Node], str | None]:
+    """The nodes that can run such a cell; with none, the demand that the last of them failed."""
+    found = list(nodes)
+    if not found:
+        return [], "no node of the cluster offers a CPU"
+    for suits, reason in _demands(matrix, need):
+        if not (remaining := [node for node in found if suits(node)]):
+            return [], reason(found)
+        found = remaining
+    return found, None
+
+
+def _demands(matrix: Matrix, need: _Needs) -> Iterator[tuple[Callable[[Node], bool], Callable[[list[Node]], str]]]:
+    asked, gpus, backend = matrix.resources, _gpus(matrix, need), need.backend
+    which = f"no {need.accelerator} node" if need.accelerator and not _is_none(need.accelerator) else "no node"
+    if _is_none(need.accelerator) and backend != "cpu":
+        yield lambda node: False, lambda _: f"{backend} needs an accelerator"
+    yield lambda node: _has_accelerator(node, need.accelerator), lambda nodes: _no_such_card(need, nodes)
+    if need.precision == "tf32" and backend != "cuda":
+        yield lambda node: False, lambda _: f"tf32 exists only on cuda, and this cell would run on {backend}"
+    device = "a CUDA GPU" if backend == "cuda" else "an Apple GPU (mps)"
+    yield lambda node: backend in node.backends, lambda _: f"{which} has {device}"
+    yield lambda node: node.gpus >= gpus, lambda _: f"{which} has {gpus:g} GPUs"
+    if backend == "cuda" and need.precision in ("tf32", "bf16"):
+        yield lambda node: _capability(node) >= _AMPERE, lambda nodes: _too_old(need, nodes[0])
+    yield lambda node: node.cpus >= (asked.cpus or 0), lambda _: f"{which} has {asked.cpus:g} CPUs"
+    memory = asked.memory or 0
+    yield lambda node: node.memory >= memory, lambda _: f"{which} has {memory / 2**30:.3g} GiB of memory"
+    if need.image or (matrix.runtime == "container" and backend != "mps" and need.packages != "existing"):
+
+        def obstacle(node: Node) -> str:
+            return container_obstacle(node, backend, image=need.image, base=matrix.image) or ""
+
+        yield lambda node: not obstacle(node), lambda nodes: obstacle(nodes[0])
+
+
+def _capability(node: Node) -> float:
+    try:
+        return float(node.labels["compute-capability"])
+    except (KeyError, ValueError):
+        return _AMPERE
+
+
+def _no_such_card(need: _Needs, nodes: list[Node]) -> str:
+    present = sorted({node.labels["accelerator"] for node in nodes if "accelerator" in node.labels})
+    return f"no node has the accelerator {need.accelerator}" + (f" (there is {', '.join(present)})" if present else "")
+
+
+def _too_old(need: _Needs, node: Node) -> str:
+    card = node.labels.get("accelerator", "GPU")
+    return f"{need.precision} needs compute capability {_AMPERE}, and the {card} has {_capability(node)}"
+
+
+def _placement(matrix: Matrix, need: _Needs, nodes: list[Node], versatility: Counter[str]) -> Placement:
+    # The fewer of the sweep's cells a node can't take, the less it moves with an axis.
+    best = max(versatility[node.name] for node in nodes)
+    nodes = [node for node in nodes if versatility[node.name] == best]
+    capacity: Counter[str] = Counter()
+    for node in nodes:
+        capacity[_system(node)] += int(node.cpus)
+    nodes = [node for node in nodes if _system(node) == capacity.most_common(1)[0][0]]
+    cpus = matrix.resources.cpus or need.threads * need.ranks
+    placement = Placement(
+        nodes=tuple(nodes),
+        backend=need.backend,
+        threads=need.threads,
+        resources=Resources(cpus=cpus, gpus=_gpus(matrix, need), memory=matrix.resources.memory),
+        note=_unused_card(need, nodes),
+    )
+    placement = choose_runtime(matrix, placement, image=need.image, packages=need.packages)
+    shared = _shared_platform([node.platform for node in placement.nodes])
+    return replace(placement, nodes=tuple(replace(node, platform=shared) for node in placement.nodes))
+
+
+def _unused_card(need: _Needs, nodes: list[Node]) -> str | None:
+    if need.accelerator and not _is_none(need.accelerator) and not any(node.gpus for node in nodes):
+        return f"The nodes labelled {need.accelerator} offer no GPU, so their cells run on the CPU."
+    return None
+
+
+def _system(node: Node) -> str:
+    return f"{node.platform.system}-{node.platform.machine}"
+
+
+def _shared_platform(platforms: list[Platform]) -> Platform:
+    """One set of wheels must suit every node that may take the cell."""
+
+    def oldest(versions: list[str | None]) -> str | None:
+        return min(filter(None, versions), key=lambda text: list(map(int, re.findall(r"\d+", text))), default=None)
+
+    def minor(version: str) -> list[str]:
+        return version.split(".")[:2]
+
+    first = platforms[0]
+    everywhere = tuple(
+        python for python in first.pythons if all(minor(python) in map(minor, other.pythons) for other in platforms)
+    )
+    return replace(
+        first,
+        pythons=everywhere or first.pythons,
+        driver=oldest([platform.driver for platform in platforms]),
+        libc=oldest([platform.libc for platform in platforms]),
+    )
+
+
+def _prefer(placement: Placement, seed: int) -> Placement:
+    if len(placement.nodes) < 2:
+        return placement
+    first = seed % len(placement.nodes)
+    return replace(placement, nodes=placement.nodes[first:] + placement.nodes[:first])

@@ -1,0 +1,1 @@
+"""The user's code and inputs, as cells get them."""

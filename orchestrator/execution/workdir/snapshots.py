@@ -1,0 +1,143 @@
+"""The workdir as cells get it, and the digest by which its code is known."""
+
+import contextlib
+import hashlib
+import os
+import re
+import stat
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from orchestrator.errors import InputError
+from orchestrator.execution.commands import script_position
+from orchestrator.execution.workdir.archives import Packer
+from orchestrator.execution.workdir.git import export_revision
+from orchestrator.execution.workdir.inputs import inputs_line, place_inside
+from orchestrator.execution.workdir.listing import Listing, list_files
+from orchestrator.files import cache_folder, home_folder
+from orchestrator.records.matrix import Matrix
+from orchestrator.records.tasks import Snapshot
+
+_TOP_LEVEL_KEY = re.compile(rb"^(?:\xef\xbb\xbf)?([A-Za-z_][\w.-]*)[ \t]*:", re.MULTILINE)
+_MATRIX_KEYS = {*Matrix.__dataclass_fields__, "design"}
+_OWN_RESULT = re.compile(rb'\{\s*"format": \d+,\s*"(sweep|verdict|results|cells|suspects)"')
+# The line with which a sweep starts on stderr, and the one with which it ends on stdout.
+_OWN_LINE = re.compile(
+    rb"^\S+-[0-9a-f]{8}\S*: (?:(?:up to )?[\d,]+ cells?\b|checking that the two ends)|^Report: .*report\.html$",
+    re.MULTILINE,
+)
+_LOG_ENDINGS = ("", ".txt", ".log", ".out", ".err")
+
+
+def take_snapshot(matrix: Matrix, *, revision: str | None = None, leave_out: Sequence[Path] = ()) -> Snapshot:
+    """Packs the workdir, as it is or as it was at a git revision. `leave_out` names further paths, such as reports."""
+    workdir = matrix.workdir.resolve()
+    if not workdir.is_dir():
+        raise InputError(f"The workdir {workdir} isn't there any more. Put it back, or run the sweep where it is now.")
+    inputs = [inside for location in matrix.inputs.values() if (inside := place_inside(location, matrix.workdir))]
+    if revision is None:
+        without = [home_folder(), cache_folder(), *(path.resolve() for path in leave_out)]
+        listing = list_files(workdir, without=without + [workdir / name for name in inputs], limit=matrix.workdir_limit)
+        _drop_own_output(listing)
+        _add_ignored_script(matrix, workdir, listing)
+        return _pack(matrix, workdir, listing)
+    with tempfile.TemporaryDirectory(prefix="orch-revision-") as scratch:
+        root = Path(scratch).resolve()
+        export_revision(workdir, revision, root)
+        without = [root / name for name in inputs]
+        return _pack(matrix, root, list_files(root, without=without, limit=matrix.workdir_limit, use_ignores=False))
+
+
+def _drop_own_output(listing: Listing) -> None:
+    """`orch run > result.txt` and `orch run | tee run.log` must not change the code that they run."""
+    outputs = []
+    for descriptor in (1, 2):
+        with contextlib.suppress(OSError):
+            outputs.append(os.fstat(descriptor))
+    if any(stat.S_ISFIFO(output.st_mode) for output in outputs):
+        outputs += _files_of_tee()
+    for output in outputs:
+        listing.files = {name: file for name, file in listing.files.items() if not os.path.samestat(file, output)}
+
+
+def _files_of_tee() -> list[os.stat_result]:
+    import psutil
+
+    files = []
+    for pid in psutil.pids():
+        with contextlib.suppress(OSError, psutil.Error):
+            if os.getpgid(pid) == os.getpgrp() and psutil.Process(pid).name() == "tee":
+                files += [os.stat(opened.path) for opened in psutil.Process(pid).open_files()]
+    return files
+
+
+def _script(matrix: Matrix) -> Path | None:
+    position = script_position(matrix.command, matrix.workdir)
+    return None if position is None else (matrix.workdir / matrix.command[position]).resolve()
+
+
+def _add_ignored_script(matrix: Matrix, workdir: Path, listing: Listing) -> None:
+    if (script := _script(matrix)) and script.is_relative_to(workdir):
+        listing.files.setdefault(script.relative_to(workdir).as_posix(), script.stat())
+
+
+def _pack(matrix: Matrix, root: Path, listing: Listing) -> Snapshot:
+    if listing.size > matrix.workdir_limit:
+        raise InputError(_too_large(matrix, listing))
+    packer, code = Packer(), hashlib.sha256()
+    for name in listing.folders:
+        packer.add_folder(name)
+    for name, status in listing.files.items():
+        try:
+            content = (root / name).read_bytes()
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            raise InputError(f"{root / name}: {error.strerror}. Make it readable, or list it in .gitignore.") from error
+        packer.add_file(name, content, status)
+        if not _is_about_the_sweep(matrix, name, content):
+            code.update(os.fsencode(f"{name}\0{status.st_mode & stat.S_IXUSR}\0{len(content)}\0") + content)
+    for name, target in listing.links.items():
+        packer.add_link(name, target)
+        code.update(os.fsencode(f"{name}\0link\0{target}\0"))
+    _hash_outside_script(matrix, code)
+    return Snapshot(
+        digest=code.hexdigest()[:16], workdir=matrix.workdir, archive=packer.finish(), left_out=tuple(listing.left_out)
+    )
+
+
+def _hash_outside_script(matrix: Matrix, code: "hashlib._Hash") -> None:
+    """A script outside the workdir runs where it is, and imports the modules beside it."""
+    script = _script(matrix)
+    if script and not script.is_relative_to(matrix.workdir.resolve()):
+        for path in [script, *sorted(script.parent.glob("*.py"))]:
+            with contextlib.suppress(OSError):
+                code.update(path.read_bytes())
+
+
+def _is_about_the_sweep(matrix: Matrix, name: str, content: bytes) -> bool:
+    """Matrix files and orch's saved output are no code: a new seed or axis value keeps the finished cells."""
+    if matrix.workdir / name == matrix.source:
+        return True
+    if name.endswith(".json"):
+        return bool(_OWN_RESULT.match(content))
+    if os.path.splitext(name)[1] in _LOG_ENDINGS and not any(name in word for word in matrix.command):
+        return bool(_OWN_LINE.search(content[:4096]) or _OWN_LINE.search(content[-4096:]))
+    if not name.endswith((".yaml", ".yml")) or any(name in word for word in matrix.command):
+        return False
+    keys = {key.decode().lower() for key in _TOP_LEVEL_KEY.findall(content)}
+    return "command" in keys and keys <= _MATRIX_KEYS
+
+
+def _too_large(matrix: Matrix, listing: Listing) -> str:
+    sizes: Counter[str] = Counter()
+    for name, status in listing.files.items():
+        sizes[name.split("/")[0]] += status.st_size
+    largest = sizes.most_common(1)[0][0]
+    return (
+        f"The workdir {matrix.workdir} is over the limit of {matrix.workdir_limit / 2**20:g} MiB that each cell gets "
+        f"a copy of; most of that is {largest}. If cells read it, add {inputs_line(matrix.workdir / largest)}. "
+        "If they don't, list it in .gitignore. Or raise `workdir_limit`."
+    )

@@ -1,0 +1,1 @@
+"""Runs one cell on a node."""

@@ -1,0 +1,86 @@
+"""The folder that a cell has on its node while it runs."""
+
+import compileall
+import functools
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from orchestrator.execution.workdir.archives import unpack
+from orchestrator.execution.workdir.inputs import path_on_node
+from orchestrator.files import cache_folder, digest
+from orchestrator.probe import launch
+from orchestrator.records.tasks import CellTask
+
+_CHUNK = 2**20
+
+
+@functools.cache
+def _probe_folder(cache: Path) -> Path:
+    """One for each version of the probe, shared by all cells."""
+    sources = sorted(Path(launch.__file__).parent.rglob("*.py"))
+    folder = cache / "probes" / digest([source.read_text(encoding="utf-8") for source in sources])
+    _install_probe(folder)
+    return folder
+
+
+def _install_probe(folder: Path) -> None:
+    launch.install_probe(folder)
+    compileall.compile_dir(folder, quiet=2)
+
+
+class Scratch:
+    def __init__(self, task: CellTask) -> None:
+        self.probe = _probe_folder(cache_folder())
+        self.root = Path(tempfile.mkdtemp(prefix="orch-cell-")).resolve()
+        self.copy = self.root / "work" / (task.snapshot.workdir.name or "root")
+        self.out = self.root / "out"
+        self.traces = self.root / "traces"
+        self.other_ranks = self.root / "other-ranks"
+        self.meeting = self.root / "meeting"  # starts the names of the ranks' files
+        self._sent: dict[str, int] = {}
+
+    def fill(self, task: CellTask, archive: bytes) -> dict[str, str]:
+        """Lays out the folder, and returns the values of the placeholders that are paths."""
+        unpack(archive, self.copy)
+        for folder in (self.out, self.traces):
+            folder.mkdir()
+        if not (self.probe / "sitecustomize.py").exists():
+            _install_probe(self.probe)
+        for item in task.inputs:
+            if item.inside and not os.path.lexists(link := self.copy / item.inside):
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(item.location)
+        return {"out": str(self.out), **{item.name: path_on_node(item) for item in task.inputs}}
+
+    def a_rank_started(self) -> bool:
+        return os.path.exists(f"{self.meeting}-started")
+
+    def new_trace_data(self) -> Iterator[tuple[str, bytes]]:
+        """What the probe has appended since the last call."""
+        return self._new_data(self.traces, "")
+
+    def outputs(self) -> Iterator[tuple[str, bytes]]:
+        return self._new_data(self.out, "out/")
+
+    def _new_data(self, folder: Path, prefix: str) -> Iterator[tuple[str, bytes]]:
+        for parent, _, names in os.walk(folder):
+            for path in sorted(Path(parent, name) for name in names):
+                if path.is_file() and not path.is_symlink():
+                    yield from self._rest_of(path, prefix + path.relative_to(folder).as_posix())
+
+    def _rest_of(self, path: Path, name: str) -> Iterator[tuple[str, bytes]]:
+        with path.open("rb") as file:
+            file.seek(self._sent.get(name, 0))
+            while (chunk := file.read(_CHUNK) + file.readline(_CHUNK)) or name not in self._sent:
+                self._sent[name] = file.tell()
+                yield name, chunk
+
+    def as_the_user_knows(self, text: str) -> str:
+        """Paths in the copy differ from cell to cell and are gone afterwards, so they are written as ./PATH."""
+        return text.replace(f"{self.copy}/", "./").replace(f"{self.copy.parent}/", "../").replace(str(self.out), "out")
+
+    def remove(self) -> None:
+        shutil.rmtree(self.root, ignore_errors=True)

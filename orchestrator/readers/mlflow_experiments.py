@@ -1,0 +1,158 @@
+"""Reads an MLflow experiment as a table of runs, whoever wrote it."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from orchestrator.errors import InputError, OrchError, suggestion
+from orchestrator.readers.table_runs import AUTO, MOST_RUNS
+from orchestrator.records.runs import Curve, Run, Table
+from orchestrator.redaction import is_secret_name, redact, secret_values
+from orchestrator.store.mlflow.client import connect, is_server, sqlite_path
+
+PAGE = 500
+
+_SEED = re.compile(r"(.*[._/-])?seed|random_state", re.IGNORECASE)
+_BOOKKEEPING = re.compile(r"(.*[._/-])?(repeat|run_name|run_id|(output|logging|log|save|out)_dir)", re.IGNORECASE)
+_FAILURES = {"FAILED": "crash", "KILLED": "killed"}
+
+
+def read_experiment(
+    uri: str, name: str, *, axes: Sequence[str] = (), metric: str | None = None, seed: str | None = AUTO
+) -> tuple[Table, list[str]]:
+    """The runs that ended, and warnings. With no `axes`, the params that vary are the axes."""
+    if (path := sqlite_path(uri)) and not path.is_file():
+        raise InputError(f"There is no MLflow database at {path}. Give its address with --tracking-uri.")
+    source = f"Experiment '{name}'"
+    try:
+        client = connect(uri)
+        found = list(_all_runs(client, _experiment_id(client, name, uri), source))
+        ended, params, warnings = _training_runs(found, source)
+        seed_name = _seed_param(params, seed, source)
+        chosen = _named(axes, params, source, "param") or _varying(params, seed_name, warnings)
+        if seed_name in chosen:
+            raise InputError(f"{source}: '{seed_name}' is what the axes are measured against. Take it off the axes.")
+        only = _named([metric], [run.data.metrics for run in ended], source, "metric") if metric else None
+        with ThreadPoolExecutor(8 if is_server(uri) else 1) as pool:
+            curves = list(pool.map(lambda run: _curves(client, run, only), ended))
+    except OrchError:
+        raise
+    except Exception as error:  # MLflow passes on whatever its HTTP and SQL libraries raise
+        reason = str(error).splitlines()[0][:300] if str(error) else type(error).__name__
+        raise OrchError(f"Can't read MLflow at {redact(uri)}: {redact(reason)}") from error
+    return _table(ended, params, curves, chosen, seed_name), warnings
+
+
+def _experiment_id(client: Any, name: str, uri: str) -> str:
+    """Looked up by name, and never put into a filter."""
+    experiment = client.get_experiment_by_name(name)
+    if experiment is None or experiment.lifecycle_stage == "deleted":
+        known = [other.name for other in client.search_experiments(max_results=1000)]
+        raise InputError(f"MLflow at {redact(uri)} has no experiment '{name}'.{suggestion(name, known)}")
+    return str(experiment.experiment_id)
+
+
+def _all_runs(client: Any, experiment_id: str, source: str) -> Iterator[Any]:
+    token, count = None, 0
+    while True:
+        page = client.search_runs([experiment_id], max_results=PAGE, order_by=["start_time ASC"], page_token=token)
+        if (count := count + len(page)) > MOST_RUNS:
+            raise InputError(
+                f"{source} is over the limit of {MOST_RUNS:,} runs. Export the ones to compare as a table."
+            )
+        yield from page
+        if not (token := page.token):
+            return
+
+
+def _training_runs(found: Sequence[Any], source: str) -> tuple[list[Any], list[dict[str, str]], list[str]]:
+    """Leaves out parents and unfinished runs. A child has its parent's params too."""
+    by_id = {run.info.run_id: run for run in found}
+    parents = {run.data.tags.get("mlflow.parentRunId") for run in found}
+    leaves = [run for run in found if run.info.run_id not in parents]
+    over = [run for run in leaves if run.info.status == "FINISHED" or run.info.status in _FAILURES]
+    ended = [run for run in over if run.data.metrics or (run.info.status in _FAILURES and run.data.params)]
+    if not ended:
+        raise InputError(f"{source} has no finished run with a metric.")
+    secrets = secret_values()
+    params = []
+    for run in ended:
+        parent = by_id.get(run.data.tags.get("mlflow.parentRunId"))
+        own = {**(parent.data.params if parent else {}), **run.data.params}
+        params.append({name: redact(value, secrets) for name, value in own.items() if not is_secret_name(name)})
+    left_out = {"are still running": len(leaves) - len(over), "logged no metric": len(over) - len(ended)}
+    return ended, params, [f"{n} of {len(leaves)} runs {why}, and are left out." for why, n in left_out.items() if n]
+
+
+def _named(asked: Sequence[str], logged: Sequence[dict[str, Any]], source: str, kind: str) -> list[str]:
+    known = sorted({name for names in logged for name in names})
+    for name in asked:
+        if name not in known:
+            raise InputError(
+                f"{source} has no {kind} '{name}'.{suggestion(name, known)} It has: {', '.join(known[:20])}."
+            )
+    return list(asked)
+
+
+def _seed_param(params: Sequence[dict[str, str]], seed: str | None, source: str) -> str | None:
+    if seed != AUTO:
+        return seed and _named([seed], params, source, "param")[0]
+    names = sorted(
+        {name for own in params for name in own if _SEED.fullmatch(name)}, key=lambda name: (len(name), name)
+    )
+    return max(names, key=lambda name: len({own.get(name) for own in params}), default=None)
+
+
+def _varying(params: Sequence[dict[str, str]], seed: str | None, warnings: list[str]) -> list[str]:
+    names = sorted({name for own in params for name in own if name != seed and not _SEED.fullmatch(name)})
+    counts = {name: len({own.get(name) for own in params}) for name in names if not _BOOKKEEPING.fullmatch(name)}
+    varying = [name for name, count in counts.items() if count > 1]
+    # A path or a time stamp would make each run a configuration of its own.
+    labels = [name for name in varying if counts[name] == len(params) > 2]
+    if labels and labels != varying:
+        warnings.append(f"{', '.join(labels)}: new in every run, so not taken for an axis. Choose axes with --axes.")
+        return [name for name in varying if name not in labels]
+    return varying
+
+
+def _curves(client: Any, run: Any, only: Sequence[str] | None) -> dict[str, Curve]:
+    names = [name for name in run.data.metrics if (name in only if only else not name.startswith("system/"))]
+    return {name: _curve(client.get_metric_history(run.info.run_id, name)) for name in names}
+
+
+def _curve(history: Sequence[Any]) -> Curve:
+    """A step that was logged again keeps its last value. Points logged with no step count in their order."""
+    points = sorted(history, key=lambda point: point.timestamp)
+    stepless = len({point.step for point in points}) == 1 < len(points)
+    by_step = dict(enumerate(points)) if stepless else {point.step: point for point in points}
+    steps = sorted(by_step)
+    values = np.array([by_step[step].value for step in steps], dtype=float)
+    # MLflow stores an infinity as the largest float.
+    return Curve(
+        np.array(steps, dtype=np.int64), np.where(np.abs(values) > 1.7e308, np.copysign(math.inf, values), values)
+    )
+
+
+def _table(
+    ended: Sequence[Any],
+    params: Sequence[dict[str, str]],
+    curves: Sequence[dict[str, Curve]],
+    axes: Sequence[str],
+    seed_name: str | None,
+) -> Table:
+    runs = []
+    repeats: Counter[tuple[Any, ...]] = Counter()
+    for run, own, recorded in zip(ended, params, curves, strict=True):
+        levels = {axis: own[axis] for axis in axes if axis in own}
+        seed = own.get(seed_name) if seed_name else None
+        failure = run.data.tags.get("orch.failure") or _FAILURES.get(run.info.status)
+        key = (*levels.items(), seed)
+        repeat = repeats[key] if seed else 0
+        runs.append(Run(id=run.info.run_id, axes=levels, seed=seed, repeat=repeat, curves=recorded, failure=failure))
+        repeats[key] += 1
+    return Table(tuple(runs), tuple(axes))

@@ -1,0 +1,1 @@
+"""Results for other programs: Markdown, CSV, JUnit, JSON and chat."""

@@ -1,1 +1,0 @@
-"""The results of nightly sweeps, in each form that people and programs read."""

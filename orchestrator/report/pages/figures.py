@@ -1,0 +1,142 @@
+"""The charts of a sweep's report, within a size that can be mailed."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from orchestrator.records.differences import Comparison, LayerMap
+from orchestrator.records.findings import Findings
+from orchestrator.records.runs import Run
+from orchestrator.records.views import SweepView
+from orchestrator.report import curves, selection
+from orchestrator.report.curves import Band, Summary
+from orchestrator.report.pages.charts import Chart, HeatMap, Line, Mark
+from orchestrator.report.text import wording
+
+MOST_METRICS = 12
+MOST_GROUPINGS = 12
+_TITLES = {
+    "host_memory": "host_memory, bytes",
+    "device_memory": "device_memory, bytes",
+    "step_time": "step_time, seconds",
+}
+_MOST_LINES = 8
+_MOST_DOTS = 50  # for each value of an axis
+_MOST_LAYERS = 60
+_MOST_LAYER_STEPS = 100
+_POINTS_A_LINE = 300
+_POINTS_IN_ALL = 70_000  # each takes about 60 bytes
+
+
+@dataclass(frozen=True)
+class Tab:
+    """Every metric, with the runs grouped in one way."""
+
+    title: str
+    charts: list[Chart]
+
+
+def curve_tabs(view: SweepView) -> list[Tab]:
+    runs, metrics = view.table.runs, curves.plotted_metrics(view)[:MOST_METRICS]
+    if not metrics:
+        return []
+    groupings = curves.groupings(view)[:MOST_GROUPINGS]
+    lines = len(metrics) * sum(min(len(curves.levels(runs, axes)), _MOST_LINES) for axes in groupings)
+    tabs = [Tab(" and ".join(axes) or "all runs", []) for axes in groupings]
+    for metric in metrics:
+        summary = Summary(runs, metric, min(_POINTS_A_LINE, _POINTS_IN_ALL // lines))
+        causes = {axis for cost in view.findings.costs if cost.metric == metric for axis in cost.culprits}
+        for tab, axes in zip(tabs, groupings, strict=True):
+            if causes and not causes & set(axes) and metric != metrics[0]:
+                continue  # a cost is plotted only by the axes that change it
+            parting = view.findings.separation_step if tab is tabs[0] and metric == view.findings.metric else None
+            tab.charts.append(_chart(metric, summary, summary.bands(axes), parting))
+    return tabs
+
+
+def _chart(metric: str, summary: Summary, every: list[Band], parting: int | None) -> Chart:
+    bands = curves.most_apart(every, _MOST_LINES)
+    notes = [f"{band.label}: {band.trouble}." for band in bands if band.trouble]
+    if len(bands) < len(every):
+        notes.append(f"These are the {len(bands)} of {len(every)} that stand out most.")
+    title = _TITLES.get(metric, metric)
+    log = curves.suits_log(np.concatenate([edge for band in bands for edge in band.extremes]))
+    if summary.is_single:
+        lines = [_dots(band, style) for style, band in enumerate(bands)]
+        return Chart(title=title, lines=lines, x_title="one mark a run", x_labels=False, log=log, note=" ".join(notes))
+    lines = [line for style, band in enumerate(bands) for line in _lines(band, style, summary.is_thinned)]
+    marks = [] if parting is None else [Mark(parting, "")]
+    notes += [f"The curves separate at step {mark.x:,} (dotted)." for mark in marks]
+    return Chart(title=title, lines=lines, marks=marks, log=log, note=" ".join(notes))
+
+
+def _lines(band: Band, style: int, is_thinned: bool) -> list[Line]:
+    line = Line(
+        name=band.label,
+        x=band.steps.astype(int).tolist(),
+        y=band.mean.tolist(),
+        band=(band.spread[0].tolist(), band.spread[1].tolist()),
+        extremes=(band.extremes[0].tolist(), band.extremes[1].tolist()) if is_thinned else None,
+        style=style,
+    )
+    known = np.isfinite(band.mean)
+    if band.lost_at is None or not known.any():
+        return [line]
+    height = float(np.interp(band.lost_at, band.steps[known], band.mean[known]))
+    note = f"first NaN or infinity, step {band.lost_at:,}"
+    cross = Line(
+        name=band.label, x=[band.lost_at], y=[height], draw="crosses", style=style, notes=[note], in_legend=False
+    )
+    return [line, cross]
+
+
+def _dots(band: Band, style: int) -> Line:
+    """Each run's one value. Of very many, an even spread that keeps the lowest and the highest."""
+    finals = sorted((pair for pair in band.finals if math.isfinite(pair[1])), key=lambda pair: pair[1])
+    if len(finals) > _MOST_DOTS:
+        finals = [finals[round(place)] for place in np.linspace(0, len(finals) - 1, _MOST_DOTS)]
+    return Line(
+        name=band.label,
+        x=[band.label] * max(1, len(finals)),
+        y=[value for _, value in finals] or [None],
+        notes=[_run_label(run) for run, _ in finals],
+        draw="points",
+        style=style,
+    )
+
+
+def _run_label(run: Run) -> str:
+    return f"run {run.id}" if run.seed is None else f"seed {run.seed}, run {run.id}"
+
+
+def heat_maps(comparison: Comparison | None) -> list[HeatMap]:
+    return [_heat_map(layers) for layers in (comparison.layers if comparison else ()) if layers.layers and layers.steps]
+
+
+def _heat_map(layers: LayerMap) -> HeatMap:
+    rows = selection.furthest_layers(layers, _MOST_LAYERS)
+    columns = range(0, len(layers.steps), math.ceil(len(layers.steps) / _MOST_LAYER_STEPS))
+
+    def norms(row: int, column: int) -> str:
+        sides = [text or "None" for text in wording.numbers([side[row][column] for side in layers.norms])]
+        return f"norms {' and '.join(sides)}" if sides else ""
+
+    note = f"These are the {len(rows)} of {len(layers.layers)} layers that lie furthest apart."
+    return HeatMap(
+        title=f"Relative distance of the {layers.quantity}",
+        rows=[layers.layers[row] for row in rows],
+        columns=[layers.steps[column] for column in columns],
+        values=[[layers.distances[row][column] for column in columns] for row in rows],
+        notes=[[norms(row, column) for column in columns] for row in rows],
+        note=note if len(rows) < len(layers.layers) else "",
+    )
+
+
+def gap_chart(findings: Findings) -> Chart | None:
+    """How the gap between repeats of one seed grows."""
+    gap = findings.reproducibility.gap if findings.reproducibility else ()
+    if sum(value > 0 for _, value in gap) < 2:
+        return None
+    line = Line(name="gap", x=[step for step, _ in gap], y=[value for _, value in gap], in_legend=False)
+    return Chart(title="Gap between repeats of one seed", lines=[line], log=True)

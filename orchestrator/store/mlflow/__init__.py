@@ -1,0 +1,1 @@
+"""The one writer of MLflow, which mirrors the sweep folders."""

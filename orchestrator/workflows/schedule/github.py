@@ -1,0 +1,145 @@
+"""A GitHub Actions workflow. Its paths are relative to the repository, since it runs in a checkout."""
+
+import json
+import os
+import shlex
+import sys
+from importlib.metadata import PackageNotFoundError, distribution
+from pathlib import Path
+
+from orchestrator.assets import asset_folder
+from orchestrator.errors import InputError
+from orchestrator.files import write_atomically
+from orchestrator.redaction import redact
+from orchestrator.workflows.nightly.commits import repository_of
+from orchestrator.workflows.schedule.jobs import Job, delete, job_name
+
+NOTE = "Commit it to the default branch. GitHub's clock is UTC. The webhook is the repository secret ORCH_WEBHOOK_URL."
+
+_WORKFLOW = """\
+name: {name}
+
+on:
+  schedule:
+    - cron: "{minute} {hour} * * *" # UTC
+  workflow_dispatch:
+    inputs:
+      accept:
+        description: First make the last night the baseline
+        type: boolean
+        default: false
+
+permissions:
+  contents: read
+
+concurrency:
+  group: {name}
+
+jobs:
+  nightly:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # a regression is bisected over commits too
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "{python}"
+      - name: Install orch
+{install}
+      - name: Restore earlier nights
+        uses: actions/cache/restore@v4
+        with:
+          path: .orch
+          key: {name}-${{{{ github.run_id }}}}-${{{{ github.run_attempt }}}}
+          restore-keys: {name}-
+      - name: Prefer committed baselines
+        run: git ls-files -z .orch/baselines | xargs -0 -r git checkout --
+      - name: Accept the last night
+        if: inputs.accept
+        run: orch accept
+      - name: Run the matrices
+        env:
+          ORCH_WEBHOOK_URL: ${{{{ secrets.ORCH_WEBHOOK_URL }}}}
+        run: |
+          {command}
+      - name: Drop old sweeps
+        if: always()
+        run: orch clean --nights 7
+      - name: Keep this night
+        if: always()
+        uses: actions/cache/save@v4
+        with:
+          path: .orch
+          key: {name}-${{{{ github.run_id }}}}-${{{{ github.run_attempt }}}}
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: {name}
+          include-hidden-files: true
+          path: |
+            .orch/nightly.html
+            .orch/junit.xml
+            .orch/baselines
+            .orch/nights
+            .orch/sweeps/*/*.html
+"""
+# The name on the package index is a stranger's, so the workflow never installs by name.
+_FROM_A_VARIABLE = """\
+        env:
+          ORCH_SOURCE: ${{ vars.ORCH_SOURCE }}
+        run: python -m pip install "${ORCH_SOURCE:?set this repository variable to the git URL of orch}\""""
+
+
+def _root(job: Job) -> Path:
+    return repository_of(job.folder) or job.folder
+
+
+def _relative(job: Job) -> list[Path]:
+    root = _root(job)
+    if outside := [path for path in job.matrices if not path.is_relative_to(root)]:
+        raise InputError(f"{outside[0]} is outside {root}, so a checkout won't have it. Move it in, or run this there.")
+    return [path.relative_to(root) for path in job.matrices]
+
+
+def _source(root: Path) -> str | None:
+    """Where this orch came from, if a runner can get it there too."""
+    checkout = asset_folder("matrices").parent
+    if checkout.is_relative_to(root) and (checkout / "pyproject.toml").is_file():
+        return os.path.join(".", *checkout.relative_to(root).parts)
+    try:
+        origin = json.loads(distribution("orch").read_text("direct_url.json") or "{}")
+    except PackageNotFoundError:
+        return None
+    address, commit = origin.get("url", ""), origin.get("vcs_info", {}).get("commit_id")
+    return f"git+{address}@{commit}" if commit and address.startswith("https:") and redact(address) == address else None
+
+
+def files(job: Job) -> dict[str, str]:
+    matrices, source = _relative(job), _source(_root(job))
+    name = job_name(matrices)
+    command = shlex.join(["orch", "nightly", *map(str, matrices), *job.flags, "--junit", ".orch/junit.xml"])
+    if "${{" in command or "--env-file" in job.flags:
+        raise InputError("A workflow can't take --env-file, or `${{` in a path or flag. Use the repository's secrets.")
+    install = (
+        f"        run: {json.dumps(f'python -m pip install {shlex.quote(source)}')}" if source else _FROM_A_VARIABLE
+    )
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    text = _WORKFLOW.format(
+        name=name, hour=job.hour, minute=job.minute, python=python, install=install, command=command
+    )
+    return {f"{name}.yml": text}
+
+
+def _path(job: Job) -> Path:
+    return _root(job) / ".github" / "workflows" / f"{job_name(_relative(job))}.yml"
+
+
+def install(job: Job) -> list[str]:
+    path = _path(job)
+    write_atomically(path, files(job)[path.name])
+    return [str(path)]
+
+
+def remove(job: Job) -> bool:
+    return delete([_path(job)])

@@ -1,0 +1,98 @@
+"""From a sweep's cells to its findings and its report."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from orchestrator import __version__
+from orchestrator.files import digest, write_atomically
+from orchestrator.records.findings import CellCounts, Findings, NextStep
+from orchestrator.records.matrix import Matrix
+from orchestrator.records.runs import Table, Trace
+from orchestrator.records.tasks import StoredCell
+from orchestrator.records.views import SweepView
+from orchestrator.store.mlflow.ledger import attempt_of
+from orchestrator.store.sweeps import Sweep
+from orchestrator.workflows.sweep.confounders import table_with_bystanders
+from orchestrator.workflows.sweep.next_commands import next_command
+from orchestrator.workflows.sweep.session import Session
+from orchestrator.workflows.sweep.views import read_traces, table_of, view_of
+
+# The statistics and the page are imported where they are used: a finished sweep, run again, needs neither.
+
+
+def conclude(session: Session, sweep: Sweep, cells: Sequence[StoredCell], *, evidence: bool = True) -> SweepView:
+    """Draws the findings, unless the stored ones still hold, and brings the report and MLflow up to date."""
+    traces = read_traces(cells)
+    attempts = [[stored.id, attempt_of(stored.result)] for stored in cells]
+    manifest = sweep.manifest
+    settings = [manifest.matrix.tolerance, manifest.matrix.auto_seeds, manifest.matrix.invocation, manifest.warnings]
+    basis = digest([__version__, attempts, settings, evidence])
+    stored_findings = sweep.findings(basis)
+    findings = replace(
+        stored_findings or draw_findings(session, sweep, cells, traces, evidence=evidence),
+        sweep=sweep.id,
+        cells=count(cells),
+        tracking_uri=session.tracker.shown_uri,
+        experiment=sweep.matrix.name,
+    )
+    behind = session.flush()  # the report links to each cell's run
+    view = view_of(sweep, cells, traces, findings)
+    unchanged = stored_findings and stored_findings.tracking_uri == findings.tracking_uri and not session.tracker.busy
+    if not (unchanged and sweep.report_path.exists()):
+        from orchestrator.report.pages.sweep import render_html
+
+        write_atomically(sweep.report_path, render_html(view))
+        sweep.save_findings(findings, basis)
+    session.publish(sweep, sweep.report_path, {"verdict": findings.verdict, "culprits": ", ".join(findings.culprits)})
+    return replace(view, findings=replace(view.findings, warnings=(*findings.warnings, behind))) if behind else view
+
+
+def count(cells: Sequence[StoredCell]) -> CellCounts:
+    statuses = Counter(stored.result.status for stored in cells)
+    return CellCounts(**{str(status): n for status, n in statuses.items()}, reused=sum(cell.reused for cell in cells))
+
+
+def draw_findings(
+    session: Session,
+    sweep: Sweep,
+    cells: Sequence[StoredCell],
+    traces: Mapping[str, Trace],
+    *,
+    metric: str | None = None,
+    evidence: bool = True,
+) -> Findings:
+    from orchestrator.workflows.sweep.bisect_command import bisect_command
+    from orchestrator.workflows.sweep.evidence import add_evidence, quick_findings
+
+    matrix = sweep.matrix
+    if sweep.manifest.kind == "quick" and evidence:
+        findings = quick_findings(session, sweep, cells, traces)
+    else:
+        findings = weigh(sweep, cells, traces, metric)
+        if evidence:
+            findings = add_evidence(session, sweep, cells, traces, findings)
+    steps = [replace(step, command=step.command or next_command(matrix, step)) for step in findings.next_steps]
+    if command := bisect_command(matrix, findings, table_of(cells, traces)):
+        steps.append(NextStep(reason="To find the release that did it", command=command))
+    from_cells = [warning for stored in cells for warning in stored.result.warnings]
+    warnings = dict.fromkeys([*findings.warnings, *sweep.manifest.warnings, *from_cells])
+    return replace(findings, next_steps=tuple(steps), warnings=tuple(warnings))
+
+
+def weigh(sweep: Sweep, cells: Sequence[StoredCell], traces: Mapping[str, Trace], metric: str | None) -> Findings:
+    from orchestrator.analysis.verdict.judging import judge
+    from orchestrator.analysis.verdict.sequential import judge_sequentially
+
+    matrix = sweep.matrix
+    table = table_with_bystanders(cells, traces, sweep.manifest.drifting)
+    options: dict[str, Any] = {"metric": metric, "tolerance": matrix.tolerance}
+    if matrix.auto_seeds:
+        return judge_sequentially(lambda n: first_seeds(table, matrix, n), len(matrix.seeds), **options)
+    return judge(table, **options)
+
+
+def first_seeds(table: Table, matrix: Matrix, count: int) -> Table:
+    seeds = {str(seed) for seed in matrix.seeds[:count]}
+    return replace(table, runs=tuple(run for run in table.runs if run.seed in seeds))

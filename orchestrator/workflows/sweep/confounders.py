@@ -1,0 +1,43 @@
+"""What differed between cells although no axis asked for it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from orchestrator.matrix.axes import axis_of
+from orchestrator.records.environments import TORCH_COMPANIONS
+from orchestrator.records.runs import Table, Trace
+from orchestrator.records.tasks import StoredCell
+from orchestrator.workflows.sweep.views import table_of
+
+
+def table_with_bystanders(cells: Sequence[StoredCell], traces: Mapping[str, Trace], drifting: Sequence[str]) -> Table:
+    """`drifting` names the packages of which no one version fits every cell."""
+    table = table_of(cells, traces)
+    used = [name for name in drifting if any(_may_have_used(name, stored, traces) for stored in cells)]
+    facts = {stored.id: _unasked(stored, used) for stored in cells}
+    ran = [facts[run.id] for run in table.runs if run.failure != "environment"]
+    varied = [name for name in (ran[0] if ran else ()) if name not in table.axes and len({f[name] for f in ran}) > 1]
+    runs = tuple(replace(run, axes=run.axes | {name: facts[run.id][name] for name in varied}) for run in table.runs)
+    return replace(table, runs=runs, bystanders=tuple(varied))
+
+
+def _may_have_used(package: str, stored: StoredCell, traces: Mapping[str, Trace]) -> bool:
+    """The probe notes imports of torch's companions. It is trusted to have seen them where it saw torch's."""
+    if stored.id not in traces or stored.result.failure == "environment":
+        return False
+    trace = traces[stored.id]
+    imported = {event["name"] for event in trace.events if event["type"] == "imported"}
+    return package not in TORCH_COMPANIONS or "torch" not in trace.observed or package in imported
+
+
+def _unasked(stored: StoredCell, drifting: Sequence[str]) -> dict[str, str]:
+    environment = stored.task.environment if stored.task else None
+    facts = {"runtime": stored.result.runtime or ""}
+    # An axis that chooses hardware moves the node on purpose.
+    facts["node"] = "" if {"accelerator", "backend"} & stored.cell.axes.keys() else stored.result.node or ""
+    for name in drifting:
+        if name == "python":
+            facts[name] = environment.python if environment else ""
+        else:
+            facts[axis_of(name)] = environment.packages.get(name, "absent") if environment else ""
+    return facts

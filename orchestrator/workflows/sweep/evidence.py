@@ -1,0 +1,244 @@
+"""Adds to a verdict what the probe saw: first differences, reproducibility, symptoms and doubts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from orchestrator.analysis.differences import symptoms
+from orchestrator.analysis.differences.log_warnings import nondeterministic_operations
+from orchestrator.analysis.differences.mismatches import autocast_complaint, replica_disagreement
+from orchestrator.analysis.differences.pairing import choose_pair, repeat_pairs
+from orchestrator.analysis.differences.reproducibility import assess_repeats
+from orchestrator.analysis.differences.scalar_gaps import find_parting, marks_of
+from orchestrator.analysis.differences.scope import when
+from orchestrator.analysis.metrics import is_cost
+from orchestrator.records.differences import Comparison, Symptom
+from orchestrator.records.findings import Findings, NextStep
+from orchestrator.records.matrix import Cell
+from orchestrator.records.runs import Curve, Run, Trace
+from orchestrator.records.tasks import StoredCell
+from orchestrator.store.sweeps import Sweep
+from orchestrator.store.traces import ranks, read_trace
+from orchestrator.workflows.sweep.locate import OWN_REPLAY, compare_cells, first_steps_differ
+from orchestrator.workflows.sweep.next_commands import run_command
+from orchestrator.workflows.sweep.replays import Replays, log_of
+from orchestrator.workflows.sweep.session import Session
+from orchestrator.workflows.sweep.unverified import doubts_among
+from orchestrator.workflows.sweep.views import run_of
+
+_CLEAN = ("identical", "within-noise")
+_MOST_LOGS = 40
+_QUICK_PAIRS = 6
+
+
+def add_evidence(
+    session: Session, sweep: Sweep, cells: Sequence[StoredCell], traces: Mapping[str, Trace], findings: Findings
+) -> Findings:
+    case = _Case(Replays(session, sweep), cells, traces)
+    pair = choose_pair(case.runs, findings, case.differ)
+    findings = case.complete(findings, pair and case.compare(*pair))
+    first = findings.first_difference
+    if findings.verdict == "identical" and first:
+        findings = _not_identical(findings, first.stage == "evaluation" and first.kind == "material")
+    return case.with_doubts(findings)
+
+
+def quick_findings(
+    session: Session, sweep: Sweep, cells: Sequence[StoredCell], traces: Mapping[str, Trace]
+) -> Findings:
+    """One seed can't tell a divergence from chance, so the verdict is `identical` or `inconclusive`."""
+    case = _Case(Replays(session, sweep), cells, traces)
+    comparison = case.first_material_comparison()
+    first = comparison and comparison.first_difference
+    steps = max((trace.steps for trace in traces.values()), default=0)
+    extent = f"the first {steps} steps of one seed" if steps else "one seed"
+    whole = run_command(sweep.matrix)
+    findings = Findings(
+        verdict="inconclusive",
+        evidence="One seed can't tell whether that changes the outcome.",
+        next_steps=(NextStep(reason="Run it without --quick to see whether the outcome differs.", command=whole),),
+    )
+    if comparison and first:
+        how = "part" if first.kind == "material" else "differ by rounding"
+        summary = f"{' and '.join(comparison.labels)} {how} at step {first.step}, stage {first.stage}: {first.where}."
+    elif comparison:
+        summary = f"{' and '.join(comparison.labels)} differ, but orch can't tell where first."
+    elif len(case.runs) < 2 or any(run.failure for run in case.runs) or not any(run.curves for run in case.runs):
+        summary = "there are no two finished runs with numbers to compare."
+        findings = replace(findings, evidence="Add an axis, mend what failed, or name a number under `metrics`.")
+    else:
+        summary = f"{len(case.runs)} runs agree bit for bit in {extent}."
+        findings = replace(findings, verdict="identical", evidence="A later step or another seed may still differ.")
+    return case.with_doubts(case.complete(replace(findings, summary=summary), comparison), quick=True)
+
+
+def _not_identical(findings: Findings, in_evaluation: bool) -> Findings:
+    if not in_evaluation:
+        evidence = "The metrics agree bit for bit, but some tensors differ."
+        return replace(findings, verdict="within-noise", evidence=evidence)
+    remedy = "Print a result of the evaluation and name it under `metrics`, to see whether that matters."
+    summary = "training agrees bit for bit, but an evaluation pass differs, and no metric shows it."
+    return replace(
+        findings, verdict="inconclusive", summary=summary, evidence=remedy, next_steps=(NextStep(reason=remedy),)
+    )
+
+
+class _Case:
+    """A sweep's cells that ran."""
+
+    def __init__(self, replays: Replays, cells: Sequence[StoredCell], traces: Mapping[str, Trace]) -> None:
+        self._replays, self._traces = replays, traces
+        self._cells = {cell.id: cell for cell in cells if cell.id in traces and cell.result.failure != "environment"}
+        self._everyone = [stored.cell for stored in self._cells.values()]
+        self._differ: dict[tuple[str, str], bool] = {}
+        self._marks: dict[str, dict[str, Curve]] = {}
+        self.runs = [run_of(stored, traces[stored.id]) for stored in self._cells.values()]
+
+    def differ(self, one: Run, other: Run) -> bool:
+        if (one.id, other.id) not in self._differ:
+            self._differ[one.id, other.id] = self._differs(one, other)
+        return self._differ[one.id, other.id]
+
+    def _differs(self, one: Run, other: Run) -> bool:
+        if one.failure != other.failure or (one.bits and other.bits and one.bits != other.bits):
+            return True
+        for name in (one.curves.keys() & other.curves.keys()) - {"grad_norm"}:
+            # Runs that a time-out cut short differ in length by chance.
+            length = min(len(run.curves[name].values) for run in (one, other)) if one.failure else None
+            values = [run.curves[name].values[:length] for run in (one, other)]
+            if not is_cost(name) and not np.array_equal(values[0], values[1], equal_nan=True):
+                return True
+        mine, theirs = self._marks_of(one), self._marks_of(other)
+        if all(np.array_equal(mine[name].values, theirs[name].values) for name in mine.keys() & theirs.keys()):
+            return False
+        return find_parting(self._traces[one.id], self._traces[other.id]).first_bit is not None
+
+    def _marks_of(self, run: Run) -> dict[str, Curve]:
+        if run.id not in self._marks:
+            self._marks[run.id] = marks_of(self._traces[run.id])
+        return self._marks[run.id]
+
+    def compare(self, one: Run, other: Run) -> Comparison | None:
+        """None for a script without torch, in which the probe has nothing to look at."""
+        if not any("torch" in self._traces[run.id].observed for run in (one, other)):
+            return None
+        pair = (self._cells[one.id], self._cells[other.id])
+        witnesses = [stored for stored in self._cells.values() if stored.cell.seed == pair[0].cell.seed]
+        return compare_cells(self._replays, pair, witnesses)
+
+    def first_material_comparison(self) -> Comparison | None:
+        """Along each axis in turn, since the first one may bring only rounding."""
+        axes = dict.fromkeys(axis for run in self.runs for axis in run.axes)
+        pairs = [choose_pair(self.runs, Findings(verdict="inconclusive"), self.differ)]
+        pairs += [choose_pair(self.runs, Findings(verdict="diverged", culprits=(axis,)), self.differ) for axis in axes]
+        distinct = list({(p[0].id, p[1].id): p for p in pairs if p and self.differ(*p)}.values())
+        distinct.sort(key=lambda pair: not first_steps_differ((self._cells[pair[0].id], self._cells[pair[1].id])))
+        comparisons = []
+        for one, other in distinct[:_QUICK_PAIRS]:
+            comparisons.append(self.compare(one, other) or self._unwatched(one, other))
+            if (first := comparisons[-1].first_difference) and first.kind == "material":
+                return comparisons[-1]
+        return next(iter(comparisons), None)
+
+    def _unwatched(self, one: Run, other: Run) -> Comparison:
+        return compare_cells(self._replays, (self._cells[one.id], self._cells[other.id]))
+
+    def complete(self, findings: Findings, comparison: Comparison | None) -> Findings:
+        findings = replace(findings, symptoms=self._symptoms(comparison))
+        if comparison:
+            unsteady = [note for note in comparison.notes if OWN_REPLAY in note]
+            findings = replace(
+                findings,
+                comparison=comparison,
+                first_difference=comparison.first_difference,
+                first_bit_difference=comparison.first_bit_difference,
+                warnings=(*findings.warnings, *(unsteady if comparison.first_difference is None else ())),
+            )
+        return self._with_repeats(findings)
+
+    def _with_repeats(self, findings: Findings) -> Findings:
+        pairs = list(repeat_pairs(self.runs))
+        unequal = next((pair for pair in pairs if self.differ(*pair)), None)
+        first, operations = None, self._flagged_operations()
+        if unequal:
+            known = findings.comparison
+            comparison = known if known and known.cells == (unequal[0].id, unequal[1].id) else self.compare(*unequal)
+            first = comparison.first_bit_difference if comparison else None
+            operations = operations or self._ask_torch(self._cells[unequal[0].id], first.step if first else None)
+        if not pairs:
+            flagged = [f"torch flags these operations as nondeterministic: {', '.join(operations)}."] * bool(operations)
+            return replace(findings, warnings=(*findings.warnings, *flagged))
+        metric = "loss" if any("loss" in run.curves for run in self.runs) else findings.metric
+        reproducibility = assess_repeats(self.runs, self.differ, metric, first, operations)
+        return replace(findings, reproducible=unequal is None, reproducibility=reproducibility)
+
+    def _flagged_operations(self) -> list[str]:
+        strict = [
+            stored
+            for stored in self._cells.values()
+            if self._traces[stored.id].observed.get("deterministic") or stored.result.failure == "crash"
+        ]
+        distinct = list({tuple(stored.cell.axes.items()): stored for stored in strict}.values())[:_MOST_LOGS]
+        return list(dict.fromkeys(name for stored in distinct for name in nondeterministic_operations(log_of(stored))))
+
+    def _ask_torch(self, stored: StoredCell, step: int | None) -> list[str]:
+        """torch names such operations only in its deterministic mode, so this tries that, unless the matrix did."""
+        task = stored.task
+        if task is None or step is None or any(trace.observed.get("deterministic") for trace in self._traces.values()):
+            return []
+        strict = replace(task, settings=replace(task.settings, deterministic=True), steps=min(step + 1, 50))
+        replayed = self._replays.execute([stored], [strict], "to ask torch which operations are nondeterministic")
+        return nondeterministic_operations(log_of(replayed[0])) if replayed else []
+
+    def _symptoms(self, comparison: Comparison | None) -> tuple[Symptom, ...]:
+        """The compared pair comes first, as its replays may already show the first non-finite value."""
+        compared = comparison.cells if comparison else ()
+        found: list[tuple[Cell, Symptom]] = []
+        named = False
+        for stored in sorted(self._cells.values(), key=lambda stored: stored.id not in compared):
+            for symptom in symptoms.symptoms_of(self._traces[stored.id], stored.result):
+                if symptom.kind == "non-finite" and not named and self._traces[stored.id].steps:
+                    look = self._replays.look_at(stored, symptom.step or 0, "to find the first non-finite value")
+                    symptom, named = symptoms.name_non_finite(symptom, look) if look else symptom, True
+                found.append((stored.cell, symptom))
+        return symptoms.gather(found, self._everyone)
+
+    def with_doubts(self, findings: Findings, *, quick: bool = False) -> Findings:
+        """Adds the warnings, and withdraws a clean bill if some cells weren't what they were asked to be."""
+        doubts = doubts_among(list(self._cells.values()), self._traces, quick=quick)
+        said: dict[str, list[Cell]] = {}
+        for stored in self._cells.values():
+            trace = self._traces[stored.id]
+            for text in dict.fromkeys(self._said_by(stored, trace)):
+                said.setdefault(text, []).append(stored.cell)
+        warnings = [f"In {self._scope(cells)}, {doubt.what}. {doubt.remedy}" for doubt, cells in doubts.items()]
+        warnings += [f"{text.removesuffix('.')} ({self._scope(cells)})." for text, cells in said.items()]
+        findings = replace(findings, warnings=tuple(dict.fromkeys([*findings.warnings, *warnings])))
+        if not doubts or findings.verdict not in _CLEAN:
+            return findings
+        doubt = next(iter(doubts))
+        return replace(
+            findings,
+            verdict="inconclusive",
+            summary=f"the runs agree, but {doubt.what}.",
+            evidence=doubt.remedy,
+            next_steps=(NextStep(reason=doubt.remedy),),
+        )
+
+    def _scope(self, cells: Sequence[Cell]) -> str:
+        text = when(cells, self._everyone)
+        return text if "cell" in text.partition("=")[0] else f"the cells with {text}"
+
+    def _said_by(self, stored: StoredCell, trace: Trace) -> list[str]:
+        texts = [event["text"] for event in trace.events if event["type"] == "warning"]
+        task = stored.task
+        in_shell = task and "torch" in task.environment.packages and any(word.endswith(".sh") for word in task.command)
+        if in_shell and stored.result.status == "done" and "python" not in trace.observed:
+            texts.append("The probe never loaded. If the shell script sets PYTHONPATH, let it keep what is there")
+        if task and stored.result.failure == "crash":
+            texts += filter(None, [autocast_complaint(task, stored.result.reason)])
+        if len(numbers := ranks(stored.folder)) > 1:
+            traces = [trace, *(read_trace(stored.folder, rank) for rank in numbers[1:])]
+            texts += filter(None, [replica_disagreement(traces)])
+        return texts

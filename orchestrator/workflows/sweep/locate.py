@@ -1,0 +1,285 @@
+"""Finds where two runs first part: from their first steps if it can, else by replaying them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from orchestrator.analysis.differences.describing import Labels, describe, subject_of
+from orchestrator.analysis.differences.layers import layer_maps
+from orchestrator.analysis.differences.log_warnings import one_sided_warnings
+from orchestrator.analysis.differences.pairing import differing_axes
+from orchestrator.analysis.differences.scalar_gaps import find_parting, gaps, windows_for
+from orchestrator.analysis.differences.scanning import Find, Scan, scan
+from orchestrator.analysis.differences.sides import side_of
+from orchestrator.analysis.differences.tensor_records import Look, Pair, Window
+from orchestrator.analysis.metrics import is_outcome
+from orchestrator.records.differences import Comparison, Difference
+from orchestrator.records.runs import Trace
+from orchestrator.records.tasks import CellTask, StoredCell
+from orchestrator.store.sweeps import Sweep
+from orchestrator.store.traces import ranks, read_trace
+from orchestrator.workflows.sweep.replays import Replays, log_of, look_of, watching
+from orchestrator.workflows.sweep.session import Session
+
+OWN_REPLAY = "doesn't match its own replay"
+NO_REPLAY = "No replay was possible"
+_RECORDS_A_REPLAY = 30_000
+_VALUES_A_REPLAY = 5e9
+_MOST_ROUNDS = 4
+_MOST_POINTS = 12
+_MOST_WITNESSES = 12
+_ORDER = {"init": 0, "data": 1, "forward": 2, "gradients": 3, "update": 4, "evaluation": 5}
+
+Cells = tuple[StoredCell, StoredCell]
+
+
+@dataclass(frozen=True)
+class _View:
+    """A scan of two runs, on the rank that parts first."""
+
+    cells: Cells
+    looks: tuple[Look, Look]
+    scan: Scan
+    rank: int
+
+
+def locate(session: Session, sweep: Sweep, one: StoredCell, other: StoredCell) -> Comparison:
+    return compare_cells(Replays(session, sweep), (one, other))
+
+
+def watch_until(session: Session, sweep: Sweep, tasks: Sequence[CellTask], difference: Difference) -> list[StoredCell]:
+    """Runs tasks just far enough to see that difference."""
+    window = (max(difference.step - 1, 0), difference.step)
+    return session.execute(sweep, [watching(task, [window]) for task in tasks])
+
+
+def side_taken(
+    candidate: StoredCell, good: StoredCell, bad: StoredCell, difference: Difference
+) -> Literal["good", "bad"] | None:
+    """The end whose tensor the candidate shares at that difference; None if it is near neither."""
+    looks = [look_of(stored, difference.rank) for stored in (candidate, good, bad)]
+    return side_of(looks[0], looks[1], looks[2], difference)
+
+
+def compare_cells(replays: Replays, cells: Cells, witnesses: Sequence[StoredCell] = ()) -> Comparison:
+    """`witnesses` are other runs of the seed. One that shows the same tensor saves a replay."""
+    labels = labels_of(cells)
+    traces = (read_trace(cells[0].folder), read_trace(cells[1].folder))
+    comparison = Comparison(
+        cells=(cells[0].id, cells[1].id),
+        labels=labels,
+        one_sided_warnings=one_sided_warnings((log_of(cells[0]), log_of(cells[1])), labels),
+        notes=tuple(_lengths(cells, traces, labels)),
+    )
+    view = _view(cells)
+    if not all(look.sightings for look in view.looks) and not all(trace.steps for trace in traces):
+        return comparison
+    are_repeats = cells[0].cell.axes == cells[1].cell.axes and _same_work(cells)
+    if not (_is_settled(view, traces) and (are_repeats or _is_witnessed(view, witnesses))):
+        view = _search(replays, view, traces)
+    comparison = _filled(comparison, view, replays)
+    if view.cells is not cells and not are_repeats:
+        comparison = _checked(comparison, cells, view)
+    return comparison
+
+
+def first_steps_differ(cells: Cells) -> bool:
+    """Whether a material difference shows without any replay."""
+    return _view(cells).scan.material is not None
+
+
+def labels_of(cells: Cells) -> Labels:
+    values = [{**stored.cell.axes, "seed": str(stored.cell.seed)} for stored in cells]
+    if names := differing_axes(values[0], values[1]):
+        one, other = (" ".join(f"{name}={side.get(name, 'unset')}" for name in names) for side in values)
+        return one, other
+    if cells[0].cell.repeat != cells[1].cell.repeat:
+        return f"repeat={cells[0].cell.repeat}", f"repeat={cells[1].cell.repeat}"
+    return ("the first run", "the second run") if cells[0].id == cells[1].id else (cells[0].id, cells[1].id)
+
+
+def _same_work(cells: Cells) -> bool:
+    one, other = (stored.task for stored in cells)
+    if one is None or other is None or one.cell.seed != other.cell.seed:
+        return False
+    return (one.snapshot.digest, one.environment.key, one.command, one.settings) == (
+        other.snapshot.digest,
+        other.environment.key,
+        other.command,
+        other.settings,
+    )
+
+
+def _view(cells: Cells) -> _View:
+    views = []
+    for rank in sorted(set(ranks(cells[0].folder)) & set(ranks(cells[1].folder))):
+        looks = (look_of(cells[0], rank), look_of(cells[1], rank))
+        views.append(_View(cells, looks, scan(*looks), rank))
+    return min(views, key=lambda view: (_position(view.scan.material), _position(view.scan.first_bit)))
+
+
+def _position(found: Find | None) -> tuple[float, int]:
+    return (found.pair.one.step, _ORDER.get(found.pair.one.stage, 3)) if found else (float("inf"), 0)
+
+
+def _is_settled(view: _View, traces: Sequence[Trace]) -> bool:
+    """Whether the first steps gave a material difference, with nothing before it left unwatched."""
+    found = view.scan.material
+    if found is None or found.pair.one.stage == "init":
+        return found is not None
+    bare_tensors = any(event["type"] == "ending" and not event["modules"] for t in traces for event in t.events)
+    return not bare_tensors and not any(look.partial for look in view.looks)
+
+
+def _is_witnessed(view: _View, witnesses: Sequence[StoredCell]) -> bool:
+    assert view.scan.material
+    key = view.scan.material.pair.key
+    independent = [w for w in witnesses if all(w.result.started != stored.result.started for stored in view.cells)]
+    seen = [look_of(witness, view.rank).keyed.get(key) for witness in independent[:_MOST_WITNESSES]]
+    own = [look.keyed.get(key) for look in view.looks]
+    return all(side and any(other and Pair(key, side, other).same_bits for other in seen) for side in own)
+
+
+def _search(replays: Replays, view: _View, traces: Sequence[Trace]) -> _View:
+    """Replays up to the likeliest step, then up to the last one worth a look, and narrows unwatched stretches."""
+    cells, room = view.cells, _room(view)
+    points, horizons = _points(view, traces)
+    unseen: list[Window] = []
+    for _ in range(_MOST_ROUNDS):
+        if not horizons:
+            break
+        windows = windows_for([point for point in points if point < horizons[0]] + horizons[:1], unseen, room)
+        replayed = replays.run(cells, windows, "to see where they part")
+        if replayed is None:
+            break
+        view = _view((replayed[0], replayed[1]))
+        if view.scan.unseen and view.scan.unseen not in unseen:
+            unseen.append(view.scan.unseen)
+        elif view.scan.material:
+            break
+        else:
+            horizons.pop(0)
+    return view
+
+
+def _room(view: _View) -> int:
+    """How many steps a replay can afford to watch."""
+    step = [sighting for sighting in view.looks[0].sightings if sighting.step == 0]
+    values = sum(sighting.tensor.size for sighting in step if sighting.tensor)
+    if view.looks[0].partial and values > 3e7:
+        return 3
+    return max(3, int(min(_RECORDS_A_REPLAY / max(len(step), 20), _VALUES_A_REPLAY / max(values, 1))))
+
+
+def _points(view: _View, traces: Sequence[Trace]) -> tuple[list[int], list[int]]:
+    """The steps to watch, and how far each replay should go."""
+    if view.scan.material:
+        return [], [view.scan.material.pair.one.step]
+    parting = find_parting(traces[0], traces[1])
+    weights = dict(parting.leaps)
+    if view.scan.first_bit is None:
+        ends = [next((event["bits"] for event in t.events[::-1] if event["type"] == "end"), None) for t in traces]
+        if parting.first_bit is not None:
+            weights[parting.first_bit] = float("inf")
+        elif ends[0] != ends[1] and traces[0].steps == traces[1].steps:
+            weights[max(parting.steps - 1, 0)] = 1.0
+    if any(
+        stored.result.failure == "crash" and trace.steps < other.steps
+        for stored, trace, other in zip(view.cells, traces, traces[::-1], strict=True)
+    ):
+        weights[parting.steps] = 1.0
+    if all(look.sightings and not look.partial for look in view.looks):
+        weights = {step: weight for step, weight in weights.items() if not view.looks[0].covers(step)}
+    points = sorted(weights)[: _MOST_POINTS - 1] + sorted(weights)[-1:]
+    if not points:
+        return [], []
+    likeliest, last = max(points, key=lambda point: weights[point]), points[-1]
+    return points, [last] if last <= 2 * likeliest + 20 else [likeliest, last]
+
+
+def _filled(comparison: Comparison, view: _View, replays: Replays) -> Comparison:
+    found = view.scan
+    first, bits = (
+        describe(find, found, comparison.labels, view.rank) if find else None
+        for find in (found.material or found.first_bit, found.first_bit)
+    )
+    notes = list(_limits(view))
+    if replays.problem:
+        notes.append(f"{NO_REPLAY}, so a later or material difference may be missed. {replays.problem}")
+    return replace(
+        comparison,
+        first_difference=first,
+        first_bit_difference=bits,
+        layers=layer_maps(found.pairs, first.step if first else None),
+        notes=(*notes, *comparison.notes),
+    )
+
+
+def _limits(view: _View) -> list[str]:
+    found, notes = view.scan, []
+    if found.unseen:
+        first, last = found.unseen
+        notes.append(f"The parameters or buffers parted unwatched, somewhere in steps {first} to {last}.")
+    if doubt := found.doubt:
+        size = "" if doubt.distance is None else f" to {doubt.distance:.2g}"
+        notes.append(
+            f"Can't tell whether rounding explains a jump{size} in {subject_of(doubt.pair)} at step "
+            f"{doubt.pair.one.step}: it can tip a ReLU, a maximum or a sampled choice that far."
+        )
+    if found.drifted_at is not None:
+        notes.append(f"By step {found.drifted_at} the gap had grown so large that a new fault could hide in it.")
+    if view.looks[0].partial or view.looks[1].partial:
+        notes.append("There were too many tensors to watch them all, so some were not compared.")
+    return notes
+
+
+def _lengths(cells: Cells, traces: Sequence[Trace], labels: Labels) -> list[str]:
+    notes = ["The seeds differ, so these runs should differ from the start."] * (
+        cells[0].cell.seed != cells[1].cell.seed
+    )
+    for stored, trace, label in zip(cells, traces, labels, strict=True):
+        if stored.result.status == "failed" and "torch" in trace.observed:
+            notes.append(
+                f"With {label} the run failed {'in' if trace.steps else 'before the end of'} step {trace.steps}."
+            )
+    if not notes and not any(trace.steps for trace in traces):
+        notes += ["The probe saw no training step in these runs.", *_printed_partings(traces)]
+    elif not notes and traces[0].steps != traces[1].steps:
+        notes.append(f"The runs took {traces[0].steps} and {traces[1].steps} steps.")
+    return notes
+
+
+def _printed_partings(traces: Sequence[Trace]) -> list[str]:
+    notes = []
+    for name in sorted(filter(is_outcome, traces[0].curves.keys() & traces[1].curves.keys())):
+        one, other = (trace.curves[name] for trace in traces)
+        if len(apart := gaps(one, other, int(one.steps[-1]) + 1).nonzero()[0]):
+            notes.append(f"The {name} that they print first differs at step {apart[0]}.")
+    return notes
+
+
+def _checked(comparison: Comparison, cells: Cells, view: _View) -> Comparison:
+    """A run that differs from its own replay up to the difference would differ from any other run too."""
+    first = comparison.first_difference
+    for stored, replay, look, label in zip(cells, view.cells, view.looks, comparison.labels, strict=True):
+        original = look_of(stored, view.rank)
+        own = scan(original, look)
+        parting = find_parting(read_trace(stored.folder, view.rank), read_trace(replay.folder, view.rank))
+        reach = (first.step, _ORDER[first.stage]) if first else (parting.steps, 0)
+        last_step = reach[0] + (reach[1] == _ORDER["update"])
+        leaps = [step for step in parting.leaps if step <= last_step and not original.covers(step)]
+        starts = [own.first_bit.pair.one.step] if own.first_bit and _position(own.first_bit) <= reach else []
+        starts += [parting.first_bit] if parting.first_bit is not None and parting.first_bit <= last_step else []
+        if not starts:
+            continue
+        note = f"The run with {label} {OWN_REPLAY}, from step {min(starts)}"
+        if _position(own.material) <= reach or leaps:
+            where = f" ({subject_of(own.material.pair)})" if own.material else ""
+            note += (
+                f"{where}, so where the two part says nothing of the axis. Seed all that it draws, or use `repeats`."
+            )
+            return replace(comparison, first_difference=None, first_bit_difference=None, notes=(note,))
+        comparison = replace(
+            comparison, notes=(f"{note}, by rounding, which is not the axis's doing.", *comparison.notes)
+        )
+    return comparison

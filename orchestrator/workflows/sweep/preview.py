@@ -1,0 +1,66 @@
+"""`orch plan`: the cells, their environments and their nodes. Nothing is built or run."""
+
+from contextlib import closing
+from typing import Any
+
+from orchestrator.execution.ray.cluster import Cluster
+from orchestrator.execution.scheduling.placement import narrow, place
+from orchestrator.matrix.axes import settings_for
+from orchestrator.matrix.cells import expand
+from orchestrator.records.matrix import CellSettings, Matrix
+from orchestrator.records.tasks import Placement
+from orchestrator.redaction import redact_data, secret_values
+from orchestrator.workflows.sweep.identity import without_secrets
+
+
+def preview(matrix: Matrix, address: str | None) -> dict[str, Any]:
+    asked = [(cell, settings_for(matrix, cell)) for cell in expand(matrix)]
+    with closing(Cluster(address)) as cluster:
+        placements = place(matrix, asked, cluster.nodes(matrix, pull=False))
+    if any(placement.backend == "cuda" and not placement.skipped for placement in placements):
+        placements = _with_kernels(matrix, [settings for _, settings in asked], placements)
+    environments: dict[str, int] = {}
+    cells = []
+    for (cell, settings), placement in zip(asked, placements, strict=True):
+        runs = not placement.skipped
+        cells.append(
+            {
+                "axes": without_secrets(cell).axes,
+                "seed": cell.seed,
+                "repeat": cell.repeat,
+                "environment": environments.setdefault(_describe(matrix, settings), len(environments))
+                if runs
+                else None,
+                "nodes": [node.name for node in placement.nodes] if runs else [],
+                "runtime": placement.runtime if runs else None,
+                "skipped": placement.skipped,
+            }
+        )
+    notes = dict.fromkeys(placement.note for placement in placements if placement.note and not placement.skipped)
+    texts = {"environments": list(environments), "warnings": [*matrix.warnings, *notes]}
+    return {"format": 1, "name": matrix.name, "cells": cells, **redact_data(texts, secret_values(matrix.env))}
+
+
+def _with_kernels(matrix: Matrix, asked: list[CellSettings], placements: list[Placement]) -> list[Placement]:
+    """Whether a GPU can run a cell depends on torch's build, which only the resolver knows."""
+    from orchestrator.environments.resolve.resolving import resolve
+    from orchestrator.store.sweeps import Store
+    from orchestrator.workflows.sweep.planning import environment_request
+
+    requests = [environment_request(matrix, *pair) for pair in zip(asked, placements, strict=True)]
+    distinct = [request for request in dict.fromkeys(requests) if request]
+    resolved = resolve(distinct, memory=Store().resolutions).environments
+    pairs = zip(placements, requests, strict=True)
+    return [narrow(placement, resolved[request]) if request else placement for placement, request in pairs]
+
+
+def _describe(matrix: Matrix, settings: CellSettings) -> str:
+    if settings.image:
+        return f"the image {settings.image}"
+    pins = [name if version == "latest" else f"{name}=={version}" for name, version in settings.versions.items()]
+    parts = [*([f"Python {settings.python}"] if settings.python else []), *pins, *matrix.packages]
+    base = settings.environment or matrix.base
+    if not parts:
+        return str(base) if base else "the command's own interpreter; nothing is built"
+    start = base or (None if matrix.packages else "the active environment")
+    return ", ".join(parts) + (f", on top of {start}" if start else "")

@@ -1,0 +1,207 @@
+"""The store, the cluster and MLflow for the length of one command. Each starts only when it is needed."""
+
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from types import TracebackType
+
+from filelock import Timeout
+
+from orchestrator.errors import InputError
+from orchestrator.execution.ray.cluster import Cluster
+from orchestrator.execution.scheduling.placement import place
+from orchestrator.execution.workdir.snapshots import take_snapshot
+from orchestrator.files import digest
+from orchestrator.matrix.axes import settings_for
+from orchestrator.matrix.cells import expand
+from orchestrator.records.matrix import Cell, CellSettings, Matrix
+from orchestrator.records.tasks import CellResult, CellTask, Node, Placement, Snapshot, StoredCell
+from orchestrator.report.terminal.progress import CellProgress, say
+from orchestrator.store import cells as cell_files
+from orchestrator.store.mlflow.tracker import Tracker
+from orchestrator.store.sweeps import Entry, Store, Sweep
+from orchestrator.workflows.sweep.collecting import Recorder, ScoutsFailed
+from orchestrator.workflows.sweep.identity import identify, sweep_key, with_secrets
+from orchestrator.workflows.sweep.planning import Plan, make_plan, scouts_first
+from orchestrator.workflows.sweep.reuse import StoredResults
+
+
+class Session:
+    def __init__(
+        self,
+        address: str | None = None,
+        jobs: int | None = None,
+        tracking_uri: str | None = None,
+        wait: float = 0,
+        *,
+        retry_failed: bool = False,
+    ) -> None:
+        self.store = Store()
+        self.tracker = Tracker(self.store, tracking_uri)
+        self.cluster = Cluster(address, jobs=jobs)
+        self.leave_out = [self.store.folder]  # orch's own files, which are no part of any workdir
+        if database := self.tracker.database:
+            self.leave_out += [Path(f"{database}{ending}") for ending in ("", "-wal", "-shm", "-journal", ".lock")]
+        self.jobs = jobs
+        self._wait = wait
+        self._retry_before = time.time() if retry_failed else 0.0
+        self._snapshots: dict[str, Snapshot] = {}
+        self._locked: set[str] = set()
+        self._said: set[str] = set()
+        self._locks = ExitStack()
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        with self._locks, ExitStack() as closing:
+            closing.callback(self.tracker.close)
+            if error is None:
+                closing.callback(self.flush)
+            self.cluster.close()
+
+    def say(self, text: str) -> None:
+        say(text)
+
+    def _say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            say(text)
+
+    def warm_up(self) -> None:
+        """Starts Ray and MLflow beside whatever comes next."""
+        self.tracker.start()
+        self.cluster.start()
+
+    def snapshot(self, matrix: Matrix, revision: str | None = None) -> Snapshot:
+        """Taken once, so that an edit during a sweep reaches none of its cells."""
+        key = digest([matrix.workdir, matrix.source, matrix.command, matrix.inputs, revision])
+        if key not in self._snapshots:
+            self._snapshots[key] = take_snapshot(matrix, revision=revision, leave_out=self.leave_out)
+        return self._snapshots[key]
+
+    def is_new(self, matrix: Matrix, kind: str) -> bool:
+        """Whether this code has no sweep of this matrix yet, so that cells will most likely run."""
+        return not self.store.generations(matrix.name, sweep_key(matrix, self.snapshot(matrix).digest, kind, ""))
+
+    def open_sweep(
+        self,
+        matrix: Matrix,
+        *,
+        kind: str = "run",
+        fresh: bool = False,
+        salt: str = "",
+        tasks: Sequence[CellTask] | None = None,
+    ) -> Sweep:
+        key = sweep_key(matrix, self.snapshot(matrix).digest, kind, salt)
+        cell_ids = None if tasks is None else {task.id for task in tasks}
+        sweep = self.store.open(matrix, key=key, kind=kind, fresh=fresh, cell_ids=cell_ids)
+        self.hold(sweep)
+        return sweep
+
+    def hold(self, sweep: Sweep) -> None:
+        """Makes this the sweep's only driver until the command ends."""
+        if sweep.id not in self._locked:
+            try:
+                self._locks.enter_context(sweep.lock().acquire(timeout=0.5))
+            except Timeout:
+                say(f"Another orch is running {sweep.id}. Waiting for it, to reuse its cells.")
+                self._locks.enter_context(sweep.lock())
+            self._locked.add(sweep.id)
+
+    def place(
+        self, matrix: Matrix, cells: Sequence[Cell] | None = None, refresh: bool = False
+    ) -> list[tuple[Cell, CellSettings, Placement]]:
+        asked = [(cell, settings_for(matrix, cell)) for cell in (expand(matrix) if cells is None else cells)]
+        sensible = [pair for pair in asked if not pair[1].nonsense]
+
+        def all_fit(nodes: list[Node]) -> bool:
+            return not any(placement.skipped for placement in place(matrix, sensible, nodes))
+
+        nodes = self.cluster.nodes(matrix, refresh=refresh)
+        if self._wait and not all_fit(nodes):
+            say(f"Some cells fit no node. Waiting up to {self._wait:g} s for the cluster to grow.")
+            nodes = self.cluster.wait_for(all_fit, self._wait, matrix, [settings for _, settings in sensible])
+            self._wait = 0
+        return [(*pair, placement) for pair, placement in zip(asked, place(matrix, asked, nodes), strict=True)]
+
+    def plan(self, matrix: Matrix, cells: Sequence[Cell] | None = None, *, refresh: bool = False) -> Plan:
+        self.store.create()
+        placed = self.place(matrix, cells, refresh)
+        plan = make_plan(
+            matrix,
+            placed,
+            lambda revision: self.snapshot(matrix, revision),
+            memory=self.store.resolutions,
+            refresh=refresh,
+        )
+        for note in plan.notes:
+            self._say_once(note)
+        return plan
+
+    def execute(
+        self, sweep: Sweep, tasks: Sequence[CellTask], *, track: bool = True, stop_early: bool = False
+    ) -> list[StoredCell]:
+        """One result a task, in order. Only with `stop_early` may some be missing: see `ScoutsFailed`."""
+        self.hold(sweep)
+        identified = [identify(with_secrets(task)) for task in tasks]
+        distinct = {task.id: task for task in identified}
+        earlier = StoredResults(self.store, sweep, retry_failures_before=self._retry_before)
+        results = {task.id: found for task in distinct.values() if (found := self._settle(sweep, task, earlier))}
+        for stored in results.values():
+            if track and stored.result.status != "skipped":
+                self.tracker.finished(sweep, stored)
+        if pending := [task for task in distinct.values() if task.id not in results]:
+            stop_early = stop_early and not any(stored.reused for stored in results.values())
+            results |= self._run(sweep, pending, track=track, stop_early=stop_early)
+        return [results[task.id] for task in identified if task.id in results]
+
+    def _settle(self, sweep: Sweep, task: CellTask, earlier: StoredResults) -> StoredCell | None:
+        """The result of a task that needn't run."""
+        if task.placement.skipped:
+            return sweep.skipped_cell(Entry(task.id, task.cell, task.placement.skipped))
+        if stored := earlier.take(task):
+            return stored
+        if reason := task.environment.error:
+            folder = sweep.cell_folder(task.id)
+            cell_files.begin(folder)
+            cell_files.append(folder, cell_files.LOG_FILE, f"{reason}\n".encode())
+            result = CellResult(status="failed", failure="environment", reason=reason, started=time.time())
+            return cell_files.finish(folder, task, result)
+        return None
+
+    def _run(self, sweep: Sweep, tasks: list[CellTask], *, track: bool, stop_early: bool) -> dict[str, StoredCell]:
+        if track:
+            self.tracker.start()
+        ordered, scout_count = scouts_first([self._with_code(sweep, task) for task in tasks])
+        scouts = [task.id for task in ordered[:scout_count]] if stop_early else []
+        with CellProgress(len(tasks), self._say_once, quiet=not track or sweep.manifest.kind == "bisect") as progress:
+            recorder = Recorder(sweep, self.tracker if track else None, progress, len(tasks), scouts)
+            with suppress(ScoutsFailed):
+                self.cluster.run(ordered, recorder)
+        return recorder.stored
+
+    def _with_code(self, sweep: Sweep, task: CellTask) -> CellTask:
+        """Puts back the archive that the store left out of a task."""
+        if task.snapshot.archive:
+            return task
+        same_code = (known for known in self._snapshots.values() if known.digest == task.snapshot.digest)
+        snapshot = next(same_code, None) or self.snapshot(sweep.matrix, task.settings.revision)
+        if snapshot.digest != task.snapshot.digest:
+            raise InputError(
+                f"The files in {task.snapshot.workdir} have changed since {sweep.id} ran, so its cells can't be "
+                "replayed. Put them back, or run the sweep again."
+            )
+        return replace(task, snapshot=snapshot)
+
+    def publish(self, sweep: Sweep, report: Path | None = None, tags: dict[str, str] | None = None) -> None:
+        """Finishes the sweep's parent run in MLflow, with a report from the sweep's folder."""
+        self.tracker.publish(sweep, report, tags or {})
+
+    def flush(self) -> str | None:
+        """Waits for MLflow. Says and returns the warning if it is behind."""
+        if warning := self.tracker.flush():
+            self._say_once(warning)
+        return warning

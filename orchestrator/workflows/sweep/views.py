@@ -1,0 +1,113 @@
+"""Stored cells as the analysis and the reports take them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from orchestrator.errors import InputError
+from orchestrator.records.findings import Findings
+from orchestrator.records.runs import Run, Table, Trace
+from orchestrator.records.tasks import StoredCell
+from orchestrator.records.views import CellView, SweepView
+from orchestrator.store.cells import LOG_FILE
+from orchestrator.store.mlflow.client import is_server
+from orchestrator.store.mlflow.ledger import load_ledger
+from orchestrator.store.sweeps import Sweep
+from orchestrator.store.traces import read_trace
+from orchestrator.workflows.sweep.next_commands import only_command, run_command
+
+UI_ADDRESS = "http://127.0.0.1:5000"  # where `orch ui` serves by default
+
+
+def read_traces(cells: Sequence[StoredCell]) -> dict[str, Trace]:
+    return {stored.id: read_trace(stored.folder) for stored in cells if stored.result.status != "skipped"}
+
+
+def run_of(stored: StoredCell, trace: Trace) -> Run:
+    return Run(
+        id=stored.id,
+        axes=stored.cell.axes,
+        seed=str(stored.cell.seed),
+        repeat=stored.cell.repeat,
+        curves=trace.curves,
+        failure=stored.result.failure,
+        bits=next((event.get("bits") for event in reversed(trace.events) if event["type"] == "end"), None),
+    )
+
+
+def table_of(cells: Sequence[StoredCell], traces: Mapping[str, Trace]) -> Table:
+    runs = tuple(run_of(stored, traces[stored.id]) for stored in cells if stored.id in traces)
+    return Table(runs, tuple(dict.fromkeys(axis for run in runs for axis in run.axes)), whole=True)
+
+
+def load_view(sweep: Sweep) -> SweepView:
+    findings = sweep.findings()
+    if sweep.manifest.kind == "bisect":
+        raise InputError(f"{sweep.id} is a search, which has a report of its own: {sweep.report_path}")
+    if findings is None:
+        raise InputError(f"{sweep.id} has no verdict yet. Run it again to finish it, or `orch analyze {sweep.id}`.")
+    cells = sweep.cells()
+    return view_of(sweep, cells, read_traces(cells), findings)
+
+
+def view_of(sweep: Sweep, cells: Sequence[StoredCell], traces: Mapping[str, Trace], findings: Findings) -> SweepView:
+    links = _mlflow_links(sweep, findings.tracking_uri)
+    return SweepView(
+        name=sweep.matrix.name,
+        findings=replace(findings, report=str(sweep.report_path)),
+        table=table_of(cells, traces),
+        cells=tuple(_cell_view(sweep, stored, links.get(stored.id)) for stored in cells),
+        environments=_environments(cells),
+        command=run_command(sweep.matrix),
+    )
+
+
+def _mlflow_links(sweep: Sweep, uri: str | None) -> dict[str, str]:
+    if not uri:
+        return {}
+    ledger = load_ledger(sweep.folder, uri)
+    address = uri.replace("***@", "").partition("?")[0].rstrip("/") if is_server(uri) else UI_ADDRESS
+    return {cell: f"{address}/#/experiments/{ledger.experiment_id}/runs/{run}" for cell, run in ledger.runs.items()}
+
+
+def _cell_view(sweep: Sweep, stored: StoredCell, link: str | None) -> CellView:
+    result = stored.result
+    ran = result.status != "skipped"
+    return CellView(
+        id=stored.id,
+        label=stored.cell.label,
+        status=result.status,
+        reason=result.reason,
+        node=result.node,
+        runtime=result.runtime,
+        seconds=result.seconds,
+        log_tail=result.log_tail,
+        log_path=str(stored.folder / LOG_FILE) if ran else None,
+        mlflow_url=link,
+        reproduce=only_command(sweep.matrix, stored.cell) if ran else None,
+    )
+
+
+def _environments(cells: Sequence[StoredCell]) -> dict[str, dict[str, str]]:
+    """Each distinct environment and kind of node, under the axis values that lead to it."""
+    groups: dict[tuple[str, ...], list[StoredCell]] = {}
+    for stored in cells:
+        if stored.task and not stored.task.environment.error:
+            key = (stored.task.environment.key, stored.result.runtime or "", *stored.result.node_labels.values())
+            groups.setdefault(key, []).append(stored)
+    members = [stored for group in groups.values() for stored in group]
+    varied = {axis for stored in members for axis, value in stored.cell.axes.items() - members[0].cell.axes.items()}
+    described: dict[str, dict[str, str]] = {}
+    for first, *others in groups.values():
+        assert first.task
+        common = [
+            f"{axis}={value}"
+            for axis, value in first.cell.axes.items()
+            if axis in varied and all(other.cell.axes.get(axis) == value for other in others)
+        ]
+        label = " ".join(common) or "every cell"
+        if label in described or (not common and len(groups) > 1):
+            label = " ".join([*common, f"on {first.result.node}"])
+        environment = first.task.environment
+        facts = {"python": environment.python, "runtime": first.result.runtime or "", **first.result.node_labels}
+        described[label] = {name: value for name, value in facts.items() if value} | environment.packages
+    return described

@@ -1,0 +1,32 @@
+"""Nights with chosen numbers, which no cell ran."""
+
+from orchestrator.analysis.nightly.regression import judge_night
+from orchestrator.records.nights import Configuration, Night, Rules, Sample
+
+STEADY = [0.50, 0.52, 0.49, 0.51, 0.48]
+RESHUFFLED = [0.51, 0.48, 0.53, 0.50, 0.49]
+HIGH = [0.71, 0.68, 0.73, 0.70, 0.69]
+CRASH = "crash"
+
+
+def configuration(axes=None, *, fields=None, **metrics):
+    """Each metric is a list by seed, in which CRASH stands for a failed seed."""
+    samples = tuple(
+        Sample(seed=seed, failure=CRASH, reason="RuntimeError: no")
+        if CRASH in values
+        else Sample(seed=seed, values=dict(zip(metrics, values, strict=True)))
+        for seed, values in enumerate(zip(*metrics.values(), strict=True))
+    )
+    return Configuration(axes=axes or {}, samples=samples, **(fields or {}))
+
+
+def night(day, tonight, baseline=(), matrix="toy", **fields):
+    return Night(
+        matrix=matrix,
+        id=f"202601{day:02}-020000",
+        started=f"2026-01-{day:02}T02:00:00+00:00",
+        judgement=judge_night(baseline, tonight, Rules()),
+        configurations=tuple(tonight),
+        baseline="20260101-020000" if baseline else None,
+        **fields,
+    )
