@@ -16,19 +16,19 @@ from orchestrator.records.bisection import Outcome
 from orchestrator.workflows.bisect.endpoints import resolve_ends
 from orchestrator.workflows.bisect.lab import SweepLab
 from orchestrator.workflows.bisect.run import answer
-from orchestrator.workflows.bisect.sides import Question, read_question
+from orchestrator.workflows.bisect.sides import BisectRequest, read_question
 from orchestrator.workflows.sweep.session import Session
 
 SEEDS = 5
 
 
-def mann_question() -> Question:
+def mann_question() -> BisectRequest:
     matrices = asset_folder("matrices")
     good, bad = (str(matrices / "bisect" / name) for name in ("works.yml", "stalls.yml"))
     return read_question(matrices / "mann.yaml", [good], [bad], settings=["runtime=process"])
 
 
-def plain_bisection(session: Session, question: Question) -> tuple[str, int]:
+def plain_bisection(session: Session, question: BisectRequest) -> tuple[str, int]:
     """Halves the changes, then the releases, and proves nothing. Gives its answer and how many runs it made."""
     endpoints = resolve_ends(session, question.matrix, question.good, question.bad, refresh=False)
     lab = SweepLab(session, session.open_sweep(endpoints.matrix, kind="bisect", salt="plain"), endpoints, None)

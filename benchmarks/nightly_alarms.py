@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from orchestrator.analysis.nightly.extra_seeds import SEEDS, look_again
 from orchestrator.analysis.nightly.regression import judge_night
-from orchestrator.records.nights import Configuration, Rules, Sample
+from orchestrator.records.nights import Configuration, Rules, SeedResult
 
 Values = NDArray[np.float64]
 Shape = tuple[int, ...]  # configurations, seeds, metrics
@@ -79,7 +79,7 @@ class Scenario:
 
 def _configuration(values: Values, number: int, seeds: int) -> Configuration:
     rows = enumerate(values[number, :seeds].tolist())
-    samples = tuple(Sample(seed=seed, values=dict(zip(METRICS, row, strict=False))) for seed, row in rows)
+    samples = tuple(SeedResult(seed=seed, values=dict(zip(METRICS, row, strict=False))) for seed, row in rows)
     return Configuration(axes={"n": str(number)}, samples=samples)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from orchestrator.analysis.bisect.lab import Landmark, Point, Sample, Unbuildable
+from orchestrator.analysis.bisect.lab import Landmark, Point, PointRun, Unbuildable
 from orchestrator.records.bisection import Change, Outcome, Trial
 from orchestrator.records.differences import Difference
 from orchestrator.records.runs import Curve, Run
@@ -40,17 +40,17 @@ class SimulatedLab:
             return Unbuildable(point, "the versions conflict")
         return point.with_values(forced)
 
-    def run(self, wanted: Sequence[tuple[Point, int]]) -> list[Sample]:
+    def run(self, wanted: Sequence[tuple[Point, int]]) -> list[PointRun]:
         self.full_runs += len(wanted)
         self.ran |= {point for point, _ in wanted}
         return [self._sample(versions_of(point), seed) for point, seed in wanted]
 
-    def _sample(self, versions: Versions, seed: int) -> Sample:
+    def _sample(self, versions: Versions, seed: int) -> PointRun:
         if reason := self.crash(versions):
-            return Sample(Run(id="", axes={}, failure="crash"), reason)
+            return PointRun(Run(id="", axes={}, failure="crash"), reason)
         noise = random.Random(repr((self.salt, self.stream(versions), seed))).gauss(0, 1)
         loss = Curve(np.array([0]), np.array([50 + self.shift(versions, seed) + noise]))
-        return Sample(Run(id="", axes={}, curves={"loss": loss}))
+        return PointRun(Run(id="", axes={}, curves={"loss": loss}))
 
     def landmark(self, good: Point, bad: Point, seed: int) -> Landmark | None:
         if not self.first_steps or self.first_steps(versions_of(good)) == self.first_steps(versions_of(bad)):

@@ -9,7 +9,7 @@ from orchestrator.environments.formats.draft import same_version
 from orchestrator.environments.interpreters import minor, numbers
 from orchestrator.environments.known_changes import known_changes
 from orchestrator.environments.torch_builds import build_of, cuda_of, is_torch_library, public_version
-from orchestrator.records.environments import NOT_INSTALLED, Contrast, Description, EnvironmentDiff
+from orchestrator.records.environments import NOT_INSTALLED, Description, EnvironmentDiff, SideValues
 
 # Most likely to touch a run's numbers first. Whatever matches none of these comes after them.
 _NUMERICS = tuple(
@@ -46,11 +46,13 @@ def diff_descriptions(good: Sequence[Description], bad: Sequence[Description]) -
         values = (stated[id(one)].get(name, other) for one, other in zip(descriptions, lacking, strict=True))
         return _distinct([value for value in values if value])
 
-    suspects, cleared, unknown = list[Contrast](), list[Contrast](), list[Contrast]()
+    suspects, cleared, unknown = list[SideValues](), list[SideValues](), list[SideValues]()
     for name in sorted(packages.union(*stated.values()), key=_rank):
         on_good, on_bad = side(good, name), side(bad, name)
         unshared = [value for value in on_bad if not any(_is_same(value, other) for other in on_good)]
-        contrast = Contrast(name=name, good=tuple(on_good), bad=tuple(unshared or on_bad), numerics=is_numerical(name))
+        contrast = SideValues(
+            name=name, good=tuple(on_good), bad=tuple(unshared or on_bad), numerics=is_numerical(name)
+        )
         if on_bad or on_good != [NOT_INSTALLED]:
             (suspects if unshared else cleared if on_bad else unknown).append(contrast)
     # Within each kind, what is known to differ comes before what only one side has or states.

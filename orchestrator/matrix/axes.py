@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.matrix import values
-from orchestrator.matrix.document import Node
+from orchestrator.matrix.document import YamlNode
 from orchestrator.placeholders import placeholders
 from orchestrator.records.matrix import Cell, CellSettings, Matrix
 
@@ -20,13 +20,13 @@ _SWITCH = dict.fromkeys(("true", "on", "yes", "1"), True) | dict.fromkeys(("fals
 @dataclass(frozen=True)
 class AxisKind:
     about: str
-    meaning: Callable[[Node, str], Hashable]  # raises for a bad value; values of one meaning run once
+    meaning: Callable[[YamlNode, str], Hashable]  # raises for a bad value; values of one meaning run once
     examples: tuple[str, ...] = ()
     only_examples: bool = False
     script_may_apply: bool = False  # a command that holds it applies it, in words of its own if it likes
 
 
-def _version(node: Node, axis: str) -> Hashable:
+def _version(node: YamlNode, axis: str) -> Hashable:
     from packaging.version import Version
 
     word = values.text(node, axis).strip().lower()
@@ -36,8 +36,8 @@ def _version(node: Node, axis: str) -> Hashable:
         raise values.wrong(node, axis, "an exact version, such as 2.0.1, or latest") from None
 
 
-def _matching(pattern: str, expected: str, spelling: Callable[[str], str] = str) -> Callable[[Node, str], str]:
-    def meaning(node: Node, axis: str) -> str:
+def _matching(pattern: str, expected: str, spelling: Callable[[str], str] = str) -> Callable[[YamlNode, str], str]:
+    def meaning(node: YamlNode, axis: str) -> str:
         word = spelling(values.text(node, axis).strip())
         if not re.fullmatch(pattern, word):
             raise values.wrong(node, axis, expected)
@@ -46,7 +46,7 @@ def _matching(pattern: str, expected: str, spelling: Callable[[str], str] = str)
     return meaning
 
 
-def _count(node: Node, axis: str) -> int:
+def _count(node: YamlNode, axis: str) -> int:
     return values.whole_number(node, axis, most=100_000)
 
 

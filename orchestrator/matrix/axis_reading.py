@@ -8,7 +8,7 @@ from typing import Any
 from orchestrator.errors import InputError, suggestion
 from orchestrator.matrix import values
 from orchestrator.matrix.axes import KINDS, PACKAGE, PLACEHOLDER, VARIABLE, canonical_axis, kind_of
-from orchestrator.matrix.document import Node, shown
+from orchestrator.matrix.document import YamlNode, shown
 from orchestrator.matrix.keys import KEYS, VARIABLE_NAME
 from orchestrator.redaction import is_secret_name, secret_values
 
@@ -32,7 +32,7 @@ class AxisReader:
         self._spellings: dict[str, dict[Hashable, str]] = {}
         self._known: set[tuple[str, str]] = set()
 
-    def fields(self, keys: Mapping[str, Node], removed: Sequence[str]) -> dict[str, Any]:
+    def fields(self, keys: Mapping[str, YamlNode], removed: Sequence[str]) -> dict[str, Any]:
         """`removed` are the axes that `--set axes.NAME=` took out, whose `exclude` rules go with them."""
         listed = values.entries(keys["axes"], "axes", self.name) if "axes" in keys else {}
         axes = {axis: self._values(axis, node) for axis, node in listed.items()}
@@ -51,7 +51,7 @@ class AxisReader:
         axis = canonical_axis(key)
         return spelled_as_held(axis, self._held) if kind_of(axis) is PLACEHOLDER else axis
 
-    def _values(self, axis: str, node: Node) -> tuple[str, ...]:
+    def _values(self, axis: str, node: YamlNode) -> tuple[str, ...]:
         self._declare(axis, node)
         if node.value in ("", []) and not node.quoted:
             raise node.error(f"the axis {shown(axis)} has no values. List them, as in `{axis}: [a, b]`.")
@@ -62,7 +62,7 @@ class AxisReader:
         listed = node.value if isinstance(node.value, list) else [node]
         return tuple(dict.fromkeys(self._value(axis, item) for item in listed))
 
-    def _value(self, axis: str, node: Node) -> str:
+    def _value(self, axis: str, node: YamlNode) -> str:
         """The first spelling of this value, so that `CPU` in a rule matches `cpu` on the axis."""
         word, kind = values.text(node, axis), kind_of(axis)
         # A value means one thing throughout, also a path of the file's that a flag repeats from another folder.
@@ -82,7 +82,7 @@ class AxisReader:
         self._known.add((axis, first))
         return first
 
-    def _declare(self, axis: str, node: Node) -> None:
+    def _declare(self, axis: str, node: YamlNode) -> None:
         if axis in self._spellings:
             return
         if len(self._spellings) == MAX_AXES:
@@ -113,7 +113,7 @@ class AxisReader:
             f"{nearest} Otherwise add {{{axis}}} to it, or write pkg.{axis} for a package or env.{axis} for a variable."
         )
 
-    def _rules(self, keys: Mapping[str, Node], what: str) -> list[dict[str, Node]]:
+    def _rules(self, keys: Mapping[str, YamlNode], what: str) -> list[dict[str, YamlNode]]:
         rules = []
         for node in rule_nodes(keys[what], what) if what in keys else []:
             rules.append(values.entries(node, what, self.name))
@@ -121,12 +121,12 @@ class AxisReader:
                 raise node.error(f"this rule of '{what}' names no axis. Write it as in {{backend: cpu}}.")
         return rules
 
-    def _rule(self, rule: dict[str, Node]) -> dict[str, str]:
+    def _rule(self, rule: dict[str, YamlNode]) -> dict[str, str]:
         for axis, node in rule.items():
             self._declare(axis, node)
         return {axis: self._value(axis, node) for axis, node in rule.items()}
 
-    def _exclusion(self, rule: dict[str, Node], axes: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
+    def _exclusion(self, rule: dict[str, YamlNode], axes: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
         for axis, node in rule.items():
             if axis not in axes:
                 fix = suggestion(axis[:200], axes) or " Remove it from the rule."
@@ -134,7 +134,7 @@ class AxisReader:
         return self._rule(rule)
 
 
-def rule_nodes(node: Node, what: str) -> list[Node]:
+def rule_nodes(node: YamlNode, what: str) -> list[YamlNode]:
     if isinstance(node.value, str):
         raise values.wrong(node, what, "a list of rules, as in [{backend: cpu, precision: bf16}]")
     return node.value if isinstance(node.value, list) else [node]

@@ -9,7 +9,7 @@ from pathlib import Path
 from orchestrator.errors import suggestion
 from orchestrator.matrix.axes import canonical_axis, package_of
 from orchestrator.matrix.cells import axis_names
-from orchestrator.matrix.document import Node, shown
+from orchestrator.matrix.document import YamlNode, shown
 from orchestrator.matrix.values import nearest_file
 from orchestrator.placeholders import fill, placeholders
 from orchestrator.records.matrix import Matrix
@@ -23,7 +23,7 @@ _SHELL_OPERATORS = ("&&", "||", "|", ";", ">", ">>", "<", "2>&1")
 _SHELL_FIX = "No shell sees the command: put such steps in a script, and run that."
 
 
-def check_placeholders(matrix: Matrix, configurations: Sequence[dict[str, str]], place: Node) -> None:
+def check_placeholders(matrix: Matrix, configurations: Sequence[dict[str, str]], place: YamlNode) -> None:
     axes = axis_names(matrix)
     for name in placeholders(matrix.command):
         if name in BUILT_IN or name in matrix.inputs:
@@ -64,7 +64,7 @@ def script_of(command: Sequence[str]) -> str | None:
     return None
 
 
-def check_script(matrix: Matrix, configurations: Sequence[dict[str, str]], place: Node) -> None:
+def check_script(matrix: Matrix, configurations: Sequence[dict[str, str]], place: YamlNode) -> None:
     axes = axis_names(matrix)
     if re.match(r"\w+=", matrix.command[0]):
         raise place.error(f"no shell sees the command, so it can't set {matrix.command[0].split('=')[0]}. Use `env`.")
@@ -97,7 +97,7 @@ def _may_use_containers(matrix: Matrix) -> bool:
     return matrix.runtime != "process"
 
 
-def _check_file(word: str, matrix: Matrix, place: Node) -> None:
+def _check_file(word: str, matrix: Matrix, place: YamlNode) -> None:
     path = Path(os.path.normpath(matrix.workdir / word))
     if os.path.isabs(word) and _may_use_containers(matrix):
         return
@@ -106,7 +106,7 @@ def _check_file(word: str, matrix: Matrix, place: Node) -> None:
         raise place.error(f"the command runs {shown(word)}, but {path} doesn't exist.{fix}")
 
 
-def _check_module(module: str, matrix: Matrix, place: Node) -> None:
+def _check_module(module: str, matrix: Matrix, place: YamlNode) -> None:
     """Only a module of the workdir's own packages is checked: any other may come with the cell's environment."""
     path = matrix.workdir.joinpath(*re.split("[./]+", module))
     is_local = os.path.isfile(matrix.workdir / module.partition(".")[0] / "__init__.py")
@@ -115,7 +115,7 @@ def _check_module(module: str, matrix: Matrix, place: Node) -> None:
         raise place.error(f"the command runs the module {shown(module)}, but {path}.py doesn't exist.{fix}")
 
 
-def _check_program(program: str, matrix: Matrix, place: Node) -> None:
+def _check_program(program: str, matrix: Matrix, place: YamlNode) -> None:
     if program in ("cd", "source", ".", "export"):
         raise place.error(f"'{program}' needs a shell. {_SHELL_FIX}")
     if _PYTHON.fullmatch(program) or shutil.which(program):

@@ -25,8 +25,8 @@ _SYNTAX_FIX = "Check the indentation and the brackets, and quote a value that ho
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
-    value: str | list[Node] | dict[str, Node]
+class YamlNode:
+    value: str | list[YamlNode] | dict[str, YamlNode]
     place: str  # "matrix.yaml, line 3" or "--set seeds"; a mapping's value stands at its key's place
     folder: Path  # what a path written here is relative to
     quoted: bool = False
@@ -38,8 +38,8 @@ class Node:
     def error(self, message: str) -> InputError:
         return InputError(f"{self.place}: {message}")
 
-    def holding(self, value: str | list[Node] | dict[str, Node]) -> Node:
-        return Node(value, self.place, self.folder, self.quoted)
+    def holding(self, value: str | list[YamlNode] | dict[str, YamlNode]) -> YamlNode:
+        return YamlNode(value, self.place, self.folder, self.quoted)
 
 
 def shown(text: str) -> str:
@@ -47,7 +47,7 @@ def shown(text: str) -> str:
     return repr(text if len(text) <= 120 else f"{text[:117]}...")
 
 
-def parse(text: str, folder: Path, place_of: Callable[[int], str]) -> Node:
+def parse(text: str, folder: Path, place_of: Callable[[int], str]) -> YamlNode:
     """`place_of` names a line, counted from 1."""
     try:
         return _Builder(yaml.parse(text, Loader=_LOADER), folder, place_of).document()
@@ -80,19 +80,19 @@ class _Builder:
     folder: Path
     place_of: Callable[[int], str]
     size: int = 0
-    anchors: dict[str, tuple[Node, int]] = field(default_factory=dict)
+    anchors: dict[str, tuple[YamlNode, int]] = field(default_factory=dict)
 
-    def document(self) -> Node:
+    def document(self) -> YamlNode:
         roots = []
         for event in self.events:
             if isinstance(event, yaml.NodeEvent) and not (root := self._node(event, 1)).blank:
                 roots.append(root)
             if len(roots) > 1:
                 raise roots[1].error("a second YAML document starts here. Keep one matrix a file.")
-        return roots[0] if roots else Node("", self.place_of(1), self.folder)
+        return roots[0] if roots else YamlNode("", self.place_of(1), self.folder)
 
-    def _node(self, event: Any, depth: int) -> Node:
-        here = Node("", self.place_of(event.start_mark.line + 1), self.folder)
+    def _node(self, event: Any, depth: int) -> YamlNode:
+        here = YamlNode("", self.place_of(event.start_mark.line + 1), self.folder)
         if depth > MAX_DEPTH:
             raise here.error(_TOO_DEEP)
         if isinstance(event, yaml.AliasEvent):
@@ -111,31 +111,31 @@ class _Builder:
             self.anchors[event.anchor] = node, self.size - size_before
         return node
 
-    def _children(self, depth: int) -> Iterator[Node]:
+    def _children(self, depth: int) -> Iterator[YamlNode]:
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
             yield self._node(event, depth + 1)
 
-    def _scalar(self, event: Any, here: Node) -> Node:
+    def _scalar(self, event: Any, here: YamlNode) -> YamlNode:
         self._count(len(event.value) // _CHARACTERS_A_VALUE, here)
         if odd := _UNUSABLE.search(event.value):
             raise here.error(f"no command or path can hold the character {odd[0]!a}. Remove it.")
-        return Node(event.value, here.place, here.folder, quoted=bool(event.style))
+        return YamlNode(event.value, here.place, here.folder, quoted=bool(event.style))
 
-    def _alias(self, anchor: str, here: Node) -> Node:
+    def _alias(self, anchor: str, here: YamlNode) -> YamlNode:
         if anchor not in self.anchors:
             raise here.error(f"no anchor &{anchor} is complete before this alias. If the * is text, quote the value.")
         node, size = self.anchors[anchor]
         self._count(size, here)
         return node
 
-    def _count(self, values: int, here: Node) -> None:
+    def _count(self, values: int, here: YamlNode) -> None:
         self.size += values
         if self.size > MAX_VALUES:
             raise here.error(f"with its aliases expanded, this is over the limit of {MAX_VALUES:,} values. Trim it.")
 
 
-def _mapping(children: Iterator[Node]) -> dict[str, Node]:
-    entries: dict[str, Node] = {}
+def _mapping(children: Iterator[YamlNode]) -> dict[str, YamlNode]:
+    entries: dict[str, YamlNode] = {}
     for key in children:
         value = next(children)
         if not isinstance(key.value, str):
@@ -143,7 +143,7 @@ def _mapping(children: Iterator[Node]) -> dict[str, Node]:
         name = key.value.strip()
         if name in entries:
             raise repeated_key(name, key, entries[name])
-        entries[name] = Node(value.value, key.place, value.folder, value.quoted)
+        entries[name] = YamlNode(value.value, key.place, value.folder, value.quoted)
     if merge := entries.pop("<<", None):
         for source in merge.value if isinstance(merge.value, list) else [merge]:
             if not isinstance(source.value, dict):
@@ -152,5 +152,5 @@ def _mapping(children: Iterator[Node]) -> dict[str, Node]:
     return entries
 
 
-def repeated_key(name: str, again: Node, first: Node) -> InputError:
+def repeated_key(name: str, again: YamlNode, first: YamlNode) -> InputError:
     return again.error(f"the key {shown(name)} is repeated (first at {first.place}). Keep one.")

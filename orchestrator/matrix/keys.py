@@ -11,7 +11,7 @@ from typing import Any, Literal
 from orchestrator.matrix import values
 from orchestrator.matrix.axes import image_name
 from orchestrator.matrix.cells import MAX_CELLS
-from orchestrator.matrix.document import Node, shown
+from orchestrator.matrix.document import YamlNode, shown
 from orchestrator.records.matrix import Resources
 from orchestrator.records.runs import COST_METRICS
 
@@ -31,26 +31,26 @@ class Key:
     about: str
     schema: dict[str, Any]
     # Gives the Matrix field of the key's name. None: several fields, or other keys, are involved; see loading.py.
-    read: Callable[[Node, str], Any] | None
+    read: Callable[[YamlNode, str], Any] | None
     # What `--set` takes. "text" is never read as YAML; "mapping" also takes KEY.NAME=VALUE; "rules" add up.
     form: Literal["text", "list", "mapping", "rules"] = "text"
 
 
-def _name(node: Node, what: str) -> str:
+def _name(node: YamlNode, what: str) -> str:
     name = values.text(node, what).strip()
     if not name or len(name) > 200 or re.search(r"[\x00-\x1f\x7f]", name):
         raise values.wrong(node, what, "one line of up to 200 characters")
     return name
 
 
-def _workdir(node: Node, what: str) -> Path:
+def _workdir(node: YamlNode, what: str) -> Path:
     folder = values.existing_path(node, what)
     if not folder.is_dir():
         raise node.error(f"'{what}' names the file {folder}. Give the folder that holds the code.")
     return folder.resolve()
 
 
-def _command(node: Node, what: str) -> tuple[str, ...]:
+def _command(node: YamlNode, what: str) -> tuple[str, ...]:
     if isinstance(node.value, list):
         words = [_word(item) for item in node.value]
     else:
@@ -66,14 +66,14 @@ def _command(node: Node, what: str) -> tuple[str, ...]:
     return tuple(words)
 
 
-def _word(node: Node) -> str:
+def _word(node: YamlNode) -> str:
     # In a list, YAML takes an unquoted {seed} for a mapping.
     if isinstance(node.value, dict) and [item.value for item in node.value.values()] == [""]:
         return f"{{{next(iter(node.value))}}}"
     return values.text(node, "command")
 
 
-def _inputs(node: Node, what: str) -> dict[str, str]:
+def _inputs(node: YamlNode, what: str) -> dict[str, str]:
     found = values.entries(node, what)
     for name, value in found.items():
         if not NAME.fullmatch(name):
@@ -81,7 +81,7 @@ def _inputs(node: Node, what: str) -> dict[str, str]:
     return {name: _input(value, f"{what}.{name}") for name, value in found.items()}
 
 
-def _input(node: Node, what: str) -> str:
+def _input(node: YamlNode, what: str) -> str:
     if node.blank:
         return ""
     address = values.text(node, what)
@@ -92,10 +92,10 @@ def _input(node: Node, what: str) -> str:
     return address[:-64] + address[-64:].lower()
 
 
-def _packages(node: Node, what: str) -> tuple[str, ...]:
+def _packages(node: YamlNode, what: str) -> tuple[str, ...]:
     from packaging.requirements import Requirement
 
-    pieces: list[tuple[Node, list[str]]] = []
+    pieces: list[tuple[YamlNode, list[str]]] = []
     for item in values.items(node, what):
         piece = values.text(item, what).strip()
         # The commas of numpy>=1.20,<2 and of ray[data,tune] split nothing.
@@ -112,7 +112,7 @@ def _packages(node: Node, what: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(",".join(parts) for _, parts in pieces))
 
 
-def _metrics(node: Node, what: str) -> dict[str, str | None]:
+def _metrics(node: YamlNode, what: str) -> dict[str, str | None]:
     found: dict[str, str | None] = {}
     for item in [node] if isinstance(node.value, dict) else values.items(node, what):
         named = item.value if isinstance(item.value, dict) else {values.text(item, what).strip(): item.holding("")}
@@ -121,7 +121,7 @@ def _metrics(node: Node, what: str) -> dict[str, str | None]:
     return found
 
 
-def _pattern(node: Node, what: str) -> str:
+def _pattern(node: YamlNode, what: str) -> str:
     pattern = values.text(node, what)
     try:
         with warnings.catch_warnings():
@@ -132,7 +132,7 @@ def _pattern(node: Node, what: str) -> str:
     return pattern
 
 
-def _env(node: Node, what: str) -> dict[str, str]:
+def _env(node: YamlNode, what: str) -> dict[str, str]:
     found = values.entries(node, what)
     for name, value in found.items():
         if not VARIABLE_NAME.fullmatch(name):
@@ -140,7 +140,7 @@ def _env(node: Node, what: str) -> dict[str, str]:
     return {name: values.text(value, f"{what}.{name}") for name, value in found.items()}
 
 
-def _resources(node: Node, what: str) -> Resources:
+def _resources(node: YamlNode, what: str) -> Resources:
     found = values.known_entries(node, what, ("cpus", "gpus", "memory"))
     gpus = values.number(found["gpus"], "resources.gpus") if "gpus" in found else None
     if gpus and gpus > 1 and gpus % 1:
@@ -152,20 +152,20 @@ def _resources(node: Node, what: str) -> Resources:
     )
 
 
-def _tolerance(node: Node, what: str) -> dict[str, float]:
+def _tolerance(node: YamlNode, what: str) -> dict[str, float]:
     named = node.value if isinstance(node.value, dict) else {"*": node}
     return {name: values.number(value, what) for name, value in named.items()}
 
 
-def _better(node: Node, what: str) -> dict[str, str]:
+def _better(node: YamlNode, what: str) -> dict[str, str]:
     return {name: values.choice(way, f"{what}.{name}", DIRECTIONS) for name, way in values.entries(node, what).items()}
 
 
-def _gate(node: Node, what: str) -> tuple[str, ...]:
+def _gate(node: YamlNode, what: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(values.choice(item, what, COST_METRICS) for item in values.items(node, what)))
 
 
-def read_seeds(node: Node) -> dict[str, Any]:
+def read_seeds(node: YamlNode) -> dict[str, Any]:
     if isinstance(node.value, str) and node.value.strip().lower() == "auto":
         return {"seeds": tuple(range(AUTO_SEED_CAP)), "auto_seeds": True}
     if isinstance(node.value, dict):
@@ -181,7 +181,7 @@ def read_seeds(node: Node) -> dict[str, Any]:
     return {"seeds": tuple(dict.fromkeys(seeds))}
 
 
-def read_design(node: Node) -> dict[str, Any]:
+def read_design(node: YamlNode) -> dict[str, Any]:
     if isinstance(node.value, str) and not node.value.lower().startswith("sample"):
         spelling = node.holding(re.sub("[ _]", "-", node.value.strip()))
         return {"design": values.choice(spelling, "design", (*DESIGNS, "{sample: N}"))}

@@ -10,7 +10,7 @@ from orchestrator.errors import InputError, suggestion
 from orchestrator.matrix import commands, values
 from orchestrator.matrix.axis_reading import AxisReader, spelled_as_held
 from orchestrator.matrix.cells import axis_names, configurations
-from orchestrator.matrix.document import Node, parse, shown
+from orchestrator.matrix.document import YamlNode, parse, shown
 from orchestrator.matrix.keys import KEYS, read_design, read_seeds
 from orchestrator.matrix.overrides import Overrides, key_spelling, unknown_key
 from orchestrator.placeholders import placeholders
@@ -41,7 +41,7 @@ def load_matrix(
         overrides.set_seeds(seeds)
     keys = overrides.keys
     if command:
-        after_dashes = Node("", "The command after --", Path.cwd(), quoted=True)
+        after_dashes = YamlNode("", "The command after --", Path.cwd(), quoted=True)
         keys["command"] = after_dashes.holding([after_dashes.holding(word) for word in command])
     if "command" not in keys:
         raise _no_command(path)
@@ -57,7 +57,7 @@ def _no_command(path: Path | None) -> InputError:
     return InputError("Give a matrix file, or a command after --, as in `--axis threads=1,2 -- python train.py`.")
 
 
-def _read_file(path: Path) -> dict[str, Node]:
+def _read_file(path: Path) -> dict[str, YamlNode]:
     if path.suffix in (".py", ".sh"):
         raise InputError(f"{path} is a script, not a matrix. Put its command after --, as in `-- python train.py`.")
     text = _tidy(read_text(path, limit=MAX_FILE_BYTES, what="a matrix file"))
@@ -83,7 +83,7 @@ def _tidy(text: str) -> str:
     return "\n".join(lines)
 
 
-def _build(path: Path | None, keys: Mapping[str, Node], removed_axes: Sequence[str]) -> Matrix:
+def _build(path: Path | None, keys: Mapping[str, YamlNode], removed_axes: Sequence[str]) -> Matrix:
     fields: dict[str, Any] = {name: read(node, name) for name, node in keys.items() if (read := KEYS[name].read)}
     held = placeholders(fields["command"])
     if len(held) > MAX_PLACEHOLDERS:
@@ -100,7 +100,7 @@ def _build(path: Path | None, keys: Mapping[str, Node], removed_axes: Sequence[s
     return replace(matrix, runtime="container") if "image" in axis_names(matrix) and "runtime" not in keys else matrix
 
 
-def _check(matrix: Matrix, keys: Mapping[str, Node]) -> None:
+def _check(matrix: Matrix, keys: Mapping[str, YamlNode]) -> None:
     if "image" in axis_names(matrix) and matrix.runtime == "process":
         raise keys["runtime"].error("an `image` axis needs containers. Remove `runtime: process`.")
     if "inputs" in keys:
@@ -111,7 +111,7 @@ def _check(matrix: Matrix, keys: Mapping[str, Node]) -> None:
     commands.check_script(matrix, found, keys["command"])
 
 
-def _check_metric_names(matrix: Matrix, keys: Mapping[str, Node]) -> None:
+def _check_metric_names(matrix: Matrix, keys: Mapping[str, YamlNode]) -> None:
     metrics = {*matrix.metrics, "loss", "grad_norm", *COST_METRICS}
     for key, names in (("tolerance", matrix.tolerance), ("better", matrix.better)):
         for name in names:
@@ -120,7 +120,7 @@ def _check_metric_names(matrix: Matrix, keys: Mapping[str, Node]) -> None:
                 raise keys[key].error(f"'{key}' names {shown(name)}, which is no metric of this matrix.{fix}")
 
 
-def _check_inputs(matrix: Matrix, node: Node) -> None:
+def _check_inputs(matrix: Matrix, node: YamlNode) -> None:
     held, axes = placeholders(matrix.command), axis_names(matrix)
     for name, entry in zip(matrix.inputs, values.entries(node, "inputs").values(), strict=True):
         if name in commands.BUILT_IN or name in axes:
@@ -131,7 +131,7 @@ def _check_inputs(matrix: Matrix, node: Node) -> None:
             raise entry.error(f"the input {shown(name)} fills nothing in the command.{fix}")
 
 
-def _warnings(matrix: Matrix, keys: Mapping[str, Node]) -> tuple[str, ...]:
+def _warnings(matrix: Matrix, keys: Mapping[str, YamlNode]) -> tuple[str, ...]:
     found = commands.command_warnings(matrix.command)
     if matrix.image and "runtime" not in keys and matrix.runtime == "process":
         found.append("`image` isn't used, since cells run as processes. Add `runtime: container`.")

@@ -7,7 +7,7 @@ from orchestrator.errors import InputError, suggestion
 from orchestrator.matrix import values
 from orchestrator.matrix.axes import KINDS, PLACEHOLDER, canonical_axis, kind_of
 from orchestrator.matrix.axis_reading import rule_nodes
-from orchestrator.matrix.document import Node, parse, shown
+from orchestrator.matrix.document import YamlNode, parse, shown
 from orchestrator.matrix.keys import KEYS
 
 
@@ -15,7 +15,7 @@ def key_spelling(name: str) -> str:
     return name.lower().replace("-", "_")
 
 
-def unknown_key(name: str, node: Node, *, axis_form: str) -> InputError:
+def unknown_key(name: str, node: YamlNode, *, axis_form: str) -> InputError:
     if kind_of(canonical_axis(name)) is not PLACEHOLDER:
         return node.error(f"{shown(name)} is an axis, not a key. Write it as {axis_form}.")
     fix = suggestion(name[:200], KEYS) or suggestion(name[:200], KINDS) or f" The keys are {', '.join(KEYS)}."
@@ -23,13 +23,13 @@ def unknown_key(name: str, node: Node, *, axis_form: str) -> InputError:
 
 
 class Overrides:
-    def __init__(self, keys: dict[str, Node]) -> None:
+    def __init__(self, keys: dict[str, YamlNode]) -> None:
         self.keys = keys
         self.removed_axes: list[str] = []
 
     def add_axes(self, flags: Sequence[str]) -> None:
         """Flags that name one axis add up, and together replace the file's values."""
-        listed: dict[str, list[Node]] = {}
+        listed: dict[str, list[YamlNode]] = {}
         for flag in flags:
             name, node = _split("--axis", flag, "torch=1.13.1,2.0.1")
             given = listed.setdefault(canonical_axis(name), [])
@@ -37,7 +37,7 @@ class Overrides:
             self._set_entry("axes", name, node.holding(given))
 
     def set_seeds(self, seeds: str) -> None:
-        self.keys["seeds"] = _structured(Node(seeds, "--seeds", Path.cwd()), "[{")
+        self.keys["seeds"] = _structured(YamlNode(seeds, "--seeds", Path.cwd()), "[{")
 
     def set(self, flag: str) -> None:
         name, node = _split("--set", flag, "seeds=3")
@@ -56,7 +56,7 @@ class Overrides:
         else:
             self._remove_axis(entry, node)
 
-    def _set_key(self, key: str, node: Node) -> None:
+    def _set_key(self, key: str, node: YamlNode) -> None:
         form = KEYS[key].form
         if form != "text":
             node = _structured(node, "[{")
@@ -67,12 +67,12 @@ class Overrides:
         else:
             self.keys[key] = node
 
-    def _set_entry(self, key: str, name: str, node: Node) -> None:
+    def _set_entry(self, key: str, name: str, node: YamlNode) -> None:
         entries = self._entries(key)
         entries[_existing_name(key, name, entries)] = node
         self.keys[key] = node.holding(entries)
 
-    def _remove_axis(self, name: str, node: Node) -> None:
+    def _remove_axis(self, name: str, node: YamlNode) -> None:
         entries = self._entries("axes")
         existing = _existing_name("axes", name, entries)
         if existing not in entries:
@@ -81,7 +81,7 @@ class Overrides:
         self.keys["axes"] = node.holding(entries)
         self.removed_axes.append(existing)
 
-    def _entries(self, key: str) -> dict[str, Node]:
+    def _entries(self, key: str) -> dict[str, YamlNode]:
         """The key's present value as a mapping that one entry can be added to."""
         node = self.keys.get(key)
         if node is None or key in ("seeds", "design"):
@@ -90,13 +90,13 @@ class Overrides:
             return {"*": node}
         if key != "metrics" or isinstance(node.value, dict):
             return values.entries(node, key)
-        named: dict[str, Node] = {}
+        named: dict[str, YamlNode] = {}
         for item in values.items(node, key):
             named |= item.value if isinstance(item.value, dict) else {values.text(item, key): item.holding("")}
         return named
 
 
-def _existing_name(key: str, name: str, entries: dict[str, Node]) -> str:
+def _existing_name(key: str, name: str, entries: dict[str, YamlNode]) -> str:
     # Letter case tells variables and printed names apart, and nothing else.
     if name in entries or key in ("env", "metrics") or name.lower().startswith("env."):
         return name
@@ -104,14 +104,14 @@ def _existing_name(key: str, name: str, entries: dict[str, Node]) -> str:
     return next((other for other in entries if canonical_axis(other).lower() == wanted), name)
 
 
-def _split(option: str, flag: str, example: str) -> tuple[str, Node]:
+def _split(option: str, flag: str, example: str) -> tuple[str, YamlNode]:
     name, equals, value = flag.partition("=")
     if not equals or not name.strip() or "\0" in flag:
         raise InputError(f"{option} {shown(name)}: write a name, = and a value, as in {option} {example}.")
-    return name.strip(), Node(value, f"{option} {name.strip()}", Path.cwd())
+    return name.strip(), YamlNode(value, f"{option} {name.strip()}", Path.cwd())
 
 
-def _structured(node: Node, openers: str) -> Node:
+def _structured(node: YamlNode, openers: str) -> YamlNode:
     """The flag's value as inline YAML, if it starts with one of the brackets in `openers`."""
     value = str(node.value).strip()
     return parse(value, node.folder, lambda _: node.place) if value.startswith(tuple(openers)) else node

@@ -7,31 +7,31 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from orchestrator.errors import InputError, suggestion
-from orchestrator.matrix.document import Node, repeated_key, shown
+from orchestrator.matrix.document import YamlNode, repeated_key, shown
 
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?(?:e\+?\d{1,2})?) *(?:([kmgt])i?)?(b)?", re.IGNORECASE | re.ASCII)
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
-def wrong(node: Node, what: str, expected: str) -> InputError:
+def wrong(node: YamlNode, what: str, expected: str) -> InputError:
     found = shown(node.value) if isinstance(node.value, str) else "a list"
     return node.error(f"'{what}' takes {expected}, not {'a mapping' if isinstance(node.value, dict) else found}.")
 
 
-def text(node: Node, what: str) -> str:
+def text(node: YamlNode, what: str) -> str:
     if not isinstance(node.value, str):
         raise wrong(node, what, "one value (quote it if its brackets are text)")
     return node.value
 
 
-def choice(node: Node, what: str, known: Collection[str]) -> str:
+def choice(node: YamlNode, what: str, known: Collection[str]) -> str:
     word = text(node, what).strip().lower()
     if word not in known:
         raise InputError(f"{wrong(node, what, 'one of ' + ', '.join(known))}{suggestion(word, known)}")
     return word
 
 
-def whole_number(node: Node, what: str, least: int = 1, most: int = 10**12) -> int:
+def whole_number(node: YamlNode, what: str, least: int = 1, most: int = 10**12) -> int:
     digits = re.sub(r"(?<=\d)_(?=\d)", "", text(node, what).strip())
     if not re.fullmatch(r"[0-9]{1,18}(\.0+)?([eE]\+?[0-9])?", digits) or float(digits) < least:
         raise wrong(node, what, f"a whole number of at least {least}")
@@ -40,7 +40,7 @@ def whole_number(node: Node, what: str, least: int = 1, most: int = 10**12) -> i
     return int(float(digits))
 
 
-def number(node: Node, what: str, *, positive: bool = False) -> float:
+def number(node: YamlNode, what: str, *, positive: bool = False) -> float:
     try:
         value = float(text(node, what))
     except ValueError:
@@ -51,13 +51,13 @@ def number(node: Node, what: str, *, positive: bool = False) -> float:
     return value
 
 
-def seconds(node: Node, what: str) -> float:
+def seconds(node: YamlNode, what: str) -> float:
     if with_unit := re.fullmatch(r"([0-9.]+) *(s|m|min|h|d)", text(node, what).strip().lower()):
         return number(node.holding(with_unit[1]), what, positive=True) * _SECONDS[with_unit[2]]
     return number(node, what, positive=True)
 
 
-def size(node: Node, what: str) -> int:
+def size(node: YamlNode, what: str) -> int:
     match = _SIZE.fullmatch(text(node, what).strip())
     count = int(float(match[1]) * 1024 ** " kmgt".index((match[2] or " ").lower())) if match else 0
     # A bare 8 surely means gigabytes, and 8 bytes would fail every cell.
@@ -66,12 +66,12 @@ def size(node: Node, what: str) -> int:
     return count
 
 
-def location(node: Node, what: str) -> Path:
+def location(node: YamlNode, what: str) -> Path:
     """The absolute path. A link keeps its own name, since an input's place in the workdir matters."""
     return Path(os.path.normpath(node.folder / os.path.expanduser(text(node, what))))
 
 
-def existing_path(node: Node, what: str) -> Path:
+def existing_path(node: YamlNode, what: str) -> Path:
     path = location(node, what)
     if not os.path.exists(path):
         raise node.error(f"'{what}' names {path}, which doesn't exist.{nearest_file(path) or ' Check the path.'}")
@@ -87,7 +87,7 @@ def nearest_file(path: Path) -> str:
     return suggestion(path.name, [name for name in names if suggestion(path.stem, [Path(name).stem])])
 
 
-def environment_path(node: Node, what: str) -> Path:
+def environment_path(node: YamlNode, what: str) -> Path:
     """A file, an environment's folder, or the name of an environment that conda knows."""
     if not text(node, what).strip():
         raise wrong(node, what, "the path of an environment, or of a file that describes one")
@@ -106,7 +106,7 @@ def _conda_environments() -> list[Path]:
     return [Path(line) for line in listing.splitlines()]
 
 
-def items(node: Node, what: str) -> list[Node]:
+def items(node: YamlNode, what: str) -> list[YamlNode]:
     """A list, or one text with commas."""
     if isinstance(node.value, dict):
         raise wrong(node, what, "a list")
@@ -115,13 +115,13 @@ def items(node: Node, what: str) -> list[Node]:
     return [node.holding(part.strip()) for part in node.value.split(",") if part.strip()]
 
 
-def entries(node: Node, what: str, spelling: Callable[[str], str] = str) -> dict[str, Node]:
+def entries(node: YamlNode, what: str, spelling: Callable[[str], str] = str) -> dict[str, YamlNode]:
     """A mapping, under the names that `spelling` gives its keys."""
     if node.blank:
         return {}
     if not isinstance(node.value, dict):
         raise wrong(node, what, "a mapping, as in {name: value}")
-    found: dict[str, Node] = {}
+    found: dict[str, YamlNode] = {}
     for key, value in node.value.items():
         if (name := spelling(key)) in found:
             raise repeated_key(key, value, found[name])
@@ -129,7 +129,7 @@ def entries(node: Node, what: str, spelling: Callable[[str], str] = str) -> dict
     return found
 
 
-def known_entries(node: Node, what: str, known: Collection[str]) -> dict[str, Node]:
+def known_entries(node: YamlNode, what: str, known: Collection[str]) -> dict[str, YamlNode]:
     found = entries(node, what, str.lower)
     for name, value in found.items():
         if name not in known:

@@ -103,7 +103,7 @@ class Description:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contrast:
+class SideValues:
     """One thing's values on the good and the bad side, each value once."""
 
     name: str
@@ -125,15 +125,15 @@ class NextSweep:
 
 @dataclass(frozen=True, kw_only=True)
 class EnvironmentDiff:
-    suspects: tuple[Contrast, ...]
-    cleared: tuple[Contrast, ...]
-    unknown: tuple[Contrast, ...] = ()  # the bad side's files don't say
+    suspects: tuple[SideValues, ...]
+    cleared: tuple[SideValues, ...]
+    unknown: tuple[SideValues, ...] = ()  # the bad side's files don't say
     hints: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     next_sweep: NextSweep | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        def listed(contrasts: tuple[Contrast, ...]) -> list[dict[str, Any]]:
+        def listed(contrasts: tuple[SideValues, ...]) -> list[dict[str, Any]]:
             return [{**asdict(one), "good": list(one.good), "bad": list(one.bad)} for one in contrasts]
 
         return {

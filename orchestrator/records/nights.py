@@ -16,7 +16,7 @@ def label_of(axes: dict[str, str]) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sample:
+class SeedResult:
     """One seed of one configuration. Its repeats are averaged."""
 
     seed: int
@@ -31,7 +31,7 @@ class Configuration:
 
     axes: dict[str, str]
     night: str = ""
-    samples: tuple[Sample, ...] = ()
+    samples: tuple[SeedResult, ...] = ()
     absent: str | None = None  # why some or all of its cells had no chance to run
     facts: dict[str, str] = field(default_factory=dict)  # commit, command, node, driver and so on
     packages: dict[str, str] = field(default_factory=dict)  # canonical name -> version, indirect ones too
@@ -112,7 +112,7 @@ class Judgement:
 
 
 @dataclass(frozen=True)
-class Change:
+class NightChange:
     name: str
     before: str | None  # None: it wasn't there
     after: str | None
@@ -144,8 +144,8 @@ class Night:
     seconds: float = 0.0
     baseline: str | None = None  # the night that it was compared with
     error: str | None = None  # why it couldn't run
-    changes: tuple[Change, ...] = ()  # since the baseline
-    fresh_changes: tuple[Change, ...] = ()  # since the last night that ran
+    changes: tuple[NightChange, ...] = ()  # since the baseline
+    fresh_changes: tuple[NightChange, ...] = ()  # since the last night that ran
     causes: tuple[Cause, ...] = ()
     configurations: tuple[Configuration, ...] = ()
     sweep: str | None = None
@@ -162,7 +162,7 @@ class Night:
 
 
 @dataclass(frozen=True)
-class History:
+class NightHistory:
     """All that the dashboard shows of one matrix."""
 
     matrix: str

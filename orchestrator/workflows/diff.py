@@ -17,7 +17,7 @@ from orchestrator.files import write_atomically
 from orchestrator.matrix.axes import axis_of
 from orchestrator.matrix.cells import configurations
 from orchestrator.matrix.writing import to_yaml
-from orchestrator.records.environments import TORCH_COMPANIONS, Contrast, Description, EnvironmentDiff, NextSweep
+from orchestrator.records.environments import TORCH_COMPANIONS, Description, EnvironmentDiff, NextSweep, SideValues
 from orchestrator.records.matrix import Matrix
 from orchestrator.redaction import MASK
 
@@ -54,7 +54,7 @@ def diff(
 
 
 def _axis(
-    suspect: Contrast, good: Sequence[Description], bad: Sequence[Description]
+    suspect: SideValues, good: Sequence[Description], bad: Sequence[Description]
 ) -> tuple[str, tuple[str, ...]] | None:
     """The axis that sets a suspect to a good value and then to its bad ones, if one can."""
     name = suspect.name

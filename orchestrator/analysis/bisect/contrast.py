@@ -10,12 +10,12 @@ from statistics import fmean, stdev, variance
 
 from scipy.special import stdtrit
 
-from orchestrator.analysis.bisect.lab import Sample
+from orchestrator.analysis.bisect.lab import PointRun
 from orchestrator.analysis.metrics import early_mean, final_value, outcome_metrics
 from orchestrator.records.bisection import Outcome
 
 # A trial's runs, by seed.
-Samples = dict[int, Sample]
+Samples = dict[int, PointRun]
 
 # The log odds that settle a trial, in the search and in a proof.
 _ODDS = {False: 5.0, True: 10.0}
@@ -28,7 +28,7 @@ _NEAR = 0.25
 
 
 @dataclass(frozen=True)
-class Reading:
+class PointReading:
     outcome: Outcome  # unclear: more seeds might tell
     share: float | None = None  # of the way from the good end to the bad
     part_way: bool = False  # it is clearly at neither end, and `outcome` is the nearer
@@ -37,17 +37,17 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Contrast:
+class EndContrast:
     metric: str | None
     aspect: str  # final, speed, non-finite or failure
-    good: tuple[Sample, ...]  # by seed
-    bad: tuple[Sample, ...]
+    good: tuple[PointRun, ...]  # by seed
+    bad: tuple[PointRun, ...]
 
     @property
     def numeric(self) -> bool:
         return self.aspect not in ("failure", "non-finite")
 
-    def value(self, sample: Sample) -> float:
+    def value(self, sample: PointRun) -> float:
         """The run's number for the metric; NaN if it has none."""
         curve = sample.run.curves.get(self.metric or "")
         if curve is None or sample.run.failure:
@@ -58,7 +58,7 @@ class Contrast:
         """The seeds to try, starting with those that tell the ends apart."""
         return sorted(range(count), key=lambda seed: not self._telling(seed))
 
-    def read(self, samples: Samples, *, proof: bool) -> Reading:
+    def read(self, samples: Samples, *, proof: bool) -> PointReading:
         return self._read_numbers(samples, proof) if self.numeric else self._read_failures(samples, proof)
 
     def are_apart(self, good: Samples, bad: Samples) -> bool:
@@ -89,16 +89,16 @@ class Contrast:
         gap = abs(self.means[1] - self.means[0])
         return gap and gap / max(self.deviation, gap * 1e-9)
 
-    def shows_fault(self, sample: Sample) -> bool:
+    def shows_fault(self, sample: PointRun) -> bool:
         """For a fault that is a crash or a NaN. The crash must be the bad end's own, not just any."""
         if self.aspect == "failure":
             return any(_same_failure(sample, bad) for bad in self.bad)
         return not sample.run.failure and self.metric in sample.run.curves and math.isnan(self.value(sample))
 
-    def _finite(self, samples: Sequence[Sample]) -> list[float]:
+    def _finite(self, samples: Sequence[PointRun]) -> list[float]:
         return [value for value in map(self.value, samples) if math.isfinite(value)]
 
-    def _share(self, sample: Sample) -> float:
+    def _share(self, sample: PointRun) -> float:
         good, bad = self.means
         return (self.value(sample) - good) / (bad - good)
 
@@ -110,7 +110,7 @@ class Contrast:
             return self._share(bad) - self._share(good) > 0.5
         return self.shows_fault(bad) and not self.shows_fault(good)
 
-    def _read_failures(self, samples: Samples, proof: bool) -> Reading:
+    def _read_failures(self, samples: Samples, proof: bool) -> PointReading:
         odds = 0.0
         # Short of 0 and 1, since a few seeds don't show that something always happens, or never does.
         good, bad = ((sum(map(self.shows_fault, end)) + 0.1) / (len(end) + 0.2) for end in (self.good, self.bad))
@@ -119,26 +119,26 @@ class Contrast:
                 odds += math.log(bad / good)
             elif sample.run.failure or (self.aspect == "non-finite" and self.metric not in sample.run.curves):
                 if not self._good_end_also_fails(sample):
-                    return Reading("untestable", reason=self._why_no_value(sample))
+                    return PointReading("untestable", reason=self._why_no_value(sample))
             elif self._telling(seed) and _same_numbers(sample, self.good[seed]):
                 odds -= _FAILURE_ODDS[True]
             else:
                 odds += math.log((1 - bad) / (1 - good))
         if abs(odds) < _FAILURE_ODDS[proof]:
-            return Reading("unclear")
-        return Reading("bad" if odds > 0 else "good")
+            return PointReading("unclear")
+        return PointReading("bad" if odds > 0 else "good")
 
-    def _read_numbers(self, samples: Samples, proof: bool) -> Reading:
+    def _read_numbers(self, samples: Samples, proof: bool) -> PointReading:
         shares = {}
         for seed, sample in samples.items():
             if math.isfinite(share := self._share(sample)):
                 shares[seed] = share
             elif not any(_same_lack(sample, end, self.value(end)) for end in self.good + self.bad):
-                return Reading("untestable", reason=self._why_no_value(sample))
+                return PointReading("untestable", reason=self._why_no_value(sample))
         if not shares:
-            return Reading("unclear")
+            return PointReading("unclear")
         if paired := self._paired_side(samples, shares):
-            return Reading(paired, share=float(paired == "bad"), paired=True)
+            return PointReading(paired, share=float(paired == "bad"), paired=True)
         return self._nearer_end(list(shares.values()), proof)
 
     def _paired_side(self, samples: Samples, shares: dict[int, float]) -> Outcome | None:
@@ -158,10 +158,10 @@ class Contrast:
         clear = stdtrit(len(places) - 1, 0.999) * stdev(places) / math.sqrt(len(places))
         return side if abs(fmean(places) - 0.5) > clear else None
 
-    def _is_copy(self, sample: Sample, end: Sample, other: Sample) -> bool:
+    def _is_copy(self, sample: PointRun, end: PointRun, other: PointRun) -> bool:
         return abs(self.value(sample) - self.value(end)) <= _COPY * abs(self.value(other) - self.value(end))
 
-    def _nearer_end(self, shares: list[float], proof: bool) -> Reading:
+    def _nearer_end(self, shares: list[float], proof: bool) -> PointReading:
         count, share = len(shares), fmean(shares)
         noise = self.deviation / abs(self.means[1] - self.means[0])
         error = noise * math.sqrt(1 / count + 1 / len(self.good))
@@ -170,28 +170,28 @@ class Contrast:
         if from_nearer > _NEAR and count >= 3:
             spread = max(error, stdev(shares) / math.sqrt(count))
             if from_nearer > 4 * spread:
-                return Reading(nearer, share, part_way=True)
+                return PointReading(nearer, share, part_way=True)
         margin = abs(share - 0.5)
         odds_needed = _ODDS[proof] * noise**2 * (1 / count + 0.5 / len(self.good))
         enough = count >= (3 if from_nearer > _NEAR else 2 if proof else 1)
         settled = enough and margin >= max(odds_needed, _NEAR / math.sqrt(count))
-        return Reading(nearer if settled else "unclear", share)
+        return PointReading(nearer if settled else "unclear", share)
 
-    def _good_end_also_fails(self, sample: Sample) -> bool:
+    def _good_end_also_fails(self, sample: PointRun) -> bool:
         return any(_same_failure(sample, good) for good in self.good)
 
-    def _why_no_value(self, sample: Sample) -> str:
+    def _why_no_value(self, sample: PointRun) -> str:
         if sample.run.failure:
             return sample.reason or sample.run.failure
         return f"{self.metric} is not finite" if self.metric in sample.run.curves else f"it gave no {self.metric}"
 
 
-def _same_lack(sample: Sample, end: Sample, end_value: float) -> bool:
+def _same_lack(sample: PointRun, end: PointRun, end_value: float) -> bool:
     """Whether a run has no number for the same cause as a run of an end, which makes it no fault of this point."""
     return _same_failure(sample, end) if sample.run.failure else math.isnan(end_value) and not end.run.failure
 
 
-def _same_failure(one: Sample, other: Sample) -> bool:
+def _same_failure(one: PointRun, other: PointRun) -> bool:
     if not one.run.failure or one.run.failure != other.run.failure:
         return False
     if one.run.failure != "crash":
@@ -207,7 +207,7 @@ def _signature(reason: str) -> tuple[list[str], list[str]]:
     return kind, re.findall(r"\w+", re.sub(r"\w*(?:Error|Exception)\b", "", plain))
 
 
-def _same_numbers(one: Sample, other: Sample) -> bool:
+def _same_numbers(one: PointRun, other: PointRun) -> bool:
     """Whether two runs come to the same numbers, up to rounding. Runs with no numbers show nothing."""
     metrics = outcome_metrics([one.run, other.run])
     curves = [(one.run.curves.get(metric), other.run.curves.get(metric)) for metric in metrics]

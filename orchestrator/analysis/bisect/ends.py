@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from orchestrator.analysis.bisect.contrast import Contrast, Reading
-from orchestrator.analysis.bisect.lab import Point, Sample, Stuck
+from orchestrator.analysis.bisect.contrast import EndContrast, PointReading
+from orchestrator.analysis.bisect.lab import Point, PointRun, Stuck
 from orchestrator.analysis.bisect.trials import Ends, Trials
 from orchestrator.analysis.metrics import MISSING_DATA, direction, outcome_metrics
 from orchestrator.analysis.verdict.judging import judge
@@ -61,11 +61,11 @@ def confirm(trials: Trials, good: Point, bad: Point, criteria: Criteria, stage: 
             or (count >= criteria.seeds and not _is_open(findings))
         ):
             break
-    shown = contrast or Contrast(findings.metric, "final", *samples)
+    shown = contrast or EndContrast(findings.metric, "final", *samples)
     if stage == "ends":
         trials.warnings += findings.warnings
-        trials.record(good, stage, Reading("good"), shown)
-    trials.record(bad, stage, Reading("bad" if contrast else "unclear" if _is_open(findings) else "good"), shown)
+        trials.record(good, stage, PointReading("good"), shown)
+    trials.record(bad, stage, PointReading("bad" if contrast else "unclear" if _is_open(findings) else "good"), shown)
     return Ends(good, bad, contrast, _evidence(contrast)) if contrast else _undecided(findings, shown)
 
 
@@ -81,7 +81,7 @@ def remaining_fault(trials: Trials, ends: Ends, rest: Point, criteria: Criteria)
     if isinstance(again, Ends) and _is_worse(again.contrast, ends.contrast, criteria):
         return again
     if outcome == "good" or isinstance(again, Ends) or again.verdict == "no-difference":
-        trials.record(rest, "put back", Reading("good"), ends.contrast)
+        trials.record(rest, "put back", PointReading("good"), ends.contrast)
         return None
     raise Stuck("The bad end isn't clearly good with the culprits put back, so there may be another cause.")
 
@@ -91,7 +91,7 @@ def _looks(criteria: Criteria, slots: int) -> list[int]:
     return sorted({count for count in (first, 4, 5, criteria.seeds, _MOST_SEEDS) if count >= first})
 
 
-def _table(good: Sequence[Sample], bad: Sequence[Sample]) -> Table:
+def _table(good: Sequence[PointRun], bad: Sequence[PointRun]) -> Table:
     runs = [
         replace(sample.run, id=f"{end}-{seed}", axes={"end": end}, seed=str(seed))
         for end, samples in (("good", good), ("bad", bad))
@@ -100,13 +100,13 @@ def _table(good: Sequence[Sample], bad: Sequence[Sample]) -> Table:
     return Table(tuple(runs), ("end",), whole=True)
 
 
-def _same_curves(one: Sample, other: Sample) -> bool:
+def _same_curves(one: PointRun, other: PointRun) -> bool:
     pairs = [(one.run.curves.get(name), other.run.curves.get(name)) for name in outcome_metrics([one.run, other.run])]
     alike = all(a and b and np.array_equal(a.values, b.values) for a, b in pairs)
     return bool(pairs) and alike and not (one.run.failure or other.run.failure)
 
 
-def _check_that_they_ran(good: Sequence[Sample], bad: Sequence[Sample]) -> None:
+def _check_that_they_ran(good: Sequence[PointRun], bad: Sequence[PointRun]) -> None:
     for end, samples in (("good", good), ("bad", bad)):
         if unbuilt := next((sample for sample in samples if sample.run.failure in MISSING_DATA), None):
             raise Stuck(f"The {end} end's environment can't be built: {unbuilt.reason}")
@@ -117,13 +117,13 @@ def _check_that_they_ran(good: Sequence[Sample], bad: Sequence[Sample]) -> None:
 
 
 def _clearest(
-    findings: Findings, good: tuple[Sample, ...], bad: tuple[Sample, ...], *, settle: bool
-) -> Contrast | None:
+    findings: Findings, good: tuple[PointRun, ...], bad: tuple[PointRun, ...], *, settle: bool
+) -> EndContrast | None:
     """Of the outcomes that diverged, the one that tells a trial's side with the fewest seeds."""
     if findings.verdict != "diverged":
         return None
     diverged = [
-        (found, Contrast(found.metric, found.aspect, good, bad)) for found in findings.metrics if found.culprits
+        (found, EndContrast(found.metric, found.aspect, good, bad)) for found in findings.metrics if found.culprits
     ]
     for aspect in ("failure", "non-finite"):
         for _, contrast in diverged:
@@ -134,7 +134,7 @@ def _clearest(
     return max(contrasts, key=lambda contrast: contrast.separation, default=None) if clear or settle else None
 
 
-def _checked(contrast: Contrast) -> Contrast:
+def _checked(contrast: EndContrast) -> EndContrast:
     if sum(map(contrast.shows_fault, contrast.bad)) <= sum(map(contrast.shows_fault, contrast.good)):
         what = "fails" if contrast.aspect == "failure" else "goes non-finite"
         raise Stuck(f"It is the good end that {what} more often. Swap the ends.")
@@ -149,7 +149,7 @@ def _is_open(findings: Findings) -> bool:
     return findings.verdict not in ("identical", "within-noise")
 
 
-def _undecided(findings: Findings, shown: Contrast) -> Undecided:
+def _undecided(findings: Findings, shown: EndContrast) -> Undecided:
     evidence = _evidence(shown) if shown.separation >= 0 else ""
     if findings.verdict == "identical":
         return Undecided("no-difference", "The two ends give identical runs.", evidence)
@@ -160,7 +160,7 @@ def _undecided(findings: Findings, shown: Contrast) -> Undecided:
     return Undecided("inconclusive", f"It isn't clear that the ends differ. {reasons}".strip(), evidence, seeds)
 
 
-def _evidence(contrast: Contrast) -> str:
+def _evidence(contrast: EndContrast) -> str:
     count = len(contrast.good)
     if contrast.numeric:
         good, bad = contrast.means
@@ -180,7 +180,7 @@ def _like_the_good_end(trials: Trials, ends: Ends, rest: Point) -> bool:
     """A screen on every metric, which spares most searches a second comparison with many seeds."""
     samples, good = trials.samples(rest), ends.contrast.good
     for metric in outcome_metrics(sample.run for sample in good):
-        value = Contrast(metric, "final", good, good).value
+        value = EndContrast(metric, "final", good, good).value
         theirs = [value(sample) for sample in good if math.isfinite(value(sample))]
         ours = [value(sample) for sample in samples.values()]
         if len(theirs) < 2:
@@ -196,7 +196,7 @@ def _like_the_good_end(trials: Trials, ends: Ends, rest: Point) -> bool:
     return True
 
 
-def _is_worse(remaining: Contrast, fault: Contrast, criteria: Criteria) -> bool:
+def _is_worse(remaining: EndContrast, fault: EndContrast, criteria: Criteria) -> bool:
     """False where the other changes only improve on the good end."""
     if not remaining.numeric:
         return True

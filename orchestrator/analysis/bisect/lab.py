@@ -45,7 +45,7 @@ class Unbuildable:
 
 
 @dataclass(frozen=True)
-class Sample:
+class PointRun:
     """One full run."""
 
     run: Run
@@ -77,7 +77,7 @@ class Lab(Protocol):
     def move(self, base: Point, moves: Mapping[str, str | None], toward: Point) -> Point | Unbuildable:
         """`base` with `moves` made, and with what must move along taken from `toward` where that fits."""
 
-    def run(self, wanted: Sequence[tuple[Point, int]]) -> list[Sample]:
+    def run(self, wanted: Sequence[tuple[Point, int]]) -> list[PointRun]:
         """A full run for each point and seed."""
 
     def landmark(self, good: Point, bad: Point, seed: int) -> Landmark | None:

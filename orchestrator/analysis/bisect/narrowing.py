@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from orchestrator.analysis.bisect.contrast import Reading
+from orchestrator.analysis.bisect.contrast import PointReading
 from orchestrator.analysis.bisect.lab import Landmark, Point, Stuck
 from orchestrator.analysis.bisect.subsets import SetJudge, smallest_set
 from orchestrator.analysis.bisect.trials import Candidate, Ends, Trials
@@ -89,7 +89,7 @@ class Narrowing:
 
         return judge
 
-    def _outcomes(self, points: list[Candidate], readings: list[Reading]) -> list[Outcome]:
+    def _outcomes(self, points: list[Candidate], readings: list[PointReading]) -> list[Outcome]:
         for point, reading in zip(points, readings, strict=True):
             if reading.part_way and isinstance(point, Point) and point not in self._whole:
                 raise PartWay(point)
@@ -143,5 +143,5 @@ def _precedence(change: Change) -> tuple[bool, bool, bool]:
     return is_package and None in (change.good, change.bad), change.name == "python", is_package
 
 
-def _because(reading: Reading) -> str:
+def _because(reading: PointReading) -> str:
     return f" ({reading.reason})" if reading.reason else ""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from orchestrator.analysis.bisect.contrast import Contrast, Reading, Samples
+from orchestrator.analysis.bisect.contrast import EndContrast, PointReading, Samples
 from orchestrator.analysis.bisect.lab import Lab, Landmark, Point, Stuck, Unbuildable
 from orchestrator.analysis.metrics import MISSING_DATA
 from orchestrator.records.bisection import Change, Outcome, Trial
@@ -25,7 +25,7 @@ class Ends:
 
     good: Point
     bad: Point
-    contrast: Contrast
+    contrast: EndContrast
     evidence: str = ""
 
     @property
@@ -59,7 +59,9 @@ class Trials:
             for (point, seed), sample in zip(missing, self.lab.run(missing), strict=True):
                 self.samples(point)[seed] = sample
 
-    def read(self, candidates: Sequence[Candidate], ends: Ends, stage: str, *, proof: bool = False) -> list[Reading]:
+    def read(
+        self, candidates: Sequence[Candidate], ends: Ends, stage: str, *, proof: bool = False
+    ) -> list[PointReading]:
         """Judges by full runs, with as many seeds as each point needs."""
         while True:
             readings = {candidate: self._reading(candidate, ends, proof) for candidate in candidates}
@@ -76,7 +78,7 @@ class Trials:
             raise Stuck(_TOO_NOISY)
         return [readings[candidate] for candidate in candidates]
 
-    def prove(self, good: Candidate, bad: Candidate, ends: Ends) -> list[Reading]:
+    def prove(self, good: Candidate, bad: Candidate, ends: Ends) -> list[PointReading]:
         """Reads the two sides of a boundary. They are good and bad only if they also clearly differ from each other."""
         while True:
             low, high = readings = self.read([good, bad], ends, "proof", proof=True)
@@ -92,7 +94,7 @@ class Trials:
                 raise Stuck(_TOO_NOISY)
             self.run(wanted)
 
-    def glance(self, candidates: Sequence[Candidate], landmark: Landmark, ends: Ends, stage: str) -> list[Reading]:
+    def glance(self, candidates: Sequence[Candidate], landmark: Landmark, ends: Ends, stage: str) -> list[PointReading]:
         """Judges at the landmark where that tells, and by full runs where it doesn't."""
         sides: dict[Candidate, Outcome] = {landmark.good: "good", landmark.bad: "bad"}
         points = [point for point in dict.fromkeys(candidates) if isinstance(point, Point) and point not in sides]
@@ -104,9 +106,9 @@ class Trials:
         sides |= {point: self._glances[point, landmark.good, landmark.bad] for point in points}
         rest = [candidate for candidate in candidates if sides.get(candidate) not in ("good", "bad")]
         full = dict(zip(rest, self.read(rest, ends, stage), strict=True))
-        return [full.get(candidate) or Reading(sides[candidate]) for candidate in candidates]
+        return [full.get(candidate) or PointReading(sides[candidate]) for candidate in candidates]
 
-    def record(self, candidate: Candidate, stage: str, reading: Reading, contrast: Contrast | None) -> None:
+    def record(self, candidate: Candidate, stage: str, reading: PointReading, contrast: EndContrast | None) -> None:
         trial = replace(self._trial(candidate, stage, reading.outcome), reason=reading.reason)
         if isinstance(candidate, Point):
             samples = [sample for _, sample in sorted(self.samples(candidate).items())]
@@ -121,11 +123,15 @@ class Trials:
         self.suspects = suspects
         self.lab.closing(suspects, between)
 
-    def _reading(self, candidate: Candidate, ends: Ends, proof: bool) -> Reading:
+    def _reading(self, candidate: Candidate, ends: Ends, proof: bool) -> PointReading:
         if isinstance(candidate, Unbuildable):
-            return Reading("untestable", reason=candidate.reason)
+            return PointReading("untestable", reason=candidate.reason)
         if candidate in (ends.good, ends.bad):
-            return Reading("good", 0.0, paired=True) if candidate == ends.good else Reading("bad", 1.0, paired=True)
+            return (
+                PointReading("good", 0.0, paired=True)
+                if candidate == ends.good
+                else PointReading("bad", 1.0, paired=True)
+            )
         return ends.contrast.read(self.samples(candidate), proof=proof)
 
     def _next_seeds(self, point: Point, ends: Ends, sharing: int) -> list[int]:

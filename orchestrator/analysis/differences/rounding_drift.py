@@ -5,12 +5,12 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.analysis.differences import rounding_bounds as bars
+from orchestrator.analysis.differences import rounding_bounds
 from orchestrator.analysis.differences.tensor_records import Pair
 
 
 @dataclass
-class Noise:
+class RoundingDrift:
     """A distance explains what follows it only while it is new.
 
     A tensor that has long been far apart while the outputs agreed, such as a bias that BatchNorm takes away, has shown
@@ -61,4 +61,4 @@ class Noise:
 
     def kink_bar(self) -> float:
         now = max(self.outputs, self.new_in_pass, self.eps / 2)
-        return bars.kink(now, self.exposure + now)
+        return rounding_bounds.kink(now, self.exposure + now)

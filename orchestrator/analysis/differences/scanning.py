@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
-from orchestrator.analysis.differences import rounding_bounds as bars
-from orchestrator.analysis.differences.rounding_drift import Noise
+from orchestrator.analysis.differences import rounding_bounds
+from orchestrator.analysis.differences.rounding_drift import RoundingDrift
 from orchestrator.analysis.differences.tensor_records import Look, Pair, Window, align
 from orchestrator.analysis.differences.updates import Updates, differing_settings
 
@@ -64,7 +64,7 @@ def _survey(pairs: list[Pair]) -> dict[int, _Step]:
         if role == "graph":
             for facts in (side.facts for side in (pair.one, pair.other) if side and side.facts):
                 step.kinks, step.choices = step.kinks or facts["kinks"], step.choices or facts["choices"]
-                step.eps = max([step.eps, *map(bars.epsilon, facts["rounding"])])
+                step.eps = max([step.eps, *map(rounding_bounds.epsilon, facts["rounding"])])
         elif role == "gradient":
             step.gradient_norm = max(step.gradient_norm, pair.norm)
         elif role in ("init", "update"):
@@ -76,7 +76,7 @@ class _Scanner:
     def __init__(self, pairs: list[Pair]) -> None:
         self.result = Scan(pairs)
         self._steps = _survey(pairs)
-        self._noise = Noise()
+        self._noise = RoundingDrift()
         self._updates = Updates(self._noise)
         self._step = -1
         self._evaluation_eps = 0.0
@@ -101,7 +101,7 @@ class _Scanner:
     def resume(self, pair: Pair, unwatched: Window) -> None:
         """Takes the state at the end of some unwatched steps as the new ground."""
         noise = self._noise
-        leap = noise.state_distance(pair) > max(bars.floor(noise.eps), _UNSEEN_LEAP * noise.in_state())
+        leap = noise.state_distance(pair) > max(rounding_bounds.floor(noise.eps), _UNSEEN_LEAP * noise.in_state())
         if not pair.same_bits and (self.result.first_bit is None or leap):
             self.result.unseen = self.result.unseen or unwatched
             self.result.first_bit = self.result.first_bit or Find(pair, pair.distance())
@@ -121,7 +121,7 @@ class _Scanner:
             self._noise.new_in_pass, self._fed_back = 0.0, self._outputs_differ
         elif pair.one.role == "optimizer":
             self._updates.use(pair)
-        elif pair.one.role == "skipped" and pair.other is None and self._noise.outputs <= bars.UNRELATED:
+        elif pair.one.role == "skipped" and pair.other is None and self._noise.outputs <= rounding_bounds.UNRELATED:
             return Find(pair, None)
         return None
 
@@ -159,8 +159,8 @@ class _Scanner:
         if pair.same_bits or pair.same_shape:
             return None
         noise = self._noise.outputs
-        chosen = (self._flipped or self._steps[self._step].choices) and noise > bars.CHOICES_FLIP
-        return self._in_doubt(Find(pair, None)) if chosen or noise > bars.UNRELATED else Find(pair, None)
+        chosen = (self._flipped or self._steps[self._step].choices) and noise > rounding_bounds.CHOICES_FLIP
+        return self._in_doubt(Find(pair, None)) if chosen or noise > rounding_bounds.UNRELATED else Find(pair, None)
 
     def _in_doubt(self, found: Find) -> Find | None:
         if self.result.drifted_at is None:
@@ -173,7 +173,7 @@ class _Scanner:
             # Another torch may name or cache things differently and still compute the same.
             self._suspects.append(Find(pair, None))
             return None
-        bar = max(bars.floor(bars.epsilon_of(pair)), bars.jump(self._noise.in_state()))
+        bar = max(rounding_bounds.floor(rounding_bounds.epsilon_of(pair)), rounding_bounds.jump(self._noise.in_state()))
         found = self._broken(pair) or (Find(pair, pair.distance()) if pair.distance() > bar else None)
         self._noise.record_state(pair)
         return found
@@ -188,14 +188,17 @@ class _Scanner:
         upstream = max(noise.upstream(), noise.evaluation if evaluating else 0.0, noise.level(pair.one.group, where))
         derived = where not in self._independent and (self._fed_back or pair.one.role == "target")
         exact = all(tensor and tensor.is_exact for tensor in pair.tensors)
-        bar = max(bars.floor(bars.epsilon_of(pair)), bars.jump(upstream) if derived and not exact else 0.0)
+        bar = max(
+            rounding_bounds.floor(rounding_bounds.epsilon_of(pair)),
+            rounding_bounds.jump(upstream) if derived and not exact else 0.0,
+        )
         distance, broken = pair.distance(), pair.finiteness_differs or not pair.same_shape
         if broken or distance > bar:
             found = Find(pair, None if broken else distance)
-            if not (self._fed_back and upstream > bars.CHOICES_FLIP):
+            if not (self._fed_back and upstream > rounding_bounds.CHOICES_FLIP):
                 return found
             self._in_doubt(found)
-            self._flipped, distance = True, max(distance, bars.UNRELATED)
+            self._flipped, distance = True, max(distance, rounding_bounds.UNRELATED)
         self._rounded = True
         self._independent.discard(where)
         noise.record(pair.one.group, where, distance)
@@ -205,12 +208,12 @@ class _Scanner:
     def _forward(self, pair: Pair) -> Find | None:
         noise, sighting = self._noise, pair.one
         if sighting.stage == "evaluation":
-            self._evaluation_eps = max(self._evaluation_eps, bars.epsilon_of(pair))
+            self._evaluation_eps = max(self._evaluation_eps, rounding_bounds.epsilon_of(pair))
         else:
-            noise.eps = max(noise.eps, bars.epsilon_of(pair))
+            noise.eps = max(noise.eps, rounding_bounds.epsilon_of(pair))
         distance, (smooth_bar, bar) = pair.distance(), self._forward_bars(pair)
         jumped = self._broken(pair)
-        if not jumped and pair.same_shape and distance > smooth_bar and noise.outputs <= bars.DRIFTED:
+        if not jumped and pair.same_shape and distance > smooth_bar and noise.outputs <= rounding_bounds.DRIFTED:
             jumped = Find(pair, distance) if distance > bar else self._in_doubt(Find(pair, distance))
         self._rounded = self._rounded or not pair.same_bits
         if sighting.role != "inner":
@@ -232,7 +235,7 @@ class _Scanner:
             before, eps = max(before, noise.evaluation), max(eps, self._evaluation_eps)
             # Running statistics lag behind a wandering bias, so they don't take it away as a batch's own do.
             least = 5 * noise.in_state() if noise.largest.get("buffers") else 0.0
-        smooth = max(bars.floor(eps), bars.jump(before), least)
+        smooth = max(rounding_bounds.floor(eps), rounding_bounds.jump(before), least)
         chooses = self._steps[self._step].choices or bool(sighting.tensor and sighting.tensor.is_exact)
         if self._flipped:
             return smooth, max(smooth, 0.5)
@@ -242,13 +245,22 @@ class _Scanner:
         noise, sighting, tensor = self._noise, pair.one, pair.one.tensor
         is_scalar = tensor is not None and tensor.size == 1
         distance = pair.distance(self._output_size if is_scalar else 0.0)
-        if jumped and is_scalar and jumped.distance and distance <= bars.cancellation(max(noise.upstream(), noise.eps)):
+        if (
+            jumped
+            and is_scalar
+            and jumped.distance
+            and distance <= rounding_bounds.cancellation(max(noise.upstream(), noise.eps))
+        ):
             self._suspects.append(jumped)  # a loss near zero may be all rounding: let the gradients say
             return None
         diluted = (
-            self._suspects and bar == bars.floor(noise.eps) and distance > max(bar / 10, bars.jump(noise.upstream()))
+            self._suspects
+            and bar == rounding_bounds.floor(noise.eps)
+            and distance > max(bar / 10, rounding_bounds.jump(noise.upstream()))
         )
-        if jumped or (diluted and noise.eps <= bars.FLOAT32 and self._origin(Find(pair, None)).pair is not pair):
+        if jumped or (
+            diluted and noise.eps <= rounding_bounds.FLOAT32 and self._origin(Find(pair, None)).pair is not pair
+        ):
             return jumped or Find(pair, distance)
         if tensor and not is_scalar and not tensor.is_exact:
             self._output_size = tensor.rms
@@ -260,7 +272,7 @@ class _Scanner:
             noise.evaluation = max(noise.evaluation, distance)
         else:
             noise.outputs = max(noise.outputs, distance)
-            if noise.outputs > bars.DRIFTED and self.result.drifted_at is None:
+            if noise.outputs > rounding_bounds.DRIFTED and self.result.drifted_at is None:
                 self.result.drifted_at = sighting.step
         return None
 
@@ -272,9 +284,9 @@ class _Scanner:
             return found
         neighbours = max(step.gradient_norm, noise.gradient_peak / 100)
         before, distance = max(noise.upstream(), noise.gradients), pair.distance()
-        stands_out = pair.gap > neighbours * bars.cancellation(max(noise.outputs, noise.eps))
-        smooth = max(bars.floor(noise.eps), bars.jump(before))
-        if stands_out and distance > smooth and pair.same_shape and noise.outputs <= bars.DRIFTED:
+        stands_out = pair.gap > neighbours * rounding_bounds.cancellation(max(noise.outputs, noise.eps))
+        smooth = max(rounding_bounds.floor(noise.eps), rounding_bounds.jump(before))
+        if stands_out and distance > smooth and pair.same_shape and noise.outputs <= rounding_bounds.DRIFTED:
             tipped = math.inf if self._flipped else noise.kink_bar() if step.kinks and self._rounded else 0.0
             if distance > tipped:
                 return Find(pair, distance)
@@ -288,7 +300,7 @@ class _Scanner:
             noise.new_in_state = noise.new_in_pass = 0.0
         found = None if pair.one.is_buffer and not pair.same_shape else self._broken(pair)
         judged = self._updates.judge(pair)
-        if not found and judged and judged.is_material and noise.outputs <= bars.DRIFTED:
+        if not found and judged and judged.is_material and noise.outputs <= rounding_bounds.DRIFTED:
             found = Find(pair, judged.distance, update_norms=judged.norms)
         noise.record_state(pair)
         return found and replace(found, settings=differing_settings(self._updates.optimizer_of(pair)))

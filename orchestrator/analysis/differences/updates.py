@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from orchestrator.analysis.differences import rounding_bounds as bars
-from orchestrator.analysis.differences.rounding_drift import Noise
+from orchestrator.analysis.differences import rounding_bounds
+from orchestrator.analysis.differences.rounding_drift import RoundingDrift
 from orchestrator.analysis.differences.tensor_records import Pair, update_gap
 
 _LINEAR = {"SGD", "ASGD"}
@@ -30,7 +30,7 @@ class _History:
 
 
 class Updates:
-    def __init__(self, noise: Noise) -> None:
+    def __init__(self, noise: RoundingDrift) -> None:
         self._noise = noise
         self._optimizer: Pair | None = None
         self._histories: dict[str, _History] = {}
@@ -72,11 +72,11 @@ class Updates:
         if pair.one.is_buffer:
             return self._judge_buffer(pair, gap)
         history.largest_update = max(history.largest_update, *norms)
-        eps = bars.epsilon_of(pair)
+        eps = rounding_bounds.epsilon_of(pair)
         beyond_storage = max(gap - 2 * eps * pair.norm, 0.0)
         # Momentum and the gradient may cancel, and leave an update that is small but no more exact.
         size = max(*norms, history.largest_update / 10)
-        is_material = beyond_storage > size * max(bars.floor(eps), self._bar(history)) > 0
+        is_material = beyond_storage > size * max(rounding_bounds.floor(eps), self._bar(history)) > 0
         return Judged(gap / max(norms) if max(norms) else 0.0, norms, is_material)
 
     def _judge_buffer(self, pair: Pair, gap: float) -> Judged:
@@ -84,23 +84,23 @@ class Updates:
         noise = self._noise
         before = max(noise.largest.get("pass", 0.0), noise.largest.get("evaluation", 0.0), noise.in_state())
         distance = noise.state_distance(pair)
-        bar = max(bars.floor(max(bars.epsilon_of(pair), noise.eps)), bars.jump(before))
+        bar = max(rounding_bounds.floor(max(rounding_bounds.epsilon_of(pair), noise.eps)), rounding_bounds.jump(before))
         return Judged(pair.distance(), None, gap > 0 and distance > bar)
 
     def _bar(self, history: _History) -> float:
         if history.gradient_distance is None:  # it follows other parameters, as a moving average does
-            return max(bars.jump(self._worst_gradient), bars.adaptive(self._worst_gradient, 0.0))
+            return max(rounding_bounds.jump(self._worst_gradient), rounding_bounds.adaptive(self._worst_gradient, 0.0))
         before = max(history.gradient_distance, self._noise.outputs)
         optimizer = history.optimizer
         kinds = {side.where for side in (optimizer.one, optimizer.other) if side} if optimizer else set()
         if differing_settings(optimizer):
             return 5 * before
         if kinds and kinds <= _LINEAR:
-            return bars.jump(before)
+            return rounding_bounds.jump(before)
         if kinds <= _VALUE_BY_VALUE:
-            return max(bars.jump(before), bars.adaptive(before, history.faint))
+            return max(rounding_bounds.jump(before), rounding_bounds.adaptive(before, history.faint))
         if self._worst_gradient or before:  # a line search or a preconditioner can make anything of rounding
-            return math.inf if "LBFGS" in kinds else max(0.5, bars.adaptive(before, history.faint))
+            return math.inf if "LBFGS" in kinds else max(0.5, rounding_bounds.adaptive(before, history.faint))
         return 0.0
 
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from orchestrator.analysis.nightly.regression import describe_shift, finite_values
-from orchestrator.analysis.nightly.shifts import Pair, permutation_p
+from orchestrator.analysis.nightly.shifts import SeedSets, permutation_p
 from orchestrator.records.nights import Configuration, Judgement, Reading, label_of
 
 SEEDS = 20  # of a doubtful configuration, tonight's first ones included
@@ -55,7 +55,7 @@ def _could_be_settled(reading: Reading, before: Configuration) -> bool:
 
 
 def _settled(reading: Reading, before: Configuration, after: Configuration) -> Reading:
-    pair = Pair(*(finite_values(side.values(reading.metric)) for side in (before, after)))
+    pair = SeedSets(*(finite_values(side.values(reading.metric)) for side in (before, after)))
     if len(pair.after) < SEEDS / 2:
         return reading
     same_way = pair.shift * ((reading.tonight or 0) - (reading.baseline or 0)) > 0

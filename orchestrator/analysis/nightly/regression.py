@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Literal
 
 from orchestrator.analysis.metrics import direction, is_cost, tolerance_for
-from orchestrator.analysis.nightly.shifts import Noise, Pair, detectable_shift, shared_noise, shift_p, variance
+from orchestrator.analysis.nightly.shifts import SeedNoise, SeedSets, detectable_shift, shared_noise, shift_p, variance
 from orchestrator.records.nights import (
     NO_ENVIRONMENT,
     Configuration,
@@ -34,7 +34,7 @@ _LARGEST = 1e100  # squares must not overflow
 @dataclass(frozen=True)
 class _Comparison:
     reading: Reading  # its verdict is still open
-    pair: Pair
+    pair: SeedSets
 
 
 def judge_night(baseline: Iterable[Configuration], tonight: Sequence[Configuration], rules: Rules) -> Judgement:
@@ -132,10 +132,12 @@ def finite_values(values: Mapping[int, float | None]) -> dict[int, float]:
     return {seed: max(-_LARGEST, min(value, _LARGEST)) for seed, value in finite.items()}
 
 
-def _read(metric: str, before: Configuration | None, after: Configuration, rules: Rules) -> tuple[Reading, Pair | None]:
+def _read(
+    metric: str, before: Configuration | None, after: Configuration, rules: Rules
+) -> tuple[Reading, SeedSets | None]:
     """The reading, with the pair of values if only a test can settle it."""
     old, new = before.values(metric) if before else {}, after.values(metric)
-    pair = Pair(finite_values(old), finite_values(new))
+    pair = SeedSets(finite_values(old), finite_values(new))
     yardstick = list((pair.before if old else pair.after).values())
     reading = Reading(
         axes=after.axes,
@@ -157,7 +159,7 @@ def _read(metric: str, before: Configuration | None, after: Configuration, rules
     return reading, pair if pair.before and pair.after else None
 
 
-def _lacks_a_yardstick(reading: Reading, pair: Pair, rules: Rules) -> bool:
+def _lacks_a_yardstick(reading: Reading, pair: SeedSets, rules: Rules) -> bool:
     stated = reading.cost or _tolerance(reading, rules) is not None
     return pair.noise.freedom == 0 and not stated and abs(pair.shift) > _ROUNDING * abs(reading.baseline or 0)
 
@@ -175,7 +177,7 @@ def _tolerance(reading: Reading, rules: Rules) -> float | None:
     return rules.tolerance.get(reading.metric) if reading.cost else tolerance_for(reading.metric, rules.tolerance)
 
 
-def _least_shift(reading: Reading, pair: Pair, rules: Rules) -> float:
+def _least_shift(reading: Reading, pair: SeedSets, rules: Rules) -> float:
     size = abs(reading.baseline or 0)
     if (tolerance := _tolerance(reading, rules)) is not None:
         return tolerance
@@ -198,7 +200,7 @@ def _decide(family: Sequence[_Comparison], rules: Rules) -> Iterator[Reading]:
         yield _test(each.reading, each.pair, priors[each.reading.metric], count, rules)
 
 
-def _test(reading: Reading, pair: Pair, prior: Noise, count: int, rules: Rules) -> Reading:
+def _test(reading: Reading, pair: SeedSets, prior: SeedNoise, count: int, rules: Rules) -> Reading:
     least = _least_shift(reading, pair, rules)
     way = _better_way(reading.metric, rules)
     verdict: Literal["better", "worse"] = "better" if way * pair.shift > 0 else "worse"
@@ -228,7 +230,7 @@ def describe_shift(reading: Reading) -> str:
     return f"{reading.metric} {verb} from {before:.{digits}g} to {after:.{digits}g}{spread}"
 
 
-def _doubts(reading: Reading, pair: Pair, rules: Rules) -> list[str]:
+def _doubts(reading: Reading, pair: SeedSets, rules: Rules) -> list[str]:
     """A handful of seeds can't show that failing to learn became more common, but people should hear of it."""
     if reading.verdict != "same" or reading.cost or reading.doubtful:
         return []

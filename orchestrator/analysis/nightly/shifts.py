@@ -28,19 +28,19 @@ def variance(values: Sequence[float]) -> float:
 
 
 @dataclass(frozen=True)
-class Noise:
+class SeedNoise:
     variance: float = 0.0
     freedom: float = 0.0
 
-    def steadied_by(self, prior: "Noise") -> "Noise":
+    def steadied_by(self, prior: "SeedNoise") -> "SeedNoise":
         """Never less than its own variance: one wild seed must keep widening its configuration's band."""
         freedom = self.freedom + prior.freedom
         blend = (self.freedom * self.variance + prior.freedom * prior.variance) / freedom
-        return Noise(max(blend, self.variance), freedom)
+        return SeedNoise(max(blend, self.variance), freedom)
 
 
 @dataclass(frozen=True)
-class Pair:
+class SeedSets:
     """One metric of one configuration, by seed, in the baseline and tonight. Neither side is empty."""
 
     before: Mapping[int, float]
@@ -51,36 +51,36 @@ class Pair:
         return fmean(self.after.values()) - fmean(self.before.values())
 
     @cached_property
-    def baseline_noise(self) -> Noise:
-        return Noise(variance(list(self.before.values())), len(self.before) - 1)
+    def baseline_noise(self) -> SeedNoise:
+        return SeedNoise(variance(list(self.before.values())), len(self.before) - 1)
 
     @cached_property
-    def noise(self) -> Noise:
+    def noise(self) -> SeedNoise:
         freedom = len(self.before) + len(self.after) - 2
         squares = sum(variance(list(side.values())) * (len(side) - 1) for side in (self.before, self.after))
-        return Noise(squares / freedom if freedom else 0.0, freedom)
+        return SeedNoise(squares / freedom if freedom else 0.0, freedom)
 
     @property
     def error_factor(self) -> float:
         return math.sqrt(1 / len(self.before) + 1 / len(self.after))
 
 
-def shared_noise(noises: Sequence[Noise]) -> Noise:
+def shared_noise(noises: Sequence[SeedNoise]) -> SeedNoise:
     """What the configurations' variances have in common, by empirical Bayes on their logarithms.
 
     The more the variances differ beyond chance, the fewer degrees of freedom the result is worth.
     """
     lenders = list({noise for noise in noises if noise.variance > 0})  # a set: exact copies count once
     if len(lenders) < _FEWEST_LENDERS:
-        return Noise()
+        return SeedNoise()
     halves = [noise.freedom / 2 for noise in lenders]
     logs = [math.log(noise.variance) for noise in lenders] - digamma(halves) + [math.log(half) for half in halves]
     excess = logs.var(ddof=1) - polygamma(1, halves).mean()
     half = min(_MOST_BORROWED_FREEDOM, len(lenders)) / 2
     if excess > polygamma(1, half):
         half = brentq(lambda trial: polygamma(1, trial) - excess, 1e-4, half, xtol=1e-3)
-        return Noise(math.exp(logs.mean() + digamma(half) - math.log(half)), 2 * half)
-    return Noise(math.exp(logs.mean()), 2 * half)
+        return SeedNoise(math.exp(logs.mean() + digamma(half) - math.log(half)), 2 * half)
+    return SeedNoise(math.exp(logs.mean()), 2 * half)
 
 
 def _tail(distance: float, error: float, freedom: float) -> float:
@@ -89,11 +89,11 @@ def _tail(distance: float, error: float, freedom: float) -> float:
     return float(stdtr(freedom, -distance / error)) if error > 0 else 0.0
 
 
-def _means_p(pair: Pair, noise: Noise) -> float:
+def _means_p(pair: SeedSets, noise: SeedNoise) -> float:
     return _tail(abs(pair.shift), math.sqrt(noise.variance) * pair.error_factor, noise.freedom)
 
 
-def _paired_p(pair: Pair) -> float:
+def _paired_p(pair: SeedSets) -> float:
     """Sees a small shift that every seed shares, as when the random stream stayed as it was."""
     gaps = [
         (pair.after[seed] - value) * math.copysign(1, pair.shift)
@@ -106,7 +106,7 @@ def _paired_p(pair: Pair) -> float:
     return _tail(fmean(gaps), math.sqrt(spread / len(gaps)), len(gaps) - 1)
 
 
-def _nearest_p(pair: Pair) -> float:
+def _nearest_p(pair: SeedSets) -> float:
     """Judges by tonight's mildest seed. Runs that blow up scatter so widely that a test of means sees nothing."""
     noise = pair.baseline_noise
     if noise.variance == 0 or len(pair.after) < 2:
@@ -116,7 +116,7 @@ def _nearest_p(pair: Pair) -> float:
     return _tail(nearest, math.sqrt(noise.variance) * pair.error_factor, noise.freedom)
 
 
-def shift_p(pair: Pair, prior: Noise) -> float:
+def shift_p(pair: SeedSets, prior: SeedNoise) -> float:
     """The one-sided chance of such a shift, had only the random stream changed. Needs three values or more."""
     return min(
         1.0,
@@ -127,7 +127,7 @@ def shift_p(pair: Pair, prior: Noise) -> float:
     )
 
 
-def permutation_p(pair: Pair) -> float:
+def permutation_p(pair: SeedSets) -> float:
     """The one-sided chance of such a shift, whatever the noise's shape. Past a limit, partitions are sampled."""
     size = len(pair.before)
     values = np.array([*pair.before.values(), *pair.after.values()]) * math.copysign(1, pair.shift)
@@ -144,7 +144,7 @@ def permutation_p(pair: Pair) -> float:
     return float(np.mean(totals <= values[:size].sum() + 1e-9 * np.abs(values).max()))
 
 
-def detectable_shift(pair: Pair, prior: Noise, level: float) -> float:
+def detectable_shift(pair: SeedSets, prior: SeedNoise, level: float) -> float:
     """The shift that would have been called half of the time, had the random stream changed too."""
     return pair.error_factor * min(
         -float(stdtrit(noise.freedom, level * weight)) * math.sqrt(noise.variance)

@@ -12,7 +12,7 @@ from orchestrator.analysis.verdict.contrasts import Factor, factors_of
 from orchestrator.analysis.verdict.inference import Estimate, Sample
 from orchestrator.analysis.verdict.layout import Array, Layout
 from orchestrator.analysis.verdict.measures import Measure
-from orchestrator.analysis.verdict.terms import ALPHA, Examiner, Trial
+from orchestrator.analysis.verdict.terms import ALPHA, Examiner, TermTest
 from orchestrator.analysis.verdict.variance_shares import split_variance
 from orchestrator.records.findings import MetricFindings, Term
 
@@ -24,7 +24,7 @@ _LARGEST = 1e60  # beyond it, squares of ratios overflow
 class Assessment:
     measure: Measure
     findings: MetricFindings
-    trials: tuple[Trial, ...] = ()  # the largest share first
+    trials: tuple[TermTest, ...] = ()  # the largest share first
     confounded: tuple[tuple[str, ...], ...] = ()  # groups that hold a cause
     detectable: float | None = None
     logged: bool = False  # tested on a log scale
@@ -34,7 +34,7 @@ class Assessment:
         return tuple(dict.fromkeys(self.findings.culprits + sum(self.confounded, ())))
 
     @property
-    def open_trials(self) -> list[Trial]:
+    def open_trials(self) -> list[TermTest]:
         """Those that could add a suspect."""
         return [
             trial
@@ -107,7 +107,7 @@ def _name(
 def _term(
     factors: tuple[Factor, ...],
     share: float,
-    trial: Trial | None,
+    trial: TermTest | None,
     raw: Sample,
     measure: Measure,
     culprits: Sequence[str],
@@ -156,7 +156,7 @@ def _odd_level(levels: dict[str, float], worse: int) -> str | None:
     return ordered[0] if second - lowest > 1.5 * (highest - second) else None
 
 
-def _detectable(examiner: Examiner, trials: Sequence[Trial]) -> float | None:
+def _detectable(examiner: Examiner, trials: Sequence[TermTest]) -> float | None:
     """The effect of one axis that would be named four times in five, for the axis on which that is hardest."""
     mains = [trial for trial in trials if trial.is_main] or trials
     sizes = [

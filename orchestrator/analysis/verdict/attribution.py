@@ -10,7 +10,7 @@ from scipy import special
 from orchestrator.analysis.verdict.contrasts import Factor, additive_basis, cells, centred
 from orchestrator.analysis.verdict.inference import Sample
 from orchestrator.analysis.verdict.layout import Array, Layout, numbered
-from orchestrator.analysis.verdict.terms import Examiner, Trial
+from orchestrator.analysis.verdict.terms import Examiner, TermTest
 
 _MOST_CANDIDATES = 14
 _MOST_ADDED = 3
@@ -20,10 +20,10 @@ _MOST_ADDED = 3
 class Blame:
     certain: tuple[Factor, ...] = ()
     disputed: tuple[Factor, ...] = ()  # one of these matters, and the design can't say which
-    retried: tuple[Trial, ...] = ()  # terms estimated again without the factors that play no part
+    retried: tuple[TermTest, ...] = ()  # terms estimated again without the factors that play no part
 
 
-def attribute(examiner: Examiner, trials: Sequence[Trial]) -> Blame:
+def attribute(examiner: Examiner, trials: Sequence[TermTest]) -> Blame:
     """A matched comparison is proof. Any other can pick up an interaction of other axes, so rivals are sought."""
     known = _factors_in([trial for trial in trials if trial.clear and trial.matched])
     unproven = [trial for trial in trials if trial.clear and not trial.matched]
@@ -47,7 +47,7 @@ def attribute(examiner: Examiner, trials: Sequence[Trial]) -> Blame:
     return Blame(known, () if known else tuple(examiner.factors))
 
 
-def _factors_in(trials: Sequence[Trial]) -> tuple[Factor, ...]:
+def _factors_in(trials: Sequence[TermTest]) -> tuple[Factor, ...]:
     return tuple(dict.fromkeys(factor for trial in trials for factor in trial.factors))
 
 

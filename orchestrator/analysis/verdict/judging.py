@@ -157,7 +157,9 @@ def _distinct(groups: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:
     return [group for group in dict.fromkeys(groups) if not any(set(group) < set(other) for other in groups)]
 
 
-def _separation(layout: Layout, measure: Measure, sides: tuple[wording.Side, wording.Side]) -> int | None:
+def _separation(
+    layout: Layout, measure: Measure, sides: tuple[wording.ComparedSide, wording.ComparedSide]
+) -> int | None:
     if measure.aspect == "failure":
         return None
     lower, higher = sorted(sides, key=lambda side: side.mean)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from orchestrator.analysis.verdict.assessment import POWER, Assessment
 from orchestrator.analysis.verdict.layout import UNSET, Layout
-from orchestrator.analysis.verdict.terms import ALPHA, Trial
+from orchestrator.analysis.verdict.terms import ALPHA, TermTest
 from orchestrator.records.environments import TORCH_COMPANIONS
 from orchestrator.records.findings import NextStep
 
@@ -21,7 +21,7 @@ def more_seeds(layout: Layout, assessment: Assessment) -> NextStep:
     return NextStep(reason=f"Run {need} seeds in all, {need - have} more than now.", seeds=need)
 
 
-def _seeds_for(trial: Trial, have: int) -> int:
+def _seeds_for(trial: TermTest, have: int) -> int:
     """Enough to show a gap of the present size four times in five."""
     errors = trial.tested.gap_errors
     if have < 3 or errors is None or trial.p is None or not trial.tested.effect:

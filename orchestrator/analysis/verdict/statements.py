@@ -10,20 +10,20 @@ from orchestrator.analysis.metrics import direction
 from orchestrator.analysis.verdict.assessment import Assessment
 from orchestrator.analysis.verdict.layout import Array, Layout, numbered
 from orchestrator.analysis.verdict.measures import Measure
-from orchestrator.analysis.verdict.terms import Trial
+from orchestrator.analysis.verdict.terms import TermTest
 from orchestrator.phrases import counted, listed
 
 _FAILURES = {"crash": "crash", "killed": "get killed", "timeout": "time out", "out-of-memory": "run out of memory"}
 
 
 @dataclass(frozen=True)
-class Side:
+class ComparedSide:
     label: str
     runs: Array  # indices
     mean: float
 
 
-def axes_of(trial: Trial, layout: Layout) -> list[str]:
+def axes_of(trial: TermTest, layout: Layout) -> list[str]:
     return [axis for factor in trial.factors for axis in factor.axes] or varying_axes(layout)
 
 
@@ -31,7 +31,9 @@ def varying_axes(layout: Layout) -> list[str]:
     return [axis for axis in layout.axes if len(set(layout.level(axis))) > 1]
 
 
-def sides_of(layout: Layout, measure: Measure, axes: Sequence[str], trial: Trial | None = None) -> tuple[Side, Side]:
+def sides_of(
+    layout: Layout, measure: Measure, axes: Sequence[str], trial: TermTest | None = None
+) -> tuple[ComparedSide, ComparedSide]:
     """The two combinations of these axes that lie farthest apart, the worse first."""
     present = np.flatnonzero(~np.isnan(measure.values))
     if trial and trial.matched and len(axes) == 1:
@@ -46,7 +48,7 @@ def sides_of(layout: Layout, measure: Measure, axes: Sequence[str], trial: Trial
     order = np.argsort(means, kind="stable")
     ends = (order[0], order[-1]) if direction(measure.metric) > 0 and not measure.is_binary else (order[-1], order[0])
     worse, better = (
-        Side(labels[int(np.argmax(groups == end))], present[groups == end], float(means[end])) for end in ends
+        ComparedSide(labels[int(np.argmax(groups == end))], present[groups == end], float(means[end])) for end in ends
     )
     return worse, better
 
@@ -89,7 +91,9 @@ def _failure(layout: Layout, measure: Measure) -> str:
     return _FAILURES.get(next(iter(kinds)), "fail") if len(kinds) == 1 else "fail"
 
 
-def gap(layout: Layout, assessment: Assessment, sides: tuple[Side, Side], trial: Trial | None) -> str:
+def gap(
+    layout: Layout, assessment: Assessment, sides: tuple[ComparedSide, ComparedSide], trial: TermTest | None
+) -> str:
     """The two sides' numbers, and how sure the gap between them is."""
     measure, (worse, better) = assessment.measure, sides
     if measure.is_binary:
@@ -112,7 +116,7 @@ def gap(layout: Layout, assessment: Assessment, sides: tuple[Side, Side], trial:
     return f"{text}, or {ratio:,.{int(ratio < 10)}f} seed deviations{scale} ({seeds})."
 
 
-def _unequal_ends(layout: Layout, measure: Measure, sides: tuple[Side, Side]) -> list[str]:
+def _unequal_ends(layout: Layout, measure: Measure, sides: tuple[ComparedSide, ComparedSide]) -> list[str]:
     """Where one side's runs stop much sooner, that is likely to be the whole story."""
     lengths = [[layout.runs[index].curves[measure.metric].steps_run for index in side.runs] for side in sides]
     steps = [int(np.median(side)) for side in lengths]

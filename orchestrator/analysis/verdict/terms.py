@@ -21,7 +21,7 @@ _MOST_COMPARED = 300  # configurations, in the test of all against all
 
 
 @dataclass(frozen=True)
-class Trial:
+class TermTest:
     """One term under test. With no factors, it asks whether the configurations differ at all."""
 
     factors: tuple[Factor, ...]
@@ -58,13 +58,13 @@ class Examiner:
         }
         self._burden = 0.0
 
-    def examine(self, terms: Sequence[tuple[Factor, ...]]) -> list[Trial]:
+    def examine(self, terms: Sequence[tuple[Factor, ...]]) -> list[TermTest]:
         trials = [trial for term in terms if (trial := self._trial(term, self.factors))]
         trials += self._overall(trials)
         self._burden = sum(trial.weight for trial in trials if self._could_mislead(trial))
         return [self._decide(trial) for trial in trials]
 
-    def examine_within(self, factors: Sequence[Factor]) -> list[Trial]:
+    def examine_within(self, factors: Sequence[Factor]) -> list[TermTest]:
         """The terms of these factors, as if there were no others."""
         terms = [*combinations(factors, 1), *combinations(factors, 2)]
         return [self._decide(trial) for term in terms if (trial := self._trial(term, factors))]
@@ -75,7 +75,7 @@ class Examiner:
             return max(self.measure.tolerance, self.measure.floor)
         return max(0.0 if math.isnan(shown.deviation) else shown.deviation, self.measure.floor)
 
-    def _could_mislead(self, trial: Trial) -> bool:
+    def _could_mislead(self, trial: TermTest) -> bool:
         """A term whose error is far below the size that counts raises no false alarm, and costs the others nothing."""
         errors = trial.tested.gap_errors
         is_live = all(max(self._merged[factor]) for factor in trial.factors)
@@ -84,7 +84,7 @@ class Examiner:
     def _size(self, tested: Estimate) -> float:
         return self.threshold(tested) if self.scaled is self.raw else tested.deviation
 
-    def _trial(self, term: tuple[Factor, ...], among: Sequence[Factor]) -> Trial | None:
+    def _trial(self, term: tuple[Factor, ...], among: Sequence[Factor]) -> TermTest | None:
         others = _others(term, among)
         contrast = contrast_for(tuple(factor.codes for factor in term), others)
         if contrast is None:
@@ -92,13 +92,13 @@ class Examiner:
         fewer = self._merged_contrast(term, among) or contrast
         shown = estimate(self.raw, contrast)
         tested = shown if fewer is contrast and self.scaled is self.raw else estimate(self.scaled, fewer)
-        return Trial(term, shown, tested, 1 / len(term))
+        return TermTest(term, shown, tested, 1 / len(term))
 
     def _merged_contrast(self, term: tuple[Factor, ...], among: Sequence[Factor]) -> Contrast | None:
         merged = tuple(self._merged[factor] for factor in term)
         return contrast_for(merged, _others(term, among)) if all(map(max, merged)) else None
 
-    def _overall(self, trials: Sequence[Trial]) -> list[Trial]:
+    def _overall(self, trials: Sequence[TermTest]) -> list[TermTest]:
         """Covers what no term can: axes that are partly tied, lone configurations, three axes together."""
         groups = classes_of_copies(self._merged)
         contrast = contrast_for((groups,), ()) if max(groups) < _MOST_COMPARED else None
@@ -108,9 +108,9 @@ class Examiner:
         if contrast is None or (sum(covered.values()) >= contrast.rank and all(trial.matched for trial in trials)):
             return []
         tied = not covered or any(covered.get((factor,), 0) < max(codes) for factor, codes in self._merged.items())
-        return [Trial((), estimate(self.raw, contrast), estimate(self.scaled, contrast), 1.0 if tied else 0.25)]
+        return [TermTest((), estimate(self.raw, contrast), estimate(self.scaled, contrast), 1.0 if tied else 0.25)]
 
-    def _decide(self, trial: Trial) -> Trial:
+    def _decide(self, trial: TermTest) -> TermTest:
         shown, tested, errors = trial.shown, trial.tested, trial.tested.term_errors
         if errors is None or tested.seeds[0] < 2:
             return replace(trial, open=trial.is_main or not tested.effect <= 4 * self.scaled.deviation())
@@ -129,12 +129,12 @@ class Examiner:
         clear = large and enough and (errors.unpaired_p <= alpha or steady)
         return replace(trial, clear=clear, open=not clear and self._is_open(trial))
 
-    def _is_large(self, trial: Trial) -> bool:
+    def _is_large(self, trial: TermTest) -> bool:
         if self.measure.tolerance is not None:
             return trial.shown.effect > self.threshold(trial.shown)
         return trial.shown.effect > self.measure.floor and trial.tested.effect > self._size(trial.tested)
 
-    def _is_open(self, trial: Trial) -> bool:
+    def _is_open(self, trial: TermTest) -> bool:
         measure, tested = self.measure, trial.tested
         suggestive = (trial.adjusted_p or 0.0) <= _SUGGESTIVE or measure.tolerance is not None
         if self._is_large(trial) and (suggestive or (measure.is_binary and trial.is_main)):
@@ -152,7 +152,7 @@ class Examiner:
         chance = special.chdtr(freedom, freedom * (tested.deviation / tested.effect / 2) ** 2)
         return bool(chance <= ALPHA * self.spend * self.measure.weight)
 
-    def _hidden_by_outliers(self, trial: Trial) -> bool:
+    def _hidden_by_outliers(self, trial: TermTest) -> bool:
         """Whether typical runs lie far apart, and only the odd seed's distance from them hides it."""
         contrast, owner = trial.shown.contrast, self.raw.configuration
         used = contrast.involved[owner]

@@ -12,7 +12,7 @@ from orchestrator.records.environments import Environment, EnvironmentRequest
 
 
 @dataclass(frozen=True)
-class Stock:
+class EndEnvironment:
     request: EnvironmentRequest
     environment: Environment
 
@@ -41,8 +41,8 @@ class Stock:
         return (active,) if active else ()
 
     def changed(
-        self, versions: Mapping[str, str | None], python: str, *, other: "Stock", exact: bool, memory: Path
-    ) -> "Stock":
+        self, versions: Mapping[str, str | None], python: str, *, other: "EndEnvironment", exact: bool, memory: Path
+    ) -> "EndEnvironment":
         """None removes a package. Unless `exact`, other packages move where they must; `other` lends what it has."""
         theirs, their_lines = other.versions, other.lines
         lines = [
@@ -65,13 +65,17 @@ class Stock:
         )
         made = resolve([request], memory=memory).environments[request]
         own = self.environment
-        return Stock(request, made).with_fields(editable=own.editable, aliases=own.aliases, variables=own.variables)
+        return EndEnvironment(request, made).with_fields(
+            editable=own.editable, aliases=own.aliases, variables=own.variables
+        )
 
-    def with_fields(self, **fields: Any) -> "Stock":
+    def with_fields(self, **fields: Any) -> "EndEnvironment":
         """With what a list of versions doesn't hold. The key changes too, so that no other cell is reused."""
         if all(getattr(self.environment, name) == value for name, value in fields.items()):
             return self
-        return Stock(self.request, replace(self.environment, key=digest([self.environment.key, fields]), **fields))
+        return EndEnvironment(
+            self.request, replace(self.environment, key=digest([self.environment.key, fields]), **fields)
+        )
 
     def as_requirements(self) -> str:
         return "".join(f"{line}\n" for line in (*self.environment.sources, *self.lines.values()))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from orchestrator.analysis.bisect.lab import ORIGIN, Point, Unbuildable
 from orchestrator.environments.bisect.candidate_releases import Releases
-from orchestrator.environments.bisect.end_environment import Stock
+from orchestrator.environments.bisect.end_environment import EndEnvironment
 from orchestrator.environments.interpreters import minor
 from orchestrator.environments.torch_builds import is_torch_library
 from orchestrator.matrix.axes import axis_of, package_of
@@ -24,11 +24,13 @@ def is_version_axis(axis: str) -> bool:
 class Mixer:
     """A point's ORIGIN is an end for that end's own environment, and "<end>, rebuilt" for one made from it."""
 
-    def __init__(self, good: Stock | None, bad: Stock | None, releases: Releases, memory: Path) -> None:
+    def __init__(
+        self, good: EndEnvironment | None, bad: EndEnvironment | None, releases: Releases, memory: Path
+    ) -> None:
         """An end that runs a ready-made image has no stock, and then no package can be moved."""
         self.stocks = {"good": good, "bad": bad} if good and bad else {}
         self._releases, self._memory = releases, memory
-        self._made: dict[Point, Stock] = {}
+        self._made: dict[Point, EndEnvironment] = {}
         self._moves: dict[tuple[Point, Point, Point, frozenset[str]], Point | str] = {}
         # torch's CUDA libraries follow torch by themselves, so they are suspects only where torch is the same.
         self._torch_moves = len({stock.environment.packages.get("torch") for stock in self.stocks.values()}) > 1
@@ -42,7 +44,7 @@ class Mixer:
     def end_of(self, point: Point) -> str:
         return (point.get(ORIGIN) or "good").removesuffix(_REBUILT)
 
-    def stock(self, point: Point) -> Stock:
+    def stock(self, point: Point) -> EndEnvironment:
         """Of a point that `move` didn't give, the versions are taken exactly, whatever the packages declare."""
         part = _environment_part(point)
         if part not in self._made:
@@ -95,7 +97,9 @@ class Mixer:
         has_wheel = self._releases.has_wheel
         return not has_wheel(name, other_version, other_python) and has_wheel(name, version, its_python)
 
-    def _without_strays(self, stock: Stock, base: Point, asked: Point, toward: Point, named: frozenset[str]) -> Point:
+    def _without_strays(
+        self, stock: EndEnvironment, base: Point, asked: Point, toward: Point, named: frozenset[str]
+    ) -> Point:
         """What gave way takes the other end's version if that fits, so that no third version enters the search."""
         while strays := self._strays(stock, asked, toward):
             asked, named = asked.with_values(strays), named | strays.keys()
@@ -105,14 +109,14 @@ class Mixer:
             stock = closer
         return self._registered(stock, self.end_of(base))
 
-    def _strays(self, stock: Stock, asked: Point, toward: Point) -> Values:
+    def _strays(self, stock: EndEnvironment, asked: Point, toward: Point) -> Values:
         return {
             name: theirs
             for name, value in self._values(stock).items()
             if (theirs := toward.get(name)) and asked.get(name) not in (value, theirs) and value != theirs
         }
 
-    def _resolved(self, base: Point, asked: Point, named: frozenset[str], *, exact: bool = False) -> Stock:
+    def _resolved(self, base: Point, asked: Point, named: frozenset[str], *, exact: bool = False) -> EndEnvironment:
         """`named` versions are held even where they are the end's own."""
         end = self.end_of(base)
         own, other = (self.stocks[name] for name in sorted(ENDS, key=lambda name: name != end))
@@ -120,14 +124,14 @@ class Mixer:
         versions = {package: asked.get(axis) for axis in changed if (package := package_of(axis))}
         return own.changed(versions, asked.get("python") or "", other=other, exact=exact, memory=self._memory)
 
-    def _registered(self, stock: Stock, end: str) -> Point:
+    def _registered(self, stock: EndEnvironment, end: str) -> Point:
         same = (name for name, its in self.stocks.items() if its.environment.key == stock.environment.key)
         itself = next(same, None)
         point = Point.of(self.values_of(itself) if itself else {**self._values(stock), ORIGIN: end + _REBUILT})
         self._made.setdefault(point, stock)
         return point
 
-    def _values(self, stock: Stock) -> Values:
+    def _values(self, stock: EndEnvironment) -> Values:
         versions = stock.versions.items()
         shown = {axis_of(name): v for name, v in versions if not (self._torch_moves and is_torch_library(name))}
         return {**shown, "python": stock.environment.python or None}

@@ -13,7 +13,7 @@ from orchestrator.environments.interpreters import minor
 from orchestrator.environments.resolve.locks import Lock, allows
 from orchestrator.environments.resolve.recipes import Recipe
 from orchestrator.environments.resolve.relaxing import concede, loosen_widely
-from orchestrator.environments.resolve.solver import Question, Solver
+from orchestrator.environments.resolve.solver import Solver, SolverQuery
 from orchestrator.environments.torch_builds import (
     build_of,
     public_version,
@@ -76,7 +76,7 @@ def _pin_latest(lock: Lock, solver: Solver) -> Lock:
     if not recipe.latest:
         return lock
     lines = [line for name in recipe.latest for line in lock.asked[name]]
-    question = Question(requirements=lines, constraints=recipe.constraints, preferences=lock.preferences, alone=True)
+    question = SolverQuery(requirements=lines, constraints=recipe.constraints, preferences=lock.preferences, alone=True)
     pins = solver.solve(recipe, lock.python, question)
     newest = {name: (f"{name}=={public_version(pin.version)}", *lock.asked[name]) for name, pin in pins.items()}
     return replace(lock, asked={**lock.asked, **newest})

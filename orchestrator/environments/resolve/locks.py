@@ -10,7 +10,7 @@ from orchestrator.environments.index.wheel_fit import supports
 from orchestrator.environments.installed import Distribution, Installation
 from orchestrator.environments.interpreters import minor
 from orchestrator.environments.resolve.recipes import Lines, Recipe, unpinned
-from orchestrator.environments.resolve.solver import Pin, Question, Solver
+from orchestrator.environments.resolve.solver import Pin, Solver, SolverQuery
 from orchestrator.environments.torch_builds import is_torch_library
 
 
@@ -69,7 +69,7 @@ class Lock:
         held = {name: lines for name, lines in self.held.items() if name not in names}
         return replace(self, held=held, loosened=self.loosened - names, forced=self.forced - names)
 
-    def question(self, solver: Solver) -> Question:
+    def question(self, solver: Solver) -> SolverQuery:
         recipe = self.recipe
         # uv decides in the order given, so what the user asked for comes first.
         named = {name: self._lines(name, solver) for name in [*self.asked, *self.held]}
@@ -85,7 +85,7 @@ class Lock:
         unbuilt = presumed | (
             self.loosened if not recipe.description or recipe.description.kind == "collect-env" else set()
         )
-        return Question(
+        return SolverQuery(
             requirements=[*(line for lines in named.values() for line in lines), *projects, *recipe.unnamed, *free],
             constraints=[*recipe.constraints, *self.limits],
             overrides=[named[name][0] for name in forced],

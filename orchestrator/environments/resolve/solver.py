@@ -32,7 +32,7 @@ _DECIDED = re.compile(r"([\w.-]+)(\[[^]]*\])? *(@|===?[^,;*]+$)")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Question:
+class SolverQuery:
     requirements: Sequence[str]
     constraints: Sequence[str] = ()
     overrides: Sequence[str] = ()
@@ -98,7 +98,7 @@ class Solver:
                 copy_for_metadata(project, copy)
         return copy.as_uri()
 
-    def solve(self, recipe: Recipe, python: str, question: Question) -> dict[str, Pin]:
+    def solve(self, recipe: Recipe, python: str, question: SolverQuery) -> dict[str, Pin]:
         """Raises UvFailure. The workdir's own projects aren't in the answer."""
         # uv looks for a preferred version only on the first index that lists it, and rejects the version if that
         # index has no file for this node. Such a preference becomes a constraint, for as long as it holds.
@@ -133,7 +133,7 @@ class Solver:
         with ThreadPoolExecutor(8) as pool:
             return set(compress(names, pool.map(is_hidden, names)))
 
-    def _ask(self, recipe: Recipe, python: str, question: Question) -> dict[str, Pin]:
+    def _ask(self, recipe: Recipe, python: str, question: SolverQuery) -> dict[str, Pin]:
         settings = self.settings(recipe)
         folders = (folder.as_uri() for folder in question.stand_ins)
         settings = replace(settings, find_links=(*folders, *settings.find_links))

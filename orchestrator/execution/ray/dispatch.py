@@ -12,11 +12,11 @@ from typing import Any, Protocol
 
 from orchestrator.errors import OrchError
 from orchestrator.execution.guarded import Interrupted
-from orchestrator.execution.ray import node_requests as node_work
+from orchestrator.execution.ray import node_requests
 from orchestrator.execution.ray.link import Link
 from orchestrator.execution.ray.messages import Call, Message
 from orchestrator.execution.ray.roster import Roster
-from orchestrator.execution.scheduling.queueing import Job, Queue, environment_key, needs_on
+from orchestrator.execution.scheduling.queueing import Queue, QueuedCell, environment_key, needs_on
 from orchestrator.execution.workdir.missing_files import missed_file_hint
 from orchestrator.records.tasks import CellResult, CellTask, Failure, Node
 
@@ -52,10 +52,10 @@ class Dispatch:
         self._link, self._roster, self._sink = link, roster, sink
         self._queue = Queue(tasks, roster.nodes, jobs)
         self._inputs = {item for task in tasks for item in task.inputs if item.location}
-        self._driver = None if link.address else node_work.Driver(dict(os.environ), os.getcwd())
+        self._driver = None if link.address else node_requests.Driver(dict(os.environ), os.getcwd())
         self._preparations: dict[Hashable, _Preparation] = {}
-        self._calls: dict[int, Job | _Preparation] = {}
-        self._results: dict[Job, CellResult] = {}
+        self._calls: dict[int, QueuedCell | _Preparation] = {}
+        self._results: dict[QueuedCell, CellResult] = {}
         self._held: set[int] = set()
         self._lost_preparations: Counter[Hashable] = Counter()
         self._stranded_since: float | None = None
@@ -87,7 +87,9 @@ class Dispatch:
         return self._has_inputs(node) and self._has_environment(task, node)
 
     def _has_inputs(self, node: Node) -> bool:
-        return not self._inputs or self._prepare((node.name, "inputs"), node, node_work.provide_inputs, self._inputs)
+        return not self._inputs or self._prepare(
+            (node.name, "inputs"), node, node_requests.provide_inputs, self._inputs
+        )
 
     def _has_environment(self, task: CellTask, node: Node) -> bool:
         key = (node.name, environment_key(task))
@@ -99,12 +101,12 @@ class Dispatch:
                 return False
             what = "an image" if task.placement.runtime == "container" else "an environment"
             self._sink.waiting(f"preparing {what}" + ("" if node.local else f" on {node.name}"))
-            self._prepare(key, _as_placed(node, task), node_work.provide_environment, _without_archive(task))
+            self._prepare(key, _as_placed(node, task), node_requests.provide_environment, _without_archive(task))
         return self._preparations[key].done
 
     def _prepare(self, key: Hashable, node: Node, work: Callable, subject: Any) -> bool:
         if key not in self._preparations:
-            ticket, request = next(self._link.tickets), node_work.request(work, subject, node)
+            ticket, request = next(self._link.tickets), node_requests.request(work, subject, node)
             self._preparations[key] = self._calls[ticket] = _Preparation(key, node)
             if node.local:  # needs no Ray, so it overlaps Ray's start
                 threading.Thread(target=self._prepare_here, args=(ticket, request), daemon=True).start()
@@ -114,13 +116,13 @@ class Dispatch:
 
     def _prepare_here(self, ticket: int, request: bytes) -> None:
         try:
-            for batch in node_work.serve(request, b""):
+            for batch in node_requests.serve(request, b""):
                 self._link.post(Message(ticket, "events", batch))
             self._link.post(Message(ticket, "ended"))
         except Exception:
             self._link.post(Message(ticket, "broken", traceback.format_exc()))
 
-    def _start(self, job: Job) -> None:
+    def _start(self, job: QueuedCell) -> None:
         task, node = job.task, job.node
         assert node is not None
         if (built := self._preparations.get((node.name, environment_key(task)))) and built.events:
@@ -131,11 +133,11 @@ class Dispatch:
             self._held.add(archive)
             self._link.send("hold", archive, task.snapshot.archive)
         ticket = next(self._link.tickets)
-        request = node_work.request(node_work.run, _without_archive(task), _as_placed(node, task), self._driver)
+        request = node_requests.request(node_requests.run, _without_archive(task), _as_placed(node, task), self._driver)
         self._calls[ticket] = job
         self._link.send("call", Call(ticket, self._roster.ids.get(node.name), request, needs_on(task, node), archive))
 
-    def _fail_unbuilt(self, job: Job, node: Node, reason: str) -> None:
+    def _fail_unbuilt(self, job: QueuedCell, node: Node, reason: str) -> None:
         self._sink.started(job.task, node.name)
         self._sink.received(job.task, "log.txt", f"{reason}\n".encode())
         self._finish(job, _failure(job, failure="environment", reason=reason))
@@ -162,14 +164,14 @@ class Dispatch:
         else:
             self._run_again(call)
 
-    def _take(self, call: Job | _Preparation, event: Any) -> None:
+    def _take(self, call: QueuedCell | _Preparation, event: Any) -> None:
         if isinstance(event, OrchError):
             raise event
         if isinstance(call, _Preparation):
             call.events.append(event)
         elif isinstance(event, CellResult):
             self._results[call] = event
-        elif event == node_work.STARTED:
+        elif event == node_requests.STARTED:
             self._sink.started(call.task, call.node.name if call.node else "")
         elif not isinstance(event, Interrupted):
             self._sink.received(call.task, *event)
@@ -183,13 +185,13 @@ class Dispatch:
             del self._preparations[preparation.key]
             self._refresh_nodes()
 
-    def _finish(self, job: Job, result: CellResult) -> None:
+    def _finish(self, job: QueuedCell, result: CellResult) -> None:
         self._queue.finish(job)
         if result.failure == "crash" and (hint := missed_file_hint(job.task, result.log_tail)):
             result = replace(result, warnings=(*result.warnings, hint))
         self._sink.finished(job.task, result)
 
-    def _run_again(self, job: Job) -> None:
+    def _run_again(self, job: QueuedCell) -> None:
         node = job.node
         assert node is not None
         self._refresh_nodes(suspect=node)
@@ -232,7 +234,7 @@ def _as_placed(node: Node, task: CellTask) -> Node:
     return replace(node, containers=placed[0].containers) if placed else node
 
 
-def _failure(job: Job, *, failure: Failure, reason: str) -> CellResult:
+def _failure(job: QueuedCell, *, failure: Failure, reason: str) -> CellResult:
     assert job.node is not None
     result = CellResult(status="failed", failure=failure, reason=reason, started=time.time())
     return replace(result, node=job.node.name, node_labels=job.node.labels, runtime=job.task.placement.runtime)

@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.errors import OrchError
 from orchestrator.execution.hardware import CAPABILITIES, accelerator_family
-from orchestrator.execution.ray import node_requests as node_work
+from orchestrator.execution.ray import node_requests
 from orchestrator.execution.ray.link import Link
 from orchestrator.execution.ray.messages import Call
 from orchestrator.execution.ray.settings import DETECTED_LABELS
@@ -29,7 +29,7 @@ class Roster:
         listed = {entry["NodeID"]: entry for entry in _ray_nodes(link)}
         known = {self.ids[node.name]: node for node in self.nodes if self.ids[node.name] in listed}
         doubtful = [ray_id for ray_id, node in known.items() if suspect and node.name == suspect.name]
-        found = ask(link, [*(listed.keys() - known.keys()), *doubtful], node_work.describe)
+        found = ask(link, [*(listed.keys() - known.keys()), *doubtful], node_requests.describe)
         self.nodes = [node for ray_id, node in known.items() if ray_id in found or ray_id not in doubtful]
         newcomers = {ray_id: _as_listed(node, listed[ray_id]) for ray_id, node in found.items() if ray_id not in known}
         names = [node.name for node in [*self.nodes, *newcomers.values()]]
@@ -53,7 +53,7 @@ def ask(link: Link, ray_ids: Iterable[str], work: Callable, *arguments: Any, sec
     """Each node's one answer, by its id. A node that is lost meanwhile gives none."""
     asked = {next(link.tickets): ray_id for ray_id in ray_ids}
     for ticket, ray_id in asked.items():
-        link.send("call", Call(ticket, ray_id, node_work.request(work, *arguments)))
+        link.send("call", Call(ticket, ray_id, node_requests.request(work, *arguments)))
     answers = {}
     for ticket, messages in link.answers(asked, seconds).items():
         if messages[-1].kind == "broken":

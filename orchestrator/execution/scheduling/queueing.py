@@ -12,7 +12,7 @@ _ROUNDING = 1e-9
 
 
 @dataclass(eq=False)
-class Job:
+class QueuedCell:
     order: int
     task: CellTask
     node: Node | None = None  # while it runs
@@ -44,16 +44,16 @@ class Queue:
     def __init__(self, tasks: Sequence[CellTask], nodes: Sequence[Node], jobs: int | None) -> None:
         self.nodes = list(nodes)
         self._limit = jobs or float("inf")
-        self._running: set[Job] = set()
-        self._lanes: dict[Hashable, deque[Job]] = {}  # cells that differ in nothing that scheduling sees
+        self._running: set[QueuedCell] = set()
+        self._lanes: dict[Hashable, deque[QueuedCell]] = {}  # cells that differ in nothing that scheduling sees
         for order, task in enumerate(tasks):
-            self._lane(task).append(Job(order, task))
+            self._lane(task).append(QueuedCell(order, task))
 
-    def _lane(self, task: CellTask) -> deque[Job]:
+    def _lane(self, task: CellTask) -> deque[QueuedCell]:
         names = tuple(node.name for node in task.placement.nodes)
         return self._lanes.setdefault((names, task.placement.resources, environment_key(task)), deque())
 
-    def waiting(self) -> list[deque[Job]]:
+    def waiting(self) -> list[deque[QueuedCell]]:
         return sorted((lane for lane in self._lanes.values() if lane), key=lambda lane: lane[0].order)
 
     def candidates(self, task: CellTask) -> list[Node]:
@@ -70,20 +70,20 @@ class Queue:
         ]
         return sorted(named + newcomers, key=lambda node: bool(placed) and not are_alike(node, placed[0]))
 
-    def startable(self, is_ready: IsReady) -> Iterator[Job]:
+    def startable(self, is_ready: IsReady) -> Iterator[QueuedCell]:
         """Each counts as running until it is given to `finish` or `put_back`."""
         while len(self._running) < self._limit and (job := self._next(is_ready)):
             self._running.add(job)
             yield job
 
-    def finish(self, job: Job) -> None:
+    def finish(self, job: QueuedCell) -> None:
         self._running.discard(job)
 
-    def put_back(self, job: Job) -> None:
+    def put_back(self, job: QueuedCell) -> None:
         self._running.discard(job)
         self._lane(job.task).appendleft(job)
 
-    def _next(self, is_ready: IsReady) -> Job | None:
+    def _next(self, is_ready: IsReady) -> QueuedCell | None:
         lanes = [(lane, nodes) for lane in self.waiting() if (nodes := self.candidates(lane[0].task))]
         reserved = set()
         for lane, (node, *_) in lanes:
@@ -114,6 +114,6 @@ class Queue:
         return None
 
 
-def _on(job: Job, node: Node) -> Job:
+def _on(job: QueuedCell, node: Node) -> QueuedCell:
     job.node = node
     return job

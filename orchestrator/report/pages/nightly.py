@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from orchestrator.records.nights import History, Night, Reading, label_of
+from orchestrator.records.nights import Night, NightHistory, Reading, label_of
 from orchestrator.report.pages.charts import Chart, Line, Mark
 from orchestrator.report.pages.rendering import render_page
 from orchestrator.report.text import nightly as phrases
@@ -15,7 +15,7 @@ _LINES_A_CHART = 4
 _UNITS = {"step_time": ("ms", 1000.0), "host_memory": ("MiB", 2**-20), "device_memory": ("MiB", 2**-20)}
 
 
-def render_dashboard(histories: Sequence[History], store: Path) -> str:
+def render_dashboard(histories: Sequence[NightHistory], store: Path) -> str:
     gravity = ("regressed", "broken", "improved", "baseline", "ok")
     return render_page(
         "nightly.html",
@@ -37,7 +37,7 @@ def _names(nights: Sequence[Night]) -> list[str]:
     return [night.id for night in nights]
 
 
-def charts(history: History, *, cost: bool) -> list[Chart]:
+def charts(history: NightHistory, *, cost: bool) -> list[Chart]:
     names = _names(history.nights)
     series: dict[str, dict[str, list[Reading | None]]] = {}
     for place, night in enumerate(history.nights):

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrator.records.environments import NOT_INSTALLED, Contrast, EnvironmentDiff, NextSweep
+from orchestrator.records.environments import NOT_INSTALLED, EnvironmentDiff, NextSweep, SideValues
 from orchestrator.report.terminal.screen import Screen
 
 _WIDEST_COLUMN = 30
@@ -49,11 +49,11 @@ def _summary(found: EnvironmentDiff) -> str:
     return f"{count}, {len(found.cleared)} cleared. Look first at {first}. Nothing has been run, so none is proven."
 
 
-def _is_one_sided(contrast: Contrast) -> bool:
+def _is_one_sided(contrast: SideValues) -> bool:
     return (NOT_INSTALLED,) in (contrast.good, contrast.bad) or not (contrast.good or contrast.numerics)
 
 
-def _row(contrast: Contrast) -> list[str]:
+def _row(contrast: SideValues) -> list[str]:
     return [contrast.name, " | ".join(contrast.bad), " | ".join(contrast.good) or "not stated"]
 
 
@@ -67,7 +67,7 @@ def _print_table(rows: Sequence[Sequence[str]], screen: Screen) -> None:
         screen.line((f"{name:{widths[0]}}  {bad:{widths[1]}}  {good}", "" if place else "dim"), indent=2)
 
 
-def _with_value(contrast: Contrast) -> str:
+def _with_value(contrast: SideValues) -> str:
     return f"{contrast.name} {' | '.join(contrast.good if contrast.bad == (NOT_INSTALLED,) else contrast.bad)}"
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from orchestrator.phrases import counted
 from orchestrator.records.bisection import Culprit
-from orchestrator.records.nights import Cause, Change, Night, Reading, Trouble, label_of
+from orchestrator.records.nights import Cause, Night, NightChange, Reading, Trouble, label_of
 from orchestrator.report.text import wording
 
 TONES = {"baseline": "plain", "ok": "good", "improved": "good", "regressed": "bad", "broken": "open"}
@@ -45,11 +45,11 @@ def _move(name: str, before: str | None, after: str | None) -> str:
     return f"{shown} {_short(name, before or after or '')} {'added' if after else 'removed'}"
 
 
-def change(found: Change) -> str:
+def change(found: NightChange) -> str:
     return "the code" if found.name == "code" else _move(found.name, found.before, found.after)
 
 
-def changes(found: Sequence[Change], most: int) -> str:
+def changes(found: Sequence[NightChange], most: int) -> str:
     return ", ".join(shortened([change(each) for each in found], most))
 
 

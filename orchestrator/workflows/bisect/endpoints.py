@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass, replace
 
-from orchestrator.environments.bisect.end_environment import Stock
+from orchestrator.environments.bisect.end_environment import EndEnvironment
 from orchestrator.environments.bisect.mixing import ENDS, is_version_axis
 from orchestrator.environments.formats.descriptions import describe_packages, read_description
 from orchestrator.environments.installed import is_existing
@@ -18,7 +18,7 @@ from orchestrator.records.environments import Environment
 from orchestrator.records.matrix import Cell, Matrix
 from orchestrator.records.tasks import CellTask
 from orchestrator.redaction import MASK
-from orchestrator.workflows.bisect.history import History
+from orchestrator.workflows.bisect.history import CommitHistory
 from orchestrator.workflows.sweep.planning import environment_request
 from orchestrator.workflows.sweep.session import Session
 
@@ -27,7 +27,7 @@ from orchestrator.workflows.sweep.session import Session
 class End:
     axes: dict[str, str]  # as its cells have them
     task: CellTask
-    stock: Stock | None  # None for a ready-made image
+    stock: EndEnvironment | None  # None for a ready-made image
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def _own_axes(matrix: Matrix, side: Side) -> dict[str, str]:
         axes = {f"env.{name}": value for name, value in variables.items() if MASK not in value} | axes
         axes["environment"] = str(side.environment)
     if revision := side.revision or axes.get("revision"):
-        axes["revision"] = History(matrix.workdir).commit(revision)
+        axes["revision"] = CommitHistory(matrix.workdir).commit(revision)
     return axes
 
 
@@ -124,11 +124,11 @@ def _with_included(matrix: Matrix, choice: dict[str, str], own: dict[str, str]) 
     return axes
 
 
-def _stock(session: Session, matrix: Matrix, side: Side, task: CellTask) -> Stock | None:
+def _stock(session: Session, matrix: Matrix, side: Side, task: CellTask) -> EndEnvironment | None:
     request = environment_request(matrix, task.settings, task.placement)
     if request is None:
         return None
-    stock, found = Stock(request, task.environment), task.environment
+    stock, found = EndEnvironment(request, task.environment), task.environment
     if side.environment:  # its variables have become axes, which a trial must be able to unset
         stock = stock.with_fields(variables={})
     if not side.packages or found.error:

@@ -6,7 +6,7 @@ from orchestrator.errors import InputError
 from orchestrator.execution.workdir.git import run_git
 
 
-class History:
+class CommitHistory:
     def __init__(self, workdir: Path) -> None:
         self._workdir = workdir
 

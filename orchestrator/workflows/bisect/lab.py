@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from orchestrator.analysis.bisect.lab import ORIGIN, Landmark, Point, Sample, Stuck, Unbuildable
+from orchestrator.analysis.bisect.lab import ORIGIN, Landmark, Point, PointRun, Stuck, Unbuildable
 from orchestrator.environments.bisect.candidate_releases import Releases
 from orchestrator.environments.bisect.mixing import ENDS, Mixer, is_version_axis
 from orchestrator.environments.index.releases import UnreadableIndex
@@ -20,7 +20,7 @@ from orchestrator.report.bisection import closing_line, shown, trial_line
 from orchestrator.store.sweeps import Sweep
 from orchestrator.store.traces import read_trace
 from orchestrator.workflows.bisect.endpoints import Endpoints
-from orchestrator.workflows.bisect.history import History
+from orchestrator.workflows.bisect.history import CommitHistory
 from orchestrator.workflows.sweep.identity import without_secrets
 from orchestrator.workflows.sweep.locate import locate, side_taken, watch_until
 from orchestrator.workflows.sweep.session import Session
@@ -37,7 +37,7 @@ class SweepLab:
         environments = [end.stock.environment for end in (good, bad) if end.stock]
         self.releases = Releases(environments, good.task.placement.nodes[0].platform)
         self.mixer = Mixer(good.stock, bad.stock, self.releases, session.store.resolutions)
-        self.history = History(self._matrix.workdir)
+        self.history = CommitHistory(self._matrix.workdir)
         self._secrets: dict[tuple[str, str], str] = {}
         self.good, self.bad = (self._point_of(end) for end in ENDS)
         self.stored: dict[str, StoredCell] = {}
@@ -63,7 +63,7 @@ class SweepLab:
     def move(self, base: Point, moves: Mapping[str, str | None], toward: Point) -> Point | Unbuildable:
         return self.mixer.move(base, moves, toward)
 
-    def run(self, wanted: Sequence[tuple[Point, int]]) -> list[Sample]:
+    def run(self, wanted: Sequence[tuple[Point, int]]) -> list[PointRun]:
         return [self._sample(stored) for stored in self._execute(wanted)]
 
     def comparison(self, good: Point, bad: Point, seed: int) -> Comparison | None:
@@ -171,12 +171,12 @@ class SweepLab:
                 self._slowest_end = max(self._slowest_end, stored.result.seconds)
         return cells
 
-    def _sample(self, stored: StoredCell) -> Sample:
+    def _sample(self, stored: StoredCell) -> PointRun:
         if stored.result.status == "skipped":
-            return Sample(replace(run_of(stored, Trace()), failure="environment"), stored.result.reason or "")
+            return PointRun(replace(run_of(stored, Trace()), failure="environment"), stored.result.reason or "")
         trace = read_trace(stored.folder)
         self.full_run_steps = max(self.full_run_steps, steps_of(trace))
-        return Sample(run_of(stored, trace), stored.result.reason or "")
+        return PointRun(run_of(stored, trace), stored.result.reason or "")
 
     def _check_time(self) -> None:
         if self._deadline is not None and time.monotonic() >= self._deadline:

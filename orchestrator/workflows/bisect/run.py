@@ -22,7 +22,7 @@ from orchestrator.store.traces import read_trace
 from orchestrator.workflows.bisect.endpoints import resolve_ends
 from orchestrator.workflows.bisect.lab import SweepLab, steps_of
 from orchestrator.workflows.bisect.reproduction import write_reproduction
-from orchestrator.workflows.bisect.sides import Question
+from orchestrator.workflows.bisect.sides import BisectRequest
 from orchestrator.workflows.sweep.identity import sweep_key
 from orchestrator.workflows.sweep.session import Session
 from orchestrator.workflows.sweep.unverified import doubts_among
@@ -41,12 +41,12 @@ def bisect_sides(
     salt: str = "",
 ) -> Bisection:
     """No trial starts after `budget` seconds. With a `salt`, only cells of a search with that same salt are reused."""
-    return answer(session, Question(matrix, good, bad), budget=budget, metric=metric, salt=salt)
+    return answer(session, BisectRequest(matrix, good, bad), budget=budget, metric=metric, salt=salt)
 
 
 def answer(
     session: Session,
-    question: Question,
+    question: BisectRequest,
     *,
     budget: float | None = None,
     metric: str | None = None,

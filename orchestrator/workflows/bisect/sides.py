@@ -18,7 +18,7 @@ _ASSIGNMENT = re.compile(r"(?P<name>[^\W\d][\w.-]*)\s*(?P<sign>==?)(?P<value>.*)
 
 
 @dataclass(frozen=True)
-class Question:
+class BisectRequest:
     matrix: Matrix
     good: Side
     bad: Side
@@ -34,7 +34,7 @@ def read_question(
     axes: Sequence[str] = (),
     seeds: str | None = None,
     command: Sequence[str] = (),
-) -> Question:
+) -> BisectRequest:
     (good_files, good_axes), (bad_files, bad_axes) = _split("--good", good), _split("--bad", bad)
 
     def load(values: dict[str, list[str]]) -> Matrix:
@@ -54,7 +54,7 @@ def read_question(
     if max(len(good_files), len(bad_files)) > 1:
         chosen = " and ".join(str(file) for file in (good_file, bad_file) if file)
         notes.append(f"A search has two ends. Of the environments given, it takes the most alike: {chosen}.")
-    return Question(matrix, _side(good_axes, good_file), _side(bad_axes, bad_file), tuple(notes))
+    return BisectRequest(matrix, _side(good_axes, good_file), _side(bad_axes, bad_file), tuple(notes))
 
 
 def _side(axes: dict[str, str], file: Path | None) -> Side:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from orchestrator.matrix.axes import axis_of
-from orchestrator.records.nights import Change, Configuration
+from orchestrator.records.nights import Configuration, NightChange
 
 
 def described(configuration: Configuration) -> dict[str, str]:
@@ -11,14 +11,16 @@ def described(configuration: Configuration) -> dict[str, str]:
     return {axis_of(name): version for name, version in sorted(configuration.packages.items())} | configuration.facts
 
 
-def changes_of(before: Configuration, after: Configuration) -> list[Change]:
+def changes_of(before: Configuration, after: Configuration) -> list[NightChange]:
     old, new = described(before), described(after)
     names = [name for name in new | old if old.get(name) != new.get(name)]
     # A new commit already says that the code changed.
-    return [Change(name, old.get(name), new.get(name)) for name in names if name != "code" or "commit" not in names]
+    return [
+        NightChange(name, old.get(name), new.get(name)) for name in names if name != "code" or "commit" not in names
+    ]
 
 
-def changes_between(earlier: Iterable[Configuration], later: Iterable[Configuration]) -> tuple[Change, ...]:
+def changes_between(earlier: Iterable[Configuration], later: Iterable[Configuration]) -> tuple[NightChange, ...]:
     """Over the configurations that ran both times, each change once."""
     known = {each.key: each for each in earlier if each.samples}
     pairs = [(known[each.key], each) for each in later if each.samples and each.key in known]

@@ -13,7 +13,7 @@ from orchestrator.analysis.metrics import final_value, is_cost, is_outcome
 from orchestrator.analysis.nightly.extra_seeds import SEEDS
 from orchestrator.files import digest
 from orchestrator.records.matrix import Matrix
-from orchestrator.records.nights import NO_ENVIRONMENT, SKIPPED, Configuration, Sample
+from orchestrator.records.nights import NO_ENVIRONMENT, SKIPPED, Configuration, SeedResult
 from orchestrator.records.runs import Curve
 from orchestrator.records.tasks import StoredCell
 from orchestrator.redaction import command_secrets, redact, redact_variables, secret_values
@@ -74,17 +74,17 @@ def _why_absent(stored: StoredCell) -> str:
     return redact(f"{what}: {stored.result.reason}")
 
 
-def _sample(matrix: Matrix, repeats: Sequence[StoredCell]) -> Sample:
+def _sample(matrix: Matrix, repeats: Sequence[StoredCell]) -> SeedResult:
     seed = repeats[0].cell.seed
     if failed := next((stored.result for stored in repeats if stored.result.status == "failed"), None):
-        return Sample(seed=seed, failure=failed.failure or "crash", reason=failed.reason and redact(failed.reason))
+        return SeedResult(seed=seed, failure=failed.failure or "crash", reason=failed.reason and redact(failed.reason))
     found = defaultdict(list)
     for stored in repeats:
         for metric, curve in read_trace(stored.folder).curves.items():
             if is_outcome(metric) or is_cost(metric) or metric.removeprefix("printed_") in matrix.metrics:
                 found[metric].append(_value(metric, curve))
     values = {metric: fmean(each) if all(map(math.isfinite, each)) else None for metric, each in found.items()}
-    return Sample(seed=seed, values=dict(sorted(values.items(), key=lambda item: (item[0] != "loss", item[0]))))
+    return SeedResult(seed=seed, values=dict(sorted(values.items(), key=lambda item: (item[0] != "loss", item[0]))))
 
 
 def _value(metric: str, curve: Curve) -> float:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from orchestrator.errors import InputError, OrchError
 from orchestrator.files import write_atomically
-from orchestrator.records.nights import History, Night
+from orchestrator.records.nights import Night, NightHistory
 from orchestrator.report.exports.nightly_junit import render_junit
 from orchestrator.report.exports.nightly_markdown import render_markdown
 from orchestrator.report.pages.nightly import render_dashboard
@@ -27,7 +27,7 @@ def write_dashboard(store: Store) -> Path | None:
         with suppress(OrchError):  # that matrix's own night says what is wrong with the file
             baseline = Baselines(store.folder, last.matrix).current()
         nights = Nights(store, last.matrix).latest(NIGHTS_SHOWN)
-        histories.append(History(last.matrix, tuple(reversed(nights)), baseline.night if baseline else None))
+        histories.append(NightHistory(last.matrix, tuple(reversed(nights)), baseline.night if baseline else None))
     if not histories:
         return None
     write_atomically(dashboard_path(store), render_dashboard(histories, store.folder))

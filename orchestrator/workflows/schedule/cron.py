@@ -6,17 +6,17 @@ from pathlib import Path
 
 from orchestrator.errors import InputError
 from orchestrator.files import write_atomically
-from orchestrator.workflows.schedule.jobs import Job, call, delete, require
+from orchestrator.workflows.schedule.jobs import ScheduledJob, call, delete, require
 
 NOTE = "cron skips a night on which the machine is off or asleep."
 _LONGEST_LINE = 990  # bytes; Debian's cron takes commands of up to 1,000
 
 
-def _variables_file(job: Job) -> Path:
+def _variables_file(job: ScheduledJob) -> Path:
     return job.store / "schedules" / f"{job.name}.sh"
 
 
-def _line(job: Job, prefix: str) -> str:
+def _line(job: ScheduledJob, prefix: str) -> str:
     folders = f"cd {shlex.quote(str(job.folder))} && mkdir -p {shlex.quote(str(job.log.parent))}"
     command = f"{folders} && {prefix} {shlex.join(job.command)} >> {shlex.quote(str(job.log))} 2>&1"
     escaped = command.replace("%", r"\%")  # to cron, a bare one ends the line
@@ -28,7 +28,7 @@ def _fits(line: str) -> bool:
     return len(os.fsencode(line)) <= _LONGEST_LINE and "\\" not in line.replace(r"\%", "")
 
 
-def files(job: Job) -> dict[str, str]:
+def files(job: ScheduledJob) -> dict[str, str]:
     """Variables that don't fit on the line go to a file in the store, which the line reads."""
     assignments = [f"{name}={shlex.quote(value)}" for name, value in job.variables.items()]
     line = _line(job, " ".join(assignments))
@@ -52,7 +52,7 @@ def _crontab() -> list[bytes]:
     return [line + b"\n" for line in listed.stdout.removesuffix(b"\n").split(b"\n")] if listed.stdout else []
 
 
-def _rewrite(job: Job, own: list[bytes]) -> bool:
+def _rewrite(job: ScheduledJob, own: list[bytes]) -> bool:
     lines = _crontab()
     wanted = [line for line in lines if not line.rstrip().endswith(f" # {job.name}".encode())] + own
     if sorted(wanted) == sorted(lines):
@@ -61,12 +61,12 @@ def _rewrite(job: Job, own: list[bytes]) -> bool:
     return True
 
 
-def install(job: Job) -> list[str]:
+def install(job: ScheduledJob) -> list[str]:
     _rewrite(job, [os.fsencode(files(job)["crontab"])])
     return ["your crontab"]
 
 
-def remove(job: Job) -> bool:
+def remove(job: ScheduledJob) -> bool:
     removed = _rewrite(job, [])
     delete([_variables_file(job)])
     return removed

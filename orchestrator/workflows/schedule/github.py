@@ -12,7 +12,7 @@ from orchestrator.errors import InputError
 from orchestrator.files import write_atomically
 from orchestrator.redaction import redact
 from orchestrator.workflows.nightly.commits import repository_of
-from orchestrator.workflows.schedule.jobs import Job, delete, job_name
+from orchestrator.workflows.schedule.jobs import ScheduledJob, delete, job_name
 
 NOTE = "Commit it to the default branch. GitHub's clock is UTC. The webhook is the repository secret ORCH_WEBHOOK_URL."
 
@@ -91,11 +91,11 @@ _FROM_A_VARIABLE = """\
         run: python -m pip install "${ORCH_SOURCE:?set this repository variable to the git URL of orch}\""""
 
 
-def _root(job: Job) -> Path:
+def _root(job: ScheduledJob) -> Path:
     return repository_of(job.folder) or job.folder
 
 
-def _relative(job: Job) -> list[Path]:
+def _relative(job: ScheduledJob) -> list[Path]:
     root = _root(job)
     if outside := [path for path in job.matrices if not path.is_relative_to(root)]:
         raise InputError(f"{outside[0]} is outside {root}, so a checkout won't have it. Move it in, or run this there.")
@@ -115,7 +115,7 @@ def _source(root: Path) -> str | None:
     return f"git+{address}@{commit}" if commit and address.startswith("https:") and redact(address) == address else None
 
 
-def files(job: Job) -> dict[str, str]:
+def files(job: ScheduledJob) -> dict[str, str]:
     matrices, source = _relative(job), _source(_root(job))
     name = job_name(matrices)
     command = shlex.join(["orch", "nightly", *map(str, matrices), *job.flags, "--junit", ".orch/junit.xml"])
@@ -131,15 +131,15 @@ def files(job: Job) -> dict[str, str]:
     return {f"{name}.yml": text}
 
 
-def _path(job: Job) -> Path:
+def _path(job: ScheduledJob) -> Path:
     return _root(job) / ".github" / "workflows" / f"{job_name(_relative(job))}.yml"
 
 
-def install(job: Job) -> list[str]:
+def install(job: ScheduledJob) -> list[str]:
     path = _path(job)
     write_atomically(path, files(job)[path.name])
     return [str(path)]
 
 
-def remove(job: Job) -> bool:
+def remove(job: ScheduledJob) -> bool:
     return delete([_path(job)])

@@ -23,7 +23,7 @@ _TIME = re.compile(r"([01]?\d|2[0-3]):([0-5]\d)")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class ScheduledJob:
     name: str  # the same for the same matrices, so that installing again replaces it
     hour: int
     minute: int
@@ -50,7 +50,7 @@ def job_name(matrices: Sequence[Path]) -> str:
     return "-".join(filter(None, ["orch", stem, digest(sorted(map(str, matrices)), 6)]))
 
 
-def make_job(paths: Sequence[Path], at: str, flags: Sequence[str]) -> Job:
+def make_job(paths: Sequence[Path], at: str, flags: Sequence[str]) -> ScheduledJob:
     if not (time := _TIME.fullmatch(at.strip())):
         raise InputError(f"--at {at}: write the time as HH:MM on a 24-hour clock, as in --at 02:00.")
     matrices = tuple(dict.fromkeys(path.resolve() for path in paths))
@@ -63,7 +63,7 @@ def make_job(paths: Sequence[Path], at: str, flags: Sequence[str]) -> Job:
             raise InputError("A flag holds a secret, which would stand in the scheduler's file. Use --env-file for it.")
     carried = {name: value for name, value in os.environ.items() if _CARRIED.fullmatch(name)}
     withheld = [name for name, value in carried.items() if _is_secret(name, value) or not value.isprintable()]
-    return Job(
+    return ScheduledJob(
         name=job_name(matrices),
         hour=int(time[1]),
         minute=int(time[2]),

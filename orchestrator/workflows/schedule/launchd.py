@@ -5,12 +5,12 @@ import plistlib
 from pathlib import Path
 
 from orchestrator.files import write_atomically
-from orchestrator.workflows.schedule.jobs import Job, call, delete, require
+from orchestrator.workflows.schedule.jobs import ScheduledJob, call, delete, require
 
 NOTE = "It runs while you are logged in. A night that the Mac sleeps through runs when it wakes."
 
 
-def files(job: Job) -> dict[str, str]:
+def files(job: ScheduledJob) -> dict[str, str]:
     agent = {
         "Label": job.name,
         "ProgramArguments": job.command,
@@ -23,15 +23,15 @@ def files(job: Job) -> dict[str, str]:
     return {_path(job).name: plistlib.dumps(agent).decode()}
 
 
-def _path(job: Job) -> Path:
+def _path(job: ScheduledJob) -> Path:
     return Path.home() / "Library" / "LaunchAgents" / f"{job.name}.plist"
 
 
-def _unload(job: Job) -> None:
+def _unload(job: ScheduledJob) -> None:
     call("launchctl", "bootout", f"gui/{os.getuid()}/{job.name}")  # fails harmlessly if it isn't loaded
 
 
-def install(job: Job) -> list[str]:
+def install(job: ScheduledJob) -> list[str]:
     path = _path(job)
     write_atomically(path, files(job)[path.name])
     _unload(job)
@@ -39,7 +39,7 @@ def install(job: Job) -> list[str]:
     return [str(path)]
 
 
-def remove(job: Job) -> bool:
+def remove(job: ScheduledJob) -> bool:
     if _path(job).exists():
         _unload(job)
     return delete([_path(job)])

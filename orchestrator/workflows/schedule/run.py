@@ -11,7 +11,7 @@ from orchestrator.store.sweeps import Store
 from orchestrator.workflows.nightly.matrices import read_matrices
 from orchestrator.workflows.nightly.variables import read_variables
 from orchestrator.workflows.schedule import cron, github, launchd, systemd
-from orchestrator.workflows.schedule.jobs import Job
+from orchestrator.workflows.schedule.jobs import ScheduledJob
 
 SCHEDULERS = {"cron": cron, "systemd": systemd, "launchd": launchd, "github": github}
 
@@ -23,7 +23,7 @@ class Scheduled:
 
 
 def schedule(
-    job: Job,
+    job: ScheduledJob,
     scheduler: str,
     action: Literal["print", "install", "remove"],
     *,
@@ -50,7 +50,7 @@ def schedule(
     return Scheduled([f"Scheduled for {job.hour:02}:{job.minute:02} every day, in {places}.", *notes], files)
 
 
-def _make_log_folder(store: Store, job: Job) -> None:
+def _make_log_folder(store: Store, job: ScheduledJob) -> None:
     """systemd and launchd open the log before they run anything."""
     store.create()
     try:
@@ -59,7 +59,7 @@ def _make_log_folder(store: Store, job: Job) -> None:
         raise write_failure(job.log.parent, error) from error
 
 
-def _local_notes(job: Job, given: dict[str, str]) -> Iterator[str]:
+def _local_notes(job: ScheduledJob, given: dict[str, str]) -> Iterator[str]:
     yield f"The log is {job.log}"
     if missing := [name for name in job.withheld if name not in given]:
         yield (

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from orchestrator.files import write_atomically
-from orchestrator.workflows.schedule.jobs import Job, call, delete, require
+from orchestrator.workflows.schedule.jobs import ScheduledJob, call, delete, require
 
 NOTE = "For it to run while you are logged out: loginctl enable-linger"
 
@@ -41,7 +41,7 @@ def _quoted(text: str) -> str:
     return '"' + _literal(text).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
-def files(job: Job) -> dict[str, str]:
+def files(job: ScheduledJob) -> dict[str, str]:
     program, *arguments = job.command
     service = _SERVICE.format(
         name=job.name,
@@ -58,7 +58,7 @@ def _folder() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd" / "user"
 
 
-def install(job: Job) -> list[str]:
+def install(job: ScheduledJob) -> list[str]:
     units = {_folder() / name: text for name, text in files(job).items()}
     for path, text in units.items():
         write_atomically(path, text)
@@ -68,7 +68,7 @@ def install(job: Job) -> list[str]:
     return list(map(str, units))
 
 
-def remove(job: Job) -> bool:
+def remove(job: ScheduledJob) -> bool:
     timer = f"{job.name}.timer"
     if not any((_folder() / name).exists() for name in files(job)):
         return False

@@ -14,7 +14,7 @@ class ScoutsFailed(Exception):
     """Cells that cover every axis value all failed in one way, so the rest would too."""
 
 
-class Recorder:
+class ResultCollector:
     def __init__(
         self, sweep: Sweep, tracker: Tracker | None, progress: CellProgress, total: int, scouts: Collection[str]
     ) -> None:

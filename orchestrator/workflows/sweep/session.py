@@ -22,7 +22,7 @@ from orchestrator.report.terminal.progress import CellProgress, say
 from orchestrator.store import cells as cell_files
 from orchestrator.store.mlflow.tracker import Tracker
 from orchestrator.store.sweeps import Entry, Store, Sweep
-from orchestrator.workflows.sweep.collecting import Recorder, ScoutsFailed
+from orchestrator.workflows.sweep.collecting import ResultCollector, ScoutsFailed
 from orchestrator.workflows.sweep.identity import identify, sweep_key, with_secrets
 from orchestrator.workflows.sweep.planning import Plan, make_plan, scouts_first
 from orchestrator.workflows.sweep.reuse import StoredResults
@@ -178,7 +178,7 @@ class Session:
         ordered, scout_count = scouts_first([self._with_code(sweep, task) for task in tasks])
         scouts = [task.id for task in ordered[:scout_count]] if stop_early else []
         with CellProgress(len(tasks), self._say_once, quiet=not track or sweep.manifest.kind == "bisect") as progress:
-            recorder = Recorder(sweep, self.tracker if track else None, progress, len(tasks), scouts)
+            recorder = ResultCollector(sweep, self.tracker if track else None, progress, len(tasks), scouts)
             with suppress(ScoutsFailed):
                 self.cluster.run(ordered, recorder)
         return recorder.stored

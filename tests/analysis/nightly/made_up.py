@@ -1,7 +1,7 @@
 """Nights with chosen numbers, which no cell ran."""
 
 from orchestrator.analysis.nightly.regression import judge_night
-from orchestrator.records.nights import Configuration, Night, Rules, Sample
+from orchestrator.records.nights import Configuration, Night, Rules, SeedResult
 
 STEADY = [0.50, 0.52, 0.49, 0.51, 0.48]
 RESHUFFLED = [0.51, 0.48, 0.53, 0.50, 0.49]
@@ -12,9 +12,9 @@ CRASH = "crash"
 def configuration(axes=None, *, fields=None, **metrics):
     """Each metric is a list by seed, in which CRASH stands for a failed seed."""
     samples = tuple(
-        Sample(seed=seed, failure=CRASH, reason="RuntimeError: no")
+        SeedResult(seed=seed, failure=CRASH, reason="RuntimeError: no")
         if CRASH in values
-        else Sample(seed=seed, values=dict(zip(metrics, values, strict=True)))
+        else SeedResult(seed=seed, values=dict(zip(metrics, values, strict=True)))
         for seed, values in enumerate(zip(*metrics.values(), strict=True))
     )
     return Configuration(axes=axes or {}, samples=samples, **(fields or {}))

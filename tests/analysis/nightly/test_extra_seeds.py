@@ -6,7 +6,7 @@ from scipy.stats import permutation_test
 
 from orchestrator.analysis.nightly.extra_seeds import look_again
 from orchestrator.analysis.nightly.regression import judge_night
-from orchestrator.analysis.nightly.shifts import Pair, permutation_p
+from orchestrator.analysis.nightly.shifts import SeedSets, permutation_p
 from orchestrator.records.nights import Rules
 from tests.analysis.nightly.made_up import RESHUFFLED, STEADY, configuration
 
@@ -53,7 +53,7 @@ values = st.lists(st.integers(0, 6).map(float), min_size=2, max_size=5)
 
 @given(values, values)
 def test_the_exact_test_agrees_with_scipys(before, after):
-    pair = Pair(dict(enumerate(before)), dict(enumerate(after)))
+    pair = SeedSets(dict(enumerate(before)), dict(enumerate(after)))
     side = "greater" if pair.shift >= 0 else "less"
     expected = permutation_test((before, after), lambda _, b, axis: b.sum(axis), alternative=side, n_resamples=np.inf)
     assert permutation_p(pair) == pytest.approx(expected.pvalue)
@@ -61,5 +61,5 @@ def test_the_exact_test_agrees_with_scipys(before, after):
 
 def test_many_seeds_are_sampled_to_the_same_answer():
     # All 7 ones fall among tonight's 20 of 30 seeds with chance C(20, 7) / C(30, 7).
-    pair = Pair(dict.fromkeys(range(10), 0.0), {seed: float(seed < 7) for seed in range(20)})
+    pair = SeedSets(dict.fromkeys(range(10), 0.0), {seed: float(seed < 7) for seed in range(20)})
     assert permutation_p(pair) == pytest.approx(77_520 / 2_035_800, rel=0.05)

@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.records.bisection import Culprit
 from orchestrator.records.differences import Difference
-from orchestrator.records.nights import SKIPPED, Cause, Change, Configuration
+from orchestrator.records.nights import SKIPPED, Cause, Configuration, NightChange
 from orchestrator.report.exports.nightly_junit import render_junit
 from orchestrator.report.exports.nightly_markdown import render_markdown
 from orchestrator.report.text.nightly import headline
@@ -16,7 +16,7 @@ from tests.browser import PHONE, chromium, drawn_plots, opened  # noqa: F401
 
 MARKUP = "<img src=x onerror=alert(1)>|*x*"
 BASELINE = [configuration({"backend": name}, loss=STEADY, step_time=STEADY) for name in ("cpu", "cuda", MARKUP)]
-UPGRADE = (Change("pkg.imageio", "2.27.0", "2.31.1"),)
+UPGRADE = (NightChange("pkg.imageio", "2.27.0", "2.31.1"),)
 CAUSE = Cause(
     axes={"backend": "cpu"},
     verdict="found",

@@ -181,7 +181,8 @@ def test_a_comparison_lists_the_layers():
 
 def test_a_real_terminal_in_an_ascii_locale_needs_no_heavy_import():
     program = (
-        "import sys; from tests.report.views import full_view; from orchestrator.report.terminal.findings import print_view;"
+        "import sys; from tests.report.views import full_view;"
+        "from orchestrator.report.terminal.findings import print_view;"
         "print_view(full_view(' \\xe9 \\xb1'));"
         "assert not {'scipy', 'pandas', 'plotly', 'jinja2'} & set(sys.modules)"
     )

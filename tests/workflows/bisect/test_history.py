@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from orchestrator.errors import InputError
-from orchestrator.workflows.bisect.history import History
+from orchestrator.workflows.bisect.history import CommitHistory
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def repository(tmp_path_factory):
     for name, before in parents.items():
         commits[name] = git("commit-tree", tree, "-m", name, *(word for p in before for word in ("-p", commits[p])))
     git("update-ref", "refs/heads/main", commits["d"])
-    return History(folder), commits
+    return CommitHistory(folder), commits
 
 
 def named(repository, method, good, bad):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from orchestrator.records.bisection import Culprit
-from orchestrator.records.nights import Baseline, Cause, Change, Rules
+from orchestrator.records.nights import Baseline, Cause, NightChange, Rules
 from orchestrator.workflows.nightly.causes import Search, earlier_answer, regressions
 from orchestrator.workflows.nightly.changes import changes_between
 from tests.analysis.nightly.made_up import CRASH, HIGH, STEADY, configuration, night
@@ -62,10 +62,10 @@ def test_changes_list_packages_commit_driver_and_node():
         on("1.0", STEADY, commit="b", code="y", driver="560", node="n2", python="3.11"), packages={"torch": "2"}
     )
     assert set(changes_between([before], [after])) == {
-        Change("pkg.kernel", "1.0", None),
-        Change("pkg.other", "1.0", None),
-        Change("torch", None, "2"),
-        Change("commit", "a", "b"),
-        Change("driver", "550", "560"),
-        Change("node", "n1", "n2"),
+        NightChange("pkg.kernel", "1.0", None),
+        NightChange("pkg.other", "1.0", None),
+        NightChange("torch", None, "2"),
+        NightChange("commit", "a", "b"),
+        NightChange("driver", "550", "560"),
+        NightChange("node", "n1", "n2"),
     }

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from orchestrator.records.nights import Change
+from orchestrator.records.nights import NightChange
 from orchestrator.store.nights import Nights
 from orchestrator.workflows.nightly.accept import accept
 from orchestrator.workflows.nightly.matrices import read_matrices
@@ -91,7 +91,7 @@ def test_releases_appear_between_nights(project, server):  # noqa: F811
 
     project.publish("1.1", stream=1)
     third = project.night()
-    assert (third.status, third.changes) == ("ok", (Change("pkg.kernel", "1.0", "1.1"),))
+    assert (third.status, third.changes) == ("ok", (NightChange("pkg.kernel", "1.0", "1.1"),))
     assert third.configurations[0].values("loss") != second.configurations[0].values("loss")
 
     project.publish("1.2", stream=1)
@@ -141,7 +141,7 @@ def test_a_commit_that_makes_cells_crash_is_found(project):
     assert project.night("seeds=2").status == "baseline"
     good, bad, last = (commit(SCRIPT + ending) for ending in ("# fine\n", "1 / 0\n", "1 / 0  # still\n"))
     night = project.night("seeds=2")
-    assert (night.status, night.changes) == ("regressed", (Change("commit", first, last),))
+    assert (night.status, night.changes) == ("regressed", (NightChange("commit", first, last),))
     ((name, last_good, first_bad),) = boundary(night)
     assert name == "revision" and good.startswith(last_good) and bad.startswith(first_bad)
 

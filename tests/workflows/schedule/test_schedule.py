@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from orchestrator.errors import InputError, OrchError
-from orchestrator.workflows.schedule.jobs import Job, make_job
+from orchestrator.workflows.schedule.jobs import ScheduledJob, make_job
 from orchestrator.workflows.schedule.run import schedule
 from tests.support import ROOT, orch, require
 
@@ -73,7 +73,7 @@ def test_the_cron_line_runs_a_night_in_crons_bare_environment(home):
 def test_variables_too_long_for_a_cron_line_still_arrive(home, monkeypatch):
     value = "back\\slash % " * 200
     monkeypatch.setenv("PIP_FIND_LINKS", value)
-    monkeypatch.setattr(Job, "command", ["printenv", "PIP_FIND_LINKS"])
+    monkeypatch.setattr(ScheduledJob, "command", ["printenv", "PIP_FIND_LINKS"])
     line = scheduled("cron").files["crontab"]
     assert len(line.encode()) < 1000
     assert run_as_cron(line, home).returncode == 0
