@@ -10,7 +10,7 @@ from typing import Any
 
 from orchestrator.errors import InputError, OrchError
 
-FORMAT = 1
+FORMAT = 2
 
 
 class DamagedFile(OrchError):

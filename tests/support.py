@@ -19,6 +19,7 @@ def orch(*words, cwd=None, env=None, status=0):
         [*ORCH, *map(str, words)], cwd=cwd, env={**os.environ, **(env or {})}, capture_output=True, text=True
     )
     assert status is None or done.returncode == status, f"status {done.returncode}\n{done.stdout}\n{done.stderr}"
+    assert "Note('" not in done.stdout + done.stderr, "a note was shown without its words"
     return done
 
 

@@ -1,10 +1,11 @@
 """What a bisection is asked, and what it answers. The answer's field names are the keys of the JSON result."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from orchestrator.records.differences import Difference
+from orchestrator.records.notes import NOTHING, Note
 from orchestrator.records.plain import strict_json
 
 Outcome = Literal["good", "bad", "unclear", "untestable"]
@@ -62,8 +63,8 @@ class Trial:
 @dataclass(frozen=True, kw_only=True)
 class Bisection:
     verdict: Literal["found", "no-difference", "inconclusive"]
-    summary: str = ""
-    evidence: str = ""  # how the ends differ
+    summary: Note = NOTHING
+    evidence: Note = NOTHING  # how the ends differ
     culprits: tuple[Culprit, ...] = ()
     mended: bool | None = None  # whether the bad end is good with the culprits put back; None if that couldn't run
     suspects: tuple[Change, ...] = ()  # what an unfinished search had not cleared
@@ -76,7 +77,7 @@ class Bisection:
     full_run_steps: int = 0
     reused: int = 0
     trials: tuple[Trial, ...] = ()
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Note, ...] = ()
     next_step: str | None = None
     sweep: str | None = None
     reproduce: str | None = None  # the first culprit's
@@ -86,4 +87,4 @@ class Bisection:
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON result, with null for what isn't finite."""
-        return {"format": 1, **strict_json(asdict(self))}
+        return {"format": 1, **strict_json(self)}

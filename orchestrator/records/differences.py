@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from orchestrator.records.notes import NOTHING, Note
+
 Stage = Literal["init", "data", "forward", "gradients", "update", "evaluation"]
 
 
@@ -23,10 +25,10 @@ class Difference:
     stage: Stage
     where: str
     kind: Literal["material", "rounding"]
-    description: str = ""  # a sentence, such as "the first input of Net has mean 0.08 here and 0.996 there"
+    description: Note = NOTHING  # a sentence, such as "the first input of Net has mean 0.08 here and 0.996 there"
     distance: float | None = None  # relative
     sides: tuple[TensorSummary | None, TensorSummary | None] = (None, None)
-    notes: tuple[str, ...] = ()  # optimizer settings or a random stream that differ
+    notes: tuple[Note, ...] = ()  # optimizer settings or a random stream that differ
     rank: int = 0
 
 
@@ -49,12 +51,12 @@ class Comparison:
     first_bit_difference: Difference | None = None
     layers: tuple[LayerMap, ...] = ()
     one_sided_warnings: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Python's, by label
-    notes: tuple[str, ...] = ()  # such as a run that didn't match its own replay
+    notes: tuple[Note, ...] = ()  # such as a run that didn't match its own replay
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reproducibility:
-    summary: str
+    summary: Note
     first_step: int | None = None
     gap: tuple[tuple[int, float], ...] = ()  # (step, gap between repeats), thinned
     changes_outcome: bool | None = None
@@ -67,6 +69,6 @@ class Symptom:
     kind: str  # no-gradient, no-update, non-finite, memory-growth, out-of-memory or mixed-devices
     where: str
     step: int | None = None
-    description: str = ""
+    description: Note = NOTHING
     when: str = ""  # which cells show it, such as "precision=bf16" or "every cell"
     cells: int = 1

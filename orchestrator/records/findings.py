@@ -1,9 +1,10 @@
 """The verdict and its evidence. Field names are the keys of the JSON result."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from orchestrator.records.differences import Comparison, Difference, Reproducibility, Symptom
+from orchestrator.records.notes import NOTHING, Note
 from orchestrator.records.plain import strict_json
 
 Verdict = Literal["diverged", "within-noise", "identical", "inconclusive"]
@@ -41,7 +42,7 @@ class MetricFindings:
 class NextStep:
     """What would settle an open verdict."""
 
-    reason: str
+    reason: Note
     seeds: int | None = None  # the count to run
     cells: tuple[dict[str, str], ...] = ()  # configurations that would untie axes
     command: str | None = None  # to paste; filled in where the matrix is known
@@ -59,8 +60,8 @@ class CellCounts:
 class Findings:
     sweep: str | None = None
     verdict: Verdict
-    summary: str = ""  # the verdict in a sentence
-    evidence: str = ""  # a second sentence, with the numbers
+    summary: Note = NOTHING  # the verdict in a sentence
+    evidence: Note = NOTHING  # a second sentence, with the numbers
     metric: str | None = None
     aspect: str = "final"
     culprits: tuple[str, ...] = ()
@@ -79,7 +80,7 @@ class Findings:
     first_bit_difference: Difference | None = None
     comparison: Comparison | None = None  # the pair of runs behind those two
     symptoms: tuple[Symptom, ...] = ()
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Note, ...] = ()
     cells: CellCounts = field(default_factory=CellCounts)
     tracking_uri: str | None = None
     experiment: str | None = None
@@ -87,4 +88,4 @@ class Findings:
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON result, with null for what isn't finite."""
-        return {"format": 1, **strict_json(asdict(self))}
+        return {"format": 1, **strict_json(self)}

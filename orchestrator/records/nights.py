@@ -5,6 +5,7 @@ from typing import Literal
 
 from orchestrator.records.bisection import Culprit
 from orchestrator.records.differences import Difference
+from orchestrator.records.notes import NOTHING, Note
 
 Status = Literal["baseline", "ok", "regressed", "improved", "broken"]
 # How `Configuration.absent` begins.
@@ -84,7 +85,7 @@ class Reading:
     p: float | None = None  # corrected for the number of comparisons
     comparisons: int = 1
     doubtful: bool = False  # it looks worse, but isn't clear
-    description: str = ""
+    description: Note = NOTHING
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +94,7 @@ class Trouble:
 
     axes: dict[str, str]
     kind: Literal["failure", "recovery", "unjudged"]
-    description: str
+    description: Note
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +102,7 @@ class Judgement:
     status: Status
     readings: tuple[Reading, ...] = ()
     troubles: tuple[Trouble, ...] = ()
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Note, ...] = ()
 
     @property
     def regressions(self) -> list[Reading | Trouble]:
@@ -125,7 +126,7 @@ class Cause:
     axes: dict[str, str]
     verdict: Literal["found", "no-difference", "inconclusive"]
     night: str  # the one that searched; later nights may reuse its answer
-    summary: str = ""
+    summary: Note = NOTHING
     culprits: tuple[Culprit, ...] = ()
     first_difference: Difference | None = None
     sweep: str | None = None

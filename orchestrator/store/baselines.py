@@ -8,7 +8,8 @@ from typing import Any
 from orchestrator.errors import InputError
 from orchestrator.files import DamagedFile, check_format, digest, safe_name, write_atomically, write_json
 from orchestrator.records.nights import Baseline
-from orchestrator.store.encoding import decode, encode
+from orchestrator.records.plain import encode
+from orchestrator.store.encoding import decode
 from orchestrator.text import read_text
 
 SIZE_LIMIT = 64 * 2**20

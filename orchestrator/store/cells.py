@@ -7,9 +7,10 @@ from pathlib import Path
 
 from orchestrator.errors import OrchError
 from orchestrator.files import DamagedFile, read_json, write_failure, write_json
+from orchestrator.records.plain import encode
 from orchestrator.records.tasks import CellResult, CellTask, StoredCell
 from orchestrator.redaction import command_secrets, redact_data, redact_variables, secret_values
-from orchestrator.store.encoding import decode, encode
+from orchestrator.store.encoding import decode
 
 CELL_FILE = "cell.json"
 LOG_FILE = "log.txt"

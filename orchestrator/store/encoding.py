@@ -1,6 +1,5 @@
-"""Records to plain data and back."""
+"""Stored data back to records."""
 
-from dataclasses import fields, is_dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,16 +9,6 @@ from pydantic import TypeAdapter, ValidationError
 from orchestrator.files import DamagedFile
 
 Record = TypeVar("Record")
-
-
-def encode(value: Any) -> Any:
-    if is_dataclass(value):
-        return {field.name: encode(getattr(value, field.name)) for field in fields(value)}
-    if isinstance(value, dict):
-        return {key: encode(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [encode(item) for item in value]
-    return str(value) if isinstance(value, Path) else value
 
 
 def decode(kind: type[Record], plain: Any, source: Path) -> Record:

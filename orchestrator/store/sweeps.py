@@ -22,10 +22,11 @@ from orchestrator.files import (
 )
 from orchestrator.records.findings import Findings
 from orchestrator.records.matrix import Cell, Matrix
+from orchestrator.records.plain import encode
 from orchestrator.records.tasks import CellResult, CellTask, StoredCell
 from orchestrator.redaction import command_secrets, is_secret_name, redact_data, redact_variables, secret_values
 from orchestrator.store import cells
-from orchestrator.store.encoding import decode, encode
+from orchestrator.store.encoding import decode
 
 SWEEP_FILE = "sweep.json"
 

@@ -25,6 +25,7 @@ from orchestrator.records.runs import Table
 from orchestrator.records.views import SweepView
 from orchestrator.redaction import redact
 from orchestrator.report.pages.notebook import shown
+from orchestrator.report.text.notes import worded
 from orchestrator.store.mlflow.client import tracking_uri
 from orchestrator.store.sweeps import Store
 from orchestrator.workflows.sweep.next_commands import run_command
@@ -162,7 +163,7 @@ def _judged(
     findings = judge(table, metric=metric, tolerance=tolerance)
     steps = tuple(_with_command(step, table) for step in findings.next_steps)
     findings = replace(findings, next_steps=steps, warnings=(*warnings, *findings.warnings))
-    return SweepView(name=name, findings=findings, table=table)
+    return SweepView(name=name, findings=worded(findings), table=table)
 
 
 def _check_design(table: Table, source: str) -> None:

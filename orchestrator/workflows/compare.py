@@ -1,10 +1,11 @@
 """`orch compare`: where two stored runs first differ."""
 
-from dataclasses import asdict
 from typing import Any
 
 from orchestrator.errors import InputError
 from orchestrator.records.differences import Comparison
+from orchestrator.records.plain import strict_json
+from orchestrator.report.text.notes import worded
 from orchestrator.workflows.sweep.locate import NO_REPLAY, compare_cells
 from orchestrator.workflows.sweep.replays import Replays
 from orchestrator.workflows.sweep.session import Session
@@ -20,7 +21,7 @@ def compare(session: Session, one: str, other: str) -> Comparison:
             raise InputError(f"{stored.cell.label} never ran, so there is nothing to compare: {stored.result.reason}")
     homes = {} if other_sweep.id == sweep.id else {second.folder: other_sweep}
     witnesses = [stored for stored in sweep.cells() if stored.task and stored.cell.seed == first.cell.seed]
-    return compare_cells(Replays(session, sweep, homes), (first, second), witnesses)
+    return worded(compare_cells(Replays(session, sweep, homes), (first, second), witnesses))
 
 
 def is_unfinished(comparison: Comparison) -> bool:
@@ -30,4 +31,4 @@ def is_unfinished(comparison: Comparison) -> bool:
 
 
 def to_json(comparison: Comparison) -> dict[str, Any]:
-    return {"format": 1, **asdict(comparison)}
+    return {"format": 1, **strict_json(comparison)}

@@ -6,14 +6,14 @@ from orchestrator.files import DamagedFile, read_json, write_json
 
 def test_a_file_carries_its_format_and_leaves_no_scratch_file(tmp_path):
     write_json(tmp_path / "a.json", {"x": 1})
-    assert read_json(tmp_path / "a.json") == {"format": 1, "x": 1}
+    assert read_json(tmp_path / "a.json") == {"format": 2, "x": 1}
     assert [path.name for path in tmp_path.iterdir()] == ["a.json"]
 
 
 @pytest.mark.parametrize(
     ("content", "kind", "message"),
     [
-        ('{"format": 2}', InputError, "has format 2.*Upgrade orch"),
+        ('{"format": 3}', InputError, "has format 3.*Upgrade orch"),
         ('{"format": 1, "x', DamagedFile, "a.json is damaged"),
         ("[]", DamagedFile, "no format version"),
     ],

@@ -56,7 +56,7 @@ def test_a_baseline_that_passed_through_windows_reads_the_same(tmp_path, encodin
 @pytest.mark.parametrize(
     ("old", "new", "error", "message"),
     [
-        ('"format": 1', '"format": 2', InputError, "Upgrade orch"),
+        ('"format": 1', '"format": 3', InputError, "Upgrade orch"),
         ('"matrix"', "<<<<<<< HEAD\n", DamagedFile, "line 3"),
         ('"samples"', '"Samples"', DamagedFile, "no measurements"),
         ('"environments"', '"envs"', DamagedFile, "environments"),

@@ -45,7 +45,7 @@ def test_a_printed_loss_gives_way_only_to_the_probes(tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "trace.jsonl").write_text(lines({"type": "header", "format": 2}))
+    (tmp_path / "trace.jsonl").write_text(lines({"type": "header", "format": 3}))
     with pytest.raises(InputError, match="Upgrade orch"):
         read_trace(tmp_path)
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.files import DamagedFile, digest, read_json, write_json
+from orchestrator.records.plain import encode
 from orchestrator.records.tasks import CellResult
 from orchestrator.redaction import redact
-from orchestrator.store.encoding import decode, encode
+from orchestrator.store.encoding import decode
 
 
 @dataclass

@@ -16,6 +16,7 @@ from orchestrator.records.bisection import Bisection, Culprit, Side
 from orchestrator.records.matrix import Matrix
 from orchestrator.redaction import command_secrets, redact
 from orchestrator.report.bisection import render_bisection, summary_of
+from orchestrator.report.text.notes import worded
 from orchestrator.store import cells
 from orchestrator.store.sweeps import Sweep
 from orchestrator.store.traces import read_trace
@@ -148,6 +149,7 @@ def _next_step(result: Bisection, matrix: Matrix, words: Sequence[str], deadline
 
 
 def _published(session: Session, sweep: Sweep, matrix: Matrix, result: Bisection) -> Bisection:
+    result = worded(result)
     result = replace(
         result,
         summary=summary_of(result),

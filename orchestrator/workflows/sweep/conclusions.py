@@ -12,6 +12,7 @@ from orchestrator.records.matrix import Matrix
 from orchestrator.records.runs import Table, Trace
 from orchestrator.records.tasks import StoredCell
 from orchestrator.records.views import SweepView
+from orchestrator.report.text.notes import worded
 from orchestrator.store.mlflow.ledger import attempt_of
 from orchestrator.store.sweeps import Sweep
 from orchestrator.workflows.sweep.confounders import table_with_bystanders
@@ -31,7 +32,7 @@ def conclude(session: Session, sweep: Sweep, cells: Sequence[StoredCell], *, evi
     basis = digest([__version__, attempts, settings, evidence])
     stored_findings = sweep.findings(basis)
     findings = replace(
-        stored_findings or draw_findings(session, sweep, cells, traces, evidence=evidence),
+        stored_findings or worded(draw_findings(session, sweep, cells, traces, evidence=evidence)),
         sweep=sweep.id,
         cells=count(cells),
         tracking_uri=session.tracker.shown_uri,

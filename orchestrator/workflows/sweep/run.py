@@ -14,6 +14,7 @@ from orchestrator.records.runs import Table
 from orchestrator.records.tasks import CellTask, StoredCell
 from orchestrator.records.views import SweepView
 from orchestrator.report.pages.notebook import shown
+from orchestrator.report.text.notes import worded
 from orchestrator.store.sweeps import Sweep, has_values
 from orchestrator.workflows.sweep.conclusions import conclude, count, draw_findings
 from orchestrator.workflows.sweep.confounders import table_with_bystanders
@@ -143,7 +144,7 @@ def reanalyze(session: Session, sweep: Sweep, *, metric: str | None = None) -> S
         findings = stored
     else:
         findings = draw_findings(session, sweep, cells, traces, metric=metric, evidence=False)
-        findings = _with_stored_evidence(findings, stored)
+        findings = _with_stored_evidence(worded(findings), stored)
     return view_of(sweep, cells, traces, replace(findings, sweep=sweep.id, cells=count(cells)))
 
 

@@ -140,5 +140,5 @@ def test_status_and_logs(first, copy):
 
 def test_a_sweep_of_a_newer_format_is_refused(first, copy):
     manifest = Store().find().folder / "sweep.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 3}))
     assert "Upgrade orch" in orch("report", first.result["sweep"], status=2).stderr
