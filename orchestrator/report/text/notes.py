@@ -29,7 +29,7 @@ def words(note: Note) -> Sentence:
 
 def worded(record: Record) -> Record:
     """The same record, with every note in it, however deep, as a sentence."""
-    return _worded(record)  # type: ignore[no-any-return]
+    return _worded(record)
 
 
 def _worded(value: Any) -> Any:

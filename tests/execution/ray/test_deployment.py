@@ -1,9 +1,15 @@
+import re
 import shutil
 import subprocess
+from importlib.metadata import requires
 
 import yaml
+from packaging.requirements import Requirement
 
 from orchestrator.cli.main import build_app
+from orchestrator.execution.hardware import accelerator_family
+from orchestrator.matrix.cells import expand
+from orchestrator.matrix.loading import load_matrix
 from tests.support import ROOT, require
 
 
@@ -24,7 +30,19 @@ def test_the_compose_file_is_valid_and_publishes_only_on_loopback():
         build_app()([*services[name]["command"][1:], "--dry-run"], standalone_mode=False)
 
 
-def test_the_kuberay_groups_carry_the_labels_that_orch_asks_an_autoscaler_for():
-    groups = yaml.safe_load((ROOT / "docker/kuberay.yaml").read_text())["spec"]["workerGroupSpecs"]
-    assert [group["labels"] for group in groups] == [{"accelerator": "A100"}, {"accelerator": "V100"}]
-    assert all(group["template"]["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] for group in groups)
+def test_the_kuberay_cluster_has_the_nvidia_cards_of_the_matrix_that_its_instructions_name():
+    text = (ROOT / "docker/kuberay.yaml").read_text()
+    cluster = yaml.safe_load(text)["spec"]
+    (ray,) = [need for need in map(Requirement, requires("orch")) if need.name == "ray" and not need.marker]
+    assert cluster["rayVersion"] in ray.specifier
+
+    offered = set()
+    for group in cluster["workerGroupSpecs"]:
+        pod = group["template"]["spec"]
+        # The autoscaler goes by the label, and a started node by its card. If they differ, cells run on the wrong one.
+        assert group["labels"]["accelerator"] == accelerator_family(pod["nodeSelector"]["nvidia.com/gpu.product"])
+        if group["maxReplicas"] and pod["containers"][0]["resources"]["limits"].get("nvidia.com/gpu"):
+            offered.add(group["labels"]["accelerator"])
+    matrix = load_matrix(ROOT / re.search(r"orch run (\S+)", text)[1])
+    asked = {cell.axes["accelerator"] for cell in expand(matrix) if "accelerator" in cell.axes}
+    assert asked - {"apple", "none"} == offered

@@ -7,6 +7,14 @@ import pytest
 from tests.support import ROOT, orch
 
 
+def steady(line):
+    """Less what differs between machines: ids, times and the last digits of measurements. Versions and steps stay."""
+    line = re.sub(
+        r"\b[0-9a-f]{8,18}\b(?![.\d])|[\d.]+ s\b|\d+(?= seed deviations)", "#", re.sub(r"(\.\d{4})\d+", r"\1", line)
+    )
+    return re.sub(r"(?<![\d.])\d+\.\d+(?!\.?\d)", lambda number: f"{float(number[0]):.2g}", line).split()
+
+
 @pytest.mark.skipif(sys.version_info >= (3, 13), reason="the tutorial's NumPy 1.26 has no wheel for this Python")
 def test_each_command_of_the_tutorial_prints_what_it_shows(tmp_path):
     page = (ROOT / "docs/tutorial.md").read_text()
@@ -17,5 +25,6 @@ def test_each_command_of_the_tutorial_prints_what_it_shows(tmp_path):
     assert len(steps) == 8
     for command, *shown in steps:
         printed = orch(*shlex.split(command), cwd=tmp_path).stdout
-        for piece in (piece.strip() for line in shown for piece in line.split("...")):
-            assert piece in printed, f"orch {command} printed:\n{printed}"
+        lines = iter(map(steady, printed.splitlines()))
+        for line in shown:
+            assert line == "..." or steady(line) in lines, f"orch {command} didn't print {line!r}:\n{printed}"
