@@ -8,11 +8,10 @@ import tempfile
 from collections.abc import Sequence
 from statistics import fmean
 
-from orchestrator.analysis.bisect.lab import Point
 from orchestrator.analysis.bisect.line import search_line
 from orchestrator.analysis.metrics import final_value
 from orchestrator.assets import asset_folder
-from orchestrator.records.bisection import Outcome
+from orchestrator.records.bisection import Outcome, Point
 from orchestrator.workflows.bisect.endpoints import resolve_ends
 from orchestrator.workflows.bisect.lab import SweepLab
 from orchestrator.workflows.bisect.run import answer

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from orchestrator.analysis.bisect.lab import Landmark, Point, PointRun, Unbuildable
-from orchestrator.records.bisection import Change, Outcome, Trial
+from orchestrator.analysis.bisect.lab import Landmark, PointRun
+from orchestrator.records.bisection import Change, Outcome, Point, Trial, Unbuildable
 from orchestrator.records.differences import Difference
 from orchestrator.records.runs import Curve, Run
 

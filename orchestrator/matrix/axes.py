@@ -11,6 +11,7 @@ from orchestrator.matrix import values
 from orchestrator.matrix.document import YamlNode
 from orchestrator.placeholders import placeholders
 from orchestrator.records.matrix import Cell, CellSettings, Matrix
+from orchestrator.records.package_axes import axis_of, package_of
 
 BACKENDS = ("cpu", "cuda", "mps")
 PRECISIONS = ("fp32", "tf32", "bf16", "fp16")
@@ -104,17 +105,6 @@ def canonical_axis(name: str) -> str:
         return prefix + rest
     known = name.lower().replace("-", "_")
     return known if known in KINDS else name
-
-
-def package_of(axis: str) -> str | None:
-    """The canonical name of the package whose versions the axis holds."""
-    name = canonical_axis(axis)
-    return name.removeprefix("pkg.") if name == "torch" or name.startswith("pkg.") else None
-
-
-def axis_of(package: str) -> str:
-    name = re.sub(r"[-_.]+", "-", package).lower()
-    return name if name == "torch" else f"pkg.{name}"
 
 
 def settings_for(matrix: Matrix, cell: Cell) -> CellSettings:

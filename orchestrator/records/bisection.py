@@ -1,5 +1,6 @@
 """What a bisection is asked, and what it answers. The answer's field names are the keys of the JSON result."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -9,6 +10,8 @@ from orchestrator.records.notes import NOTHING, Note
 from orchestrator.records.plain import strict_json
 
 Outcome = Literal["good", "bad", "unclear", "untestable"]
+# What is left of an environment besides its versions. Points may differ in it, but no search can move it.
+ORIGIN = "environment"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +32,38 @@ class Change:
     name: str
     good: str | None
     bad: str | None
+
+
+@dataclass(frozen=True)
+class Point:
+    """All that a trial runs with, by axis name: versions of every package, Python, the revision and settings."""
+
+    items: tuple[tuple[str, str], ...]
+
+    @classmethod
+    def of(cls, values: Mapping[str, str | None]) -> "Point":
+        return cls(tuple(sorted((name, value) for name, value in values.items() if value is not None)))
+
+    @property
+    def values(self) -> dict[str, str]:
+        return dict(self.items)
+
+    def get(self, name: str) -> str | None:
+        return self.values.get(name)
+
+    def with_values(self, values: Mapping[str, str | None]) -> "Point":
+        return Point.of({**self.values, **values})
+
+    def changes_to(self, other: "Point") -> list[Change]:
+        here, there = self.values, other.values
+        names = sorted((here.keys() | there.keys()) - {ORIGIN})
+        return [Change(name=n, good=here.get(n), bad=there.get(n)) for n in names if here.get(n) != there.get(n)]
+
+
+@dataclass(frozen=True)
+class Unbuildable:
+    asked: Point
+    reason: str
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,11 +14,11 @@ from orchestrator.environments.torch_builds import is_torch_library, public_vers
 from orchestrator.errors import InputError
 from orchestrator.execution.hardware import accelerator_family
 from orchestrator.files import write_atomically
-from orchestrator.matrix.axes import axis_of
 from orchestrator.matrix.cells import configurations
 from orchestrator.matrix.writing import to_yaml
 from orchestrator.records.environments import TORCH_COMPANIONS, Description, EnvironmentDiff, NextSweep, SideValues
 from orchestrator.records.matrix import Matrix
+from orchestrator.records.package_axes import axis_of
 from orchestrator.redaction import MASK
 
 _MOST_CROSSED = 4  # axes whose every combination is still worth running

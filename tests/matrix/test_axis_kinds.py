@@ -1,9 +1,10 @@
 import pytest
 
-from orchestrator.matrix.axes import axis_of, package_of, settings_for
+from orchestrator.matrix.axes import settings_for
 from orchestrator.matrix.cells import expand
 from orchestrator.placeholders import fill
 from orchestrator.records.matrix import CellSettings
+from orchestrator.records.package_axes import axis_of, package_of
 
 
 def first_settings(matrix):

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from orchestrator.analysis.bisect.lab import Point
 from orchestrator.analysis.bisect.line import search_line
 from orchestrator.analysis.bisect.narrowing import early_landmark
 from orchestrator.analysis.bisect.trials import Candidate, Ends, Trials
-from orchestrator.records.bisection import Change, Culprit, Outcome
+from orchestrator.records.bisection import Change, Culprit, Outcome, Point
 
 Value = str | None
 Values = dict[str, Value]

@@ -9,10 +9,11 @@ from typing import Literal
 import numpy as np
 
 from orchestrator.analysis.bisect.contrast import EndContrast, PointReading
-from orchestrator.analysis.bisect.lab import Point, PointRun, Stuck
+from orchestrator.analysis.bisect.lab import PointRun, Stuck
 from orchestrator.analysis.bisect.trials import Ends, Trials
 from orchestrator.analysis.metrics import MISSING_DATA, direction, outcome_metrics
 from orchestrator.analysis.verdict.judging import judge
+from orchestrator.records.bisection import Point
 from orchestrator.records.findings import Findings, MetricFindings
 from orchestrator.records.runs import Table
 

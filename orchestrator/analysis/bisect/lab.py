@@ -4,44 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from orchestrator.records.bisection import Change, Outcome, Trial
+from orchestrator.records.bisection import Change, Outcome, Point, Trial, Unbuildable
 from orchestrator.records.differences import Difference
 from orchestrator.records.runs import Run
-
-# What is left of an environment besides its versions. Points may differ in it, but no search can move it.
-ORIGIN = "environment"
-
-
-@dataclass(frozen=True)
-class Point:
-    """All that a trial runs with, by axis name: versions of every package, Python, the revision and settings."""
-
-    items: tuple[tuple[str, str], ...]
-
-    @classmethod
-    def of(cls, values: Mapping[str, str | None]) -> "Point":
-        return cls(tuple(sorted((name, value) for name, value in values.items() if value is not None)))
-
-    @property
-    def values(self) -> dict[str, str]:
-        return dict(self.items)
-
-    def get(self, name: str) -> str | None:
-        return self.values.get(name)
-
-    def with_values(self, values: Mapping[str, str | None]) -> "Point":
-        return Point.of({**self.values, **values})
-
-    def changes_to(self, other: "Point") -> list[Change]:
-        here, there = self.values, other.values
-        names = sorted((here.keys() | there.keys()) - {ORIGIN})
-        return [Change(name=n, good=here.get(n), bad=there.get(n)) for n in names if here.get(n) != there.get(n)]
-
-
-@dataclass(frozen=True)
-class Unbuildable:
-    asked: Point
-    reason: str
 
 
 @dataclass(frozen=True)

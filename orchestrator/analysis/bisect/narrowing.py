@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from orchestrator.analysis.bisect.contrast import PointReading
-from orchestrator.analysis.bisect.lab import Landmark, Point, Stuck
+from orchestrator.analysis.bisect.lab import Landmark, Stuck
 from orchestrator.analysis.bisect.subsets import SetJudge, smallest_set
 from orchestrator.analysis.bisect.trials import Candidate, Ends, Trials
-from orchestrator.records.bisection import Change, Outcome
+from orchestrator.records.bisection import Change, Outcome, Point
 
 _STAGE = "narrowing"
 # How many first differences are followed up, if each turns out innocent, before full runs take over.

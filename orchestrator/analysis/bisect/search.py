@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from orchestrator.analysis.bisect.boundaries import Boundary, behind, find_boundaries, with_newest
 from orchestrator.analysis.bisect.ends import Criteria, Undecided, confirm, remaining_fault
-from orchestrator.analysis.bisect.lab import Lab, Point, Stuck
+from orchestrator.analysis.bisect.lab import Lab, Stuck
 from orchestrator.analysis.bisect.narrowing import Narrowing, PartWay
 from orchestrator.analysis.bisect.trials import Ends, Trials
-from orchestrator.records.bisection import Bisection
+from orchestrator.records.bisection import Bisection, Point
 
 MOST_CAUSES = 6
 

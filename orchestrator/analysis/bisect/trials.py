@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.analysis.bisect.contrast import EndContrast, PointReading, Samples
-from orchestrator.analysis.bisect.lab import Lab, Landmark, Point, Stuck, Unbuildable
+from orchestrator.analysis.bisect.lab import Lab, Landmark, Stuck
 from orchestrator.analysis.metrics import MISSING_DATA
-from orchestrator.records.bisection import Change, Outcome, Trial
+from orchestrator.records.bisection import Change, Outcome, Point, Trial, Unbuildable
 
 Candidate = Point | Unbuildable
 

@@ -47,7 +47,7 @@ def bisect(
         path, good or (), bad or (), settings=settings or (), axes=axes or (), seeds=seeds, command=command
     )
 
-    from orchestrator.report.bisection import print_bisection
+    from orchestrator.report.terminal.bisection import print_bisection
     from orchestrator.workflows.bisect.run import answer
     from orchestrator.workflows.sweep.session import Session
 

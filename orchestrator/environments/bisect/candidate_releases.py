@@ -10,9 +10,9 @@ from orchestrator.environments.index.releases import UnreadableIndex, list_relea
 from orchestrator.environments.index.wheel_fit import has_wheel, supports
 from orchestrator.environments.interpreters import matching
 from orchestrator.environments.platforms import installed_pythons
-from orchestrator.matrix.axes import package_of
 from orchestrator.records.bisection import Change
 from orchestrator.records.environments import Environment, Platform, Release
+from orchestrator.records.package_axes import package_of
 
 
 class Releases:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from orchestrator.analysis.bisect.lab import ORIGIN, Point, Unbuildable
 from orchestrator.environments.bisect.candidate_releases import Releases
 from orchestrator.environments.bisect.end_environment import EndEnvironment
 from orchestrator.environments.interpreters import minor
 from orchestrator.environments.torch_builds import is_torch_library
-from orchestrator.matrix.axes import axis_of, package_of
+from orchestrator.records.bisection import ORIGIN, Point, Unbuildable
 from orchestrator.records.environments import Environment
+from orchestrator.records.package_axes import axis_of, package_of
 
 ENDS = ("good", "bad")
 _REBUILT = ", rebuilt"
@@ -27,32 +27,32 @@ class Mixer:
     def __init__(
         self, good: EndEnvironment | None, bad: EndEnvironment | None, releases: Releases, memory: Path
     ) -> None:
-        """An end that runs a ready-made image has no stock, and then no package can be moved."""
-        self.stocks = {"good": good, "bad": bad} if good and bad else {}
+        """An end that runs a ready-made image has no environment, and then no package can be moved."""
+        self.by_end = {"good": good, "bad": bad} if good and bad else {}
         self._releases, self._memory = releases, memory
         self._made: dict[Point, EndEnvironment] = {}
         self._moves: dict[tuple[Point, Point, Point, frozenset[str]], Point | str] = {}
         # torch's CUDA libraries follow torch by themselves, so they are suspects only where torch is the same.
-        self._torch_moves = len({stock.environment.packages.get("torch") for stock in self.stocks.values()}) > 1
-        self._alike = len({stock.environment.key for stock in self.stocks.values()}) < 2
-        for end, stock in self.stocks.items():
-            self._made.setdefault(Point.of(self.values_of(end)), stock)
+        self._torch_moves = len({resolved.environment.packages.get("torch") for resolved in self.by_end.values()}) > 1
+        self._alike = len({resolved.environment.key for resolved in self.by_end.values()}) < 2
+        for end, resolved in self.by_end.items():
+            self._made.setdefault(Point.of(self.values_of(end)), resolved)
 
     def values_of(self, end: str) -> Values:
-        return {**self._values(self.stocks[end]), ORIGIN: "good" if self._alike else end} if self.stocks else {}
+        return {**self._values(self.by_end[end]), ORIGIN: "good" if self._alike else end} if self.by_end else {}
 
     def end_of(self, point: Point) -> str:
         return (point.get(ORIGIN) or "good").removesuffix(_REBUILT)
 
-    def stock(self, point: Point) -> EndEnvironment:
+    def resolved(self, point: Point) -> EndEnvironment:
         """Of a point that `move` didn't give, the versions are taken exactly, whatever the packages declare."""
         part = _environment_part(point)
         if part not in self._made:
-            self._made[part] = self._resolved(part, part, frozenset(), exact=True)
+            self._made[part] = self._changed(part, part, frozenset(), exact=True)
         return self._made[part]
 
     def environment(self, point: Point) -> Environment | None:
-        return self.stock(point).environment if self.stocks else None
+        return self.resolved(point).environment if self.by_end else None
 
     def move(self, base: Point, moves: Mapping[str, str | None], toward: Point) -> Point | Unbuildable:
         asked = base.with_values(moves)
@@ -69,10 +69,10 @@ class Mixer:
     def _settled(self, base: Point, asked: Point, toward: Point, named: frozenset[str]) -> Point | str:
         reasons = []
         for attempt in self._with_each_python(base, asked, toward, named):
-            stock = self._resolved(base, attempt, named)
-            if not stock.environment.error:
-                return self._without_strays(stock, base, attempt, toward, named)
-            reasons.append(stock.environment.error)
+            resolved = self._changed(base, attempt, named)
+            if not resolved.environment.error:
+                return self._without_strays(resolved, base, attempt, toward, named)
+            reasons.append(resolved.environment.error)
         return reasons[0]
 
     def _with_each_python(self, base: Point, asked: Point, toward: Point, named: frozenset[str]) -> Iterator[Point]:
@@ -98,43 +98,43 @@ class Mixer:
         return not has_wheel(name, other_version, other_python) and has_wheel(name, version, its_python)
 
     def _without_strays(
-        self, stock: EndEnvironment, base: Point, asked: Point, toward: Point, named: frozenset[str]
+        self, resolved: EndEnvironment, base: Point, asked: Point, toward: Point, named: frozenset[str]
     ) -> Point:
         """What gave way takes the other end's version if that fits, so that no third version enters the search."""
-        while strays := self._strays(stock, asked, toward):
+        while strays := self._strays(resolved, asked, toward):
             asked, named = asked.with_values(strays), named | strays.keys()
-            closer = self._resolved(base, asked, named)
+            closer = self._changed(base, asked, named)
             if closer.environment.error:
                 break
-            stock = closer
-        return self._registered(stock, self.end_of(base))
+            resolved = closer
+        return self._registered(resolved, self.end_of(base))
 
-    def _strays(self, stock: EndEnvironment, asked: Point, toward: Point) -> Values:
+    def _strays(self, resolved: EndEnvironment, asked: Point, toward: Point) -> Values:
         return {
             name: theirs
-            for name, value in self._values(stock).items()
+            for name, value in self._values(resolved).items()
             if (theirs := toward.get(name)) and asked.get(name) not in (value, theirs) and value != theirs
         }
 
-    def _resolved(self, base: Point, asked: Point, named: frozenset[str], *, exact: bool = False) -> EndEnvironment:
+    def _changed(self, base: Point, asked: Point, named: frozenset[str], *, exact: bool = False) -> EndEnvironment:
         """`named` versions are held even where they are the end's own."""
         end = self.end_of(base)
-        own, other = (self.stocks[name] for name in sorted(ENDS, key=lambda name: name != end))
+        own, other = (self.by_end[name] for name in sorted(ENDS, key=lambda name: name != end))
         changed = {change.name for change in Point.of(self._values(own)).changes_to(asked)} | named
         versions = {package: asked.get(axis) for axis in changed if (package := package_of(axis))}
         return own.changed(versions, asked.get("python") or "", other=other, exact=exact, memory=self._memory)
 
-    def _registered(self, stock: EndEnvironment, end: str) -> Point:
-        same = (name for name, its in self.stocks.items() if its.environment.key == stock.environment.key)
+    def _registered(self, resolved: EndEnvironment, end: str) -> Point:
+        same = (name for name, its in self.by_end.items() if its.environment.key == resolved.environment.key)
         itself = next(same, None)
-        point = Point.of(self.values_of(itself) if itself else {**self._values(stock), ORIGIN: end + _REBUILT})
-        self._made.setdefault(point, stock)
+        point = Point.of(self.values_of(itself) if itself else {**self._values(resolved), ORIGIN: end + _REBUILT})
+        self._made.setdefault(point, resolved)
         return point
 
-    def _values(self, stock: EndEnvironment) -> Values:
-        versions = stock.versions.items()
+    def _values(self, resolved: EndEnvironment) -> Values:
+        versions = resolved.versions.items()
         shown = {axis_of(name): v for name, v in versions if not (self._torch_moves and is_torch_library(name))}
-        return {**shown, "python": stock.environment.python or None}
+        return {**shown, "python": resolved.environment.python or None}
 
 
 def _environment_part(point: Point) -> Point:

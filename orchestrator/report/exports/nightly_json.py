@@ -1,11 +1,11 @@
 """The JSON result of `orch nightly`."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from orchestrator.records.nights import Night
+from orchestrator.records.plain import strict_json
 from orchestrator.redaction import redact_data, secret_values
 from orchestrator.report.text import nightly as phrases
 
@@ -23,8 +23,8 @@ def _result(night: Night, store: Path) -> dict[str, Any]:
         "status": night.status,
         "summary": phrases.headline(night),
         "changes": [{"name": each.name, "from": each.before, "to": each.after} for each in night.changes],
-        "culprits": [asdict(culprit) for culprit in night.culprits],
-        "first_difference": first and asdict(first),
+        "culprits": [strict_json(culprit) for culprit in night.culprits],
+        "first_difference": first and strict_json(first),
         "searches": [
             {
                 "axes": cause.axes,
@@ -36,9 +36,9 @@ def _result(night: Night, store: Path) -> dict[str, Any]:
             }
             for cause in night.causes
         ],
-        "metrics": [asdict(each) for each in judgement.readings if not each.cost],
-        "costs": [asdict(each) for each in judgement.readings if each.cost],
-        "troubles": [asdict(each) for each in judgement.troubles],
+        "metrics": [strict_json(each) for each in judgement.readings if not each.cost],
+        "costs": [strict_json(each) for each in judgement.readings if each.cost],
+        "troubles": [strict_json(each) for each in judgement.troubles],
         "skipped": [{"axes": each.axes, "reason": each.absent} for each in night.configurations if each.absent],
         "warnings": judgement.warnings,
         "error": night.error,

@@ -11,11 +11,11 @@ from orchestrator.environments.installed import is_existing
 from orchestrator.environments.interpreters import matching, minor
 from orchestrator.environments.platforms import installed_pythons
 from orchestrator.errors import InputError, OrchError
-from orchestrator.matrix.axes import package_of
 from orchestrator.matrix.cells import configurations
 from orchestrator.records.bisection import Side
 from orchestrator.records.environments import Environment
 from orchestrator.records.matrix import Cell, Matrix
+from orchestrator.records.package_axes import package_of
 from orchestrator.records.tasks import CellTask
 from orchestrator.redaction import MASK
 from orchestrator.workflows.bisect.history import CommitHistory
@@ -27,7 +27,7 @@ from orchestrator.workflows.sweep.session import Session
 class End:
     axes: dict[str, str]  # as its cells have them
     task: CellTask
-    stock: EndEnvironment | None  # None for a ready-made image
+    resolved: EndEnvironment | None  # None for a ready-made image
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,12 @@ def resolve_ends(session: Session, matrix: Matrix, good: Side, bad: Side, *, ref
     for name, side, values, task in zip(ENDS, sides, axes, plan.tasks, strict=True):
         if task.placement.skipped:
             raise OrchError(f"The {name} end can't run here: {task.placement.skipped}.")
-        stock = _stock(session, matrix, side, task)
-        if stock and stock.environment.error:
-            raise OrchError(f"The {name} end's environment can't be built: {stock.environment.error}")
-        ends[name] = End(values, task, stock)
+        resolved = _end_environment(session, matrix, side, task)
+        if resolved and resolved.environment.error:
+            raise OrchError(f"The {name} end's environment can't be built: {resolved.environment.error}")
+        ends[name] = End(values, task, resolved)
     for task in plan.tasks:
-        _check_interpreter(task.command[0], [end.stock.environment for end in ends.values() if end.stock])
+        _check_interpreter(task.command[0], [end.resolved.environment for end in ends.values() if end.resolved])
     notes = [note for task in plan.tasks for note in task.environment.notes]
     if held:
         notes.append(f"Axes that neither end names are held at {', '.join(held)}.")
@@ -124,15 +124,15 @@ def _with_included(matrix: Matrix, choice: dict[str, str], own: dict[str, str]) 
     return axes
 
 
-def _stock(session: Session, matrix: Matrix, side: Side, task: CellTask) -> EndEnvironment | None:
+def _end_environment(session: Session, matrix: Matrix, side: Side, task: CellTask) -> EndEnvironment | None:
     request = environment_request(matrix, task.settings, task.placement)
     if request is None:
         return None
-    stock, found = EndEnvironment(request, task.environment), task.environment
+    resolved, found = EndEnvironment(request, task.environment), task.environment
     if side.environment:  # its variables have become axes, which a trial must be able to unset
-        stock = stock.with_fields(variables={})
+        resolved = resolved.with_fields(variables={})
     if not side.packages or found.error:
-        return stock
+        return resolved
     installed = request.platform.pythons or installed_pythons()
     python = found.python
     if side.python and not matching(side.python, [python]):
@@ -140,5 +140,5 @@ def _stock(session: Session, matrix: Matrix, side: Side, task: CellTask) -> EndE
     names = side.packages.keys() | found.packages.keys()
     versions = {name: side.packages.get(name) for name in names if side.packages.get(name) != found.packages.get(name)}
     if not versions and python == found.python:
-        return stock
-    return stock.changed(versions, python, other=stock, exact=True, memory=session.store.resolutions)
+        return resolved
+    return resolved.changed(versions, python, other=resolved, exact=True, memory=session.store.resolutions)

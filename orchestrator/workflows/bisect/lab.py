@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from orchestrator.analysis.bisect.lab import ORIGIN, Landmark, Point, PointRun, Stuck, Unbuildable
+from orchestrator.analysis.bisect.lab import Landmark, PointRun, Stuck
 from orchestrator.environments.bisect.candidate_releases import Releases
 from orchestrator.environments.bisect.mixing import ENDS, Mixer, is_version_axis
 from orchestrator.environments.index.releases import UnreadableIndex
 from orchestrator.execution.scheduling.placement import narrow
-from orchestrator.records.bisection import Change, Outcome, Trial
+from orchestrator.records.bisection import ORIGIN, Change, Outcome, Point, Trial, Unbuildable
 from orchestrator.records.differences import Comparison
 from orchestrator.records.matrix import Cell
 from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import CellTask, StoredCell
-from orchestrator.report.bisection import closing_line, shown, trial_line
+from orchestrator.report.text.bisection import closing_line, shown, trial_line
 from orchestrator.store.sweeps import Sweep
 from orchestrator.store.traces import read_trace
 from orchestrator.workflows.bisect.endpoints import Endpoints
@@ -34,9 +34,9 @@ class SweepLab:
         self._session, self._sweep, self._deadline = session, sweep, deadline
         self._matrix, self._ends = endpoints.matrix, endpoints.ends
         good, bad = (self._ends[end] for end in ENDS)
-        environments = [end.stock.environment for end in (good, bad) if end.stock]
+        environments = [end.resolved.environment for end in (good, bad) if end.resolved]
         self.releases = Releases(environments, good.task.placement.nodes[0].platform)
-        self.mixer = Mixer(good.stock, bad.stock, self.releases, session.store.resolutions)
+        self.mixer = Mixer(good.resolved, bad.resolved, self.releases, session.store.resolutions)
         self.history = CommitHistory(self._matrix.workdir)
         self._secrets: dict[tuple[str, str], str] = {}
         self.good, self.bad = (self._point_of(end) for end in ENDS)

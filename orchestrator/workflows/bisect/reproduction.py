@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.analysis.bisect.boundaries import Boundary
-from orchestrator.analysis.bisect.lab import ORIGIN, Point
 from orchestrator.environments.bisect.mixing import is_version_axis
 from orchestrator.files import write_atomically
-from orchestrator.matrix.axes import package_of
 from orchestrator.matrix.writing import to_yaml
+from orchestrator.records.bisection import ORIGIN, Point
 from orchestrator.records.matrix import Matrix
+from orchestrator.records.package_axes import package_of
 from orchestrator.workflows.bisect.lab import SweepLab
 
 
@@ -21,9 +21,9 @@ def write_reproduction(lab: SweepLab, matrix: Matrix, boundary: Boundary, folder
     points = {"good": boundary.good, "bad": boundary.bad}
     cells = {end: _settings(point) for end, point in points.items()}
     base, packages, variables = matrix.base, matrix.packages, matrix.env
-    if lab.mixer.stocks:
+    if lab.mixer.by_end:
         base, packages = _add_environments(lab, boundary, cells, folder / stem), ()
-        environment = lab.mixer.stock(boundary.good).environment
+        environment = lab.mixer.resolved(boundary.good).environment
         search_path = {"PYTHONPATH": os.pathsep.join(environment.editable)} if environment.editable else {}
         variables = search_path | environment.variables | variables
     good, bad = cells.values()
@@ -53,13 +53,13 @@ def _settings(point: Point) -> dict[str, str]:
 def _add_environments(lab: SweepLab, boundary: Boundary, cells: dict[str, dict[str, str]], stem: Path) -> Path | None:
     """Adds the axes that choose each cell's packages, and returns the base that they change."""
     points = {"good": boundary.good, "bad": boundary.bad}
-    stocks = {end: lab.mixer.stock(point) for end, point in points.items()}
-    good = stocks["good"]
+    by_end = {end: lab.mixer.resolved(point) for end, point in points.items()}
+    good = by_end["good"]
     moved = [change for change in boundary.good.changes_to(boundary.bad) if package_of(change.name)]
     if not moved and good.environment.kind != "built":
         return good.homes[0] if good.environment.kind == "existing" else None
-    for end, stock in stocks.items():
-        cells[end]["python"] = stock.environment.python
+    for end, resolved in by_end.items():
+        cells[end]["python"] = resolved.environment.python
     if good.environment.kept and good.homes:
         # No list of versions can stand for packages that are kept in place, so their environment stays the base.
         own = lab.mixer.end_of(boundary.good)
@@ -69,8 +69,8 @@ def _add_environments(lab: SweepLab, boundary: Boundary, cells: dict[str, dict[s
             cells[end] |= {n: v for n in sorted(names) if package_of(n) and (v := point.get(n)) and " @ " not in v}
         return good.homes[0]
     if len(moved) > 1 or any(not value or " @ " in value for change in moved for value in (change.good, change.bad)):
-        for end, stock in stocks.items():
-            cells[end]["environment"] = str(_write(stem, f"-{end}", stock.as_requirements()))
+        for end, resolved in by_end.items():
+            cells[end]["environment"] = str(_write(stem, f"-{end}", resolved.as_requirements()))
         return None
     for end, point in points.items():
         cells[end] |= {change.name: point.get(change.name) or "" for change in moved}

@@ -11,11 +11,12 @@ from orchestrator.analysis.bisect.ends import Criteria
 from orchestrator.analysis.bisect.lab import Stuck
 from orchestrator.analysis.bisect.search import search
 from orchestrator.files import digest, write_atomically, write_json
-from orchestrator.matrix.axes import package_of
 from orchestrator.records.bisection import Bisection, Culprit, Side
 from orchestrator.records.matrix import Matrix
+from orchestrator.records.package_axes import package_of
 from orchestrator.redaction import command_secrets, redact
-from orchestrator.report.bisection import render_bisection, summary_of
+from orchestrator.report.pages.bisection import render_bisection
+from orchestrator.report.text.bisection import summary_of
 from orchestrator.report.text.notes import worded
 from orchestrator.store import cells
 from orchestrator.store.sweeps import Sweep
@@ -59,7 +60,7 @@ def answer(
     deadline = None if budget is None else time.monotonic() + budget
     endpoints = resolve_ends(session, question.matrix, question.good, question.bad, refresh=fresh)
     matrix = endpoints.matrix
-    ends = [[end.axes, end.stock and end.stock.environment.key] for end in endpoints.ends.values()]
+    ends = [[end.axes, end.resolved and end.resolved.environment.key] for end in endpoints.ends.values()]
     sweep = _open(session, matrix, digest([ends, metric, salt]), fresh=fresh, alone=bool(salt))
     lab = SweepLab(session, sweep, endpoints, deadline)
     session.say(f"{sweep.id}: checking that the two ends differ by more than seed noise")

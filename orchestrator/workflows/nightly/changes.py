@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from orchestrator.matrix.axes import axis_of
 from orchestrator.records.nights import Configuration, NightChange
+from orchestrator.records.package_axes import axis_of
 
 
 def described(configuration: Configuration) -> dict[str, str]:

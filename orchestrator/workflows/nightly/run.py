@@ -14,6 +14,7 @@ from orchestrator.errors import InputError, OrchError
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.nights import Baseline, Judgement, Night, Rules, Status
 from orchestrator.redaction import redact
+from orchestrator.report.text.notes import worded
 from orchestrator.store.baselines import Baselines
 from orchestrator.store.nights import Nights
 from orchestrator.store.sweeps import Store
@@ -58,7 +59,7 @@ def run_night(session: Session, asked: Asked, budget: float) -> Night:
         with nights.locked():
             night = replace(night, id=nights.new_id(now))
             if asked.matrix:
-                night = _run(session, asked.matrix, night, nights, budget)
+                night = worded(_run(session, asked.matrix, night, nights, budget))
             nights.save(night)
             if warning := announce(nights, night):
                 session.say(warning)
@@ -134,5 +135,5 @@ def _in_its_history(night: Night, matrix: Matrix, baseline: Baseline | None, ear
 
 
 def _warned(night: Night, warnings: Sequence[str]) -> Night:
-    merged = tuple(dict.fromkeys(redact(text) for text in [*night.judgement.warnings, *warnings]))
+    merged = tuple(dict.fromkeys(redact(text) for text in worded([*night.judgement.warnings, *warnings])))
     return replace(night, judgement=replace(night.judgement, warnings=merged))

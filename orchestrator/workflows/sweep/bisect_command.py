@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from orchestrator.analysis.metrics import direction, final_value
-from orchestrator.matrix.axes import environment_of, package_of
+from orchestrator.matrix.axes import environment_of
 from orchestrator.records.findings import Findings
 from orchestrator.records.matrix import Matrix
+from orchestrator.records.package_axes import package_of
 from orchestrator.records.runs import Run, Table
 from orchestrator.workflows.sweep.next_commands import run_command
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from orchestrator.matrix.axes import axis_of
 from orchestrator.records.environments import TORCH_COMPANIONS
+from orchestrator.records.package_axes import axis_of
 from orchestrator.records.runs import Table, Trace
 from orchestrator.records.tasks import StoredCell
 from orchestrator.workflows.sweep.views import table_of

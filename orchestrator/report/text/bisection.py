@@ -1,4 +1,4 @@
-"""A bisection's progress lines, its answer on the terminal, and its page."""
+"""A bisection's progress lines, and the sentences of its answer."""
 
 import math
 import re
@@ -8,14 +8,9 @@ from statistics import fmean
 
 from orchestrator.phrases import counted, listed
 from orchestrator.records.bisection import Bisection, Change, Culprit, Trial
-from orchestrator.report.pages.charts import Chart, Line
-from orchestrator.report.pages.rendering import render_page
-from orchestrator.report.terminal.screen import Screen
 from orchestrator.report.text import wording
 
 _LISTED = 4
-_STYLES = {"found": "bold red", "no-difference": "bold green", "inconclusive": "bold yellow"}
-_OUTCOMES = ("good", "bad", "unclear")
 
 
 def shown(name: str, value: str | None) -> str:
@@ -29,10 +24,12 @@ def boundary_of(culprit: Culprit) -> str:
     good, bad = shown(name, culprit.last_good), shown(name, culprit.first_bad)
     detail = f" ({culprit.detail})" if culprit.detail else ""
     if _is_package(name) and None in (culprit.last_good, culprit.first_bad):
-        good, bad = (f"with {_short(name)} {v}" if v else "without it" for v in (culprit.last_good, culprit.first_bad))
+        good, bad = (
+            f"with {short_name(name)} {v}" if v else "without it" for v in (culprit.last_good, culprit.first_bad)
+        )
         return f"it is bad {bad} and good {good}" if culprit.first_bad else f"it is good {good} and bad {bad}"
-    text = f"{_short(name)} {good} is good, {bad}{detail} is bad"
-    if company := [_short(change.name) for change in culprit.moved_with if change.good and change.bad]:
+    text = f"{short_name(name)} {good} is good, {bad}{detail} is bad"
+    if company := [short_name(change.name) for change in culprit.moved_with if change.good and change.bad]:
         text += f" ({listed(company, most=_LISTED)} had to change with it)"
     return f"{text}, with {len(culprit.untested)} untested between" if culprit.untested else text
 
@@ -60,7 +57,7 @@ def facts_of(culprit: Culprit) -> list[str]:
         facts.append(f"The fault may begin at any of these, which couldn't be judged: {untested}.")
     if culprit.moved_with:
         facts.append(
-            f"These had to change with it: {listed([_change(change) for change in culprit.moved_with], most=8)}."
+            f"These had to change with it: {listed([change_of(change) for change in culprit.moved_with], most=8)}."
         )
     if culprit.newest:
         fate = "is good, so upgrading mends it" if culprit.newest_outcome == "good" else "is bad too"
@@ -89,7 +86,7 @@ def cost_of(result: Bisection) -> str:
 
 
 def changes_of(trial: Trial, most: int = _LISTED) -> str:
-    values = [f"{_short(name)} {shown(name, value)}" for name, value in trial.changes.items()]
+    values = [f"{short_name(name)} {shown(name, value)}" for name, value in trial.changes.items()]
     if not values:
         return f"the {trial.base} end" + ("" if trial.stage == "ends" else ", rebuilt")
     if len(values) <= most:
@@ -121,36 +118,8 @@ def trial_line(trial: Trial) -> str:
 def closing_line(suspects: Sequence[Change], between: int) -> str:
     if len(suspects) == 1:
         unit = "commit" if suspects[0].name == "revision" else "release"
-        return _change(suspects[0]) + (f": {counted(between, unit)} between" if between else "")
-    return f"{len(suspects)} suspects: {listed([_short(change.name) for change in suspects], most=6)}"
-
-
-def print_bisection(result: Bisection) -> None:
-    screen = Screen()
-    screen.say(f": {result.summary}", lead=(result.verdict, _STYLES[result.verdict]), indent=0, hang=2)
-    for text in filter(None, (result.evidence, proof_of(result))):
-        screen.say(text)
-    for culprit in result.culprits:
-        _print_culprit(screen, culprit, mends=bool(result.mended))
-    if result.suspects:
-        screen.heading("Still suspect")
-        rows = [[_short(c.name), shown(c.name, c.good), shown(c.name, c.bad)] for c in result.suspects]
-        screen.table(rows, header=["", "good", "bad"])
-    if result.warnings:
-        screen.heading("Warnings")
-        for warning in result.warnings:
-            screen.say(warning, hang=2)
-    if result.next_step:
-        screen.heading("To go on")
-        screen.command(result.next_step)
-    screen.line()
-    screen.line((f"{result.sweep}: {cost_of(result)}", "dim"))
-    screen.line(f"Report: {result.report}")
-
-
-def render_bisection(result: Bisection) -> str:
-    helpers = (shown, boundary_of, facts_of, proof_of, cost_of, changes_of, grounds_of, pin_title, reproduce_command)
-    return render_page("bisect.html", result=result, chart=_chart(result), **{h.__name__: h for h in helpers})
+        return change_of(suspects[0]) + (f": {counted(between, unit)} between" if between else "")
+    return f"{len(suspects)} suspects: {listed([short_name(change.name) for change in suspects], most=6)}"
 
 
 def pin_title(culprit: Culprit, mends: bool) -> str:
@@ -161,48 +130,15 @@ def reproduce_command(culprit: Culprit) -> str:
     return shlex.join(["orch", "run", culprit.reproduce or ""])
 
 
-def _print_culprit(screen: Screen, culprit: Culprit, *, mends: bool) -> None:
-    screen.heading(_change(Change(name=culprit.name, good=culprit.last_good, bad=culprit.first_bad)))
-    if first := culprit.first_difference:
-        screen.say(f"First at {wording.place(first)} ({wording.kind(first)}). {wording.detail(first)}")
-    for fact in facts_of(culprit):
-        screen.say(fact)
-    if culprit.pin:
-        screen.say(pin_title(culprit, mends))
-        screen.command(culprit.pin)
-    if culprit.reproduce:
-        screen.say("To reproduce it:")
-        screen.command(reproduce_command(culprit))
-
-
-def _chart(result: Bisection) -> Chart | None:
-    lines = []
-    for style, outcome in enumerate(_OUTCOMES):
-        dots = [
-            (number, value, changes_of(trial))
-            for number, trial in enumerate(result.trials, 1)
-            for value in trial.values
-            if trial.outcome == outcome and trial.metric == result.metric and math.isfinite(value)
-        ]
-        if dots:
-            x, y, notes = zip(*dots, strict=True)
-            lines.append(Line(name=outcome, x=x, y=y, notes=notes, draw="points", style=style))
-    return (
-        Chart(title=f"{result.metric} by trial", lines=lines, x_title="trial", note="A dot is a run.")
-        if lines
-        else None
-    )
-
-
 def _is_package(name: str) -> bool:
     return name == "torch" or name.startswith("pkg.")
 
 
-def _short(name: str) -> str:
+def short_name(name: str) -> str:
     return name.removeprefix("pkg.")
 
 
-def _change(change: Change) -> str:
+def change_of(change: Change) -> str:
     if _is_package(change.name) and None in (change.good, change.bad):
-        return f"{_short(change.name)} {change.good or change.bad} ({'added' if change.bad else 'removed'})"
-    return f"{_short(change.name)} {shown(change.name, change.good)} to {shown(change.name, change.bad)}"
+        return f"{short_name(change.name)} {change.good or change.bad} ({'added' if change.bad else 'removed'})"
+    return f"{short_name(change.name)} {shown(change.name, change.good)} to {shown(change.name, change.bad)}"
