@@ -1,12 +1,16 @@
-"""What a curve comes to, which metrics are outcomes, and which way is better."""
+"""The one description of a metric: outcome or cost, which way is better, what its curve comes to, what gap counts."""
 
 import math
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
 from orchestrator.records.runs import COST_METRICS, Curve, Run
+
+Kind = Literal["outcome", "cost", "diagnostic"]
 
 # Failures that say nothing of the training: the run never had its chance.
 MISSING_DATA = ("environment",)
@@ -25,6 +29,42 @@ _HIGHER = re.compile(
     r"acc(uracy)?|auc|auroc|f|precision|recall|map|m?iou|dice|bleu|rouge|psnr|ssim|reward|return|score|ndcg|mrr|top"
     r"|throughput|mfu|tflops"
 )
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    kind: Kind
+    direction: int  # 1 where higher is better, -1 where lower is, and 0 where nothing says
+    summary: Literal["tail-mean", "median", "peak"]
+    tolerance: float | None  # the gap that the user accepts
+
+    def value(self, curve: Curve) -> float:
+        """What the curve comes to, or NaN."""
+        finite = curve.values[np.isfinite(curve.values)]
+        if self.summary == "tail-mean" or not len(finite):
+            return final_value(curve)
+        return float(finite.max() if self.summary == "peak" else np.median(finite))
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetricRules:
+    """What the user has said of metrics. Their names say the rest."""
+
+    tolerance: Mapping[str, float] = field(default_factory=dict)  # "*" stands for every metric but the costs
+    better: Mapping[str, str] = field(default_factory=dict)  # "higher" or "lower"
+
+    def describe(self, name: str) -> Metric:
+        way = {"higher": 1, "lower": -1}.get(self.better.get(name, "")) or direction(name)
+        # A name in `better` misleads, as `survival_time` does.
+        if name in COST_METRICS or (is_cost(name) and name not in self.better):
+            # Warm-up, evaluation and checkpoints make a few steps very long, so times are medians.
+            return Metric(name, "cost", way, "peak" if "mem" in name.lower() else "median", self.tolerance.get(name))
+        kind: Kind = "outcome" if is_outcome(name) or is_cost(name) else "diagnostic"
+        return Metric(name, kind, way, "tail-mean", self.tolerance.get(name, self.tolerance.get("*")))
+
+
+BY_NAME = MetricRules()
 
 
 def _words(metric: str) -> list[str]:
@@ -54,10 +94,11 @@ def direction(metric: str) -> int:
     return -1 if is_cost(metric) else 0
 
 
-def outcome_metrics(runs: Iterable[Run]) -> list[str]:
+def outcome_metrics(runs: Iterable[Run], rules: MetricRules = BY_NAME) -> list[str]:
     """The outcomes that any of the runs recorded, `loss` first."""
     names = {name for run in runs for name, curve in run.curves.items() if len(curve.values)}
-    return sorted(filter(is_outcome, names), key=lambda name: (name != "loss", name))
+    outcomes = [name for name in names if rules.describe(name).kind == "outcome"]
+    return sorted(outcomes, key=lambda name: (name != "loss", name))
 
 
 def final_value(curve: Curve) -> float:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from orchestrator.analysis.metrics import direction, is_cost, is_outcome
+from orchestrator.analysis.metrics import MetricRules, direction, is_cost, is_outcome
 from orchestrator.analysis.verdict.judging import judge
 from orchestrator.errors import InputError, suggestion
 from orchestrator.files import digest, home_folder, write_atomically
@@ -160,7 +160,7 @@ def _judged(
 ) -> SweepView:
     _check_design(table, source)
     _check_tolerance(tolerance, table)
-    findings = judge(table, metric=metric, tolerance=tolerance)
+    findings = judge(table, metric=metric, rules=MetricRules(tolerance=tolerance))
     steps = tuple(_with_command(step, table) for step in findings.next_steps)
     findings = replace(findings, next_steps=steps, warnings=(*warnings, *findings.warnings))
     return SweepView(name=name, findings=worded(findings), table=table)

@@ -11,7 +11,7 @@ import numpy as np
 from orchestrator.analysis.bisect.contrast import EndContrast, PointReading
 from orchestrator.analysis.bisect.lab import PointRun, Stuck
 from orchestrator.analysis.bisect.trials import Ends, Trials
-from orchestrator.analysis.metrics import MISSING_DATA, direction, outcome_metrics
+from orchestrator.analysis.metrics import MISSING_DATA, MetricRules, direction, outcome_metrics
 from orchestrator.analysis.verdict.judging import judge
 from orchestrator.records.bisection import Point
 from orchestrator.records.findings import Findings, MetricFindings
@@ -48,7 +48,7 @@ def confirm(trials: Trials, good: Point, bad: Point, criteria: Criteria, stage: 
         trials.run((point, seed) for seed in range(count) for point in (good, bad))
         samples = [tuple(trials.samples(point)[seed] for seed in range(count)) for point in (good, bad)]
         _check_that_they_ran(*samples)
-        findings = judge(_table(*samples), metric=criteria.metric, tolerance=criteria.tolerance)
+        findings = judge(_table(*samples), metric=criteria.metric, rules=MetricRules(tolerance=criteria.tolerance))
         # Where seeds change nothing, more of them tell nothing.
         dead_seeds = all(_same_curves(sample, end[0]) for end in samples for sample in end)
         if dead_seeds and _is_open(findings) and not findings.culprits and _same_curves(samples[0][0], samples[1][0]):

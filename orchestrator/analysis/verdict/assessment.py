@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from orchestrator.analysis.metrics import direction
 from orchestrator.analysis.verdict.attribution import Blame, attribute, rival_bystanders
 from orchestrator.analysis.verdict.contrasts import Factor, factors_of
 from orchestrator.analysis.verdict.inference import Estimate, Sample
@@ -126,7 +125,7 @@ def _term(
         p=trial.p,
         adjusted_p=trial.adjusted_p,
         culprit=trial.clear and all(factor.name in culprits for factor in factors),
-        odd_level=_odd_level(levels, 1 if measure.is_binary else -direction(measure.metric)) if trial.clear else None,
+        odd_level=_odd_level(levels, -measure.direction) if trial.clear else None,
     )
 
 

@@ -1,12 +1,12 @@
 """Is the difference real, and which axis explains it?"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 
 import numpy as np
 
-from orchestrator.analysis.metrics import MISSING_DATA, outcome_metrics
+from orchestrator.analysis.metrics import BY_NAME, MISSING_DATA, MetricRules, outcome_metrics
 from orchestrator.analysis.verdict import next_steps as advice
 from orchestrator.analysis.verdict import statements as wording
 from orchestrator.analysis.verdict.assessment import Assessment, assess
@@ -33,9 +33,7 @@ _SEEDS_FOR_UNEVEN_SPREAD = 20  # enough to show a level that fails in two seeds 
 _ASPECT_ORDER = ("failure", "non-finite", "final", "speed")
 
 
-def judge(
-    table: Table, *, metric: str | None = None, tolerance: Mapping[str, float] | None = None, spend: float = 1.0
-) -> Findings:
+def judge(table: Table, *, metric: str | None = None, rules: MetricRules = BY_NAME, spend: float = 1.0) -> Findings:
     """Judges `metric`, or else every outcome.
 
     `spend` is the part of the 5% of false alarms that this call may use, for callers that make several.
@@ -47,12 +45,12 @@ def judge(
     if not runs:
         blank = Findings(verdict="inconclusive", metric=metric, cells=counts, warnings=lost)
         return _stuck(blank, "no run got as far as starting", _MEND)
-    layout = lay_out(runs, table.axes, whole=table.whole)
-    metrics = _chosen_metrics(runs, metric)
+    layout = lay_out(runs, table.axes, whole=table.whole, rules=rules)
+    metrics = _chosen_metrics(runs, metric, rules)
     dead_seeds = layout.seeds_change_nothing() and bool(metrics)
-    measures = measure_outcomes(layout, metrics, tolerance)
+    measures = measure_outcomes(layout, metrics, rules)
     assessments = _assess_all(layout, measures, table.bystanders, spend, dead_seeds)
-    costs = [assess(layout, cost).findings for cost in measure_costs(layout, tolerance) if cost.metric != metric]
+    costs = [assess(layout, cost).findings for cost in measure_costs(layout, rules) if cost.metric != metric]
     factors = factors_of(layout, range(len(layout.configurations)))
     findings = Findings(
         verdict="inconclusive",
@@ -71,9 +69,9 @@ def judge(
     return _not_diverged(findings, layout, assessments, dead_seeds)
 
 
-def _chosen_metrics(runs: Sequence[Run], metric: str | None) -> list[str]:
+def _chosen_metrics(runs: Sequence[Run], metric: str | None, rules: MetricRules) -> list[str]:
     if metric is None:
-        return outcome_metrics(runs)
+        return outcome_metrics(runs, rules)
     known = sorted({name for run in runs for name in run.curves})
     if known and metric not in known:
         raise InputError(f"No run recorded '{metric}'. They have: {', '.join(known)}.{suggestion(metric, known)}")

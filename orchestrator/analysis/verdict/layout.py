@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.analysis.metrics import is_cost
+from orchestrator.analysis.metrics import BY_NAME, MetricRules, is_cost
 from orchestrator.records.runs import Run
 
 Array = NDArray[Any]
@@ -84,9 +84,10 @@ def configuration_of(run: Run, axes: Sequence[str]) -> tuple[str, ...]:
     return tuple(run.axes.get(axis, UNSET) for axis in axes)
 
 
-def lay_out(runs: Sequence[Run], axes: Sequence[str], *, whole: bool = False) -> Layout:
+def lay_out(runs: Sequence[Run], axes: Sequence[str], *, whole: bool = False, rules: MetricRules = BY_NAME) -> Layout:
     levels = [configuration_of(run, axes) for run in runs]
-    fingerprints = tuple(map(_fingerprint, runs))
+    costs = {name for name in {name for run in runs for name in run.curves} if rules.describe(name).kind == "cost"}
+    fingerprints = tuple(_fingerprint(run, costs) for run in runs)
     seeds: list[Hashable] = []
     seen: Counter[Hashable] = Counter()
     for index, (run, level, fingerprint) in enumerate(zip(runs, levels, fingerprints, strict=True)):
@@ -98,11 +99,11 @@ def lay_out(runs: Sequence[Run], axes: Sequence[str], *, whole: bool = False) ->
     return Layout(tuple(runs), tuple(axes), configurations, numbered(levels), numbered(seeds), fingerprints, whole)
 
 
-def _fingerprint(run: Run) -> bytes:
+def _fingerprint(run: Run, costs: set[str]) -> bytes:
     digest = hashlib.sha1(repr(run.failure).encode(), usedforsecurity=False)
     for name, curve in sorted(run.curves.items()):
         # The probe's own sum of squares can round differently in runs whose parameters are the same.
-        if not is_cost(name) and not (run.bits and name.startswith("grad_norm")):
+        if name not in costs and not (run.bits and name.startswith("grad_norm")):
             digest.update(ascii(name).encode())
             digest.update(np.where(np.isnan(curve.values), np.nan, curve.values).astype(float, copy=False).data)
     return digest.digest()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from orchestrator.analysis.metrics import early_mean, final_value, is_cost, tolerance_for
+from orchestrator.analysis.metrics import Metric, MetricRules, early_mean, final_value
 from orchestrator.analysis.verdict.layout import Array, Layout
 from orchestrator.records.runs import Curve, Run
 
@@ -25,38 +25,37 @@ class Measure:
     horizon: int | None = None  # the step at which curves of unequal length were cut
     too_short: int = 0  # runs left out because they end before it
     with_non_finite: bool = False  # a failure measure that counts those ends too
+    direction: int = -1  # as a metric's; fewer mishaps are better
 
     @property
     def is_binary(self) -> bool:
         return self.aspect in ("non-finite", "failure")
 
 
-def measure_outcomes(layout: Layout, metrics: Sequence[str], tolerance: Mapping[str, float] | None) -> list[Measure]:
+def measure_outcomes(layout: Layout, metrics: Sequence[str], rules: MetricRules) -> list[Measure]:
     """The first metric gets half of the false alarms allowed, so that a long list of others can't drown it."""
     measures = _mishaps(layout.runs, metrics)
     for metric in metrics:
         weight = 1.0 if len(metrics) == 1 else 0.5 if metric == metrics[0] else 0.5 / (len(metrics) - 1)
-        measures += _curve_measures(layout, metric, weight, tolerance_for(metric, tolerance))
+        measures += _curve_measures(layout, rules.describe(metric), weight)
     return measures
 
 
-def measure_costs(layout: Layout, tolerance: Mapping[str, float] | None) -> list[Measure]:
-    names = sorted(filter(is_cost, {name for run in layout.runs for name in run.curves}))
+def measure_costs(layout: Layout, rules: MetricRules) -> list[Measure]:
+    names = sorted({name for run in layout.runs for name in run.curves})
+    costs = [metric for metric in map(rules.describe, names) if metric.kind == "cost"]
     measures = []
-    for name in names:
-        values = np.array([_cost(name, _finished_curve(run, name)) for run in layout.runs])
+    for cost in costs:
+        curves = [_finished_curve(run, cost.name) for run in layout.runs]
+        values = np.array([cost.value(curve) if curve else np.nan for curve in curves])
         if np.isfinite(values).any():
             # Timings are steady enough to show differences of a few percent that nobody cares about.
-            floor = 0.05 * _typical(values)
-            measures.append(Measure(name, "final", values, 1 / len(names), floor, (tolerance or {}).get(name)))
+            measures.append(_final(cost, values, 1 / len(costs), floor=0.05 * _typical(values)))
     return measures
 
 
-def _cost(name: str, curve: Curve | None) -> float:
-    values = curve.values[np.isfinite(curve.values)] if curve else np.empty(0)
-    if not len(values):
-        return np.nan
-    return float(values.max() if "mem" in name.lower() else np.median(values))
+def _final(metric: Metric, values: Array, weight: float, floor: float) -> Measure:
+    return Measure(metric.name, "final", values, weight, floor, metric.tolerance, direction=metric.direction)
 
 
 def _mishaps(runs: Sequence[Run], metrics: Sequence[str]) -> list[Measure]:
@@ -87,11 +86,11 @@ def _finished_curve(run: Run, metric: str) -> Curve | None:
     return None if run.failure or curve is None or not len(curve.values) else curve
 
 
-def _curve_measures(layout: Layout, metric: str, weight: float, tolerance: float | None) -> list[Measure]:
+def _curve_measures(layout: Layout, metric: Metric, weight: float) -> list[Measure]:
     whole = {
         index: curve
         for index, run in enumerate(layout.runs)
-        if (curve := _finished_curve(run, metric)) and not np.isnan(final_value(curve))
+        if (curve := _finished_curve(run, metric.name)) and not np.isnan(metric.value(curve))
     }
     if not whole:
         return []
@@ -101,14 +100,14 @@ def _curve_measures(layout: Layout, metric: str, weight: float, tolerance: float
     ending, end = (whole, None) if layout.whole else (curves, horizon)
     finals, areas, starts = np.full((3, len(layout.runs)), np.nan)
     for index, curve in ending.items():
-        finals[index], starts[index] = final_value(curve), curve.values[0]
+        finals[index], starts[index] = metric.value(curve), curve.values[0]
     for index, curve in curves.items():
         if len(curve.values) >= _SHORTEST_FOR_SPEED:
             areas[index] = early_mean(curve)
     if np.isnan(finals).all():
         return []
     floor = max(_ROUNDING * _typical(finals), 1e-9 * _typical(starts))
-    final = Measure(metric, "final", finals, weight, floor, tolerance, end, len(whole) - len(ending))
+    final = replace(_final(metric, finals, weight, floor), horizon=end, too_short=len(whole) - len(ending))
     if np.isfinite(areas).sum() < len(curves):
         return [final]
     speed = replace(final, aspect="speed", values=areas, weight=weight * _SPEED_WEIGHT, horizon=horizon)

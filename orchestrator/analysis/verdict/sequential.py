@@ -1,8 +1,8 @@
 """`seeds: auto`: adds seeds only while the answer is open."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
-from orchestrator.analysis.metrics import tolerance_for
+from orchestrator.analysis.metrics import BY_NAME, MetricRules
 from orchestrator.analysis.verdict.judging import judge
 from orchestrator.analysis.verdict.next_steps import USUAL_SEEDS
 from orchestrator.records.findings import Findings, MetricFindings, Term
@@ -23,28 +23,24 @@ def looks(cap: int) -> dict[int, float]:
 
 
 def judge_sequentially(
-    run_seeds: Callable[[int], Table],
-    cap: int,
-    *,
-    metric: str | None = None,
-    tolerance: Mapping[str, float] | None = None,
+    run_seeds: Callable[[int], Table], cap: int, *, metric: str | None = None, rules: MetricRules = BY_NAME
 ) -> Findings:
     """`run_seeds(n)` gives the table of the first n seeds."""
     for count, spend in looks(cap).items():
-        findings = judge(run_seeds(count), metric=metric, tolerance=tolerance, spend=spend)
-        if _is_settled(findings, count, tolerance):
+        findings = judge(run_seeds(count), metric=metric, rules=rules, spend=spend)
+        if _is_settled(findings, count, rules):
             break
     return findings
 
 
-def _is_settled(findings: Findings, count: int, tolerance: Mapping[str, float] | None) -> bool:
+def _is_settled(findings: Findings, count: int, rules: MetricRules) -> bool:
     if findings.verdict == "inconclusive":
         return not any(step.seeds for step in findings.next_steps)
     if findings.verdict == "identical":
         return True
     blamed = {*findings.culprits, *("+".join(group) for group in findings.confounded if findings.verdict == "diverged")}
     return all(
-        term.term in blamed or _is_cleared(term, _size(found, tolerance), count)
+        term.term in blamed or _is_cleared(term, _size(found, rules), count)
         for found in findings.metrics
         if found.aspect != "speed"
         for term in found.ranking
@@ -52,8 +48,8 @@ def _is_settled(findings: Findings, count: int, tolerance: Mapping[str, float] |
     )
 
 
-def _size(found: MetricFindings, tolerance: Mapping[str, float] | None) -> float:
-    stated = tolerance_for(found.metric, tolerance) if found.aspect == "final" else None
+def _size(found: MetricFindings, rules: MetricRules) -> float:
+    stated = rules.describe(found.metric).tolerance if found.aspect == "final" else None
     return (found.seed_deviation or 0.0) if stated is None else stated
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orchestrator.analysis.metrics import direction
 from orchestrator.analysis.verdict.assessment import Assessment
 from orchestrator.analysis.verdict.layout import Array, Layout, numbered
 from orchestrator.analysis.verdict.measures import Measure
@@ -46,7 +45,7 @@ def sides_of(
     groups = numbered(tuple(levels[axis][index] for axis in axes) for index in present)
     means = np.bincount(groups, measure.values[present] / np.bincount(groups)[groups])
     order = np.argsort(means, kind="stable")
-    ends = (order[0], order[-1]) if direction(measure.metric) > 0 and not measure.is_binary else (order[-1], order[0])
+    ends = (order[0], order[-1]) if measure.direction > 0 else (order[-1], order[0])
     worse, better = (
         ComparedSide(labels[int(np.argmax(groups == end))], present[groups == end], float(means[end])) for end in ends
     )

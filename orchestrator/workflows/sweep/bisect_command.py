@@ -6,13 +6,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
-from orchestrator.analysis.metrics import direction, final_value
+from orchestrator.analysis.metrics import Metric, final_value
 from orchestrator.matrix.axes import environment_of
 from orchestrator.records.findings import Findings
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.package_axes import package_of
 from orchestrator.records.runs import Run, Table
 from orchestrator.workflows.sweep.next_commands import run_command
+from orchestrator.workflows.sweep.views import rules_of
 
 Levels = tuple[str, ...]
 
@@ -46,17 +47,16 @@ def _best_and_worst(matrix: Matrix, findings: Findings, table: Table, axes: list
             groups[tuple(run.axes[axis] for axis in axes)].append(run)
     if len(groups) < 2:
         return None
-    metric = findings.metric or "loss"
-    lost = {levels: _lost_share(runs, metric) for levels, runs in groups.items()}
+    metric = rules_of(matrix).describe(findings.metric or "loss")
+    lost = {levels: _lost_share(runs, metric.name) for levels, runs in groups.items()}
     means = {levels: _mean(runs, metric) for levels, runs in groups.items()}
-    better = {"higher": 1, "lower": -1}.get(matrix.better.get(metric, "")) or direction(metric)
     first = next(iter(means.values()))
 
     def badness(levels: Levels) -> float:
         if findings.aspect in ("failure", "non-finite"):
             return lost[levels]
         # Where the name doesn't say which way is better, the first values are taken as the good ones.
-        return -better * means[levels] if better else abs(means[levels] - first)
+        return -metric.direction * means[levels] if metric.direction else abs(means[levels] - first)
 
     ranked = sorted((levels for levels in groups if not math.isnan(badness(levels))), key=badness)
     if len(ranked) < 2:
@@ -71,7 +71,7 @@ def _lost_share(runs: Sequence[Run], metric: str) -> float:
     return fmean(bool(r.failure) or (metric in r.curves and math.isnan(final_value(r.curves[metric]))) for r in runs)
 
 
-def _mean(runs: Sequence[Run], metric: str) -> float:
-    values = [final_value(run.curves[metric]) for run in runs if metric in run.curves and not run.failure]
+def _mean(runs: Sequence[Run], metric: Metric) -> float:
+    values = [metric.value(run.curves[metric.name]) for run in runs if metric.name in run.curves and not run.failure]
     finite = [value for value in values if math.isfinite(value)]
     return fmean(finite) if finite else math.nan

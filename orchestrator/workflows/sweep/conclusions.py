@@ -18,7 +18,7 @@ from orchestrator.store.sweeps import Sweep
 from orchestrator.workflows.sweep.confounders import table_with_bystanders
 from orchestrator.workflows.sweep.next_commands import next_command
 from orchestrator.workflows.sweep.session import Session
-from orchestrator.workflows.sweep.views import read_traces, table_of, view_of
+from orchestrator.workflows.sweep.views import read_traces, rules_of, table_of, view_of
 
 # The statistics and the page are imported where they are used: a finished sweep, run again, needs neither.
 
@@ -27,8 +27,8 @@ def conclude(session: Session, sweep: Sweep, cells: Sequence[StoredCell], *, evi
     """Draws the findings, unless the stored ones still hold, and brings the report and MLflow up to date."""
     traces = read_traces(cells)
     attempts = [[stored.id, attempt_of(stored.result)] for stored in cells]
-    manifest = sweep.manifest
-    settings = [manifest.matrix.tolerance, manifest.matrix.auto_seeds, manifest.matrix.invocation, manifest.warnings]
+    matrix = sweep.matrix
+    settings = [matrix.tolerance, matrix.better, matrix.auto_seeds, matrix.invocation, sweep.manifest.warnings]
     basis = digest([__version__, attempts, settings, evidence])
     stored_findings = sweep.findings(basis)
     findings = replace(
@@ -88,7 +88,7 @@ def weigh(sweep: Sweep, cells: Sequence[StoredCell], traces: Mapping[str, Trace]
 
     matrix = sweep.matrix
     table = table_with_bystanders(cells, traces, sweep.manifest.drifting)
-    options: dict[str, Any] = {"metric": metric, "tolerance": matrix.tolerance}
+    options: dict[str, Any] = {"metric": metric, "rules": rules_of(matrix)}
     if matrix.auto_seeds:
         return judge_sequentially(lambda n: first_seeds(table, matrix, n), len(matrix.seeds), **options)
     return judge(table, **options)

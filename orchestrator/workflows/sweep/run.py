@@ -20,7 +20,7 @@ from orchestrator.workflows.sweep.conclusions import conclude, count, draw_findi
 from orchestrator.workflows.sweep.confounders import table_with_bystanders
 from orchestrator.workflows.sweep.planning import Plan
 from orchestrator.workflows.sweep.session import Session
-from orchestrator.workflows.sweep.views import read_traces, view_of
+from orchestrator.workflows.sweep.views import read_traces, rules_of, view_of
 
 QUICK_STEPS = 50
 
@@ -115,7 +115,7 @@ def _execute(
     if matrix.auto_seeds:
         from orchestrator.analysis.verdict.sequential import judge_sequentially
 
-        judge_sequentially(table_for, len(matrix.seeds), tolerance=matrix.tolerance)
+        judge_sequentially(table_for, len(matrix.seeds), rules=rules_of(matrix))
     else:
         run_seeds(len(matrix.seeds))
     return [ended[task.id] for task in plan.tasks if task.id in ended], unrun

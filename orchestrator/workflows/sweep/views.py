@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from orchestrator.analysis.metrics import MetricRules
 from orchestrator.errors import InputError
 from orchestrator.records.findings import Findings
+from orchestrator.records.matrix import Matrix
 from orchestrator.records.runs import Run, Table, Trace
 from orchestrator.records.tasks import StoredCell
 from orchestrator.records.views import CellView, SweepView
@@ -16,6 +18,10 @@ from orchestrator.store.traces import read_trace
 from orchestrator.workflows.sweep.next_commands import only_command, run_command
 
 UI_ADDRESS = "http://127.0.0.1:5000"  # where `orch ui` serves by default
+
+
+def rules_of(matrix: Matrix) -> MetricRules:
+    return MetricRules(tolerance=matrix.tolerance, better=matrix.better)
 
 
 def read_traces(cells: Sequence[StoredCell]) -> dict[str, Trace]:

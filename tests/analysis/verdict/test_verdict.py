@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.analysis.metrics import direction, final_value, is_cost, is_outcome
+from orchestrator.analysis.metrics import MetricRules, direction, final_value, is_cost, is_outcome
 from orchestrator.analysis.verdict.judging import judge
 from orchestrator.analysis.verdict.sequential import judge_sequentially, looks
 from orchestrator.errors import InputError
@@ -100,9 +100,9 @@ def test_diagnostics_alone_are_no_divergence():
 def test_a_steady_shift_counts_only_against_a_tolerance():
     table = sweep(A, lambda at, seed: usual(seed) + 0.002 * int(at["a"]))
     assert answer(table) == ("within-noise", [])
-    assert answer(table, tolerance={"loss": 0.001}) == ("diverged", ["a"])
+    assert answer(table, rules=MetricRules(tolerance={"loss": 0.001})) == ("diverged", ["a"])
     large = sweep(A, lambda at, seed: usual(seed, at) + 0.2 * int(at["a"]))
-    assert answer(large, tolerance={"*": 0.5}) == ("within-noise", [])
+    assert answer(large, rules=MetricRules(tolerance={"*": 0.5})) == ("within-noise", [])
 
 
 def test_within_noise_says_what_it_could_have_missed():
