@@ -4,12 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from orchestrator.records.cells import Cell, CellSettings, PlacementRequest, Resources, SnapshotRequest
 
-@dataclass(frozen=True)
-class Resources:
-    cpus: float | None = None
-    gpus: float | None = None
-    memory: int | None = None  # bytes
+__all__ = ["Cell", "CellSettings", "Matrix", "Resources"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +35,7 @@ class Matrix:
     env: dict[str, str] = field(default_factory=dict)
     steps: int | None = None
     timeout: float | None = None
-    resources: Resources = Resources()
+    resources: Resources = field(default_factory=Resources)
     tolerance: dict[str, float] = field(default_factory=dict)  # by metric, in its unit; "*" stands for every metric
     better: dict[str, str] = field(default_factory=dict)  # metric -> "higher" or "lower", where its name misleads
     gate: tuple[str, ...] = ()  # cost metrics that may fail a nightly sweep
@@ -46,35 +43,12 @@ class Matrix:
     environment_paths: dict[str, Path] = field(default_factory=dict)  # where each value of that axis leads
     warnings: tuple[str, ...] = ()  # for the user: what is allowed, but probably not what was meant
 
-
-@dataclass(frozen=True)
-class Cell:
-    axes: dict[str, str]  # a cell that `include` added may lack some axes
-    seed: int = 0
-    repeat: int = 0
+    @property
+    def placement_request(self) -> PlacementRequest:
+        ready_made = (*self.axes.get("image", ()), *(cell["image"] for cell in self.include if "image" in cell))
+        return PlacementRequest(self.runtime, self.image, ready_made, self.resources, bool(self.packages or self.base))
 
     @property
-    def label(self) -> str:
-        parts = [f"{axis}={value}" for axis, value in self.axes.items()]
-        return " ".join([*parts, f"seed={self.seed}", *([f"repeat={self.repeat}"] if self.repeat else [])])
-
-
-@dataclass(frozen=True, kw_only=True)
-class CellSettings:
-    """What one cell's axes mean. None is "not asked": orch leaves that setting alone."""
-
-    python: str | None = None
-    versions: dict[str, str] = field(default_factory=dict)  # canonical package name -> version or "latest"
-    environment: Path | None = None
-    image: str | None = None
-    revision: str | None = None
-    backend: str | None = None
-    accelerator: str | None = None
-    precision: str | None = None
-    deterministic: bool | None = None
-    threads: int | None = None
-    world_size: int | None = None
-    env: dict[str, str] = field(default_factory=dict)  # the matrix's `env`, then the env.NAME axes
-    values: dict[str, str] = field(default_factory=dict)  # for placeholders: every axis, and `seed`
-    script_applies: tuple[str, ...] = ()  # those of seed, precision, deterministic and threads that the command holds
-    nonsense: str | None = None  # why no node could run this cell, as with tf32 on cpu
+    def snapshot_request(self) -> SnapshotRequest:
+        keys = (*self.__dataclass_fields__, "design")
+        return SnapshotRequest(self.workdir, self.command, self.inputs, self.workdir_limit, self.source, keys)

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from orchestrator.records.cells import Cell, CellSettings, Resources
 from orchestrator.records.environments import Environment, Platform
-from orchestrator.records.matrix import Cell, CellSettings, Resources
 
 Failure = Literal["crash", "killed", "timeout", "out-of-memory", "environment"]
 

@@ -27,14 +27,16 @@ def write_project(folder, script="", **keys):
 
 def placements(matrix, nodes):
     asked = [(cell, settings_for(matrix, cell)) for cell in expand(matrix)]
-    return [(*pair, placement) for pair, placement in zip(asked, place(matrix, asked, nodes), strict=True)]
+    return [
+        (*pair, placement) for pair, placement in zip(asked, place(matrix.placement_request, asked, nodes), strict=True)
+    ]
 
 
 def plan(cluster, path):
     matrix = load_matrix(path)
-    placed = placements(matrix, cluster.nodes(matrix))
-    memory = path.parent / ".orch"
-    return make_plan(matrix, placed, lambda at: take_snapshot(matrix, revision=at), memory=memory, refresh=False).tasks
+    placed = placements(matrix, cluster.nodes(matrix.placement_request))
+    memory, code = path.parent / ".orch", matrix.snapshot_request
+    return make_plan(matrix, placed, lambda at: take_snapshot(code, revision=at), memory=memory, refresh=False).tasks
 
 
 class Ran:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from orchestrator.records.matrix import Cell
+from orchestrator.records.cells import Cell
 
 
 def when(affected: Sequence[Cell], everyone: Sequence[Cell]) -> str:

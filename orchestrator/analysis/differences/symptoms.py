@@ -9,8 +9,8 @@ from orchestrator.analysis.differences.describing import subject_of
 from orchestrator.analysis.differences.scalar_gaps import probed_series
 from orchestrator.analysis.differences.scope import when
 from orchestrator.analysis.differences.tensor_records import Look, Pair
+from orchestrator.records.cells import Cell
 from orchestrator.records.differences import Symptom
-from orchestrator.records.matrix import Cell
 from orchestrator.records.runs import Curve, Trace
 from orchestrator.records.tasks import CellResult
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.files import digest
+from orchestrator.records.cells import PlacementRequest
 from orchestrator.records.environments import Platform
-from orchestrator.records.matrix import Matrix
 from orchestrator.records.tasks import Containers, Image
 from orchestrator.redaction import redact
 
@@ -84,12 +84,11 @@ def engine_settings() -> str:
     )
 
 
-def named_images(matrix: Matrix) -> tuple[str, ...] | None:
+def named_images(request: PlacementRequest) -> tuple[str, ...] | None:
     """The images that a matrix names; None if it has no use for containers."""
-    ready_made = [*matrix.axes.get("image", ()), *(cell["image"] for cell in matrix.include if "image" in cell)]
-    if matrix.runtime == "process":
-        return tuple(dict.fromkeys(ready_made)) or None
-    return tuple(dict.fromkeys([*ready_made, *filter(None, [matrix.image])]))
+    if request.runtime == "process":
+        return tuple(dict.fromkeys(request.ready_made)) or None
+    return tuple(dict.fromkeys([*request.ready_made, *filter(None, [request.image])]))
 
 
 def look_at_containers(images: Sequence[str], *, pull: bool) -> Containers:

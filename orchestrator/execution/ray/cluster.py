@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from orchestrator.execution.containers.engine_cache import recall, remember
 from orchestrator.execution.containers.engines import look_at_containers, named_images
 from orchestrator.execution.hardware import accelerator_family, this_node
-from orchestrator.records.matrix import CellSettings, Matrix
+from orchestrator.records.cells import CellSettings, PlacementRequest
 from orchestrator.records.tasks import CellTask, Containers, Node
 
 if TYPE_CHECKING:
@@ -34,19 +34,19 @@ class Cluster:
         self._roster: Roster | None = None
         self._containers: dict[tuple, dict[str, Containers]] = {}
 
-    def nodes(self, matrix: Matrix | None = None, *, refresh: bool = False, pull: bool = True) -> list[Node]:
-        """With a matrix that may use containers, each node also says what it can do for it.
+    def nodes(self, request: PlacementRequest | None = None, *, refresh: bool = False, pull: bool = True) -> list[Node]:
+        """With a request that may use containers, each node also says what it can do for it.
 
-        `pull` lets nodes fetch the images that the matrix names. `refresh` forgets what `runtime: auto` found before.
+        `pull` lets nodes fetch the images that it names. `refresh` forgets what `runtime: auto` found before.
         """
         nodes = self._remote().refresh(self._started()) if self.address else [self._this_node()]
-        images = named_images(matrix) if matrix else None
-        if matrix is None or images is None:
+        images = named_images(request) if request else None
+        if request is None or images is None:
             return nodes
-        known = self._containers.setdefault((matrix.runtime, images, pull), {})
+        known = self._containers.setdefault((request.runtime, images, pull), {})
         if unasked := [node for node in nodes if node.name not in known]:
             # An engine that is down one day must not change what `auto` means. A ready-made image is always looked at.
-            is_kept = matrix.runtime == "auto" and set(images) <= {matrix.image}
+            is_kept = request.runtime == "auto" and set(images) <= {request.image}
             known |= {} if refresh or not is_kept else recall(unasked, images)
             found = self._ask_about_containers([node for node in unasked if node.name not in known], images, pull=pull)
             known |= found
@@ -73,17 +73,17 @@ class Cluster:
         self,
         enough: Callable[[list[Node]], bool],
         seconds: float,
-        matrix: Matrix | None = None,
+        request: PlacementRequest | None = None,
         wanted: Sequence[CellSettings] = (),
     ) -> list[Node]:
         """The nodes once they are enough, or once time is up. An autoscaler is asked for what `wanted` needs."""
-        deadline, nodes = time.monotonic() + seconds, self.nodes(matrix)
+        deadline, nodes = time.monotonic() + seconds, self.nodes(request)
         if not self.address or enough(nodes):
             return nodes
         self._started().send("demand", _demands(wanted))
         while not enough(nodes) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
-            nodes = self.nodes(matrix)
+            nodes = self.nodes(request)
         self._started().send("demand", [])
         return nodes
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple
 
-from orchestrator.records.matrix import Resources
+from orchestrator.records.cells import Resources
 
 
 class Start(NamedTuple):

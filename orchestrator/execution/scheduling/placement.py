@@ -15,8 +15,8 @@ from orchestrator.execution.scheduling.runtimes import (
     container_obstacle,
     packages_of,
 )
+from orchestrator.records.cells import Cell, CellSettings, PlacementRequest, Resources
 from orchestrator.records.environments import Environment, Platform
-from orchestrator.records.matrix import Cell, CellSettings, Matrix, Resources
 from orchestrator.records.tasks import Node, Placement
 
 _AMPERE = 8.0  # the first compute capability with TF32 and native bf16
@@ -35,15 +35,17 @@ class _Needs:
     packages: Packages
 
 
-def place(matrix: Matrix, cells: Sequence[tuple[Cell, CellSettings]], nodes: Sequence[Node]) -> list[Placement]:
+def place(
+    request: PlacementRequest, cells: Sequence[tuple[Cell, CellSettings]], nodes: Sequence[Node]
+) -> list[Placement]:
     """Cells of one seed prefer one node, so that the node moves with the seed and not with an axis."""
     nodes = sorted((node for node in nodes if node.cpus > 0), key=lambda node: node.name)
     most_ranks = max((settings.world_size or 1 for _, settings in cells), default=1)
-    needs = [None if settings.nonsense else _needs(matrix, settings, nodes, most_ranks) for _, settings in cells]
-    fitting = {need: _fitting(matrix, need, nodes) for need in set(needs) if need}
+    needs = [None if settings.nonsense else _needs(request, settings, nodes, most_ranks) for _, settings in cells]
+    fitting = {need: _fitting(request, need, nodes) for need in set(needs) if need}
     versatility = Counter(node.name for found, _ in fitting.values() for node in found)
     placements = {
-        need: _placement(matrix, need, found, versatility) if found else Placement(skipped=reason)
+        need: _placement(request, need, found, versatility) if found else Placement(skipped=reason)
         for need, (found, reason) in fitting.items()
     }
     return [
@@ -65,32 +67,32 @@ def narrow(placement: Placement, environment: Environment) -> Placement:
     return choose_base(placement, environment)
 
 
-def _needs(matrix: Matrix, settings: CellSettings, nodes: Sequence[Node], most_ranks: int) -> _Needs:
+def _needs(request: PlacementRequest, settings: CellSettings, nodes: Sequence[Node], most_ranks: int) -> _Needs:
     return _Needs(
-        backend=settings.backend or _default_backend(matrix, settings, nodes, most_ranks),
+        backend=settings.backend or _default_backend(request, settings, nodes, most_ranks),
         accelerator=settings.accelerator,
         precision=settings.precision,
-        threads=settings.threads or _default_threads(matrix, settings),
+        threads=settings.threads or _default_threads(request, settings),
         ranks=settings.world_size or 1,
         image=settings.image,
-        packages=packages_of(matrix, settings),
+        packages=packages_of(request, settings),
     )
 
 
-def _default_backend(matrix: Matrix, settings: CellSettings, nodes: Sequence[Node], most_ranks: int) -> str:
+def _default_backend(request: PlacementRequest, settings: CellSettings, nodes: Sequence[Node], most_ranks: int) -> str:
     """A GPU if there is one for every rank of the sweep's largest cell: the device must not move with `world_size`."""
-    if matrix.resources.gpus == 0 or _is_none(settings.accelerator):
+    if request.resources.gpus == 0 or _is_none(settings.accelerator):
         return "cpu"
     named = [node for node in nodes if _has_accelerator(node, settings.accelerator)]
     for backend in ("cuda", "mps"):
         if any(backend in node.backends and node.gpus >= most_ranks for node in named):
             return backend
     on_named_cards = settings.accelerator and any("cuda" in node.backends for node in named)
-    return "cuda" if matrix.resources.gpus or on_named_cards else "cpu"
+    return "cuda" if request.resources.gpus or on_named_cards else "cpu"
 
 
-def _default_threads(matrix: Matrix, settings: CellSettings) -> int:
-    for stated in (settings.env.get("OMP_NUM_THREADS"), matrix.resources.cpus, os.environ.get("OMP_NUM_THREADS")):
+def _default_threads(request: PlacementRequest, settings: CellSettings) -> int:
+    for stated in (settings.env.get("OMP_NUM_THREADS"), request.resources.cpus, os.environ.get("OMP_NUM_THREADS")):
         if match := re.match(r"\d+", str(stated)):
             return max(1, int(match[0]))
     return 1
@@ -106,26 +108,28 @@ def _has_accelerator(node: Node, accelerator: str | None) -> bool:
     return node.labels.get("accelerator", "").lower() in (accelerator.lower(), accelerator_family(accelerator).lower())
 
 
-def _gpus(matrix: Matrix, need: _Needs) -> float:
+def _gpus(request: PlacementRequest, need: _Needs) -> float:
     if need.backend == "cpu":
         return 0
-    return max(matrix.resources.gpus or 0, need.ranks) if need.ranks > 1 else matrix.resources.gpus or 1
+    return max(request.resources.gpus or 0, need.ranks) if need.ranks > 1 else request.resources.gpus or 1
 
 
-def _fitting(matrix: Matrix, need: _Needs, nodes: Sequence[Node]) -> tuple[list[Node], str | None]:
+def _fitting(request: PlacementRequest, need: _Needs, nodes: Sequence[Node]) -> tuple[list[Node], str | None]:
     """The nodes that can run such a cell; with none, the demand that the last of them failed."""
     found = list(nodes)
     if not found:
         return [], "no node of the cluster offers a CPU"
-    for suits, reason in _demands(matrix, need):
+    for suits, reason in _demands(request, need):
         if not (remaining := [node for node in found if suits(node)]):
             return [], reason(found)
         found = remaining
     return found, None
 
 
-def _demands(matrix: Matrix, need: _Needs) -> Iterator[tuple[Callable[[Node], bool], Callable[[list[Node]], str]]]:
-    asked, gpus, backend = matrix.resources, _gpus(matrix, need), need.backend
+def _demands(
+    request: PlacementRequest, need: _Needs
+) -> Iterator[tuple[Callable[[Node], bool], Callable[[list[Node]], str]]]:
+    asked, gpus, backend = request.resources, _gpus(request, need), need.backend
     which = f"no {need.accelerator} node" if need.accelerator and not _is_none(need.accelerator) else "no node"
     if _is_none(need.accelerator) and backend != "cpu":
         yield lambda node: False, lambda _: f"{backend} needs an accelerator"
@@ -140,10 +144,10 @@ def _demands(matrix: Matrix, need: _Needs) -> Iterator[tuple[Callable[[Node], bo
     yield lambda node: node.cpus >= (asked.cpus or 0), lambda _: f"{which} has {asked.cpus:g} CPUs"
     memory = asked.memory or 0
     yield lambda node: node.memory >= memory, lambda _: f"{which} has {memory / 2**30:.3g} GiB of memory"
-    if need.image or (matrix.runtime == "container" and backend != "mps" and need.packages != "existing"):
+    if need.image or (request.runtime == "container" and backend != "mps" and need.packages != "existing"):
 
         def obstacle(node: Node) -> str:
-            return container_obstacle(node, backend, image=need.image, base=matrix.image) or ""
+            return container_obstacle(node, backend, image=need.image, base=request.image) or ""
 
         yield lambda node: not obstacle(node), lambda nodes: obstacle(nodes[0])
 
@@ -165,7 +169,7 @@ def _too_old(need: _Needs, node: Node) -> str:
     return f"{need.precision} needs compute capability {_AMPERE}, and the {card} has {_capability(node)}"
 
 
-def _placement(matrix: Matrix, need: _Needs, nodes: list[Node], versatility: Counter[str]) -> Placement:
+def _placement(request: PlacementRequest, need: _Needs, nodes: list[Node], versatility: Counter[str]) -> Placement:
     # The fewer of the sweep's cells a node can't take, the less it moves with an axis.
     best = max(versatility[node.name] for node in nodes)
     nodes = [node for node in nodes if versatility[node.name] == best]
@@ -173,15 +177,15 @@ def _placement(matrix: Matrix, need: _Needs, nodes: list[Node], versatility: Cou
     for node in nodes:
         capacity[_system(node)] += int(node.cpus)
     nodes = [node for node in nodes if _system(node) == capacity.most_common(1)[0][0]]
-    cpus = matrix.resources.cpus or need.threads * need.ranks
+    cpus = request.resources.cpus or need.threads * need.ranks
     placement = Placement(
         nodes=tuple(nodes),
         backend=need.backend,
         threads=need.threads,
-        resources=Resources(cpus=cpus, gpus=_gpus(matrix, need), memory=matrix.resources.memory),
+        resources=Resources(cpus=cpus, gpus=_gpus(request, need), memory=request.resources.memory),
         note=_unused_card(need, nodes),
     )
-    placement = choose_runtime(matrix, placement, image=need.image, packages=need.packages)
+    placement = choose_runtime(request, placement, image=need.image, packages=need.packages)
     shared = _shared_platform([node.platform for node in placement.nodes])
     return replace(placement, nodes=tuple(replace(node, platform=shared) for node in placement.nodes))
 

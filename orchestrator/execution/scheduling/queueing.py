@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
-from orchestrator.records.matrix import Resources
+from orchestrator.records.cells import Resources
 from orchestrator.records.tasks import CellTask, Node
 
 IsReady = Callable[[CellTask, Node], bool]

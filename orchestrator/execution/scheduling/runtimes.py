@@ -3,18 +3,18 @@
 from dataclasses import replace
 from typing import Literal
 
+from orchestrator.records.cells import CellSettings, PlacementRequest
 from orchestrator.records.environments import Environment
-from orchestrator.records.matrix import CellSettings, Matrix
 from orchestrator.records.tasks import Image, Node, Placement
 
 Packages = Literal["named", "unnamed", "existing"]
 _USUAL_PYTHON = "3.11"
 
 
-def packages_of(matrix: Matrix, settings: CellSettings) -> Packages:
+def packages_of(request: PlacementRequest, settings: CellSettings) -> Packages:
     if settings.environment:
         return "existing" if settings.environment.is_dir() else "named"
-    return "named" if matrix.packages or matrix.base or settings.versions or settings.python else "unnamed"
+    return "named" if request.names_packages or settings.versions or settings.python else "unnamed"
 
 
 def container_obstacle(node: Node, backend: str, *, image: str | None, base: str | None) -> str | None:
@@ -37,24 +37,26 @@ def container_obstacle(node: Node, backend: str, *, image: str | None, base: str
     return None
 
 
-def choose_runtime(matrix: Matrix, placement: Placement, *, image: str | None, packages: Packages) -> Placement:
+def choose_runtime(
+    request: PlacementRequest, placement: Placement, *, image: str | None, packages: Packages
+) -> Placement:
     """Nodes of a container placement carry the platform that the container has."""
     if not image:
-        if matrix.runtime == "process":
+        if request.runtime == "process":
             return placement
         if placement.backend == "mps":
             return _as_process(placement, "mps cells run as processes, since no container reaches an Apple GPU.")
         if packages == "existing":
             return _as_process(placement, "Cells in an existing environment run as processes.")
-        if packages == "unnamed" and matrix.runtime == "auto" and not matrix.image:
+        if packages == "unnamed" and request.runtime == "auto" and not request.image:
             return _as_process(placement, "Cells run as processes: the matrix names no packages to put in an image.")
     backend = placement.backend or "cpu"
-    obstacles = [container_obstacle(node, backend, image=image, base=matrix.image) for node in placement.nodes]
+    obstacles = [container_obstacle(node, backend, image=image, base=request.image) for node in placement.nodes]
     able = [node for node, obstacle in zip(placement.nodes, obstacles, strict=True) if not obstacle]
     if not able:
         return _fall_back(placement, str(obstacles[0]))
-    placement = replace(placement, runtime="container", auto=matrix.runtime == "auto" and not image)
-    if name := image or matrix.image:
+    placement = replace(placement, runtime="container", auto=request.runtime == "auto" and not image)
+    if name := image or request.image:
         chosen = able[0].containers.images[name]
         same = [_inside(node, [chosen]) for node in able if node.containers.images[name].id == chosen.id]
         ready_made = bool(image) or packages == "unnamed"

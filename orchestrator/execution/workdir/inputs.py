@@ -3,13 +3,12 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from orchestrator.errors import InputError, OrchError
 from orchestrator.files import cache_folder
-from orchestrator.records.matrix import Matrix
 from orchestrator.records.tasks import Input
 from orchestrator.redaction import redact
 
@@ -22,12 +21,10 @@ _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _CHECKSUM = re.compile(r"#sha256=([0-9a-f]{64})$", re.IGNORECASE)
 
 
-def describe_inputs(matrix: Matrix) -> tuple[Input, ...]:
+def describe_inputs(locations: Mapping[str, str], workdir: Path) -> tuple[Input, ...]:
     return tuple(
-        Input(
-            name=name, location=location, digest=_digest(name, location), inside=place_inside(location, matrix.workdir)
-        )
-        for name, location in matrix.inputs.items()
+        Input(name=name, location=location, digest=_digest(name, location), inside=place_inside(location, workdir))
+        for name, location in locations.items()
     )
 
 

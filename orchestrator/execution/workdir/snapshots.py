@@ -17,11 +17,10 @@ from orchestrator.execution.workdir.git import export_revision
 from orchestrator.execution.workdir.inputs import inputs_line, place_inside
 from orchestrator.execution.workdir.listing import Listing, list_files
 from orchestrator.files import cache_folder, home_folder
-from orchestrator.records.matrix import Matrix
+from orchestrator.records.cells import SnapshotRequest
 from orchestrator.records.tasks import Snapshot
 
 _TOP_LEVEL_KEY = re.compile(rb"^(?:\xef\xbb\xbf)?([A-Za-z_][\w.-]*)[ \t]*:", re.MULTILINE)
-_MATRIX_KEYS = {*Matrix.__dataclass_fields__, "design"}
 _OWN_RESULT = re.compile(rb'\{\s*"format": \d+,\s*"(sweep|verdict|results|cells|suspects)"')
 # The line with which a sweep starts on stderr, and the one with which it ends on stdout.
 _OWN_LINE = re.compile(
@@ -31,23 +30,25 @@ _OWN_LINE = re.compile(
 _LOG_ENDINGS = ("", ".txt", ".log", ".out", ".err")
 
 
-def take_snapshot(matrix: Matrix, *, revision: str | None = None, leave_out: Sequence[Path] = ()) -> Snapshot:
+def take_snapshot(request: SnapshotRequest, *, revision: str | None = None, leave_out: Sequence[Path] = ()) -> Snapshot:
     """Packs the workdir, as it is or as it was at a git revision. `leave_out` names further paths, such as reports."""
-    workdir = matrix.workdir.resolve()
+    workdir = request.workdir.resolve()
     if not workdir.is_dir():
         raise InputError(f"The workdir {workdir} isn't there any more. Put it back, or run the sweep where it is now.")
-    inputs = [inside for location in matrix.inputs.values() if (inside := place_inside(location, matrix.workdir))]
+    inputs = [inside for location in request.inputs.values() if (inside := place_inside(location, request.workdir))]
     if revision is None:
         without = [home_folder(), cache_folder(), *(path.resolve() for path in leave_out)]
-        listing = list_files(workdir, without=without + [workdir / name for name in inputs], limit=matrix.workdir_limit)
+        listing = list_files(
+            workdir, without=without + [workdir / name for name in inputs], limit=request.workdir_limit
+        )
         _drop_own_output(listing)
-        _add_ignored_script(matrix, workdir, listing)
-        return _pack(matrix, workdir, listing)
+        _add_ignored_script(request, workdir, listing)
+        return _pack(request, workdir, listing)
     with tempfile.TemporaryDirectory(prefix="orch-revision-") as scratch:
         root = Path(scratch).resolve()
         export_revision(workdir, revision, root)
         without = [root / name for name in inputs]
-        return _pack(matrix, root, list_files(root, without=without, limit=matrix.workdir_limit, use_ignores=False))
+        return _pack(request, root, list_files(root, without=without, limit=request.workdir_limit, use_ignores=False))
 
 
 def _drop_own_output(listing: Listing) -> None:
@@ -73,19 +74,19 @@ def _files_of_tee() -> list[os.stat_result]:
     return files
 
 
-def _script(matrix: Matrix) -> Path | None:
-    position = script_position(matrix.command, matrix.workdir)
-    return None if position is None else (matrix.workdir / matrix.command[position]).resolve()
+def _script(request: SnapshotRequest) -> Path | None:
+    position = script_position(request.command, request.workdir)
+    return None if position is None else (request.workdir / request.command[position]).resolve()
 
 
-def _add_ignored_script(matrix: Matrix, workdir: Path, listing: Listing) -> None:
-    if (script := _script(matrix)) and script.is_relative_to(workdir):
+def _add_ignored_script(request: SnapshotRequest, workdir: Path, listing: Listing) -> None:
+    if (script := _script(request)) and script.is_relative_to(workdir):
         listing.files.setdefault(script.relative_to(workdir).as_posix(), script.stat())
 
 
-def _pack(matrix: Matrix, root: Path, listing: Listing) -> Snapshot:
-    if listing.size > matrix.workdir_limit:
-        raise InputError(_too_large(matrix, listing))
+def _pack(request: SnapshotRequest, root: Path, listing: Listing) -> Snapshot:
+    if listing.size > request.workdir_limit:
+        raise InputError(_too_large(request, listing))
     packer, code = Packer(), hashlib.sha256()
     for name in listing.folders:
         packer.add_folder(name)
@@ -97,47 +98,47 @@ def _pack(matrix: Matrix, root: Path, listing: Listing) -> Snapshot:
         except OSError as error:
             raise InputError(f"{root / name}: {error.strerror}. Make it readable, or list it in .gitignore.") from error
         packer.add_file(name, content, status)
-        if not _is_about_the_sweep(matrix, name, content):
+        if not _is_about_the_sweep(request, name, content):
             code.update(os.fsencode(f"{name}\0{status.st_mode & stat.S_IXUSR}\0{len(content)}\0") + content)
     for name, target in listing.links.items():
         packer.add_link(name, target)
         code.update(os.fsencode(f"{name}\0link\0{target}\0"))
-    _hash_outside_script(matrix, code)
+    _hash_outside_script(request, code)
     return Snapshot(
-        digest=code.hexdigest()[:16], workdir=matrix.workdir, archive=packer.finish(), left_out=tuple(listing.left_out)
+        digest=code.hexdigest()[:16], workdir=request.workdir, archive=packer.finish(), left_out=tuple(listing.left_out)
     )
 
 
-def _hash_outside_script(matrix: Matrix, code: "hashlib._Hash") -> None:
+def _hash_outside_script(request: SnapshotRequest, code: "hashlib._Hash") -> None:
     """A script outside the workdir runs where it is, and imports the modules beside it."""
-    script = _script(matrix)
-    if script and not script.is_relative_to(matrix.workdir.resolve()):
+    script = _script(request)
+    if script and not script.is_relative_to(request.workdir.resolve()):
         for path in [script, *sorted(script.parent.glob("*.py"))]:
             with contextlib.suppress(OSError):
                 code.update(path.read_bytes())
 
 
-def _is_about_the_sweep(matrix: Matrix, name: str, content: bytes) -> bool:
+def _is_about_the_sweep(request: SnapshotRequest, name: str, content: bytes) -> bool:
     """Matrix files and orch's saved output are no code: a new seed or axis value keeps the finished cells."""
-    if matrix.workdir / name == matrix.source:
+    if request.workdir / name == request.matrix_file:
         return True
     if name.endswith(".json"):
         return bool(_OWN_RESULT.match(content))
-    if os.path.splitext(name)[1] in _LOG_ENDINGS and not any(name in word for word in matrix.command):
+    if os.path.splitext(name)[1] in _LOG_ENDINGS and not any(name in word for word in request.command):
         return bool(_OWN_LINE.search(content[:4096]) or _OWN_LINE.search(content[-4096:]))
-    if not name.endswith((".yaml", ".yml")) or any(name in word for word in matrix.command):
+    if not name.endswith((".yaml", ".yml")) or any(name in word for word in request.command):
         return False
     keys = {key.decode().lower() for key in _TOP_LEVEL_KEY.findall(content)}
-    return "command" in keys and keys <= _MATRIX_KEYS
+    return "command" in keys and keys <= set(request.matrix_keys)
 
 
-def _too_large(matrix: Matrix, listing: Listing) -> str:
+def _too_large(request: SnapshotRequest, listing: Listing) -> str:
     sizes: Counter[str] = Counter()
     for name, status in listing.files.items():
         sizes[name.split("/")[0]] += status.st_size
     largest = sizes.most_common(1)[0][0]
     return (
-        f"The workdir {matrix.workdir} is over the limit of {matrix.workdir_limit / 2**20:g} MiB that each cell gets "
-        f"a copy of; most of that is {largest}. If cells read it, add {inputs_line(matrix.workdir / largest)}. "
+        f"The workdir {request.workdir} is over the limit of {request.workdir_limit / 2**20:g} MiB that each cell gets "
+        f"a copy of; most of that is {largest}. If cells read it, add {inputs_line(request.workdir / largest)}. "
         "If they don't, list it in .gitignore. Or raise `workdir_limit`."
     )

@@ -50,7 +50,7 @@ def make_plan(
     memory: Path,
     refresh: bool,
 ) -> Plan:
-    inputs = describe_inputs(matrix)
+    inputs = describe_inputs(matrix.inputs, matrix.workdir)
     snapshots = {revision: snapshot_at(revision) for revision in {settings.revision for _, settings, _ in placed}}
     requests = [environment_request(matrix, settings, placement) for _, settings, placement in placed]
     distinct = [request for request in dict.fromkeys(requests) if request]

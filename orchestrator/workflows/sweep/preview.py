@@ -16,7 +16,7 @@ from orchestrator.workflows.sweep.identity import without_secrets
 def preview(matrix: Matrix, address: str | None) -> dict[str, Any]:
     asked = [(cell, settings_for(matrix, cell)) for cell in expand(matrix)]
     with closing(Cluster(address)) as cluster:
-        placements = place(matrix, asked, cluster.nodes(matrix, pull=False))
+        placements = place(matrix.placement_request, asked, cluster.nodes(matrix.placement_request, pull=False))
     if any(placement.backend == "cuda" and not placement.skipped for placement in placements):
         placements = _with_kernels(matrix, [settings for _, settings in asked], placements)
     environments: dict[str, int] = {}

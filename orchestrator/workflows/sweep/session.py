@@ -13,7 +13,6 @@ from orchestrator.errors import InputError
 from orchestrator.execution.ray.cluster import Cluster
 from orchestrator.execution.scheduling.placement import place
 from orchestrator.execution.workdir.snapshots import take_snapshot
-from orchestrator.files import digest
 from orchestrator.matrix.axes import settings_for
 from orchestrator.matrix.cells import expand
 from orchestrator.records.matrix import Cell, CellSettings, Matrix
@@ -77,9 +76,9 @@ class Session:
 
     def snapshot(self, matrix: Matrix, revision: str | None = None) -> Snapshot:
         """Taken once, so that an edit during a sweep reaches none of its cells."""
-        key = digest([matrix.workdir, matrix.source, matrix.command, matrix.inputs, revision])
+        key = repr((matrix.snapshot_request, revision))
         if key not in self._snapshots:
-            self._snapshots[key] = take_snapshot(matrix, revision=revision, leave_out=self.leave_out)
+            self._snapshots[key] = take_snapshot(matrix.snapshot_request, revision=revision, leave_out=self.leave_out)
         return self._snapshots[key]
 
     def is_new(self, matrix: Matrix, kind: str) -> bool:
@@ -115,17 +114,18 @@ class Session:
         self, matrix: Matrix, cells: Sequence[Cell] | None = None, refresh: bool = False
     ) -> list[tuple[Cell, CellSettings, Placement]]:
         asked = [(cell, settings_for(matrix, cell)) for cell in (expand(matrix) if cells is None else cells)]
+        request = matrix.placement_request
         sensible = [pair for pair in asked if not pair[1].nonsense]
 
         def all_fit(nodes: list[Node]) -> bool:
-            return not any(placement.skipped for placement in place(matrix, sensible, nodes))
+            return not any(placement.skipped for placement in place(request, sensible, nodes))
 
-        nodes = self.cluster.nodes(matrix, refresh=refresh)
+        nodes = self.cluster.nodes(request, refresh=refresh)
         if self._wait and not all_fit(nodes):
             say(f"Some cells fit no node. Waiting up to {self._wait:g} s for the cluster to grow.")
-            nodes = self.cluster.wait_for(all_fit, self._wait, matrix, [settings for _, settings in sensible])
+            nodes = self.cluster.wait_for(all_fit, self._wait, request, [settings for _, settings in sensible])
             self._wait = 0
-        return [(*pair, placement) for pair, placement in zip(asked, place(matrix, asked, nodes), strict=True)]
+        return [(*pair, placement) for pair, placement in zip(asked, place(request, asked, nodes), strict=True)]
 
     def plan(self, matrix: Matrix, cells: Sequence[Cell] | None = None, *, refresh: bool = False) -> Plan:
         self.store.create()

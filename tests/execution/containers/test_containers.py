@@ -159,7 +159,7 @@ def test_a_killed_driver_leaves_no_container(engine, tmp_path):
 
 def decide(path, **options):
     matrix = load_matrix(path)
-    return placements(matrix, Cluster().nodes(matrix, **options))[0][2]
+    return placements(matrix, Cluster().nodes(matrix.placement_request, **options))[0][2]
 
 
 def test_auto_falls_back_with_the_reason_and_keeps_its_choice_until_asked_afresh(engine, tmp_path):

@@ -50,7 +50,7 @@ def test_ignored_files_environments_and_caches_are_left_out(matrix, tmp_path, re
     write(matrix.workdir, kept | dict.fromkeys([*dropped, "slurm-12.out"], ""))
     if repository:
         git(tmp_path / repository, "init")
-    snapshot = take_snapshot(matrix)
+    snapshot = take_snapshot(matrix.snapshot_request)
     assert files_of(snapshot) == {"train.py", *kept}
     assert set(snapshot.left_out) == {"last.pt", "a/b.pt", "data", "a/local", "py", "c"}
 
@@ -59,7 +59,7 @@ def test_a_tracked_file_and_the_script_are_kept_though_a_pattern_matches_them(ma
     write(matrix.workdir, {".gitignore": "*.py\n", "model.py": "", "other.py": ""})
     git(matrix.workdir, "init")
     git(matrix.workdir, "add", "-f", "model.py")
-    assert files_of(take_snapshot(matrix)) == {".gitignore", "train.py", "model.py"}
+    assert files_of(take_snapshot(matrix.snapshot_request)) == {".gitignore", "train.py", "model.py"}
 
 
 @pytest.mark.parametrize("pattern", ["job/", "outer/", "*"])
@@ -67,19 +67,19 @@ def test_a_workdir_that_its_repository_ignores_is_still_copied(tmp_path, pattern
     write(tmp_path, {".gitignore": pattern, "outer/job/train.py": "", "outer/job/model.py": ""})
     git(tmp_path, "init")
     matrix = Matrix(name="m", workdir=tmp_path / "outer/job", command=("python", "train.py"))
-    assert files_of(take_snapshot(matrix)) == {"train.py", "model.py"}
+    assert files_of(take_snapshot(matrix.snapshot_request)) == {"train.py", "model.py"}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_an_ignore_file_counts_as_windows_saves_it(matrix, encoding):
     write(matrix.workdir, {".gitignore": "big\r\n\\\r\n[z-a]\r\n".encode(encoding), "big": ""})
-    assert take_snapshot(matrix).left_out == ("big",)
+    assert take_snapshot(matrix.snapshot_request).left_out == ("big",)
 
 
 def test_the_digest_follows_the_code_and_nothing_else(matrix, tmp_path, monkeypatch):
     matrix = replace(matrix, source=matrix.workdir / "m.txt", inputs={"data": str(matrix.workdir / "data")})
     monkeypatch.setenv("ORCH_HOME", str(matrix.workdir / "store"))
-    first = take_snapshot(matrix).digest
+    first = take_snapshot(matrix.snapshot_request).digest
     result = '{\n  "format": 1,\n  "sweep": "m-1"}'
     write(
         matrix.workdir,
@@ -88,7 +88,7 @@ def test_the_digest_follows_the_code_and_nothing_else(matrix, tmp_path, monkeypa
     logs = {"first.log": "m-55b1bc3d: 8 cells\nstarting Ray\n", "out": "diverged: ...\nReport: /a/m-1/report.html\n"}
     write(matrix.workdir, logs)
     os.utime(matrix.workdir / "train.py", (0, 0))
-    assert take_snapshot(matrix).digest == first
+    assert take_snapshot(matrix.snapshot_request).digest == first
     seen = {first}
     for change in (
         {"train.py": "1"},
@@ -98,7 +98,7 @@ def test_the_digest_follows_the_code_and_nothing_else(matrix, tmp_path, monkeypa
         {"out": "1"},
     ):
         write(matrix.workdir, change)
-        seen.add(take_snapshot(matrix).digest)
+        seen.add(take_snapshot(matrix.snapshot_request).digest)
     assert len(seen) == 6
 
 
@@ -106,9 +106,9 @@ def test_the_digest_follows_the_code_and_nothing_else(matrix, tmp_path, monkeypa
 def test_the_file_that_takes_orchs_own_output_is_no_code(matrix, redirection):
     program = (
         "from orchestrator.execution.workdir.snapshots import *; print('started', flush=True); "
-        "print(take_snapshot(Matrix(name='m', workdir=Path.cwd(), command=('x',))).digest)"
+        "print(take_snapshot(Matrix(name='m', workdir=Path.cwd(), command=('x',)).snapshot_request).digest)"
     )
-    expected = take_snapshot(matrix).digest
+    expected = take_snapshot(matrix.snapshot_request).digest
     subprocess.run(["sh", "-c", f'"$0" -c "$1" {redirection}', sys.executable, program], cwd=matrix.workdir, check=True)
     assert (matrix.workdir / "run.log").read_text().split() == ["started", expected]
 
@@ -116,21 +116,21 @@ def test_the_file_that_takes_orchs_own_output_is_no_code(matrix, redirection):
 def test_a_script_outside_the_workdir_is_hashed_but_other_named_paths_are_not(matrix, tmp_path):
     write(tmp_path, {"far/train.py": "", "far/data.csv": ""})
     matrix = replace(matrix, command=("python", f"{tmp_path}/far/train.py", f"{tmp_path}/far/data.csv"))
-    first = take_snapshot(matrix).digest
+    first = take_snapshot(matrix.snapshot_request).digest
     write(tmp_path, {"far/data.csv": "1"})
-    assert take_snapshot(matrix).digest == first
+    assert take_snapshot(matrix.snapshot_request).digest == first
     write(tmp_path, {"far/train.py": "1"})
-    assert take_snapshot(matrix).digest != first
+    assert take_snapshot(matrix.snapshot_request).digest != first
 
 
 def test_a_workdir_over_the_limit_gets_the_line_to_add_and_that_line_works(matrix):
     write(matrix.workdir, {"images/a": "x" * 600, "images/b": "x" * 600})
     matrix = replace(matrix, workdir_limit=1000)
     with pytest.raises(InputError, match=f"`inputs: {{images: {matrix.workdir}/images}}`"):
-        take_snapshot(matrix)
+        take_snapshot(matrix.snapshot_request)
     matrix = replace(matrix, inputs={"images": f"{matrix.workdir}/images"})
-    assert files_of(take_snapshot(matrix)) == {"train.py"}
-    assert describe_inputs(matrix)[0].inside == "images"
+    assert files_of(take_snapshot(matrix.snapshot_request)) == {"train.py"}
+    assert describe_inputs(matrix.inputs, matrix.workdir)[0].inside == "images"
 
 
 def test_a_copy_keeps_modes_ages_and_inner_links_and_has_no_link_to_the_outside(matrix, tmp_path):
@@ -146,7 +146,7 @@ def test_a_copy_keeps_modes_ages_and_inner_links_and_has_no_link_to_the_outside(
     (matrix.workdir / "empty").mkdir()
     (matrix.workdir / "train.py").chmod(0o755)
     os.utime(matrix.workdir / "train.py", (1000, 1000))
-    unpack(take_snapshot(matrix).archive, copy := tmp_path / "copy")
+    unpack(take_snapshot(matrix.snapshot_request).archive, copy := tmp_path / "copy")
     assert sorted(os.listdir(copy)) == ["empty", "inner", "outer", "train.py"]
     assert (copy / "inner").resolve() == copy / "train.py"
     assert (copy / "outer/x").resolve() == copy / "outer/x"
@@ -185,19 +185,19 @@ def test_a_revision_is_read_whole_and_leaves_the_checkout_alone(matrix, tmp_path
     write(matrix.workdir, {"lib/core.py": "new", "staged.py": ""})
     git(tmp_path, "add", "job/staged.py")
     before = git(tmp_path, "status", "--porcelain")
-    snapshot = take_snapshot(matrix, revision="HEAD")
+    snapshot = take_snapshot(matrix.snapshot_request, revision="HEAD")
     unpack(snapshot.archive, tmp_path / ".git/copy")
     assert files_of(snapshot) == {".gitattributes", "train.py", "lib/core.py"}
     assert (tmp_path / ".git/copy/lib/core.py").read_text() == "old"
     assert git(tmp_path, "status", "--porcelain") == before
     for unknown in ("v9", "--all"):
         with pytest.raises(InputError, match=f"no revision '{unknown}'"):
-            take_snapshot(matrix, revision=unknown)
+            take_snapshot(matrix.snapshot_request, revision=unknown)
 
 
 def test_a_revision_needs_a_repository(matrix):
     with pytest.raises(InputError, match="needs a git repository"):
-        take_snapshot(matrix, revision="HEAD")
+        take_snapshot(matrix.snapshot_request, revision="HEAD")
 
 
 def test_a_small_input_is_known_by_every_byte_and_not_by_its_place(tmp_path):

@@ -1,0 +1,64 @@
+"""One cell of a matrix, and as much of the matrix as each stage below the workflows uses."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Resources:
+    cpus: float | None = None
+    gpus: float | None = None
+    memory: int | None = None  # bytes
+
+
+@dataclass(frozen=True)
+class PlacementRequest:
+    runtime: Literal["process", "container", "auto"]
+    image: str | None  # the base of the images that are built
+    ready_made: tuple[str, ...]  # the images that cells run as they are
+    resources: Resources
+    names_packages: bool
+
+
+@dataclass(frozen=True)
+class SnapshotRequest:
+    workdir: Path
+    command: tuple[str, ...]
+    inputs: dict[str, str]
+    workdir_limit: int  # bytes
+    matrix_file: Path | None
+    matrix_keys: tuple[str, ...]  # by which other matrix files are known
+
+
+@dataclass(frozen=True)
+class Cell:
+    axes: dict[str, str]  # a cell that `include` added may lack some axes
+    seed: int = 0
+    repeat: int = 0
+
+    @property
+    def label(self) -> str:
+        parts = [f"{axis}={value}" for axis, value in self.axes.items()]
+        return " ".join([*parts, f"seed={self.seed}", *([f"repeat={self.repeat}"] if self.repeat else [])])
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellSettings:
+    """What one cell's axes mean. None is "not asked": orch leaves that setting alone."""
+
+    python: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)  # canonical package name -> version or "latest"
+    environment: Path | None = None
+    image: str | None = None
+    revision: str | None = None
+    backend: str | None = None
+    accelerator: str | None = None
+    precision: str | None = None
+    deterministic: bool | None = None
+    threads: int | None = None
+    world_size: int | None = None
+    env: dict[str, str] = field(default_factory=dict)  # the matrix's `env`, then the env.NAME axes
+    values: dict[str, str] = field(default_factory=dict)  # for placeholders: every axis, and `seed`
+    script_applies: tuple[str, ...] = ()  # those of seed, precision, deterministic and threads that the command holds
+    nonsense: str | None = None  # why no node could run this cell, as with tf32 on cpu
