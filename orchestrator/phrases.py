@@ -1,6 +1,8 @@
 """Counts and lists, as they stand in a sentence."""
 
+import re
 from collections.abc import Sequence
+from pathlib import Path
 
 
 def counted(amount: int, noun: str) -> str:
@@ -11,3 +13,10 @@ def listed(names: Sequence[str], word: str = "and", *, most: int = 6) -> str:
     if len(names) > most:
         names = [*names[: most - 1], f"{len(names) - most + 1:,} more"]
     return f"{', '.join(names[:-1])} {word} {names[-1]}" if len(names) > 1 else "".join(names)
+
+
+def inputs_line(path: Path) -> str:
+    """What to add to a matrix so that cells can read a path."""
+    name = re.sub(r"\W+", "_", path.name.lstrip(".").partition(".")[0]).strip("_")
+    name = name if name.isidentifier() and name not in ("out", "seed", "device") else "data"
+    return f"`inputs: {{{name}: {path}}}` to the matrix (or pass `--set inputs.{name}={path}`)"

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from orchestrator.records.cells import Cell, CellSettings, Resources
 from orchestrator.records.environments import Environment, Platform
+from orchestrator.records.notes import Note
 
 Failure = Literal["crash", "killed", "timeout", "out-of-memory", "environment"]
 
@@ -52,8 +53,8 @@ class Placement:
     backend: str | None = None  # the device string that fills {device}
     threads: int = 1
     resources: Resources = field(default_factory=Resources)
-    skipped: str | None = None
-    note: str | None = None  # for the user, such as why `runtime: auto` took a process
+    skipped: Note | None = None
+    note: Note | None = None  # for the user, such as why `runtime: auto` took a process
     image: str | None = None  # the ready-made image that runs, or the base of the one that is built
     image_id: str | None = None
     ready_made: bool = False  # `image` runs as it is, so the cell needs no environment
@@ -108,7 +109,7 @@ class CellResult:
     seconds: float = 0.0
     command: tuple[str, ...] = ()  # as it ran
     log_tail: str = ""
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Note, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

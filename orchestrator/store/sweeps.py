@@ -22,6 +22,7 @@ from orchestrator.files import (
 )
 from orchestrator.records.findings import Findings
 from orchestrator.records.matrix import Cell, Matrix
+from orchestrator.records.notes import Note
 from orchestrator.records.plain import encode
 from orchestrator.records.tasks import CellResult, CellTask, StoredCell
 from orchestrator.redaction import command_secrets, is_secret_name, redact_data, redact_variables, secret_values
@@ -35,7 +36,7 @@ SWEEP_FILE = "sweep.json"
 class Entry:
     id: str
     cell: Cell
-    skipped: str | None = None
+    skipped: Note | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +48,7 @@ class Manifest:
     matrix: Matrix
     entries: tuple[Entry, ...] = ()  # the cells that the verdict is about; replays and trials aren't listed
     drifting: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Note, ...] = ()
 
 
 class Sweep:
@@ -79,7 +80,7 @@ class Sweep:
         self.manifest = decode(Manifest, plain, self.folder / SWEEP_FILE)
 
     def list_cells(
-        self, matrix: Matrix, tasks: Sequence[CellTask], drifting: tuple[str, ...], warnings: tuple[str, ...]
+        self, matrix: Matrix, tasks: Sequence[CellTask], drifting: tuple[str, ...], warnings: tuple[Note, ...]
     ) -> None:
         entries = tuple(Entry(task.id, task.cell, task.placement.skipped) for task in tasks)
         self.save(replace(self.manifest, matrix=matrix, entries=entries, drifting=drifting, warnings=warnings))
@@ -92,7 +93,7 @@ class Sweep:
         return sorted(path.name for path in (self.folder / "cells").glob("*"))
 
     def skipped_cell(self, entry: Entry) -> StoredCell:
-        result = CellResult(status="skipped", reason=entry.skipped)
+        result = CellResult(status="skipped", reason=str(entry.skipped))
         return StoredCell(id=entry.id, cell=entry.cell, folder=self.cell_folder(entry.id), result=result)
 
     def cells(self) -> list[StoredCell]:

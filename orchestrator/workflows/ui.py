@@ -1,17 +1,16 @@
 """`orch ui`: MLflow's own UI on the store, on loopback."""
 
 import os
+import select
 import socket
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
-from contextlib import suppress
-
-import psutil
+from contextlib import closing, suppress
+from pathlib import Path
 
 from orchestrator.errors import InputError, OrchError
+from orchestrator.execution.guarded import Guarded, Interrupted
 from orchestrator.redaction import redact
 from orchestrator.store.mlflow.client import QUIET, is_server, sqlite_path, tracking_uri
 from orchestrator.store.sweeps import Store
@@ -36,17 +35,14 @@ def serve_ui(chosen_uri: str | None, port: int, announce: Callable[[str], None])
     variables["PATH"] = os.path.dirname(sys.executable)
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
     with tempfile.TemporaryFile() as log:
-        server = psutil.Popen(
-            command, env=variables, cwd=store.folder, stdout=log, stderr=subprocess.STDOUT, stdin=subprocess.DEVNULL
-        )
-        try:
-            while server.poll() is None and not _is_taken(port):
-                time.sleep(0.2)
-            if server.poll() is None:
-                announce(f"MLflow's UI is at http://{HOST}:{port} (Ctrl-C stops it)")
-            server.wait()
-        finally:
-            _stop(server)
+        scratch = Path(tempfile.mkdtemp(prefix="orch-ui-"))
+        server = Guarded(command, variables=variables, folder=store.folder, scratch=scratch, output=log.fileno())
+        with closing(server), suppress(Interrupted):
+            while not select.select([server], [], [], 0.2)[0]:
+                if _is_taken(port):
+                    announce(f"MLflow's UI is at http://{HOST}:{port} (Ctrl-C stops it)")
+                    server.status()
+                    break
         log.seek(0)
         raise OrchError("MLflow's server stopped:\n" + log.read()[-2000:].decode(errors="replace"))
 
@@ -54,14 +50,3 @@ def serve_ui(chosen_uri: str | None, port: int, announce: Callable[[str], None])
 def _is_taken(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex((HOST, port)) == 0
-
-
-def _stop(server: psutil.Popen) -> None:
-    family: list[psutil.Process] = []
-    with suppress(psutil.NoSuchProcess):
-        family = [*server.children(recursive=True), server]
-    for end in (psutil.Process.terminate, psutil.Process.kill):
-        for process in family:
-            with suppress(psutil.NoSuchProcess):
-                end(process)
-        _, family = psutil.wait_procs(family, timeout=5)

@@ -13,6 +13,7 @@ from orchestrator.execution.workdir.snapshots import take_snapshot
 from orchestrator.matrix.axes import settings_for
 from orchestrator.matrix.cells import expand
 from orchestrator.matrix.loading import load_matrix
+from orchestrator.report.text.notes import worded
 from orchestrator.workflows.sweep.planning import make_plan
 
 
@@ -28,7 +29,8 @@ def write_project(folder, script="", **keys):
 def placements(matrix, nodes):
     asked = [(cell, settings_for(matrix, cell)) for cell in expand(matrix)]
     return [
-        (*pair, placement) for pair, placement in zip(asked, place(matrix.placement_request, asked, nodes), strict=True)
+        (*pair, worded(placement))
+        for pair, placement in zip(asked, place(matrix.placement_request, asked, nodes), strict=True)
     ]
 
 
@@ -72,7 +74,7 @@ class Collector:
             self.on_data(self.cells[task.id])
 
     def finished(self, task, result):
-        self.cells[task.id].result = result
+        self.cells[task.id].result = worded(result)
 
     def waiting(self, text):
         self.waits.append(text)

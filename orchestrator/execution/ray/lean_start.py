@@ -19,15 +19,19 @@ _MOST_PRESTARTED = 8  # not one for each of a server's CPUs: more start when cel
 
 def leave_out_services() -> None:
     import ray
-    from ray._private import node, services
 
     if not ray.__version__.startswith(_TRIED):
         return
+    try:
+        from ray._private.node import Node
+        from ray._private.services import start_ray_process as start
+    except ImportError:
+        return
     os.environ.update(RAY_enable_pipe_based_agent_to_parent_health_check="1")  # an agent's stdin becomes a pipe
     for name in _HEAD_SERVICES:
-        setattr(node.Node, name, lambda *arguments, **options: None)
-    start_process = services.start_ray_process
-    services.start_ray_process = lambda command, *rest, **options: start_process(_leaner(command), *rest, **options)
+        setattr(Node, name, lambda *arguments, **options: None)
+    services: Any = import_module("ray._private.services")
+    services.start_ray_process = lambda command, *rest, **options: start(_leaner(command), *rest, **options)
 
 
 def _leaner(command: list[str]) -> list[str]:

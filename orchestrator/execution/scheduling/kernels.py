@@ -3,6 +3,7 @@
 import re
 
 from orchestrator.records.environments import Environment
+from orchestrator.records.notes import Note
 from orchestrator.records.tasks import Node
 
 # From this compute capability on, a GPU needs a build for at least this CUDA.
@@ -24,7 +25,7 @@ def cuda_version(environment: Environment) -> tuple[int, int] | None:
     return None
 
 
-def missing_kernels(environment: Environment, node: Node) -> str | None:
+def missing_kernels(environment: Environment, node: Node) -> Note | None:
     """The reason, if the environment's torch is known not to run on the node's GPU."""
     torch = _major_minor(environment.packages.get("torch", ""))
     capability = _major_minor(node.labels.get("compute-capability", ""))
@@ -35,7 +36,5 @@ def missing_kernels(environment: Environment, node: Node) -> str | None:
     too_new = any(capability >= since and cuda < oldest for since, oldest in _OLDEST_CUDA)
     if not (dropped or too_new):
         return None
-    return (
-        f"torch {environment.packages['torch']}, built for CUDA {cuda[0]}.{cuda[1]}, has no kernels for the "
-        f"{node.labels.get('accelerator', 'GPU')} (compute capability {node.labels['compute-capability']})"
-    )
+    card = {"card": node.labels.get("accelerator", "GPU"), "capability": node.labels["compute-capability"]}
+    return Note("no-gpu-kernels", torch=environment.packages["torch"], cuda=f"{cuda[0]}.{cuda[1]}", **card)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.execution.hardware import accelerator_family
@@ -17,6 +17,7 @@ from orchestrator.execution.scheduling.runtimes import (
 )
 from orchestrator.records.cells import Cell, CellSettings, PlacementRequest, Resources
 from orchestrator.records.environments import Environment, Platform
+from orchestrator.records.notes import Note, stored_note
 from orchestrator.records.tasks import Node, Placement
 
 _AMPERE = 8.0  # the first compute capability with TF32 and native bf16
@@ -49,7 +50,7 @@ def place(
         for need, (found, reason) in fitting.items()
     }
     return [
-        _prefer(placements[need], cell.seed) if need else Placement(skipped=settings.nonsense)
+        _prefer(placements[need], cell.seed) if need else Placement(skipped=stored_note(settings.nonsense))
         for (cell, settings), need in zip(cells, needs, strict=True)
     ]
 
@@ -114,42 +115,39 @@ def _gpus(request: PlacementRequest, need: _Needs) -> float:
     return max(request.resources.gpus or 0, need.ranks) if need.ranks > 1 else request.resources.gpus or 1
 
 
-def _fitting(request: PlacementRequest, need: _Needs, nodes: Sequence[Node]) -> tuple[list[Node], str | None]:
+def _fitting(request: PlacementRequest, need: _Needs, nodes: Sequence[Node]) -> tuple[list[Node], Note | None]:
     """The nodes that can run such a cell; with none, the demand that the last of them failed."""
-    found = list(nodes)
-    if not found:
-        return [], "no node of the cluster offers a CPU"
-    for suits, reason in _demands(request, need):
-        if not (remaining := [node for node in found if suits(node)]):
-            return [], reason(found)
-        found = remaining
-    return found, None
+    if not nodes:
+        return [], Note("no-cpu-offered")
+    present = tuple(sorted({node.labels["accelerator"] for node in nodes if "accelerator" in node.labels}))
+    unmet = [next(_unmet_demands(request, need, node, present), None) for node in nodes]
+    if found := [node for node, demand in zip(nodes, unmet, strict=True) if not demand]:
+        return found, None
+    return [], max(filter(None, unmet), key=lambda demand: demand[0])[1]
 
 
-def _demands(
-    request: PlacementRequest, need: _Needs
-) -> Iterator[tuple[Callable[[Node], bool], Callable[[list[Node]], str]]]:
+def _unmet_demands(
+    request: PlacementRequest, need: _Needs, node: Node, present: tuple[str, ...]
+) -> Iterator[tuple[int, Note]]:
+    """Each with its place among the demands."""
     asked, gpus, backend = request.resources, _gpus(request, need), need.backend
-    which = f"no {need.accelerator} node" if need.accelerator and not _is_none(need.accelerator) else "no node"
-    if _is_none(need.accelerator) and backend != "cpu":
-        yield lambda node: False, lambda _: f"{backend} needs an accelerator"
-    yield lambda node: _has_accelerator(node, need.accelerator), lambda nodes: _no_such_card(need, nodes)
-    if need.precision == "tf32" and backend != "cuda":
-        yield lambda node: False, lambda _: f"tf32 exists only on cuda, and this cell would run on {backend}"
-    device = "a CUDA GPU" if backend == "cuda" else "an Apple GPU (mps)"
-    yield lambda node: backend in node.backends, lambda _: f"{which} has {device}"
-    yield lambda node: node.gpus >= gpus, lambda _: f"{which} has {gpus:g} GPUs"
-    if backend == "cuda" and need.precision in ("tf32", "bf16"):
-        yield lambda node: _capability(node) >= _AMPERE, lambda nodes: _too_old(need, nodes[0])
-    yield lambda node: node.cpus >= (asked.cpus or 0), lambda _: f"{which} has {asked.cpus:g} CPUs"
-    memory = asked.memory or 0
-    yield lambda node: node.memory >= memory, lambda _: f"{which} has {memory / 2**30:.3g} GiB of memory"
-    if need.image or (request.runtime == "container" and backend != "mps" and need.packages != "existing"):
-
-        def obstacle(node: Node) -> str:
-            return container_obstacle(node, backend, image=need.image, base=request.image) or ""
-
-        yield lambda node: not obstacle(node), lambda nodes: obstacle(nodes[0])
+    named = None if _is_none(need.accelerator) else need.accelerator
+    card = {"card": node.labels.get("accelerator", "GPU"), "capability": _capability(node)}
+    too_old = backend == "cuda" and need.precision in ("tf32", "bf16") and _capability(node) < _AMPERE
+    contained = need.image or (request.runtime == "container" and backend != "mps" and need.packages != "existing")
+    demands = [
+        (_is_none(need.accelerator) and backend != "cpu", Note("backend-needs-accelerator", backend=backend)),
+        (not _has_accelerator(node, named), Note("no-such-accelerator", accelerator=named, present=present)),
+        (need.precision == "tf32" and backend != "cuda", Note("tf32-off-cuda", backend=backend)),
+        (backend not in node.backends, Note("no-such-backend", accelerator=named, backend=backend)),
+        (node.gpus < gpus, Note("too-few-gpus", accelerator=named, gpus=gpus)),
+        (too_old, Note("gpu-too-old", precision=need.precision, needed=_AMPERE, **card)),
+        (node.cpus < (asked.cpus or 0), Note("too-few-cpus", accelerator=named, cpus=asked.cpus)),
+        (node.memory < (asked.memory or 0), Note("too-little-memory", accelerator=named, memory=asked.memory)),
+    ]
+    yield from ((place, note) for place, (is_unmet, note) in enumerate(demands) if is_unmet)
+    if contained and (obstacle := container_obstacle(node, backend, image=need.image, base=request.image)):
+        yield len(demands), obstacle
 
 
 def _capability(node: Node) -> float:
@@ -157,16 +155,6 @@ def _capability(node: Node) -> float:
         return float(node.labels["compute-capability"])
     except (KeyError, ValueError):
         return _AMPERE
-
-
-def _no_such_card(need: _Needs, nodes: list[Node]) -> str:
-    present = sorted({node.labels["accelerator"] for node in nodes if "accelerator" in node.labels})
-    return f"no node has the accelerator {need.accelerator}" + (f" (there is {', '.join(present)})" if present else "")
-
-
-def _too_old(need: _Needs, node: Node) -> str:
-    card = node.labels.get("accelerator", "GPU")
-    return f"{need.precision} needs compute capability {_AMPERE}, and the {card} has {_capability(node)}"
 
 
 def _placement(request: PlacementRequest, need: _Needs, nodes: list[Node], versatility: Counter[str]) -> Placement:
@@ -190,9 +178,9 @@ def _placement(request: PlacementRequest, need: _Needs, nodes: list[Node], versa
     return replace(placement, nodes=tuple(replace(node, platform=shared) for node in placement.nodes))
 
 
-def _unused_card(need: _Needs, nodes: list[Node]) -> str | None:
+def _unused_card(need: _Needs, nodes: list[Node]) -> Note | None:
     if need.accelerator and not _is_none(need.accelerator) and not any(node.gpus for node in nodes):
-        return f"The nodes labelled {need.accelerator} offer no GPU, so their cells run on the CPU."
+        return Note("accelerator-without-gpu", accelerator=need.accelerator)
     return None
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from orchestrator.records.cells import CellSettings, PlacementRequest
 from orchestrator.records.environments import Environment
+from orchestrator.records.notes import Note
 from orchestrator.records.tasks import Image, Node, Placement
 
 Packages = Literal["named", "unnamed", "existing"]
@@ -17,21 +18,21 @@ def packages_of(request: PlacementRequest, settings: CellSettings) -> Packages:
     return "named" if request.names_packages or settings.versions or settings.python else "unnamed"
 
 
-def container_obstacle(node: Node, backend: str, *, image: str | None, base: str | None) -> str | None:
+def container_obstacle(node: Node, backend: str, *, image: str | None, base: str | None) -> Note | None:
     """Why the node can't run a cell in `image` as it is or, without one, in an image built on `base`."""
-    containers, where = node.containers, "" if node.local else f" on {node.name}"
+    containers, remote = node.containers, None if node.local else node.name
     if backend == "mps":
-        return "no container reaches an Apple GPU"
+        return Note("no-container-for-mps")
     if not containers.engine:
-        return f"no container engine answers{where} ({containers.error or 'none was asked'})"
+        return Note("no-container-engine", node=remote, error=containers.error)
     if backend == "cuda" and not containers.gpus:
-        return f"{containers.engine}{where} can't give a container a GPU without the NVIDIA Container Toolkit"
+        return Note("no-container-toolkit", engine=containers.engine, node=remote)
     if name := image or base:
-        found = containers.images.get(name, Image(error="it wasn't looked for"))
-        if found.error:
-            return f"the image {name} can't be used{where}: {found.error}"
+        found = containers.images.get(name)
+        if not found or found.error:
+            return Note("image-unusable", image=name, node=remote, error=found.error if found else None)
         if not image and not _python(found):
-            return f"the base image {name} has no python3"
+            return Note("base-image-without-python", image=name)
     elif not containers.bases:
         return _no_base(node, _USUAL_PYTHON)
     return None
@@ -45,16 +46,16 @@ def choose_runtime(
         if request.runtime == "process":
             return placement
         if placement.backend == "mps":
-            return _as_process(placement, "mps cells run as processes, since no container reaches an Apple GPU.")
+            return _as_process(placement, Note("process-for-mps"))
         if packages == "existing":
-            return _as_process(placement, "Cells in an existing environment run as processes.")
+            return _as_process(placement, Note("process-for-existing-environment"))
         if packages == "unnamed" and request.runtime == "auto" and not request.image:
-            return _as_process(placement, "Cells run as processes: the matrix names no packages to put in an image.")
+            return _as_process(placement, Note("process-without-packages"))
     backend = placement.backend or "cpu"
     obstacles = [container_obstacle(node, backend, image=image, base=request.image) for node in placement.nodes]
     able = [node for node, obstacle in zip(placement.nodes, obstacles, strict=True) if not obstacle]
     if not able:
-        return _fall_back(placement, str(obstacles[0]))
+        return _as_process(placement, Note("process-as-fallback", obstacle=obstacles[0]))
     placement = replace(placement, runtime="container", auto=request.runtime == "auto" and not image)
     if name := image or request.image:
         chosen = able[0].containers.images[name]
@@ -80,7 +81,8 @@ def choose_base(placement: Placement, environment: Environment) -> Placement:
     )
     if not suitable:
         reason = _no_base(placement.nodes[0], wanted)
-        return _fall_back(placement, reason) if placement.auto else Placement(skipped=reason)
+        fallback = Note("process-as-fallback", obstacle=reason)
+        return _as_process(placement, fallback) if placement.auto else Placement(skipped=reason)
     name, image_id = suitable[0]
     nodes = tuple(node for node in placement.nodes if node.containers.bases.get(name, Image()).id == image_id)
     return replace(placement, nodes=nodes, image=name, image_id=image_id)
@@ -100,17 +102,10 @@ def _minor(version: str) -> str:
     return ".".join(version.split(".")[:2])
 
 
-def _no_base(node: Node, python: str) -> str:
-    where = "here" if node.local else f"on {node.name}"
-    return (
-        f"there is no base image for Python {python} {where}; get one with "
-        f"`{node.containers.engine} pull python:{python}-slim`, or name one with `image`"
-    )
+def _no_base(node: Node, python: str) -> Note:
+    return Note("no-base-image", python=python, node=None if node.local else node.name, engine=node.containers.engine)
 
 
-def _fall_back(placement: Placement, reason: str) -> Placement:
-    return _as_process(placement, f"Cells run as processes: {reason}. This choice is kept until a run with --fresh.")
-
-
-def _as_process(placement: Placement, note: str) -> Placement:
-    return replace(placement, runtime="process", note=" ".join(filter(None, [placement.note, note])))
+def _as_process(placement: Placement, note: Note) -> Placement:
+    both = placement.note and Note("placement-notes", first=placement.note, second=note)
+    return replace(placement, runtime="process", note=both or note)

@@ -2,9 +2,9 @@
 
 import io
 import os
-import shutil
 import stat
 import tarfile
+import time
 from pathlib import Path
 
 from orchestrator.errors import OrchError
@@ -17,7 +17,7 @@ class Packer:
 
     def add_folder(self, name: str) -> None:
         member = tarfile.TarInfo(name)
-        member.type = tarfile.DIRTYPE
+        member.type, member.mode, member.mtime = tarfile.DIRTYPE, 0o755, int(time.time())
         self._archive.addfile(member)
 
     def add_link(self, name: str, target: str) -> None:
@@ -41,41 +41,9 @@ def unpack(archive: bytes, folder: Path) -> None:
     if not archive:
         return
     with tarfile.TarFile(fileobj=io.BytesIO(archive)) as members:
-        links = []
-        for member in members:
-            path = _place(folder, member.name)
-            if member.issym():
-                links.append((path, member.linkname))
-            elif member.isdir():
-                path.mkdir(parents=True, exist_ok=True)
-            elif member.isreg() and (source := members.extractfile(member)):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with path.open("wb") as file:
-                    shutil.copyfileobj(source, file, 2**20)
-                path.chmod(member.mode & 0o777 | 0o600)
-                os.utime(path, (member.mtime, member.mtime))
-            else:
-                raise _refusal(member.name)
-    _link(folder, links)
-
-
-def _place(folder: Path, name: str) -> Path:
-    if name.startswith("/") or ".." in name.split("/"):
-        raise _refusal(name)
-    return folder / name
-
-
-def _link(folder: Path, links: list[tuple[Path, str]]) -> None:
-    """Links come last, so that no file is written through one."""
-    root = os.path.realpath(folder)
-    for path, target in links:
-        if os.path.lexists(path) or not Path(os.path.realpath(path.parent)).is_relative_to(root):
-            raise _refusal(str(path.relative_to(folder)))
-        path.symlink_to(target)
-    for path, _ in links:
-        if not Path(os.path.realpath(path)).is_relative_to(root):
-            raise _refusal(str(path.relative_to(folder)))
-
-
-def _refusal(name: str) -> OrchError:
-    return OrchError(f"The workdir's archive holds {name!r}, which leads outside its folder or is no plain file.")
+        # Pythons before 3.10.12 and 3.11.4 have no filter. They only get archives that orch has just packed.
+        members.extraction_filter = getattr(tarfile, "data_filter", None)
+        try:
+            members.extractall(folder)
+        except tarfile.TarError as error:
+            raise OrchError(f"The workdir's archive is damaged, or leads outside its folder: {error}.") from error

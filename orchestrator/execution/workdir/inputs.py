@@ -47,13 +47,6 @@ def place_inside(location: str, workdir: Path) -> str | None:
     return None
 
 
-def inputs_line(path: Path) -> str:
-    """What to add to a matrix so that cells can read a path."""
-    name = re.sub(r"\W+", "_", path.name.lstrip(".").partition(".")[0]).strip("_")
-    name = name if name.isidentifier() and name not in ("out", "seed", "device") else "data"
-    return f"`inputs: {{{name}: {path}}}` to the matrix (or pass `--set inputs.{name}={path}`)"
-
-
 def _digest(name: str, location: str) -> str:
     if not location:
         return ""

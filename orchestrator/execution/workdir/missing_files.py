@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from orchestrator.execution.workdir.inputs import inputs_line
+from orchestrator.records.notes import Note
 from orchestrator.records.tasks import CellTask
 
 _ABSENCE = re.compile(
@@ -14,22 +14,16 @@ _PATH = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|([^\s'":,()\[\]]+)""")
 _MODULE = re.compile(r"No module named '([\w.]+)'")
 
 
-def missed_file_hint(task: CellTask, log_tail: str) -> str | None:
+def missed_file_hint(task: CellTask, log_tail: str) -> Note | None:
     """Runs on the driver, where the user's own workdir is. A node writes paths in the copy as ./PATH."""
     workdir = task.snapshot.workdir
     for name in _missed_names(log_tail):
         path = Path(os.path.normpath(workdir / name))
         for left_out in task.snapshot.left_out:
             if path.is_relative_to(workdir / left_out):
-                return (
-                    f"The cell missed {name}: {left_out} is ignored by git or is a cache, so it isn't copied to cells. "
-                    f"Add {inputs_line(workdir / left_out)}."
-                )
+                return Note("missed-ignored-file", name=name, ignored=left_out, workdir=str(workdir))
         if name.startswith("../") and os.path.exists(path):
-            return (
-                f"The cell missed {name}, which lies outside the workdir and so isn't copied to cells. Set `workdir` "
-                f"to a folder that holds it; or add {inputs_line(path)}, and name that input in the command."
-            )
+            return Note("missed-outside-file", name=name, path=str(path))
     return None
 
 

@@ -14,9 +14,10 @@ from orchestrator.errors import InputError
 from orchestrator.execution.commands import script_position
 from orchestrator.execution.workdir.archives import Packer
 from orchestrator.execution.workdir.git import export_revision
-from orchestrator.execution.workdir.inputs import inputs_line, place_inside
+from orchestrator.execution.workdir.inputs import place_inside
 from orchestrator.execution.workdir.listing import Listing, list_files
 from orchestrator.files import cache_folder, home_folder
+from orchestrator.phrases import inputs_line
 from orchestrator.records.cells import SnapshotRequest
 from orchestrator.records.tasks import Snapshot
 

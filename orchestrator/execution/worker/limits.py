@@ -6,6 +6,7 @@ import time
 
 from orchestrator.execution.guarded import Guarded
 from orchestrator.execution.workdir.inputs import path_on_node
+from orchestrator.records.notes import Note
 from orchestrator.records.tasks import CellTask, Failure
 
 _MEMORY_CHECK_SECONDS = 0.25
@@ -32,10 +33,10 @@ class Limits:
         if self.exceeded:
             self._process.stop()
 
-    def changed_inputs(self) -> list[str]:
+    def changed_inputs(self) -> list[Note]:
         """A process can't be kept from writing to an input, as a container is."""
         return [
-            f"Input '{name}' changed while cells ran, so they may have seen different data. Write to {{out}} instead."
+            Note("input-changed", name=name)
             for name, changed in self._input_times().items()
             if changed != self._inputs.get(name)
         ]

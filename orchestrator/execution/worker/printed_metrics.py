@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 
 from orchestrator.files import FORMAT
+from orchestrator.records.notes import Note
 
 # Past this many lines that name it, a metric is read from ever fewer of them, and from the last.
 LINES_READ_WHOLE = 1_000_000
@@ -110,13 +111,13 @@ class PrintedMetrics:
         for metric in wanted:
             metric.read_lines(lines)
 
-    def finish(self) -> list[str]:
+    def finish(self) -> list[Note]:
         """Reads the last line of each thinned metric, and returns a warning for each."""
         for metric in self._metrics:
             if metric.passed_over:
                 metric.read_line(metric.passed_over)
         return [
-            f"'{metric.name}' was printed over {LINES_READ_WHOLE:,} times; its later values are a sample."
+            Note("printed-metric-sampled", metric=metric.name, limit=LINES_READ_WHOLE)
             for metric in self._metrics
             if metric.mentions > LINES_READ_WHOLE
         ]

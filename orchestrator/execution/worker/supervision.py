@@ -20,6 +20,7 @@ from orchestrator.execution.worker.outcomes import classify, kernel_memory_kills
 from orchestrator.execution.worker.output import Lines, Log, last_lines, redact_records
 from orchestrator.execution.worker.printed_metrics import PrintedMetrics
 from orchestrator.execution.worker.scratch import Scratch
+from orchestrator.records.notes import Note
 from orchestrator.records.tasks import CellResult, CellTask, Node
 from orchestrator.redaction import command_secrets, redact, secret_values
 
@@ -151,7 +152,7 @@ class _Supervisor:
         self.printed.read(texts[0] or "")
         self.log.add("".join(filter(None, texts)))
 
-    def _finish_reading(self) -> list[str]:
+    def _finish_reading(self) -> list[Note]:
         while self._read() >= 0:
             pass
         self._take_in([pipe.rest() for pipe in self.pipes])

@@ -11,6 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any
 
+from orchestrator.records.notes import Note
 from orchestrator.records.tasks import CellTask, StoredCell
 from orchestrator.redaction import redact
 from orchestrator.store.mlflow.client import sqlite_path, tracking_uri
@@ -81,7 +82,7 @@ class Tracker:
         if self._ledger(sweep).published != publication(report, tags):
             self._send("publish", sweep, report=str(report.relative_to(sweep.folder)) if report else None, tags=tags)
 
-    def flush(self) -> str | None:
+    def flush(self) -> Note | None:
         """Waits until MLflow has everything. If it can't be reached, returns a warning instead."""
         if not (self._process and self._process.stdout and self._errors):
             return None
@@ -93,10 +94,7 @@ class Tracker:
             problem = redact(
                 self._errors.read().decode(errors="replace").strip().rpartition("\n")[2] or "it was killed"
             )
-        return problem and (
-            f"MLflow at {self.shown_uri} is behind ({problem}). "
-            "The results are safe in the sweep folder, and the next run sends them."
-        )
+        return Note("mlflow-behind", uri=self.shown_uri, problem=problem) if problem else None
 
     def close(self) -> None:
         if self._process:

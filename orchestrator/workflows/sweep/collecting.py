@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from orchestrator.records.tasks import CellResult, CellTask, StoredCell
 from orchestrator.report.terminal.progress import CellProgress
+from orchestrator.report.text.notes import worded
 from orchestrator.store import cells
 from orchestrator.store.mlflow.tracker import Tracker
 from orchestrator.store.sweeps import Sweep
@@ -45,7 +46,7 @@ class ResultCollector:
         folder = self._sweep.cell_folder(task.id)
         if task.id not in self._begun:
             cells.begin(folder)
-        stored = self.stored[task.id] = cells.finish(folder, task, result)
+        stored = self.stored[task.id] = cells.finish(folder, task, worded(result))
         self._progress.finished(stored)
         if self._tracker:
             self._tracker.finished(self._sweep, stored)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.environments.resolve.resolving import resolve
@@ -10,7 +10,9 @@ from orchestrator.execution.scheduling.placement import narrow
 from orchestrator.execution.workdir.inputs import describe_inputs
 from orchestrator.records.environments import Environment, EnvironmentRequest
 from orchestrator.records.matrix import Cell, CellSettings, Matrix
+from orchestrator.records.notes import Note, stored_note
 from orchestrator.records.tasks import CellTask, Placement, Snapshot
+from orchestrator.report.text.notes import worded, words
 from orchestrator.workflows.sweep.identity import identify, without_secrets
 
 _NO_ENVIRONMENT = Environment(kind="inherited", key="")
@@ -20,8 +22,8 @@ _NO_ENVIRONMENT = Environment(kind="inherited", key="")
 class Plan:
     tasks: tuple[CellTask, ...]
     drifting: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()  # said once, as the sweep starts
+    warnings: tuple[Note, ...] = ()
+    notes: tuple[Note, ...] = ()  # said once, as the sweep starts
 
 
 def environment_request(matrix: Matrix, settings: CellSettings, placement: Placement) -> EnvironmentRequest | None:
@@ -71,7 +73,7 @@ def make_plan(
             command=_command_in(environment, matrix.command),
             snapshot=snapshots[settings.revision],
             environment=environment,
-            placement=placement,
+            placement=replace(placement, skipped=worded(placement.skipped), note=worded(placement.note)),
             inputs=inputs,
             base_image=matrix.image,
             metrics=matrix.metrics,
@@ -81,7 +83,9 @@ def make_plan(
         tasks.append(identify(task))
     remarks = [note for environment in resolution.environments.values() for note in environment.notes]
     notes = [task.placement.note for task in tasks if task.placement.note and not task.placement.skipped]
-    warnings = tuple(dict.fromkeys([*matrix.warnings, *resolution.warnings, *remarks]))
+    warnings = tuple(
+        dict.fromkeys(words(stored_note(note)) for note in [*matrix.warnings, *resolution.warnings, *remarks])
+    )
     return Plan(tuple(tasks), resolution.drifting, warnings, tuple(dict.fromkeys(notes)))
 
 

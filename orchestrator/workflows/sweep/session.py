@@ -16,8 +16,10 @@ from orchestrator.execution.workdir.snapshots import take_snapshot
 from orchestrator.matrix.axes import settings_for
 from orchestrator.matrix.cells import expand
 from orchestrator.records.matrix import Cell, CellSettings, Matrix
+from orchestrator.records.notes import Sentence
 from orchestrator.records.tasks import CellResult, CellTask, Node, Placement, Snapshot, StoredCell
 from orchestrator.report.terminal.progress import CellProgress, say
+from orchestrator.report.text.notes import words
 from orchestrator.store import cells as cell_files
 from orchestrator.store.mlflow.tracker import Tracker
 from orchestrator.store.sweeps import Entry, Store, Sweep
@@ -138,7 +140,7 @@ class Session:
             refresh=refresh,
         )
         for note in plan.notes:
-            self._say_once(note)
+            self._say_once(words(note))
         return plan
 
     def execute(
@@ -200,8 +202,8 @@ class Session:
         """Finishes the sweep's parent run in MLflow, with a report from the sweep's folder."""
         self.tracker.publish(sweep, report, tags or {})
 
-    def flush(self) -> str | None:
+    def flush(self) -> Sentence | None:
         """Waits for MLflow. Says and returns the warning if it is behind."""
-        if warning := self.tracker.flush():
-            self._say_once(warning)
-        return warning
+        if behind := self.tracker.flush():
+            self._say_once(words(behind))
+        return words(behind) if behind else None

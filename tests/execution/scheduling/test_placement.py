@@ -17,6 +17,7 @@ from orchestrator.execution.scheduling.queueing import Queue
 from orchestrator.records.environments import Environment, Platform
 from orchestrator.records.matrix import Matrix, Resources
 from orchestrator.records.tasks import CellTask, Containers, Image, Node, Snapshot
+from orchestrator.report.text.notes import worded, words
 from tests.execution.cells import placements
 
 LINUX = Platform(system="linux", machine="x86_64", pythons=("3.10.4", "3.11.2"))
@@ -111,7 +112,7 @@ def test_one_set_of_wheels_suits_all_of_a_cells_nodes():
 )
 def test_a_torch_build_with_no_kernels_for_the_gpu_is_skipped(packages, node, runs):
     skipped = narrow(placed([node], {})[0], Environment(kind="built", key="k", packages=packages)).skipped
-    assert skipped is None if runs else f"no kernels for the {node.labels['accelerator']}" in skipped
+    assert skipped is None if runs else f"no kernels for the {node.labels['accelerator']}" in words(skipped)
 
 
 BASES = {"python:3.11-slim": Image(id="b", platform=replace(LINUX, pythons=("3.11.9",)))}
@@ -122,7 +123,7 @@ def test_auto_takes_a_container_where_one_can_run_and_says_why_where_not():
     def runtime(node, python="3.11.2", **keys):
         found = placed([node], {}, **{"runtime": "auto", "packages": ("torch",), **keys})[0]
         found = narrow(found, Environment(kind="built", key="k", python=python))
-        return found.skipped or found.image or found.note
+        return worded(found.skipped or found.image or found.note)
 
     assert runtime(WITH_ENGINE) == "python:3.11-slim"
     assert "`docker pull python:3.10-slim`" in runtime(WITH_ENGINE, "3.10.4")

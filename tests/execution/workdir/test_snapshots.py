@@ -9,7 +9,7 @@ import pytest
 
 from orchestrator.errors import InputError, OrchError
 from orchestrator.execution.workdir import inputs
-from orchestrator.execution.workdir.archives import unpack
+from orchestrator.execution.workdir.archives import Packer, unpack
 from orchestrator.execution.workdir.inputs import describe_inputs, fingerprint
 from orchestrator.execution.workdir.snapshots import take_snapshot
 from orchestrator.records.matrix import Matrix
@@ -105,6 +105,7 @@ def test_the_digest_follows_the_code_and_nothing_else(matrix, tmp_path, monkeypa
 @pytest.mark.parametrize("redirection", ["> run.log", "| tee run.log"])
 def test_the_file_that_takes_orchs_own_output_is_no_code(matrix, redirection):
     program = (
+        "from orchestrator.records.matrix import Matrix; "
         "from orchestrator.execution.workdir.snapshots import *; print('started', flush=True); "
         "print(take_snapshot(Matrix(name='m', workdir=Path.cwd(), command=('x',)).snapshot_request).digest)"
     )
@@ -157,7 +158,6 @@ def test_a_copy_keeps_modes_ages_and_inner_links_and_has_no_link_to_the_outside(
     "members",
     [
         [("../escaped", tarfile.REGTYPE, "")],
-        [("{folder}/escaped", tarfile.REGTYPE, "")],
         [("up", tarfile.SYMTYPE, "..")],
         [("up", tarfile.SYMTYPE, ".."), ("up/escaped", tarfile.SYMTYPE, "x")],
         [("up", tarfile.SYMTYPE, ".."), ("up/escaped", tarfile.REGTYPE, "")],
@@ -168,12 +168,26 @@ def test_an_archive_cannot_write_outside_its_folder(tmp_path, members):
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         for name, kind, target in members:
-            member = tarfile.TarInfo(name.format(folder=tmp_path))
+            member = tarfile.TarInfo(name)
             member.type, member.linkname = kind, target
             archive.addfile(member)
     with pytest.raises(OrchError, match="outside its folder"):
         unpack(packed.getvalue(), tmp_path / "copy")
     assert os.listdir(tmp_path) == ["copy"]
+
+
+def test_an_absolute_name_stays_inside_the_folder(tmp_path):
+    packer = Packer()
+    packer.add_file(f"{tmp_path}/escaped", b"", tmp_path.stat())
+    unpack(packer.finish(), tmp_path / "copy")
+    assert os.listdir(tmp_path) == ["copy"] and list((tmp_path / "copy").rglob("escaped"))
+
+
+def test_a_python_without_the_filter_still_unpacks(matrix, tmp_path, monkeypatch):
+    write(matrix.workdir, {"lib/core.py": "x"})
+    monkeypatch.delattr(tarfile, "data_filter")
+    unpack(take_snapshot(matrix.snapshot_request).archive, copy := tmp_path / "copy")
+    assert (copy / "lib/core.py").read_text() == "x" and (copy / "lib").stat().st_mode & 0o700 == 0o700
 
 
 def test_a_revision_is_read_whole_and_leaves_the_checkout_alone(matrix, tmp_path):
