@@ -11,6 +11,7 @@ import numpy as np
 
 from orchestrator.errors import InputError, OrchError, suggestion
 from orchestrator.readers.table_runs import AUTO, MOST_RUNS
+from orchestrator.records.notes import Note
 from orchestrator.records.runs import Curve, Run, Table
 from orchestrator.redaction import is_secret_name, redact, secret_values
 from orchestrator.store.mlflow.client import connect, is_server, sqlite_path
@@ -24,7 +25,7 @@ _FAILURES = {"FAILED": "crash", "KILLED": "killed"}
 
 def read_experiment(
     uri: str, name: str, *, axes: Sequence[str] = (), metric: str | None = None, seed: str | None = AUTO
-) -> tuple[Table, list[str]]:
+) -> tuple[Table, list[Note]]:
     """The runs that ended, and warnings. With no `axes`, the params that vary are the axes."""
     if (path := sqlite_path(uri)) and not path.is_file():
         raise InputError(f"There is no MLflow database at {path}. Give its address with --tracking-uri.")
@@ -70,7 +71,7 @@ def _all_runs(client: Any, experiment_id: str, source: str) -> Iterator[Any]:
             return
 
 
-def _training_runs(found: Sequence[Any], source: str) -> tuple[list[Any], list[dict[str, str]], list[str]]:
+def _training_runs(found: Sequence[Any], source: str) -> tuple[list[Any], list[dict[str, str]], list[Note]]:
     """Leaves out parents and unfinished runs. A child has its parent's params too."""
     by_id = {run.info.run_id: run for run in found}
     parents = {run.data.tags.get("mlflow.parentRunId") for run in found}
@@ -85,8 +86,8 @@ def _training_runs(found: Sequence[Any], source: str) -> tuple[list[Any], list[d
         parent = by_id.get(run.data.tags.get("mlflow.parentRunId"))
         own = {**(parent.data.params if parent else {}), **run.data.params}
         params.append({name: redact(value, secrets) for name, value in own.items() if not is_secret_name(name)})
-    left_out = {"are still running": len(leaves) - len(over), "logged no metric": len(over) - len(ended)}
-    return ended, params, [f"{n} of {len(leaves)} runs {why}, and are left out." for why, n in left_out.items() if n]
+    left_out = {"runs-still-running": len(leaves) - len(over), "runs-without-metrics": len(over) - len(ended)}
+    return ended, params, [Note(code, count=n, runs=len(leaves)) for code, n in left_out.items() if n]
 
 
 def _named(asked: Sequence[str], logged: Sequence[dict[str, Any]], source: str, kind: str) -> list[str]:
@@ -108,14 +109,14 @@ def _seed_param(params: Sequence[dict[str, str]], seed: str | None, source: str)
     return max(names, key=lambda name: len({own.get(name) for own in params}), default=None)
 
 
-def _varying(params: Sequence[dict[str, str]], seed: str | None, warnings: list[str]) -> list[str]:
+def _varying(params: Sequence[dict[str, str]], seed: str | None, warnings: list[Note]) -> list[str]:
     names = sorted({name for own in params for name in own if name != seed and not _SEED.fullmatch(name)})
     counts = {name: len({own.get(name) for own in params}) for name in names if not _BOOKKEEPING.fullmatch(name)}
     varying = [name for name, count in counts.items() if count > 1]
     # A path or a time stamp would make each run a configuration of its own.
     labels = [name for name in varying if counts[name] == len(params) > 2]
     if labels and labels != varying:
-        warnings.append(f"{', '.join(labels)}: new in every run, so not taken for an axis. Choose axes with --axes.")
+        warnings.append(Note("params-new-in-every-run", params=labels))
         return [name for name in varying if name not in labels]
     return varying
 

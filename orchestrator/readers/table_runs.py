@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from orchestrator.errors import InputError
 from orchestrator.readers.table_columns import Sheet
+from orchestrator.records.notes import Note
 from orchestrator.records.runs import Curve, Run, Table
 
 AUTO = "auto"  # for `seed` and `step`: use the usual column if there is one
@@ -69,7 +70,7 @@ def _exported_axes(sheet: Sheet, rest: list[str]) -> dict[str, str]:
     return {name.removeprefix("axis."): name for name in axes}
 
 
-def read_runs(sheet: Sheet, columns: Columns, metrics: dict[str, str]) -> tuple[Table, list[str]]:
+def read_runs(sheet: Sheet, columns: Columns, metrics: dict[str, str]) -> tuple[Table, list[Note]]:
     """The runs, with `metrics` (name -> column) as their curves, and warnings."""
     labels = {name: _compact(*sheet.labels(name)) for name in (*columns.axes.values(), *columns.facts.values())}
     if "seed" in columns.facts:
@@ -120,11 +121,9 @@ def _whole_seeds(codes: Array, names: list[str]) -> tuple[Array, list[str]]:
     return merged.astype(codes.dtype)[codes], list(distinct)
 
 
-def _blank_axes(runs: Sequence[Run], columns: Columns) -> list[str]:
+def _blank_axes(runs: Sequence[Run], columns: Columns) -> list[Note]:
     blank = {axis: sum(axis not in run.axes for run in runs) for axis in columns.axes}
-    return [
-        f"{axis} is empty in {n} of {len(runs)} runs, which count as one more level." for axis, n in blank.items() if n
-    ]
+    return [Note("axis-empty-in-runs", axis=axis, count=n, runs=len(runs)) for axis, n in blank.items() if n]
 
 
 def _steps(sheet: Sheet, name: str) -> Array:
@@ -146,7 +145,7 @@ def combined(keys: Sequence[Array]) -> Array:
 
 def _owners(
     sheet: Sheet, owner: Array, steps: Array, numbers: dict[str, tuple[Array, Array]], unnamed: list[str], seeded: bool
-) -> tuple[Array, list[str]]:
+) -> tuple[Array, list[Note]]:
     """Each row's run. Rows that give one step two values belong to different runs, or are an error."""
     step_codes = pd.factorize(steps)[0]
     doubled = _doubled(combined([owner, step_codes]), numbers)
@@ -168,7 +167,7 @@ def _owners(
     if clashing.any():
         slots = pd.Series(combined([owner, step_codes]))
         owner = combined([owner, slots.groupby(slots).cumcount().to_numpy()])
-    return owner, [f"Runs also differ in {name}, which is no axis, so its effect counts as noise." for name in telling]
+    return owner, [Note("column-counts-as-noise", column=name) for name in telling]
 
 
 def _doubled(slots: Array, numbers: dict[str, tuple[Array, Array]], *, differently: bool = False) -> Array:

@@ -108,9 +108,8 @@ def other_outcomes(findings: Findings) -> list[MetricFindings]:
 
 
 def next_steps(findings: Findings) -> list[NextStep]:
-    """Less those that only repeat the verdict's two sentences."""
-    said = f"{findings.summary} {findings.evidence}"
-    return [step for step in findings.next_steps if step.command or step.cells or step.reason not in said]
+    """Less one that the verdict has given as its evidence."""
+    return [step for step in findings.next_steps if step.command or step.cells or step.reason != findings.evidence]
 
 
 def also_differing(findings: Findings) -> dict[str, list[MetricFindings]]:

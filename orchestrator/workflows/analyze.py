@@ -21,6 +21,7 @@ from orchestrator.readers.table_files import read_sheet, sheet_of
 from orchestrator.readers.table_runs import AUTO, SEED_NAMES, STEP_NAMES, Columns, assign_columns, read_runs
 from orchestrator.readers.table_steps import refuse_unnamed_steps
 from orchestrator.records.findings import Findings, NextStep
+from orchestrator.records.notes import Note
 from orchestrator.records.runs import Table
 from orchestrator.records.views import SweepView
 from orchestrator.redaction import redact
@@ -83,7 +84,7 @@ def view_table(
     return view if "repeat" in columns.facts else replace(view, findings=replace(view.findings, reproducible=None))
 
 
-def _metric_columns(sheet: Sheet, columns: Columns, metric: str | None) -> tuple[dict[str, str], list[str]]:
+def _metric_columns(sheet: Sheet, columns: Columns, metric: str | None) -> tuple[dict[str, str], list[Note]]:
     """Metric -> column, and a warning of those passed over. A setting's column must not be taken for an outcome."""
     if metric:
         column = sheet.require(metric)
@@ -101,7 +102,7 @@ def _metric_columns(sheet: Sheet, columns: Columns, metric: str | None) -> tuple
         choices = f" These hold numbers: {', '.join(numeric[:20])}." if numeric else " No other column holds numbers."
         raise InputError(f"{sheet.source}: say which column to judge, with --metric.{choices}")
     extras = [name for name in numeric if is_cost(name) or name_key(name) == "grad_norm"]
-    passed_over = [f"Not judged: {', '.join(unknown[:10])}. Name one with --metric."] if named and unknown else []
+    passed_over = [Note("columns-not-judged", columns=unknown)] if named and unknown else []
     usual = {sheet.find(name): name for name in ("loss", "grad_norm")}
     return {usual.get(name, name): name for name in (named or unknown) + extras}, passed_over
 
@@ -156,7 +157,7 @@ def with_report(view: SweepView, path: Path | None) -> SweepView:
 
 
 def _judged(
-    name: str, source: str, table: Table, metric: str | None, tolerance: Mapping[str, float], warnings: Sequence[str]
+    name: str, source: str, table: Table, metric: str | None, tolerance: Mapping[str, float], warnings: Sequence[Note]
 ) -> SweepView:
     _check_design(table, source)
     _check_tolerance(tolerance, table)

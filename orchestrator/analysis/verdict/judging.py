@@ -8,27 +8,21 @@ import numpy as np
 
 from orchestrator.analysis.metrics import BY_NAME, MISSING_DATA, MetricRules, outcome_metrics
 from orchestrator.analysis.verdict import next_steps as advice
-from orchestrator.analysis.verdict import statements as wording
+from orchestrator.analysis.verdict import summaries
 from orchestrator.analysis.verdict.assessment import Assessment, assess
 from orchestrator.analysis.verdict.attribution import mimicking_pair
-from orchestrator.analysis.verdict.caveats import caveats_of, lost_levels
+from orchestrator.analysis.verdict.caveats import caveats_of, lost_levels, uneven_spread
 from orchestrator.analysis.verdict.contrasts import Factor, factors_of
 from orchestrator.analysis.verdict.layout import Layout, configuration_of, lay_out
 from orchestrator.analysis.verdict.measures import Measure, measure_costs, measure_outcomes
 from orchestrator.analysis.verdict.separation import first_non_finite_step, separation_step
-from orchestrator.analysis.verdict.spreads import uneven_spread
 from orchestrator.errors import InputError, suggestion
-from orchestrator.phrases import counted, listed
 from orchestrator.records.findings import CellCounts, Findings, NextStep
+from orchestrator.records.notes import Note
 from orchestrator.records.runs import Run, Table
 
 # With no seed spread to measure by, only a gap of this part of the value is beyond what a seed might have done.
 _GAP_WITHOUT_SEEDS = 0.25
-_DEAD_SEEDS = (
-    "The seeds changed nothing: every seed gave the same numbers, so seed noise is unknown. "
-    "Make the script use its seed, or state a `tolerance`."
-)
-_MEND = "Mend what stopped the runs, then run them again."
 _SEEDS_FOR_UNEVEN_SPREAD = 20  # enough to show a level that fails in two seeds of five
 _ASPECT_ORDER = ("failure", "non-finite", "final", "speed")
 
@@ -44,7 +38,7 @@ def judge(table: Table, *, metric: str | None = None, rules: MetricRules = BY_NA
     lost = lost_levels(table, runs)
     if not runs:
         blank = Findings(verdict="inconclusive", metric=metric, cells=counts, warnings=lost)
-        return _stuck(blank, "no run got as far as starting", _MEND)
+        return _stuck(blank, "no-run-started", "mend-what-stopped-runs")
     layout = lay_out(runs, table.axes, whole=table.whole, rules=rules)
     metrics = _chosen_metrics(runs, metric, rules)
     dead_seeds = layout.seeds_change_nothing() and bool(metrics)
@@ -60,12 +54,14 @@ def judge(table: Table, *, metric: str | None = None, rules: MetricRules = BY_NA
         costs=tuple(costs),
         reproducible=layout.repeats_match(),
         cells=counts,
-        warnings=lost + caveats_of(layout, metrics, assessments) + ((_DEAD_SEEDS,) if dead_seeds else ()),
+        warnings=lost
+        + caveats_of(layout, metrics, assessments)
+        + ((Note("seed-noise-unknown"),) if dead_seeds else ()),
     )
     if any(assessment.suspects for assessment in assessments):
         return _diverged(findings, layout, factors, assessments)
     if len(layout.configurations) == 1 < len({configuration_of(run, table.axes) for run in table.runs}):
-        return _stuck(findings, "only one configuration got as far as starting", _MEND)
+        return _stuck(findings, "one-configuration-started", "mend-what-stopped-runs")
     return _not_diverged(findings, layout, assessments, dead_seeds)
 
 
@@ -116,16 +112,16 @@ def _diverged(
     causes = [group for assessment in guilty for group in assessment.confounded if not set(group) & set(culprits)]
     causes = _distinct(causes)
     axes = [axis for axis in lead.suspects if axis in layout.axes]
-    clear = [trial for trial in lead.trials if trial.clear and set(wording.axes_of(trial, layout)) <= set(axes)]
+    clear = [trial for trial in lead.trials if trial.clear and set(summaries.axes_of(trial, layout)) <= set(axes)]
     trial = min(clear or lead.trials, key=lambda trial: 1.0 if trial.adjusted_p is None else trial.adjusted_p)
-    sides = wording.sides_of(layout, lead.measure, axes, trial)
+    sides = summaries.sides_of(layout, lead.measure, axes, trial)
     mimicked = [(axis, pair) for axis in culprits if (pair := mimicking_pair(factors, axis, culprits))]
     steps = [advice.untie(layout, group) for group in causes] + [advice.rule_out(layout, *each) for each in mimicked]
     return replace(
         _led_by(findings, lead),
         verdict="diverged",
-        summary=wording.divergence(layout, lead, culprits, causes, lasts=_lasts(lead, assessments)),
-        evidence=wording.gap(layout, lead, sides, trial),
+        summary=summaries.divergence(layout, lead, culprits, causes, lasts=_lasts(lead, assessments)),
+        evidence=summaries.gap(layout, lead, sides, trial),
         culprits=culprits,
         confounded=tuple(_distinct([*causes, *findings.confounded])),
         separation_step=_separation(layout, lead.measure, sides),
@@ -156,7 +152,7 @@ def _distinct(groups: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:
 
 
 def _separation(
-    layout: Layout, measure: Measure, sides: tuple[wording.ComparedSide, wording.ComparedSide]
+    layout: Layout, measure: Measure, sides: tuple[summaries.ComparedSide, summaries.ComparedSide]
 ) -> int | None:
     if measure.aspect == "failure":
         return None
@@ -173,41 +169,38 @@ def _not_diverged(findings: Findings, layout: Layout, assessments: Sequence[Asse
     if unsettled and not layout.is_identical() and not (dead_seeds and not unsettled[0].measure.is_binary):
         return _open(findings, layout, min(unsettled, key=lambda one: _ASPECT_ORDER.index(one.measure.aspect)))
     if not finals:
-        return _stuck(findings, *_why_no_outcome(layout, findings.metric))
+        return _without_outcome(findings, layout)
     lead = next((assessment for assessment in finals if assessment.trials), finals[0])
     findings = _led_by(findings, lead)
     if dead_seeds:
-        stuck = _stuck(findings, "the seeds changed nothing", "Make the script use its seed, or state a `tolerance`.")
+        stuck = _stuck(findings, "seeds-changed-nothing", "use-the-seed")
         if lead.trials and lead.trials[0].shown.effect:
-            sides = wording.sides_of(layout, lead.measure, wording.axes_of(lead.trials[0], layout), lead.trials[0])
-            return replace(stuck, evidence=wording.gap(layout, lead, sides, lead.trials[0]))
+            sides = summaries.sides_of(layout, lead.measure, summaries.axes_of(lead.trials[0], layout), lead.trials[0])
+            return replace(stuck, evidence=summaries.gap(layout, lead, sides, lead.trials[0]))
         return stuck
     if unseen := _unmeasured_levels(layout, finals):
-        return _stuck(findings, f"no run with {listed(unseen, 'or')} has a finite outcome", "Read those runs' logs.")
-    axes = wording.varying_axes(layout)
+        return _stuck(findings, "levels-without-outcome", "read-those-logs", levels=unseen)
+    axes = summaries.varying_axes(layout)
     if layout.is_identical():
         return replace(
             findings,
             verdict="identical",
-            summary=f"{listed(axes) or 'repeats'} change{'s' if len(axes) == 1 else ''} no recorded number.",
-            evidence=f"{counted(len(layout.runs), 'run')} of {counted(layout.seed_count, 'seed')} agree bit for bit, "
-            "seed by seed.",
+            summary=Note("no-number-changes", axes=axes),
+            evidence=Note("same-bits-by-seed", runs=len(layout.runs), seeds=layout.seed_count),
             metrics=tuple(replace(found, verdict="identical") for found in findings.metrics),
             detectable_effect=None,
         )
     if not lead.trials:
         return _one_configuration(findings, layout, lead)
-    yardstick = "seeds do" if lead.measure.tolerance is None else "the tolerance"
-    subject = f"{axes[0]} doesn't change" if len(axes) == 1 else f"none of {listed(axes)} changes"
-    judged = listed([assessment.measure.metric for assessment in finals if assessment.trials], "or")
-    summary = f"{subject} {judged} by more than {yardstick}."
+    judged = [assessment.measure.metric for assessment in finals if assessment.trials]
+    summary = Note("no-axis-matters", axes=axes, metrics=judged, tolerance=lead.measure.tolerance)
     uneven = list(filter(None, (uneven_spread(layout, assessment.measure) for assessment in finals)))
     if uneven and layout.seed_count < _SEEDS_FOR_UNEVEN_SPREAD:
-        step = NextStep(reason=f"Run {_SEEDS_FOR_UNEVEN_SPREAD} seeds.", seeds=_SEEDS_FOR_UNEVEN_SPREAD)
-        summary = f"no mean is shown to differ, but one level is far less steady than another. {step.reason}"
+        step = advice.run_seeds(_SEEDS_FOR_UNEVEN_SPREAD)
+        summary = Note("level-unsteady", remedy=step.reason)
         return replace(findings, summary=summary, evidence=uneven[0], next_steps=(step,))
     findings = replace(findings, warnings=(*findings.warnings, *uneven))
-    return replace(findings, verdict="within-noise", summary=summary, evidence=wording.power(layout, lead))
+    return replace(findings, verdict="within-noise", summary=summary, evidence=summaries.power(layout, lead))
 
 
 def _unmeasured_levels(layout: Layout, finals: Sequence[Assessment]) -> list[str]:
@@ -222,43 +215,41 @@ def _unmeasured_levels(layout: Layout, finals: Sequence[Assessment]) -> list[str
 
 def _open(findings: Findings, layout: Layout, lead: Assessment) -> Findings:
     trial = min(lead.open_trials, key=lambda trial: (trial.adjusted_p or 1.0, len(trial.factors) != 1))
-    axes = wording.axes_of(trial, layout)
+    axes = summaries.axes_of(trial, layout)
     steps = [advice.more_seeds(layout, lead), *(advice.untie(layout, group) for group in findings.confounded)]
-    few = trial.shown.seeds[0] < 3
-    doubt = (
-        f"{wording.replicates(layout, trial.shown.seeds[0])} can't tell an effect of {listed(axes)} from chance"
-        if few
-        else f"{listed(axes)} may matter, but the gap could still be chance"
-    )
+    summary = Note("gap-may-be-chance", axes=axes, remedy=steps[0].reason)
+    if (count := trial.shown.seeds[0]) < 3:
+        summary = Note("too-few-replicates", **summary.fields, **summaries.replicates(layout, count))
     return replace(
         _led_by(findings, lead),
-        summary=f"{doubt}. {steps[0].reason}",
-        evidence=wording.gap(layout, lead, wording.sides_of(layout, lead.measure, axes, trial), trial),
+        summary=summary,
+        evidence=summaries.gap(layout, lead, summaries.sides_of(layout, lead.measure, axes, trial), trial),
         next_steps=tuple(steps),
     )
 
 
 def _one_configuration(findings: Findings, layout: Layout, lead: Assessment) -> Findings:
     if len(layout.configurations) > 1:
-        return _stuck(findings, f"only one configuration has a finite {findings.metric}", "See the others' logs.")
+        return _stuck(findings, "one-configuration-finite", "read-other-logs", metric=findings.metric)
     if findings.reproducible is None:
-        stuck = _stuck(findings, "there is only one configuration", "Add an axis with two values, or `repeats: 2`.")
-        return replace(stuck, evidence=wording.power(layout, lead)) if findings.seed_deviation else stuck
+        stuck = _stuck(findings, "one-configuration", "add-axis-or-repeats")
+        return replace(stuck, evidence=summaries.power(layout, lead)) if findings.seed_deviation else stuck
     if layout.seed_count < 2:
-        step = NextStep(reason=f"Run {advice.USUAL_SEEDS} seeds.", seeds=advice.USUAL_SEEDS)
-        summary = "repeats differ, and one seed can't tell whether that matters."
-        return replace(findings, summary=summary, evidence=step.reason, next_steps=(step,))
-    summary = "repeats of the one configuration differ, and there is no axis to blame."
-    return replace(findings, verdict="within-noise", summary=summary, evidence=wording.power(layout, lead))
+        step = advice.run_seeds(advice.USUAL_SEEDS)
+        return replace(findings, summary=Note("repeats-differ-in-one-seed"), evidence=step.reason, next_steps=(step,))
+    summary = Note("only-repeats-differ")
+    return replace(findings, verdict="within-noise", summary=summary, evidence=summaries.power(layout, lead))
 
 
-def _stuck(findings: Findings, why: str, remedy: str) -> Findings:
-    return replace(findings, summary=f"{why}.", evidence=remedy, next_steps=(NextStep(reason=remedy),))
+def _stuck(findings: Findings, why: str, remedy: str, **facts: object) -> Findings:
+    """`why` and `remedy` are the codes of notes."""
+    step = NextStep(reason=Note(remedy))
+    return replace(findings, summary=Note(why, **facts), evidence=step.reason, next_steps=(step,))
 
 
-def _why_no_outcome(layout: Layout, metric: str | None) -> tuple[str, str]:
+def _without_outcome(findings: Findings, layout: Layout) -> Findings:
     if all(run.failure for run in layout.runs):
-        return "every run failed, so there is nothing to compare", "Read a run's log, mend the fault and run again."
-    if any(metric in run.curves for run in layout.runs if not run.failure):
-        return f"{metric} ends NaN or infinite in every run that finished", "Add a configuration that is known to work."
-    return "no run recorded an outcome", "Name a number that the script prints under `metrics`."
+        return _stuck(findings, "every-run-failed", "read-a-log")
+    if any(findings.metric in run.curves for run in layout.runs if not run.failure):
+        return _stuck(findings, "every-run-non-finite", "add-working-configuration", metric=findings.metric)
+    return _stuck(findings, "no-outcome-recorded", "name-a-printed-metric")

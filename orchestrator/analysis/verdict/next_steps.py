@@ -8,6 +8,7 @@ from orchestrator.analysis.verdict.layout import UNSET, Layout
 from orchestrator.analysis.verdict.terms import ALPHA, TermTest
 from orchestrator.records.environments import TORCH_COMPANIONS
 from orchestrator.records.findings import NextStep
+from orchestrator.records.notes import Note
 
 USUAL_SEEDS = 5
 _MOST_CELLS = 12
@@ -17,8 +18,12 @@ def more_seeds(layout: Layout, assessment: Assessment) -> NextStep:
     have = layout.seed_count
     need = max(have + 1, min(_seeds_for(trial, have) for trial in assessment.open_trials))
     if any(trial.shown.seeds[0] < min(have, 3) for trial in assessment.open_trials):
-        return NextStep(reason=f"Some configurations have too few usable runs: run {need} seeds of each.", seeds=need)
-    return NextStep(reason=f"Run {need} seeds in all, {need - have} more than now.", seeds=need)
+        return NextStep(reason=Note("add-seeds-to-each", seeds=need), seeds=need)
+    return NextStep(reason=Note("add-seeds", seeds=need, more=need - have), seeds=need)
+
+
+def run_seeds(count: int) -> NextStep:
+    return NextStep(reason=Note("run-this-many-seeds", seeds=count), seeds=count)
 
 
 def _seeds_for(trial: TermTest, have: int) -> int:
@@ -35,24 +40,14 @@ def untie(layout: Layout, group: Sequence[str]) -> NextStep:
     asked = [axis for axis in group if axis in layout.axes]
     unasked = [axis for axis in group if axis not in layout.axes]
     if asked == ["torch"] and unasked and all(axis.removeprefix("pkg.") in TORCH_COMPANIONS for axis in unasked):
-        return NextStep(
-            reason=f"Each release of {' and '.join(unasked)} needs its own torch, so no run can part them. "
-            "The first difference shows whose code to read."
-        )
+        return NextStep(reason=Note("tied-to-torch", axes=unasked))
     if unasked:
-        return NextStep(
-            reason=f"{' and '.join(unasked)} moved with {' and '.join(asked)}: hold it fixed, or make it an axis."
-        )
-    reason = f"Vary {', '.join(asked[:-1])} and {asked[-1]} one at a time to tell them apart."
-    return NextStep(reason=reason, cells=_one_at_a_time(layout, asked))
+        return NextStep(reason=Note("hold-confounder-fixed", unasked=unasked, axes=asked))
+    return NextStep(reason=Note("vary-one-at-a-time", axes=asked), cells=_one_at_a_time(layout, asked))
 
 
 def rule_out(layout: Layout, culprit: str, pair: tuple[str, str]) -> NextStep:
-    reason = (
-        f"In these configurations {pair[0]} and {pair[1]} together settle {culprit}, which is only the simpler cause. "
-        f"Vary {culprit} alone to rule them out."
-    )
-    return NextStep(reason=reason, cells=_one_at_a_time(layout, [culprit]))
+    return NextStep(reason=Note("rule-out-pair", culprit=culprit, pair=pair), cells=_one_at_a_time(layout, [culprit]))
 
 
 def _one_at_a_time(layout: Layout, axes: Sequence[str]) -> tuple[dict[str, str], ...]:

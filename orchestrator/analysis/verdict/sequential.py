@@ -1,6 +1,7 @@
 """`seeds: auto`: adds seeds only while the answer is open."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from orchestrator.analysis.metrics import BY_NAME, MetricRules
 from orchestrator.analysis.verdict.judging import judge
@@ -31,6 +32,18 @@ def judge_sequentially(
         if _is_settled(findings, count, rules):
             break
     return findings
+
+
+def judge_sweep(table: Table, auto_seeds: Sequence[int], metric: str | None, rules: MetricRules) -> Findings:
+    """Where seeds were added as needed, in the order of `auto_seeds`, the runs are judged at the same counts again."""
+
+    def first_seeds(count: int) -> Table:
+        seeds = set(map(str, auto_seeds[:count]))
+        return replace(table, runs=tuple(run for run in table.runs if run.seed in seeds))
+
+    if auto_seeds:
+        return judge_sequentially(first_seeds, len(auto_seeds), metric=metric, rules=rules)
+    return judge(table, metric=metric, rules=rules)
 
 
 def _is_settled(findings: Findings, count: int, rules: MetricRules) -> bool:

@@ -8,6 +8,7 @@ from orchestrator.records.views import SweepView
 from orchestrator.report import selection
 from orchestrator.report.escaping import log_lines, markdown_block, markdown_text
 from orchestrator.report.text import wording
+from orchestrator.report.text.notes import words
 
 # An issue tracker takes about 65,000 characters.
 _ITEMS = 20
@@ -24,7 +25,7 @@ def render_markdown(view: SweepView) -> str:
         "First difference": _difference(findings),
         "Reproducibility": map(markdown_text, wording.reproducibility(findings)),
         "Symptoms": _bullets([f"{kind}: {text}" for kind, text in wording.symptoms(findings)]),
-        "Warnings": _bullets(findings.warnings),
+        "Warnings": _bullets([*map(words, findings.warnings)]),
         "Environments": _environments(view),
         "Failed cells": _failures(view),
         "Skipped cells": _bullets(
@@ -33,8 +34,8 @@ def render_markdown(view: SweepView) -> str:
         "What to run next": _next_steps(findings),
         "To reproduce": [markdown_block(view.command, "sh")] if view.command else [],
     }
-    summary = markdown_text(wording.summary(findings))
-    blocks = [f"**{findings.verdict}**: {summary}", markdown_text(f"{findings.evidence} {wording.power(findings)}")]
+    summary = markdown_text(words(findings.summary))
+    blocks = [f"**{findings.verdict}**: {summary}", markdown_text(words(findings.evidence))]
     for title, section in sections.items():
         if content := list(filter(None, section)):
             blocks += [f"### {markdown_text(title)}", *content]

@@ -11,7 +11,6 @@ from orchestrator.redaction import secret_values
 from orchestrator.report.escaping import log_lines, spreadsheet_text
 from orchestrator.report.exports.junit import Case, write_junit
 from orchestrator.report.exports.markdown import render_markdown
-from orchestrator.report.text import wording
 
 _RUN_COLUMNS = ("seed", "repeat", "failure", "bits")
 _LOG_LINES = 40
@@ -70,7 +69,7 @@ def render_junit(view: SweepView) -> str:
     verdict = Case(
         name="verdict",
         result=_RESULTS.get(findings.verdict, "passed"),
-        message=f"{findings.verdict}: {wording.summary(findings)}",
+        message=f"{findings.verdict}: {findings.summary}",
         details=render_markdown(view),
     )
     cells = [

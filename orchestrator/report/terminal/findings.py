@@ -9,6 +9,7 @@ from orchestrator.report.escaping import log_lines
 from orchestrator.report.terminal.plot import print_curves
 from orchestrator.report.terminal.screen import Screen, Span
 from orchestrator.report.text import wording
+from orchestrator.report.text.notes import words
 
 _STYLES = {"diverged": "bold red", "inconclusive": "bold yellow"}
 _BAR = 10
@@ -23,10 +24,10 @@ def print_view(view: SweepView, screen: Screen | None = None) -> None:
     screen = screen or Screen()
     findings = view.findings
     lead = (findings.verdict, _STYLES.get(findings.verdict, "bold green"))
-    summary = wording.summary(findings)
+    summary = words(findings.summary)
     screen.say(summary and f": {summary}", lead=lead, style="bold", indent=0)
     if findings.evidence:
-        screen.say(findings.evidence, indent=0)
+        screen.say(words(findings.evidence), indent=0)
     _print_ranking(screen, findings)
     print_evidence(view, screen)
 
@@ -34,8 +35,6 @@ def print_view(view: SweepView, screen: Screen | None = None) -> None:
 def print_evidence(view: SweepView, screen: Screen) -> None:
     """All that follows the ranking."""
     findings = view.findings
-    if power := wording.power(findings):
-        screen.say(power)
     for title, outcomes in selection.also_differing(findings).items():
         screen.say(f"{title}: {wording.affected(outcomes)}.", hang=2)
     print_curves(screen, view)
@@ -44,7 +43,7 @@ def print_evidence(view: SweepView, screen: Screen) -> None:
         _print_difference(screen, comparison)
     _print_reproducibility(screen, findings)
     _print_list(screen, "Symptoms", [f"{kind}: {text}" for kind, text in wording.symptoms(findings)])
-    _print_list(screen, "Warnings", list(findings.warnings), most=2 * _ITEMS)
+    _print_list(screen, "Warnings", [*map(words, findings.warnings)], most=2 * _ITEMS)
     _print_skipped(screen, view)
     _print_failures(screen, view)
     _print_next_steps(screen, findings)

@@ -8,6 +8,7 @@ from orchestrator.phrases import counted, listed
 from orchestrator.records.differences import Comparison, Difference, Symptom
 from orchestrator.records.findings import Findings, MetricFindings, NextStep, Term
 from orchestrator.records.views import SweepView
+from orchestrator.report.text.notes import words
 
 _STATISTICS = {"min": "minimum", "max": "maximum", "mean": "mean", "norm": "norm"}
 _YES_OR_NO = ("failure", "non-finite")
@@ -66,12 +67,6 @@ def sentence(text: str) -> str:
     return text if not text or text.endswith((".", "!", "?", ":")) else f"{text}."
 
 
-def summary(findings: Findings) -> str:
-    """The sentence that follows the verdict word."""
-    opening, _, rest = findings.summary.partition(":")
-    return rest.strip() if opening.lower().replace(" ", "-") == findings.verdict else findings.summary
-
-
 def outcome(findings: Findings | MetricFindings) -> str:
     """What a ranking is about."""
     metric = findings.metric or "the outcome"
@@ -109,14 +104,6 @@ def deviation(findings: Findings | MetricFindings) -> str:
     if findings.aspect in _YES_OR_NO:
         return ""
     return "not measured" if findings.seed_deviation is None else f"deviation {number(findings.seed_deviation, 2)}"
-
-
-def power(findings: Findings) -> str:
-    """What a clean bill could have missed, unless its own sentences have said so."""
-    said = "missed" in f"{findings.summary} {findings.evidence}"
-    if said or findings.verdict != "within-noise" or not findings.detectable_effect:
-        return ""
-    return f"An effect below {number(findings.detectable_effect, 2)} could have been missed."
 
 
 def affected(outcomes: Sequence[MetricFindings]) -> str:
@@ -200,27 +187,21 @@ def _symptom(found: Symptom) -> str:
 
 
 def reproducibility(findings: Findings) -> list[str]:
-    """Its summary, and whatever the summary leaves unsaid."""
+    """Its summary, and the operators that torch warned of."""
     found = findings.reproducibility
     if found is None:
         plain = {True: ["Repeats matched bit for bit."], False: ["Repeats of one seed differed."], None: []}
         return plain[findings.reproducible]
-    sentences = [sentence(found.summary)]
-    if any(setting not in found.summary for setting in found.ended_by):
-        sentences.append(f"Repeats match with {' or '.join(found.ended_by)}.")
-    if any(operation not in found.summary for operation in found.operations):
-        sentences.append(f"torch flags these as nondeterministic: {', '.join(found.operations)}.")
-    return sentences
+    flagged = f"torch flags these as nondeterministic: {', '.join(found.operations)}."
+    return [sentence(found.summary)] + [flagged] * bool(found.operations)
 
 
 def next_step(step: NextStep) -> str:
     """The reason, and where there is no command to paste, what to run in words."""
     if step.command:
-        return step.reason.strip().rstrip(".:") + ":"
+        return words(step.reason).rstrip(".:") + ":"
     cells = [" ".join(f"{axis}={value}" for axis, value in cell.items()) for cell in step.cells]
-    unsaid = [cell for cell in cells if cell not in step.reason]
-    seeds = f" Run {counted(step.seeds, 'seed')}." if step.seeds and str(step.seeds) not in step.reason else ""
-    return sentence(step.reason) + seeds + (f" Run {'; '.join(unsaid)}." if unsaid else "")
+    return sentence(words(step.reason)) + (f" Run {'; '.join(cells)}." if cells else "")
 
 
 def extent(view: SweepView) -> str:

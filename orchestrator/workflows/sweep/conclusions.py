@@ -3,19 +3,18 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from orchestrator import __version__
+from orchestrator.analysis.verdict.confounders import with_confounders
 from orchestrator.files import digest, write_atomically
 from orchestrator.records.findings import CellCounts, Findings, NextStep
-from orchestrator.records.matrix import Matrix
-from orchestrator.records.runs import Table, Trace
+from orchestrator.records.notes import Note
+from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import StoredCell
 from orchestrator.records.views import SweepView
 from orchestrator.report.text.notes import worded
 from orchestrator.store.mlflow.ledger import attempt_of
 from orchestrator.store.sweeps import Sweep
-from orchestrator.workflows.sweep.confounders import table_with_bystanders
 from orchestrator.workflows.sweep.next_commands import next_command
 from orchestrator.workflows.sweep.session import Session
 from orchestrator.workflows.sweep.views import read_traces, rules_of, table_of, view_of
@@ -32,7 +31,7 @@ def conclude(session: Session, sweep: Sweep, cells: Sequence[StoredCell], *, evi
     basis = digest([__version__, attempts, settings, evidence])
     stored_findings = sweep.findings(basis)
     findings = replace(
-        stored_findings or worded(draw_findings(session, sweep, cells, traces, evidence=evidence)),
+        stored_findings or draw_findings(session, sweep, cells, traces, evidence=evidence),
         sweep=sweep.id,
         cells=count(cells),
         tracking_uri=session.tracker.shown_uri,
@@ -64,36 +63,21 @@ def draw_findings(
     metric: str | None = None,
     evidence: bool = True,
 ) -> Findings:
+    from orchestrator.analysis.verdict.sequential import judge_sweep
     from orchestrator.workflows.sweep.bisect_command import bisect_command
     from orchestrator.workflows.sweep.evidence import add_evidence, quick_findings
 
-    matrix = sweep.matrix
+    matrix, table = sweep.matrix, table_of(cells, traces)
     if sweep.manifest.kind == "quick" and evidence:
         findings = quick_findings(session, sweep, cells, traces)
     else:
-        findings = weigh(sweep, cells, traces, metric)
+        judged = with_confounders(table, cells, traces, sweep.manifest.drifting)
+        findings = judge_sweep(judged, matrix.seeds if matrix.auto_seeds else (), metric, rules_of(matrix))
         if evidence:
             findings = add_evidence(session, sweep, cells, traces, findings)
     steps = [replace(step, command=step.command or next_command(matrix, step)) for step in findings.next_steps]
-    if command := bisect_command(matrix, findings, table_of(cells, traces)):
-        steps.append(NextStep(reason="To find the release that did it", command=command))
+    if command := bisect_command(matrix, findings, table):
+        steps.append(NextStep(reason=Note("bisect-for-release"), command=command))
     from_cells = [warning for stored in cells for warning in stored.result.warnings]
-    warnings = dict.fromkeys([*findings.warnings, *sweep.manifest.warnings, *from_cells])
-    return replace(findings, next_steps=tuple(steps), warnings=tuple(warnings))
-
-
-def weigh(sweep: Sweep, cells: Sequence[StoredCell], traces: Mapping[str, Trace], metric: str | None) -> Findings:
-    from orchestrator.analysis.verdict.judging import judge
-    from orchestrator.analysis.verdict.sequential import judge_sequentially
-
-    matrix = sweep.matrix
-    table = table_with_bystanders(cells, traces, sweep.manifest.drifting)
-    options: dict[str, Any] = {"metric": metric, "rules": rules_of(matrix)}
-    if matrix.auto_seeds:
-        return judge_sequentially(lambda n: first_seeds(table, matrix, n), len(matrix.seeds), **options)
-    return judge(table, **options)
-
-
-def first_seeds(table: Table, matrix: Matrix, count: int) -> Table:
-    seeds = {str(seed) for seed in matrix.seeds[:count]}
-    return replace(table, runs=tuple(run for run in table.runs if run.seed in seeds))
+    warnings = dict.fromkeys(worded([*findings.warnings, *sweep.manifest.warnings, *from_cells]))
+    return worded(replace(findings, next_steps=tuple(steps), warnings=tuple(warnings)))

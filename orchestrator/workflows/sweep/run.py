@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from orchestrator.analysis.verdict.confounders import with_confounders
+from orchestrator.analysis.verdict.rejudging import with_stored_evidence
 from orchestrator.errors import InputError, OrchError, suggestion
 from orchestrator.matrix.loading import load_matrix
 from orchestrator.phrases import counted
@@ -14,13 +16,11 @@ from orchestrator.records.runs import Table
 from orchestrator.records.tasks import CellTask, StoredCell
 from orchestrator.records.views import SweepView
 from orchestrator.report.pages.notebook import shown
-from orchestrator.report.text.notes import worded
 from orchestrator.store.sweeps import Sweep, has_values
 from orchestrator.workflows.sweep.conclusions import conclude, count, draw_findings
-from orchestrator.workflows.sweep.confounders import table_with_bystanders
 from orchestrator.workflows.sweep.planning import Plan
 from orchestrator.workflows.sweep.session import Session
-from orchestrator.workflows.sweep.views import read_traces, rules_of, view_of
+from orchestrator.workflows.sweep.views import read_traces, rules_of, table_of, view_of
 
 QUICK_STEPS = 50
 
@@ -110,7 +110,8 @@ def _execute(
     def table_for(seed_count: int) -> Table:
         run_seeds(seed_count)
         cells = list(ended.values())
-        return table_with_bystanders(cells, read_traces(cells), plan.drifting)
+        traces = read_traces(cells)
+        return with_confounders(table_of(cells, traces), cells, traces, plan.drifting)
 
     if matrix.auto_seeds:
         from orchestrator.analysis.verdict.sequential import judge_sequentially
@@ -144,18 +145,5 @@ def reanalyze(session: Session, sweep: Sweep, *, metric: str | None = None) -> S
         findings = stored
     else:
         findings = draw_findings(session, sweep, cells, traces, metric=metric, evidence=False)
-        findings = _with_stored_evidence(worded(findings), stored)
+        findings = with_stored_evidence(findings, stored)
     return view_of(sweep, cells, traces, replace(findings, sweep=sweep.id, cells=count(cells)))
-
-
-def _with_stored_evidence(findings: Findings, stored: Findings | None) -> Findings:
-    """What replays showed still holds if it is about the same culprits. So does a doubt that they raised."""
-    if stored is None:
-        return findings
-    kept = ["reproducible", "reproducibility", "symptoms", "tracking_uri", "experiment"]
-    if stored.culprits == findings.culprits:
-        kept += ["first_difference", "first_bit_difference", "comparison"]
-    if stored.verdict == "inconclusive" and findings.verdict in ("identical", "within-noise"):
-        kept += ["verdict", "summary", "evidence", "next_steps"]
-    warnings = tuple(dict.fromkeys([*findings.warnings, *stored.warnings]))
-    return replace(findings, warnings=warnings, **{name: getattr(stored, name) for name in kept})

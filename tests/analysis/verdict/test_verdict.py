@@ -11,10 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.analysis.metrics import MetricRules, direction, final_value, is_cost, is_outcome
-from orchestrator.analysis.verdict.judging import judge
+from orchestrator.analysis.verdict import judging
 from orchestrator.analysis.verdict.sequential import judge_sequentially, looks
 from orchestrator.errors import InputError
+from orchestrator.records.plain import encode
 from orchestrator.records.runs import Curve, Run, Table
+from orchestrator.report.text.notes import worded
 
 STEPS = np.arange(100)
 
@@ -47,6 +49,12 @@ def sweep(configurations, outcome, seeds=5, repeats=1):
 
 def usual(seed, *stream):
     return 1 + 0.01 * noise(seed, *stream)
+
+
+def judge(table, **options):
+    findings = worded(judging.judge(table, **options))
+    json.dumps(encode(findings))  # as the store does: no NumPy scalar may hide in a note
+    return findings
 
 
 def answer(table, **options):
@@ -103,6 +111,31 @@ def test_a_steady_shift_counts_only_against_a_tolerance():
     assert answer(table, rules=MetricRules(tolerance={"loss": 0.001})) == ("diverged", ["a"])
     large = sweep(A, lambda at, seed: usual(seed, at) + 0.2 * int(at["a"]))
     assert answer(large, rules=MetricRules(tolerance={"*": 0.5})) == ("within-noise", [])
+
+
+@pytest.mark.parametrize(("way", "worse"), [("higher", "0"), ("lower", "1")])
+@pytest.mark.parametrize("metric", ["anomaly_score", "loss", "survival_time"])
+def test_better_says_which_level_is_the_worse(metric, way, worse):
+    table = sweep(A, lambda at, seed: {metric: usual(seed, at) + int(at["a"])})
+    findings = judge(table, rules=MetricRules(better={metric: way}))
+    assert (findings.culprits, findings.ranking[0].odd_level, findings.costs) == (("a",), worse, ())
+    assert f"with a={worse}, against" in findings.evidence
+
+
+def test_one_description_of_a_metric():
+    rules = MetricRules(tolerance={"*": 0.5, "epoch_time": 2}, better={"margin": "higher", "step_time": "lower"})
+    values = curve([1, 2, 9, 2, 3])
+    described = {
+        metric.name: (metric.kind, metric.direction, metric.tolerance, metric.value(values))
+        for metric in map(rules.describe, ["margin", "lr", "step_time", "epoch_time", "gpu_mem"])
+    }
+    assert described == {
+        "margin": ("outcome", 1, 0.5, 3),
+        "lr": ("diagnostic", 0, 0.5, 3),
+        "step_time": ("cost", -1, None, 2),
+        "epoch_time": ("cost", -1, 2, 2),
+        "gpu_mem": ("cost", -1, None, 9),
+    }
 
 
 def test_within_noise_says_what_it_could_have_missed():

@@ -12,6 +12,7 @@ from orchestrator.errors import InputError
 from orchestrator.records.environments import Environment
 from orchestrator.records.matrix import Cell, CellSettings, Matrix
 from orchestrator.records.tasks import CellResult, CellTask, Placement, Snapshot
+from orchestrator.report.text.notes import worded
 from orchestrator.store import cells
 from orchestrator.store.sweeps import Store
 from orchestrator.workflows.sweep.views import read_traces, table_of
@@ -42,7 +43,7 @@ def sweep(tmp_path):
     for task in tasks:
         store_cell(sweep.cell_folder(task.id), task)
     sweep.list_cells(matrix, tasks, (), ())
-    sweep.save_findings(judge(table_of(sweep.cells(), read_traces(sweep.cells()))), "basis")
+    sweep.save_findings(worded(judge(table_of(sweep.cells(), read_traces(sweep.cells())))), "basis")
     return sweep
 
 

@@ -16,6 +16,7 @@ from orchestrator.records.findings import MetricFindings, Term
 from orchestrator.records.runs import Run
 from orchestrator.report.terminal.findings import print_comparison, print_view
 from orchestrator.report.terminal.screen import Screen
+from orchestrator.report.text.notes import worded
 from tests.report.views import HOSTILE, LONG_COMMAND, curve, full_view, view_of
 from tests.support import ROOT
 
@@ -61,7 +62,7 @@ def test_in_a_pipe_the_first_two_lines_are_the_whole_answer():
 @pytest.mark.parametrize(("other", "verdict"), [(5.0, "diverged"), (1.0001, "within-noise"), (1.0, "identical")])
 def test_the_verdict_word_comes_first_and_once(other, verdict):
     view = view_of(pair(np.ones(20), np.full(20, other)))
-    first = printed(replace(view, findings=judge(view.table))).splitlines()[0]
+    first = printed(replace(view, findings=worded(judge(view.table)))).splitlines()[0]
     assert first.startswith(f"{verdict}: ")
     assert first.lower().replace(" ", "-").count(verdict) == 1
 

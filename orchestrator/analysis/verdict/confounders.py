@@ -7,12 +7,12 @@ from orchestrator.records.environments import TORCH_COMPANIONS
 from orchestrator.records.package_axes import axis_of
 from orchestrator.records.runs import Table, Trace
 from orchestrator.records.tasks import StoredCell
-from orchestrator.workflows.sweep.views import table_of
 
 
-def table_with_bystanders(cells: Sequence[StoredCell], traces: Mapping[str, Trace], drifting: Sequence[str]) -> Table:
+def with_confounders(
+    table: Table, cells: Sequence[StoredCell], traces: Mapping[str, Trace], drifting: Sequence[str]
+) -> Table:
     """`drifting` names the packages of which no one version fits every cell."""
-    table = table_of(cells, traces)
     used = [name for name in drifting if any(_may_have_used(name, stored, traces) for stored in cells)]
     facts = {stored.id: _unasked(stored, used) for stored in cells}
     ran = [facts[run.id] for run in table.runs if run.failure != "environment"]

@@ -1,0 +1,161 @@
+"""The verdict on a table of runs: its summary, its evidence, its warnings and its next steps."""
+
+from collections.abc import Mapping, Sequence
+
+from orchestrator.phrases import counted, listed
+from orchestrator.report.text.notes import Catalogue
+
+Names = Sequence[str]
+
+_FAILURES = {
+    "crash": "crash",
+    "killed": "get killed",
+    "timeout": "time out",
+    "out-of-memory": "run out of memory",
+    "any-or-non-finite": "fail or end non-finite",
+}
+_SEED_REMEDY = "Make the script use its seed, or state a `tolerance`."
+
+
+def _yardstick(tolerance: float | None) -> str:
+    return f"by more than {'seeds do' if tolerance is None else 'the tolerance'}"
+
+
+def _replicates(count: int, seeded: bool) -> str:
+    return counted(count, "seed" if seeded else "run")
+
+
+def _label(levels: Mapping[str, str]) -> str:
+    return listed([f"{axis}={level}" for axis, level in levels.items()])
+
+
+def _culprits(
+    axes: Names, together: bool, others: Names, tied: Sequence[Names],
+    metric: str, aspect: str, failure: str, tolerance: float | None, lasts: bool,
+) -> str:  # fmt: skip
+    verb, what = {
+        "failure": ("decide", f"whether runs {_FAILURES.get(failure, 'fail')}"),
+        "non-finite": ("decide", f"whether {metric} ends NaN or infinite"),
+        "speed": ("change", f"how fast {metric} moves, with no clear gap at the end"),
+        "final": ("change", f"{metric} {_yardstick(tolerance)}"),
+    }[aspect]
+    what = f"{metric} throughout the run" if aspect == "speed" and lasts else what
+    text = f"{listed(axes)}{' together' * together} {verb}{'s' * (len(axes) == 1)} {what}."
+    text += f" {listed(others)} matter{'s' * (len(others) == 1)} too." if others else ""
+    return text + "".join(f" So does {listed(group, 'or')}." for group in tied)
+
+
+def _mishaps(
+    metric: str, failure: str | None, sides: Sequence[Mapping[str, str]], hit: Sequence[int], runs: Sequence[int]
+) -> str:
+    event = _FAILURES.get(failure, "fail") if failure else f"end with a non-finite {metric}"
+    worse, better = map(_label, sides)
+    return f"{hit[0]} of {runs[0]} runs {event} with {worse}, against {hit[1]} of {runs[1]} with {better}."
+
+
+def _means(
+    metric: str, aspect: str, horizon: int | None,
+    sides: Sequence[Mapping[str, str]], means: Sequence[float], steps: Sequence[int] | None,
+) -> str:  # fmt: skip
+    quantity = f"Final {metric}" if horizon is None else f"By step {horizon}, {metric}"
+    if aspect == "speed":
+        quantity = f"Mean {metric} over the first four fifths{f' of steps 0 to {horizon}' * (horizon is not None)}"
+    gap = abs(means[0] - means[1])
+    digits = next((count for count in range(3, 10) if gap >= abs(means[0]) * 10.0 ** (2 - count)), 3)
+    ends = [f" (ending after {counted(count, 'step')})" for count in steps] if steps else ["", ""]
+    worse, better = (f"{means[at]:.{digits}g} with {_label(sides[at])}{ends[at]}" for at in (0, 1))
+    return f"{quantity} is {worse}, against {better}: a gap of {gap:.3g}"
+
+
+SENTENCES: Catalogue = {
+    # Summaries
+    "culprits-found": _culprits,
+    "cause-confounded": "the cause is {axes:or}, and these runs can't tell which.",
+    "no-number-changes": lambda axes: f"{listed(axes) or 'repeats'} change{'s' * (len(axes) == 1)} no recorded number.",
+    "no-axis-matters": lambda axes, metrics, tolerance: (
+        (f"{axes[0]} doesn't change" if len(axes) == 1 else f"none of {listed(axes)} changes")
+        + f" {listed(metrics, 'or')} {_yardstick(tolerance)}."
+    ),
+    "level-unsteady": "no mean is shown to differ, but one level is far less steady than another. {remedy}",
+    "too-few-replicates": lambda axes, count, seeded, remedy: (
+        f"{_replicates(count, seeded)} can't tell an effect of {listed(axes)} from chance. {remedy}"
+    ),
+    "gap-may-be-chance": "{axes:and} may matter, but the gap could still be chance. {remedy}",
+    "repeats-differ-in-one-seed": "repeats differ, and one seed can't tell whether that matters.",
+    "only-repeats-differ": "repeats of the one configuration differ, and there is no axis to blame.",
+    "no-run-started": "no run got as far as starting.",
+    "one-configuration-started": "only one configuration got as far as starting.",
+    "one-configuration-finite": "only one configuration has a finite {metric}.",
+    "one-configuration": "there is only one configuration.",
+    "seeds-changed-nothing": "the seeds changed nothing.",
+    "levels-without-outcome": "no run with {levels:or} has a finite outcome.",
+    "every-run-failed": "every run failed, so there is nothing to compare.",
+    "every-run-non-finite": "{metric} ends NaN or infinite in every run that finished.",
+    "no-outcome-recorded": "no run recorded an outcome.",
+    # Evidence
+    "mishap-counts": _mishaps,
+    "side-means": _means,
+    "gap-in-one-seed": "{means}, with no second seed to compare it to.",
+    "gap-in-every-seed": lambda means, count, seeded: f"{means}, the same in each of {_replicates(count, seeded)}.",
+    "gap-in-seed-deviations": lambda means, ratio, logged, count, seeded: (
+        f"{means}, or {ratio:,.{int(ratio < 10)}f} seed deviations{' on a log scale' * logged} "
+        f"({_replicates(count, seeded)})."
+    ),
+    "same-bits-by-seed": "{runs:#run} of {seeds:#seed} agree bit for bit, seed by seed.",
+    "seed-spread": "Seeds move final {metric} by {deviation:.2g}.",
+    "detectable-effect": lambda metric, deviation, axes, effect, steady, detectable, count, seeded: (
+        f"Seeds move final {metric} by {deviation:.2g}, and {listed(axes)} by {effect:.2g}"
+        f"{' (a steady shift)' * steady}. With {_replicates(count, seeded)}, "
+        f"an effect under {detectable:.2g} could have been missed."
+    ),
+    # Warnings
+    "seed-noise-unknown": (
+        f"The seeds changed nothing: every seed gave the same numbers, so seed noise is unknown. {_SEED_REMEDY}"
+    ),
+    "runs-never-started": lambda count, levels: (
+        f"{counted(count, 'run')} never started, for want of an environment."
+        + (f" The verdict says nothing of {listed(levels, 'or')}." if levels else "")
+    ),
+    "failures-unexplained": "{count} of {runs} runs failed, and no axis is shown to be the cause.",
+    "non-finite-unexplained": (
+        "{count} of {runs} runs ended with a non-finite {metric}, and no axis is shown to be the cause."
+    ),
+    "compared-up-to-step": lambda metric, step, left_out: (
+        f"Runs differ in length: {metric} is compared up to step {step}"
+        + (f", without {counted(left_out, 'run')} that ended sooner." if left_out else ".")
+    ),
+    "compared-at-own-ends": (
+        "Runs end after {fewest:,} to {most:,} steps, and each one's outcome is taken at its own end."
+    ),
+    "metric-missing-from-runs": "{metric} is missing from {count} of {runs} runs.",
+    "metric-never-finite": "{metric} ends NaN or infinite in every run.",
+    "uneven-seed-spread": (
+        "Seeds move final {metric} by {wide:.2g} with {axis}={unsteady}, and by only {narrow:.2g} with "
+        "{axis}={steady}. The first may be unstable, or fail in some seeds: more seeds would tell."
+    ),
+    # Next steps
+    "run-this-many-seeds": "Run {seeds} seeds.",
+    "add-seeds": "Run {seeds} seeds in all, {more} more than now.",
+    "add-seeds-to-each": "Some configurations have too few usable runs: run {seeds} seeds of each.",
+    "tied-to-torch": lambda axes: (
+        f"Each release of {' and '.join(axes)} needs its own torch, so no run can part them. "
+        "The first difference shows whose code to read."
+    ),
+    "hold-confounder-fixed": lambda unasked, axes: (
+        f"{' and '.join(unasked)} moved with {' and '.join(axes)}: hold it fixed, or make it an axis."
+    ),
+    "vary-one-at-a-time": lambda axes: f"Vary {listed(axes, most=len(axes))} one at a time to tell them apart.",
+    "rule-out-pair": (
+        "In these configurations {pair:and} together settle {culprit}, which is only the simpler cause. "
+        "Vary {culprit} alone to rule them out."
+    ),
+    "mend-what-stopped-runs": "Mend what stopped the runs, then run them again.",
+    "use-the-seed": _SEED_REMEDY,
+    "read-those-logs": "Read those runs' logs.",
+    "read-other-logs": "See the others' logs.",
+    "read-a-log": "Read a run's log, mend the fault and run again.",
+    "add-axis-or-repeats": "Add an axis with two values, or `repeats: 2`.",
+    "add-working-configuration": "Add a configuration that is known to work.",
+    "name-a-printed-metric": "Name a number that the script prints under `metrics`.",
+    "bisect-for-release": "To find the release that did it",
+}
