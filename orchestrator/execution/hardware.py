@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.environments.platforms import local_platform
-from orchestrator.records.tasks import Node
+from orchestrator.files import digest
+from orchestrator.records.tasks import Machine, Node
 
 _QUERY = "--query-gpu=index,uuid,name,driver_version"
 _CONSUMER_CARD = re.compile(r"\b(RTX|GTX)[ -]?(?:PRO )?(A?\d{3,4})(?: ?(Ti)\b)?", re.IGNORECASE)
@@ -106,6 +107,18 @@ def cpu_model() -> str:
     return platform.machine()
 
 
+def machine_id() -> str:
+    """The host's name counts on Linux, where clones share a machine-id, but not on a Mac, where networks change it."""
+    marks = [socket.gethostname()]
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        if platform.system() == "Darwin":
+            listing = subprocess.check_output(["/usr/sbin/ioreg", "-rd1", "-c", "IOPlatformExpertDevice"], text=True)
+            marks = re.findall(r'"IOPlatformUUID" = "(.+)"', listing) or marks
+        else:
+            marks.append(Path("/etc/machine-id").read_text().strip())
+    return digest(["orch", *marks])
+
+
 def this_node(gpus: list[Gpu] | None = None) -> Node:
     """Starts nothing but nvidia-smi. `gpus` are the ones to count, by default the visible ones."""
     if gpus is None:
@@ -120,14 +133,16 @@ def this_node(gpus: list[Gpu] | None = None) -> Node:
     elif (system.system, system.machine) == ("darwin", "arm64"):
         backends = ("cpu", "mps")
         labels["accelerator"] = "apple"
+    cpus, memory, cards = usable_cpus(), usable_memory(), tuple(gpu.name for gpu in gpus)
     return Node(
         name=socket.gethostname(),
         platform=system,
-        cpus=usable_cpus(),
+        cpus=cpus,
         gpus=1 if "mps" in backends else len(gpus),
-        memory=usable_memory(),
+        memory=memory,
         backends=backends,
         labels=labels,
+        machine=Machine(id=machine_id(), cpu=labels["cpu"], cpus=cpus, memory=memory, gpus=cards),
     )
 
 

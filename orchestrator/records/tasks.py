@@ -1,6 +1,6 @@
 """What goes to a node, and what comes back."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,6 +9,8 @@ from orchestrator.records.environments import Environment, Platform
 from orchestrator.records.notes import Note
 
 Failure = Literal["crash", "killed", "timeout", "out-of-memory", "environment"]
+# A field of a task, or of a record in one, counts toward the cell's identity unless it has this as its metadata.
+NOT_IDENTITY = {"identity": False}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +34,17 @@ class Containers:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Machine:
+    """Unlike a node's name and labels, which users may set, this is what orch found."""
+
+    id: str = ""  # a hash that outlasts a restart; format 1 has none
+    cpu: str = ""
+    cpus: int = 0
+    memory: int = 0  # bytes
+    gpus: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Node:
     name: str
     platform: Platform
@@ -42,6 +55,7 @@ class Node:
     labels: dict[str, str] = field(default_factory=dict)  # accelerator, compute capability, driver, CPU, engine
     local: bool = True  # the driver's own machine, whose cells inherit the user's variables
     containers: Containers = Containers()  # looked into only for a matrix that may use them
+    machine: Machine = Machine()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,8 +81,14 @@ class Snapshot:
 
     digest: str  # of the code; matrix files, the store and inputs aren't part of it
     workdir: Path
-    archive: bytes = field(default=b"", repr=False)  # never stored
+    archive: bytes = field(default=b"", repr=False)  # stored apart from the cell, less its secrets
     left_out: tuple[str, ...] = ()  # ignored paths, for the hint when a cell misses one
+    not_code: tuple[str, ...] = field(default=(), metadata=NOT_IDENTITY)  # in the archive, but not in the digest
+    outside: dict[str, str] = field(default_factory=dict, metadata=NOT_IDENTITY)  # the reverse; path -> its sha256
+
+    def bare(self) -> "Snapshot":
+        """Enough to know the code by."""
+        return Snapshot(digest=self.digest, workdir=self.workdir)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +123,7 @@ class CellResult:
     reason: str | None = None  # one line: the exception, the resolver's reason, or why it was skipped
     exit_code: int | None = None
     node: str | None = None
+    machine: Machine = Machine()
     node_labels: dict[str, str] = field(default_factory=dict)
     runtime: str | None = None
     started: float = 0.0  # seconds since the epoch
@@ -110,6 +131,10 @@ class CellResult:
     command: tuple[str, ...] = ()  # as it ran
     log_tail: str = ""
     warnings: tuple[Note, ...] = ()
+
+    def on(self, node: Node, task: CellTask) -> "CellResult":
+        runtime = task.placement.runtime
+        return replace(self, node=node.name, machine=node.machine, node_labels=node.labels, runtime=runtime)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -46,7 +46,7 @@ def append(folder: Path, name: str, data: bytes) -> None:
 
 
 def finish(folder: Path, task: CellTask, result: CellResult) -> StoredCell:
-    task = replace(task, snapshot=replace(task.snapshot, archive=b"", left_out=()))
+    task = replace(task, snapshot=task.snapshot.bare())
     secrets = secret_values(task.settings.env) + command_secrets(task.command)
     plain_task, plain_result = encode(task), encode(result)
     del plain_task["snapshot"]["archive"]

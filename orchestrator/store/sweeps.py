@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -167,12 +167,23 @@ class Store:
         last_fresh = next((place for place, sweep in enumerate(found) if sweep.manifest.fresh), len(found))
         return found[: last_fresh + 1]
 
-    def open(self, matrix: Matrix, *, key: str, kind: str, fresh: bool, cell_ids: set[str] | None = None) -> Sweep:
+    def open(
+        self,
+        matrix: Matrix,
+        *,
+        key: str,
+        kind: str,
+        fresh: bool,
+        cell_ids: set[str] | None = None,
+        is_foreign: Callable[[Sweep], bool] = lambda _: False,
+    ) -> Sweep:
         """Resumes the sweep that has these cells, or extends one that has only some of them, or starts another."""
         self.create()
         with FileLock(self.folder / "store.lock"):
             known = [] if fresh else self.generations(matrix.name, key)
-            listed = [(sweep, {entry.id for entry in sweep.manifest.entries}) for sweep in known]
+            listed = [
+                (sweep, {entry.id for entry in sweep.manifest.entries}) for sweep in known if not is_foreign(sweep)
+            ]
             fitting = [sweep for sweep, ids in listed if cell_ids is None or ids == cell_ids]
             fitting += [sweep for sweep, ids in listed if cell_ids is not None and ids < cell_ids]
             if fitting:

@@ -223,9 +223,7 @@ class Dispatch:
 
 def _without_archive(task: CellTask) -> CellTask:
     """As much of a task as a node needs with each call."""
-    return replace(
-        task, snapshot=replace(task.snapshot, archive=b"", left_out=()), placement=replace(task.placement, nodes=())
-    )
+    return replace(task, snapshot=task.snapshot.bare(), placement=replace(task.placement, nodes=()))
 
 
 def _as_placed(node: Node, task: CellTask) -> Node:
@@ -237,4 +235,4 @@ def _as_placed(node: Node, task: CellTask) -> Node:
 def _failure(job: QueuedCell, *, failure: Failure, reason: str) -> CellResult:
     assert job.node is not None
     result = CellResult(status="failed", failure=failure, reason=reason, started=time.time())
-    return replace(result, node=job.node.name, node_labels=job.node.labels, runtime=job.task.placement.runtime)
+    return result.on(job.node, job.task)

@@ -7,7 +7,7 @@ import re
 import stat
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from orchestrator.errors import InputError
@@ -88,7 +88,7 @@ def _add_ignored_script(request: SnapshotRequest, workdir: Path, listing: Listin
 def _pack(request: SnapshotRequest, root: Path, listing: Listing) -> Snapshot:
     if listing.size > request.workdir_limit:
         raise InputError(_too_large(request, listing))
-    packer, code = Packer(), hashlib.sha256()
+    packer, code, not_code = Packer(), hashlib.sha256(), []
     for name in listing.folders:
         packer.add_folder(name)
     for name, status in listing.files.items():
@@ -99,24 +99,32 @@ def _pack(request: SnapshotRequest, root: Path, listing: Listing) -> Snapshot:
         except OSError as error:
             raise InputError(f"{root / name}: {error.strerror}. Make it readable, or list it in .gitignore.") from error
         packer.add_file(name, content, status)
-        if not _is_about_the_sweep(request, name, content):
+        if _is_about_the_sweep(request, name, content):
+            not_code.append(name)
+        else:
             code.update(os.fsencode(f"{name}\0{status.st_mode & stat.S_IXUSR}\0{len(content)}\0") + content)
     for name, target in listing.links.items():
         packer.add_link(name, target)
         code.update(os.fsencode(f"{name}\0link\0{target}\0"))
-    _hash_outside_script(request, code)
+    outside = list(_outside_code(request))
+    code.update(b"".join(content for _, content in outside))
     return Snapshot(
-        digest=code.hexdigest()[:16], workdir=request.workdir, archive=packer.finish(), left_out=tuple(listing.left_out)
+        digest=code.hexdigest()[:16],
+        workdir=request.workdir,
+        archive=packer.finish(),
+        left_out=tuple(listing.left_out),
+        not_code=tuple(not_code),
+        outside={str(path): hashlib.sha256(content).hexdigest() for path, content in outside},
     )
 
 
-def _hash_outside_script(request: SnapshotRequest, code: "hashlib._Hash") -> None:
+def _outside_code(request: SnapshotRequest) -> Iterator[tuple[Path, bytes]]:
     """A script outside the workdir runs where it is, and imports the modules beside it."""
     script = _script(request)
     if script and not script.is_relative_to(request.workdir.resolve()):
         for path in [script, *sorted(script.parent.glob("*.py"))]:
             with contextlib.suppress(OSError):
-                code.update(path.read_bytes())
+                yield path, path.read_bytes()
 
 
 def _is_about_the_sweep(request: SnapshotRequest, name: str, content: bytes) -> bool:

@@ -34,9 +34,7 @@ def run_cell(
     task: CellTask, node: Node, archive: bytes, outer: Mapping[str, str], gpus: str
 ) -> Iterator[Data | CellResult | None]:
     """Yields data as it comes, None where what was yielded should be sent on now, and the result last."""
-    base = CellResult(
-        status="done", node=node.name, node_labels=node.labels, runtime=task.placement.runtime, started=time.time()
-    )
+    base = CellResult(status="done", started=time.time()).on(node, task)
     secrets = secret_values({**outer, **task.settings.env}) + command_secrets(task.command)
     try:
         with contextlib.ExitStack() as stack:

@@ -1,16 +1,30 @@
 """What makes a cell the same cell, and a sweep the same sweep."""
 
 import os
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import MISSING, fields, is_dataclass, replace
+from typing import Any
 
 from orchestrator.errors import InputError
 from orchestrator.files import digest
 from orchestrator.placeholders import placeholders
 from orchestrator.records.matrix import Cell, Matrix
-from orchestrator.records.tasks import CellTask
+from orchestrator.records.plain import encode
+from orchestrator.records.tasks import NOT_IDENTITY, CellTask
 from orchestrator.redaction import MASK, is_secret_name, redact
 
 _WORK_DIGITS = 12
+# The fields that format 1 had. `identify` hashes them as it did then, so that stored ids hold. Never add to this.
+_FORMAT_1 = {
+    "CellTask": "id cell settings command snapshot environment placement inputs base_image metrics steps timeout watch",
+    "Cell": "axes seed repeat",
+    "CellSettings": "python versions environment image revision backend accelerator precision deterministic threads "
+    "world_size env values script_applies nonsense",
+    "Snapshot": "digest workdir archive left_out",
+    "Placement": "nodes runtime backend threads resources skipped note image image_id ready_made auto",
+    "Resources": "cpus gpus memory",
+    "Input": "name location digest inside",
+}
 
 
 def identify(task: CellTask) -> CellTask:
@@ -36,7 +50,22 @@ def identify(task: CellTask) -> CellTask:
         "replicate": [task.cell.seed, task.cell.repeat],
         "recorded": [task.metrics, task.steps, task.watch],
     }
+    work |= dict(_later_fields(task, "task"))
     return replace(task, id=digest(work, _WORK_DIGITS) + digest(task.cell.axes, 6))
+
+
+def _later_fields(record: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """Any other field counts, unless it is at its default or marked. An environment counts by its key."""
+    known = _FORMAT_1[type(record).__name__].split()
+    for field in fields(record):
+        value, place = getattr(record, field.name), f"{path}.{field.name}"
+        default = field.default if field.default_factory is MISSING else field.default_factory()
+        if field.name in known:
+            for number, item in enumerate(value if isinstance(value, tuple) else [value]):
+                if is_dataclass(item) and type(item).__name__ in _FORMAT_1:
+                    yield from _later_fields(item, f"{place}.{number}")
+        elif field.metadata != NOT_IDENTITY and value != default:
+            yield place, encode(value)
 
 
 def work_of(cell_id: str) -> str:

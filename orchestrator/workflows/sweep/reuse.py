@@ -1,17 +1,40 @@
 """Finds the stored result that a task may take instead of running."""
 
 from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from orchestrator.errors import InputError
 from orchestrator.files import DamagedFile
-from orchestrator.records.tasks import CellTask, StoredCell
+from orchestrator.records.tasks import CellResult, CellTask, Placement, StoredCell
 from orchestrator.report.terminal.progress import say
 from orchestrator.store import cells
 from orchestrator.store.sweeps import Store, Sweep
 from orchestrator.workflows.sweep.identity import work_of
+
+
+def ran_there(result: CellResult, placement: Placement) -> bool:
+    """Whether it ran on the machine that the task is for. In a cluster, any machine of that hardware will do."""
+    hardware = ["os", "cpu", *([] if placement.backend == "cpu" else ["accelerator"])]
+    for node in placement.nodes:
+        is_alike = all(result.node_labels.get(name) == node.labels.get(name) for name in hardware)
+        is_known = result.machine.id and node.machine.id
+        is_same = result.machine.id == node.machine.id if is_known else is_alike
+        if (is_alike and is_same) if node.local else (is_alike or is_same):
+            return True
+    return not (result.node and placement.nodes)
+
+
+def ran_elsewhere(sweep: Sweep, tasks: Sequence[CellTask]) -> bool:
+    """Going on with another machine's sweep would overwrite its cells."""
+    for task in tasks:
+        with suppress(DamagedFile):
+            if (stored := cells.load(sweep.cell_folder(task.id))) and stored.result.node:
+                return not ran_there(stored.result, task.placement)
+    return False
 
 
 class StoredResults:
@@ -26,13 +49,15 @@ class StoredResults:
             say(f"{str(error).partition('. ')[0]}. That cell runs again.")
             return None
         if own:
-            return replace(own, task=task, reused=True) if self._still_holds(own, task) else None
+            # A cluster's nodes come and go while a sweep runs.
+            is_here = ran_there(own.result, task.placement) or not any(node.local for node in task.placement.nodes)
+            return replace(own, task=task, reused=True) if is_here and self._still_holds(own, task) else None
         for source in self._same_work.get(work_of(task.id), ()):
             try:
                 other = cells.load(source)
             except (DamagedFile, InputError):
                 continue
-            if other and self._still_holds(other, task):
+            if other and ran_there(other.result, task.placement) and self._still_holds(other, task):
                 return replace(cells.adopt(other, folder, task), reused=True)
         return None
 

@@ -18,15 +18,17 @@ from orchestrator.matrix.cells import expand
 from orchestrator.records.matrix import Cell, CellSettings, Matrix
 from orchestrator.records.notes import Sentence
 from orchestrator.records.tasks import CellResult, CellTask, Node, Placement, Snapshot, StoredCell
+from orchestrator.redaction import command_secrets, secret_values
 from orchestrator.report.terminal.progress import CellProgress, say
 from orchestrator.report.text.notes import words
 from orchestrator.store import cells as cell_files
+from orchestrator.store.code import keep_code, stored_code
 from orchestrator.store.mlflow.tracker import Tracker
 from orchestrator.store.sweeps import Entry, Store, Sweep
 from orchestrator.workflows.sweep.collecting import ResultCollector, ScoutsFailed
 from orchestrator.workflows.sweep.identity import identify, sweep_key, with_secrets
 from orchestrator.workflows.sweep.planning import Plan, make_plan, scouts_first
-from orchestrator.workflows.sweep.reuse import StoredResults
+from orchestrator.workflows.sweep.reuse import StoredResults, ran_elsewhere
 
 
 class Session:
@@ -98,7 +100,14 @@ class Session:
     ) -> Sweep:
         key = sweep_key(matrix, self.snapshot(matrix).digest, kind, salt)
         cell_ids = None if tasks is None else {task.id for task in tasks}
-        sweep = self.store.open(matrix, key=key, kind=kind, fresh=fresh, cell_ids=cell_ids)
+        sweep = self.store.open(
+            matrix,
+            key=key,
+            kind=kind,
+            fresh=fresh,
+            cell_ids=cell_ids,
+            is_foreign=lambda known: ran_elsewhere(known, tasks or ()),
+        )
         self.hold(sweep)
         return sweep
 
@@ -150,6 +159,7 @@ class Session:
         self.hold(sweep)
         identified = [identify(with_secrets(task)) for task in tasks]
         distinct = {task.id: task for task in identified}
+        _keep_code(sweep, [task for task in identified if task.snapshot.archive and not task.placement.skipped])
         earlier = StoredResults(self.store, sweep, retry_failures_before=self._retry_before)
         results = {task.id: found for task in distinct.values() if (found := self._settle(sweep, task, earlier))}
         for stored in results.values():
@@ -186,16 +196,22 @@ class Session:
         return recorder.stored
 
     def _with_code(self, sweep: Sweep, task: CellTask) -> CellTask:
-        """Puts back the archive that the store left out of a task."""
-        if task.snapshot.archive:
+        """Puts back the archive that the store keeps apart from a task."""
+        wanted = task.snapshot
+        if wanted.archive:
             return task
-        same_code = (known for known in self._snapshots.values() if known.digest == task.snapshot.digest)
-        snapshot = next(same_code, None) or self.snapshot(sweep.matrix, task.settings.revision)
-        if snapshot.digest != task.snapshot.digest:
-            raise InputError(
-                f"The files in {task.snapshot.workdir} have changed since {sweep.id} ran, so its cells can't be "
-                "replayed. Put them back, or run the sweep again."
-            )
+        snapshot = next((known for known in self._snapshots.values() if known.digest == wanted.digest), None)
+        if snapshot is None:
+            with suppress(InputError):  # an untouched workdir also has the files that weren't stored
+                snapshot = self.snapshot(sweep.matrix, task.settings.revision)
+        if not (snapshot and snapshot.digest == wanted.digest):
+            if not (archive := stored_code(sweep.folder, wanted)):
+                self.snapshot(sweep.matrix, task.settings.revision)  # says what is wrong, if it can't be taken
+                raise InputError(
+                    f"The files in {wanted.workdir} have changed since {sweep.id} ran, so its cells can't be "
+                    "replayed. Put them back, or run the sweep again."
+                )
+            snapshot = self._snapshots[wanted.digest] = replace(wanted, archive=archive)
         return replace(task, snapshot=snapshot)
 
     def publish(self, sweep: Sweep, report: Path | None = None, tags: dict[str, str] | None = None) -> None:
@@ -207,3 +223,10 @@ class Session:
         if behind := self.tracker.flush():
             self._say_once(words(behind))
         return words(behind) if behind else None
+
+
+def _keep_code(sweep: Sweep, tasks: Sequence[CellTask]) -> None:
+    given = {(tuple(task.settings.env.items()), task.command) for task in tasks}
+    secrets = {secret for env, command in given for secret in secret_values(dict(env)) + command_secrets(command)}
+    for snapshot in {task.snapshot.digest: task.snapshot for task in tasks}.values():
+        keep_code(sweep.folder, snapshot, list(secrets))

@@ -5,14 +5,17 @@ import shlex
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 import orchestrator
+from orchestrator.execution import hardware
 from orchestrator.store.sweeps import Store
 from orchestrator.store.traces import read_trace
+from orchestrator.workflows.sweep.session import Session
 from orchestrator.workflows.sweep.views import load_view
 from tests.support import orch, orch_json
 from tests.toy import conclusions, mlflow_contents, mlflow_runs, write_project
@@ -142,3 +145,26 @@ def test_a_sweep_of_a_newer_format_is_refused(first, copy):
     manifest = Store().find().folder / "sweep.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 3}))
     assert "Upgrade orch" in orch("report", first.result["sweep"], status=2).stderr
+
+
+def test_a_cell_runs_again_from_its_stored_code_after_an_edit(first, copy, monkeypatch):
+    monkeypatch.setenv("HUB_TOKEN", SECRET)
+    script = first.matrix.with_name("train.py")
+    original = script.read_text()
+    script.write_text("raise SystemExit('edited')")
+    try:
+        with Session() as session:
+            sweep = session.store.find()
+            (again,) = session.execute(sweep, [replace(sweep.cells()[0].task, steps=9)], track=False)
+    finally:
+        script.write_text(original)
+    assert (again.result.status, again.reused, copy.read_text()) == ("done", False, "0 healthy\n")
+
+
+def test_another_machine_of_the_same_name_runs_its_own_cells_in_its_own_sweep(first, copy, monkeypatch):
+    machine = Store().find().cells()[0].result.machine
+    assert machine.id == hardware.machine_id() and machine.cpu and machine.memory
+    monkeypatch.setattr(hardware, "machine_id", lambda: "another")
+    findings = orchestrator.run(first.matrix)
+    assert findings.sweep != first.result["sweep"] and len(copy.read_text().splitlines()) == 6
+    assert {cell.result.machine for cell in Store().find(first.result["sweep"]).cells()} == {machine}
