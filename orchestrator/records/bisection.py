@@ -79,7 +79,7 @@ class Culprit:
     newest_outcome: Outcome | None = None
     pin: str | None = None  # the requirement or setting that works around it
     reproduce: str | None = None  # the path of a matrix of the two sides of the boundary
-    detail: str = ""  # a commit's subject, or that the release was yanked
+    detail: Note = NOTHING  # a commit's subject, or that the release was yanked
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +92,7 @@ class Trial:
     metric: str | None = None
     values: tuple[float, ...] = ()  # of the metric, one a seed
     seeds: int = 0
-    reason: str = ""
+    reason: Note = NOTHING
 
 
 @dataclass(frozen=True, kw_only=True)

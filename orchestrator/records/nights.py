@@ -8,8 +8,6 @@ from orchestrator.records.differences import Difference
 from orchestrator.records.notes import NOTHING, Note
 
 Status = Literal["baseline", "ok", "regressed", "improved", "broken"]
-# How `Configuration.absent` begins.
-SKIPPED, NO_ENVIRONMENT = "it was skipped", "its environment couldn't be made"
 
 
 def label_of(axes: dict[str, str]) -> str:
@@ -33,7 +31,7 @@ class Configuration:
     axes: dict[str, str]
     night: str = ""
     samples: tuple[SeedResult, ...] = ()
-    absent: str | None = None  # why some or all of its cells had no chance to run
+    absent: Note | None = None  # why some or all of its cells had no chance to run
     facts: dict[str, str] = field(default_factory=dict)  # commit, command, node, driver and so on
     packages: dict[str, str] = field(default_factory=dict)  # canonical name -> version, indirect ones too
     dirty: bool = False  # tracked files differed from the commit
@@ -144,7 +142,7 @@ class Night:
     source: str = ""  # the matrix file
     seconds: float = 0.0
     baseline: str | None = None  # the night that it was compared with
-    error: str | None = None  # why it couldn't run
+    error: Note | None = None  # why it couldn't run
     changes: tuple[NightChange, ...] = ()  # since the baseline
     fresh_changes: tuple[NightChange, ...] = ()  # since the last night that ran
     causes: tuple[Cause, ...] = ()

@@ -13,6 +13,7 @@ from orchestrator.store.encoding import decode
 from orchestrator.text import read_text
 
 SIZE_LIMIT = 64 * 2**20
+_FORMAT_1_ABSENCES = {"it was skipped": "configuration-skipped", "its environment couldn't be made": "no-environment"}
 
 
 def file_stem(matrix: str) -> str:
@@ -42,6 +43,10 @@ def read_packed(path: Path, what: str) -> dict[str, Any]:
     try:
         for configuration in plain["configurations"]:
             configuration["packages"] = plain["environments"][configuration["environment"]]
+            if isinstance(text := configuration.get("absent"), str):
+                opening, _, reason = text.partition(": ")
+                code = _FORMAT_1_ABSENCES.get(opening, "text")
+                configuration["absent"] = {"code": code, "fields": {"reason": reason}, "text": text}
     except (KeyError, TypeError) as error:
         raise DamagedFile(f"{path} is damaged: it lacks part of {what} ({error}). Restore it, or delete it.") from error
     return dict(plain)

@@ -10,12 +10,12 @@ import pytest
 from orchestrator.analysis.nightly.regression import judge_night
 from orchestrator.errors import InputError, OrchError
 from orchestrator.files import DamagedFile
-from orchestrator.records.nights import SKIPPED, Cause, Configuration, Rules
+from orchestrator.records.nights import Cause, Configuration, Rules
 from orchestrator.store.baselines import Baselines, file_stem, read_baseline
 from orchestrator.store.nights import Nights, sweeps_to_keep
 from orchestrator.store.sweeps import Store
 from orchestrator.workflows.nightly.accept import accept, choose_matrices, extended, undo
-from tests.analysis.nightly.made_up import CRASH, HIGH, STEADY, configuration, night
+from tests.analysis.nightly.made_up import CRASH, HIGH, SKIPPED, STEADY, configuration, night
 from tests.support import orch, orch_json
 
 # Written by the first release. Every later one must open it, so it is never regenerated.

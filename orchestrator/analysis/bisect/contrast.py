@@ -13,6 +13,7 @@ from scipy.special import stdtrit
 from orchestrator.analysis.bisect.lab import PointRun
 from orchestrator.analysis.metrics import early_mean, final_value, outcome_metrics
 from orchestrator.records.bisection import Outcome
+from orchestrator.records.notes import NOTHING, Note, quotation
 
 # A trial's runs, by seed.
 Samples = dict[int, PointRun]
@@ -33,7 +34,7 @@ class PointReading:
     share: float | None = None  # of the way from the good end to the bad
     part_way: bool = False  # it is clearly at neither end, and `outcome` is the nearer
     paired: bool = False  # it follows that end seed for seed, so seed noise played no part
-    reason: str = ""
+    reason: Note = NOTHING
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class EndContrast:
 
     def seeds(self, count: int) -> list[int]:
         """The seeds to try, starting with those that tell the ends apart."""
-        return sorted(range(count), key=lambda seed: not self._telling(seed))
+        return sorted(range(count), key=lambda seed: not self._separates(seed))
 
     def read(self, samples: Samples, *, proof: bool) -> PointReading:
         return self._read_numbers(samples, proof) if self.numeric else self._read_failures(samples, proof)
@@ -102,7 +103,7 @@ class EndContrast:
         good, bad = self.means
         return (self.value(sample) - good) / (bad - good)
 
-    def _telling(self, seed: int) -> bool:
+    def _separates(self, seed: int) -> bool:
         if seed >= len(self.good):
             return False
         good, bad = self.good[seed], self.bad[seed]
@@ -120,7 +121,7 @@ class EndContrast:
             elif sample.run.failure or (self.aspect == "non-finite" and self.metric not in sample.run.curves):
                 if not self._good_end_also_fails(sample):
                     return PointReading("untestable", reason=self._why_no_value(sample))
-            elif self._telling(seed) and _same_numbers(sample, self.good[seed]):
+            elif self._separates(seed) and _same_numbers(sample, self.good[seed]):
                 odds -= _FAILURE_ODDS[True]
             else:
                 odds += math.log((1 - bad) / (1 - good))
@@ -144,14 +145,14 @@ class EndContrast:
     def _paired_side(self, samples: Samples, shares: dict[int, float]) -> Outcome | None:
         """The end whose runs these follow seed for seed. Sharing an end's random stream takes seed noise out."""
         places = []
-        for seed in filter(self._telling, shares):
+        for seed in filter(self._separates, shares):
             good, bad = self._share(self.good[seed]), self._share(self.bad[seed])
             places.append((shares[seed] - good) / (bad - good))
         if not places:
             return None
         side: Outcome = "bad" if fmean(places) > 0.5 else "good"
         end, other = (self.bad, self.good) if side == "bad" else (self.good, self.bad)
-        if all(self._telling(seed) and self._is_copy(samples[seed], end[seed], other[seed]) for seed in shares):
+        if all(self._separates(seed) and self._is_copy(samples[seed], end[seed], other[seed]) for seed in shares):
             return side
         if len(places) < 3 or abs(fmean(places) - (side == "bad")) > _NEAR:
             return None
@@ -180,10 +181,12 @@ class EndContrast:
     def _good_end_also_fails(self, sample: PointRun) -> bool:
         return any(_same_failure(sample, good) for good in self.good)
 
-    def _why_no_value(self, sample: PointRun) -> str:
+    def _why_no_value(self, sample: PointRun) -> Note:
         if sample.run.failure:
-            return sample.reason or sample.run.failure
-        return f"{self.metric} is not finite" if self.metric in sample.run.curves else f"it gave no {self.metric}"
+            return quotation(sample.reason or sample.run.failure)
+        return Note(
+            "trial-non-finite" if self.metric in sample.run.curves else "trial-lacks-metric", metric=self.metric
+        )
 
 
 def _same_lack(sample: PointRun, end: PointRun, end_value: float) -> bool:

@@ -15,6 +15,7 @@ from orchestrator.analysis.metrics import MISSING_DATA, MetricRules, direction, 
 from orchestrator.analysis.verdict.judging import judge
 from orchestrator.records.bisection import Point
 from orchestrator.records.findings import Findings, MetricFindings
+from orchestrator.records.notes import NOTHING, Note
 from orchestrator.records.runs import Table
 
 # The ends are looked at several times, so one look must be this clear. A weaker one must hold at the last look too.
@@ -34,17 +35,17 @@ class Criteria:
 @dataclass(frozen=True)
 class Undecided:
     verdict: Literal["no-difference", "inconclusive"]
-    summary: str
-    evidence: str = ""
+    summary: Note
+    evidence: Note = NOTHING
     seeds: int | None = None
 
 
 def confirm(trials: Trials, good: Point, bad: Point, criteria: Criteria, stage: str = "ends") -> Ends | Undecided:
     """Adds seeds until the two are clearly apart or clearly alike."""
     if good == bad:
-        return Undecided("no-difference", "The two ends come to the same packages, code and settings.")
-    looks = _looks(criteria, trials.lab.slots)
-    for count in looks:
+        return Undecided("no-difference", Note("ends-same"))
+    counts = _seed_counts(criteria, trials.lab.slots)
+    for count in counts:
         trials.run((point, seed) for seed in range(count) for point in (good, bad))
         samples = [tuple(trials.samples(point)[seed] for seed in range(count)) for point in (good, bad)]
         _check_that_they_ran(*samples)
@@ -53,7 +54,7 @@ def confirm(trials: Trials, good: Point, bad: Point, criteria: Criteria, stage: 
         dead_seeds = all(_same_curves(sample, end[0]) for end in samples for sample in end)
         if dead_seeds and _is_open(findings) and not findings.culprits and _same_curves(samples[0][0], samples[1][0]):
             findings = replace(findings, verdict="identical")
-        contrast = _clearest(findings, *samples, settle=dead_seeds or count == looks[-1])
+        contrast = _clearest(findings, *samples, settle=dead_seeds or count == counts[-1])
         silent = not any(sample.run.failure or outcome_metrics([sample.run]) for end in samples for sample in end)
         if (
             contrast
@@ -84,10 +85,10 @@ def remaining_fault(trials: Trials, ends: Ends, rest: Point, criteria: Criteria)
     if outcome == "good" or isinstance(again, Ends) or again.verdict == "no-difference":
         trials.record(rest, "put back", PointReading("good"), ends.contrast)
         return None
-    raise Stuck("The bad end isn't clearly good with the culprits put back, so there may be another cause.")
+    raise Stuck("put-back-unclear")
 
 
-def _looks(criteria: Criteria, slots: int) -> list[int]:
+def _seed_counts(criteria: Criteria, slots: int) -> list[int]:
     first = max(_FEWEST_SEEDS, min(criteria.seeds, slots // 2))
     return sorted({count for count in (first, 4, 5, criteria.seeds, _MOST_SEEDS) if count >= first})
 
@@ -110,11 +111,11 @@ def _same_curves(one: PointRun, other: PointRun) -> bool:
 def _check_that_they_ran(good: Sequence[PointRun], bad: Sequence[PointRun]) -> None:
     for end, samples in (("good", good), ("bad", bad)):
         if unbuilt := next((sample for sample in samples if sample.run.failure in MISSING_DATA), None):
-            raise Stuck(f"The {end} end's environment can't be built: {unbuilt.reason}")
+            raise Stuck("end-unbuildable", end=end, reason=unbuilt.reason)
     if all(sample.run.failure for sample in good):
-        if all(sample.run.failure for sample in bad):
-            raise Stuck(f"Both ends fail in every run, the good one with: {good[0].reason}")
-        raise Stuck(f"The good end fails in every run ({good[0].reason}). Mend that, or swap the ends.")
+        raise Stuck(
+            "both-ends-fail" if all(each.run.failure for each in bad) else "good-end-fails", reason=good[0].reason
+        )
 
 
 def _clearest(
@@ -137,8 +138,7 @@ def _clearest(
 
 def _checked(contrast: EndContrast) -> EndContrast:
     if sum(map(contrast.shows_fault, contrast.bad)) <= sum(map(contrast.shows_fault, contrast.good)):
-        what = "fails" if contrast.aspect == "failure" else "goes non-finite"
-        raise Stuck(f"It is the good end that {what} more often. Swap the ends.")
+        raise Stuck("ends-swapped", aspect=contrast.aspect)
     return contrast
 
 
@@ -151,30 +151,25 @@ def _is_open(findings: Findings) -> bool:
 
 
 def _undecided(findings: Findings, shown: EndContrast) -> Undecided:
-    evidence = _evidence(shown) if shown.separation >= 0 else ""
-    if findings.verdict == "identical":
-        return Undecided("no-difference", "The two ends give identical runs.", evidence)
-    if findings.verdict == "within-noise":
-        return Undecided("no-difference", "The two ends differ by no more than seeds do.", evidence)
+    evidence = _evidence(shown) if shown.separation >= 0 else NOTHING
+    if not _is_open(findings):
+        summary = Note("ends-identical" if findings.verdict == "identical" else "ends-within-noise")
+        return Undecided("no-difference", summary, evidence)
     seeds = next((step.seeds for step in findings.next_steps if step.seeds), None)
-    reasons = " ".join(step.reason.rstrip(".") + "." for step in findings.next_steps if not step.seeds)
-    return Undecided("inconclusive", f"It isn't clear that the ends differ. {reasons}".strip(), evidence, seeds)
+    reasons = tuple(step.reason for step in findings.next_steps if not step.seeds)
+    return Undecided("inconclusive", Note("ends-unclear", reasons=reasons), evidence, seeds)
 
 
-def _evidence(contrast: EndContrast) -> str:
-    count = len(contrast.good)
+def _evidence(contrast: EndContrast) -> Note:
+    facts = {"metric": contrast.metric, "seeds": len(contrast.good)}
     if contrast.numeric:
         good, bad = contrast.means
-        name = contrast.metric if contrast.aspect == "final" else f"{contrast.metric}, over the whole run,"
-        return (
-            f"{name} is {good:.4g} at the good end and {bad:.4g} at the bad, "
-            f"with a seed deviation of {contrast.deviation:.2g} ({count} seeds each)."
-        )
+        return Note("end-means", good=good, bad=bad, deviation=contrast.deviation, aspect=contrast.aspect, **facts)
     good, bad = (sum(map(contrast.shows_fault, end)) for end in (contrast.good, contrast.bad))
     if contrast.aspect == "failure":
         reason = next(sample.reason or sample.run.failure for sample in contrast.bad if sample.run.failure)
-        return f"{bad} of {count} runs fail at the bad end and {good} at the good: {reason}"
-    return f"{contrast.metric} ends non-finite in {bad} of {count} runs at the bad end and {good} at the good."
+        return Note("end-failures", good=good, bad=bad, reason=reason, **facts)
+    return Note("end-non-finite", good=good, bad=bad, **facts)
 
 
 def _like_the_good_end(trials: Trials, ends: Ends, rest: Point) -> bool:

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from orchestrator.records.bisection import Change, Outcome, Point, Trial, Unbuildable
 from orchestrator.records.differences import Difference
+from orchestrator.records.notes import Note
 from orchestrator.records.runs import Run
 
 
@@ -29,7 +30,10 @@ class Landmark:
 
 
 class Stuck(Exception):
-    """The search can go no further. The text says why, as a sentence."""
+    """The search can go no further."""
+
+    def __init__(self, code: str, /, **fields: object) -> None:
+        self.reason = Note(code, **fields)
 
 
 class Lab(Protocol):

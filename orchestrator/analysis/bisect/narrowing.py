@@ -41,12 +41,9 @@ class Narrowing:
         """An end that is used as it is may hold more than its list of versions says."""
         none, every = self._trials.read([self.point([]), self.point(list(self._changes))], self._ends, _STAGE)
         if none.outcome != "good":
-            raise Stuck(f"The good end isn't good when it is rebuilt from its list of versions{_because(none)}.")
+            raise Stuck("rebuilt-end-not-good", reason=none.reason)
         if every.outcome != "bad":
-            raise Stuck(
-                f"The good end isn't bad when it gets every version and setting of the bad end{_because(every)}. "
-                "The cause may be something that can't be moved, such as a package that was built or edited by hand."
-            )
+            raise Stuck("moved-end-not-bad", reason=every.reason)
 
     def _by_landmarks(self) -> list[str] | None:
         innocent: list[str] = []
@@ -141,7 +138,3 @@ def _precedence(change: Change) -> tuple[bool, bool, bool]:
     """Settings and torch first. Python, which takes many packages along, follows those that both ends have."""
     is_package = change.name.startswith("pkg.")
     return is_package and None in (change.good, change.bad), change.name == "python", is_package
-
-
-def _because(reading: PointReading) -> str:
-    return f" ({reading.reason})" if reading.reason else ""

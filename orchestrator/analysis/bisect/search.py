@@ -1,5 +1,6 @@
 """The whole search: confirm the ends, find a cause and its boundary, put it back, and go on while a fault remains."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from orchestrator.analysis.bisect.boundaries import Boundary, behind, find_boundaries, with_newest
@@ -7,7 +8,9 @@ from orchestrator.analysis.bisect.ends import Criteria, Undecided, confirm, rema
 from orchestrator.analysis.bisect.lab import Lab, Stuck
 from orchestrator.analysis.bisect.narrowing import Narrowing, PartWay
 from orchestrator.analysis.bisect.trials import Ends, Trials
+from orchestrator.analysis.differences.mismatches import Doubt
 from orchestrator.records.bisection import Bisection, Point
+from orchestrator.records.notes import Note
 
 MOST_CAUSES = 6
 
@@ -22,6 +25,14 @@ def search(lab: Lab, good: Point, bad: Point, criteria: Criteria) -> tuple[Bisec
     return result, state.boundaries
 
 
+def with_doubts(result: Bisection, doubts: Iterable[Doubt]) -> Bisection:
+    """Ends that weren't what they were asked to be, or weren't measured, aren't shown to be alike."""
+    warnings = [Note("some-runs-unverified", what=doubt.what, remedy=doubt.remedy) for doubt in doubts]
+    if warnings and result.verdict == "no-difference":
+        result = replace(result, verdict="inconclusive", summary=Note("ends-unverified", **warnings.pop(0).fields))
+    return replace(result, warnings=(*result.warnings, *warnings))
+
+
 class _Search:
     def __init__(self, trials: Trials, criteria: Criteria) -> None:
         self.trials, self._criteria = trials, criteria
@@ -30,19 +41,19 @@ class _Search:
         self._proved_by: list[Ends] = []
 
     def run(self, good: Point, bad: Point) -> Bisection:
-        result = Bisection(verdict="inconclusive")
+        result, stop = Bisection(verdict="inconclusive"), None
         try:
             ends = confirm(self.trials, good, bad, self._criteria)
             if isinstance(ends, Undecided):
                 return Bisection(verdict=ends.verdict, summary=ends.summary, evidence=ends.evidence, seeds=ends.seeds)
             result = replace(result, evidence=ends.evidence, metric=ends.contrast.metric)
             self._find_causes(ends)
-        except Stuck as reason:
+        except Stuck as stuck:
             if not self.boundaries:
-                return replace(result, summary=str(reason), suspects=tuple(self.trials.suspects))
-            lead = "The search for the remaining cause stopped. " if self._mended is False else ""
-            self.trials.warnings.append(f"{lead}{reason}")
-        self._try_newest()
+                return replace(result, summary=stuck.reason, suspects=tuple(self.trials.suspects))
+            stop = stuck.reason
+            self.trials.warnings.append(Note("remaining-cause-stopped", reason=stop) if self._mended is False else stop)
+        self._try_newest(stop)
         suspects = tuple(self.trials.suspects) if self._mended is False else ()
         return replace(result, verdict="found", mended=self._mended, suspects=suspects)
 
@@ -58,7 +69,7 @@ class _Search:
                 return
             ends = remaining
             self.trials.suspects = ends.good.changes_to(ends.bad)
-        raise Stuck(f"The search stopped after {MOST_CAUSES} causes.")
+        raise Stuck("too-many-causes", causes=MOST_CAUSES)
 
     def _one_cause(self, ends: Ends, whole: frozenset[Point] = frozenset()) -> list[Boundary]:
         try:
@@ -72,18 +83,17 @@ class _Search:
             # Against a bad end that shows this part alone, trials are clear again. The rest is found afterwards.
             closer = confirm(self.trials, ends.good, part.point, self._criteria, stage="narrowing")
             return self._one_cause(closer if isinstance(closer, Ends) else ends, whole | {part.point})
-        raise Stuck("No boundary held up under more seeds: the trials contradict each other, or lie between the ends.")
+        raise Stuck("no-boundary-held")
 
     def _keep(self, found: list[Boundary], ends: Ends) -> list[Boundary]:
         known = {(b.culprit.name, b.culprit.last_good, b.culprit.first_bad) for b in self.boundaries}
         new = [b for b in found if (b.culprit.name, b.culprit.last_good, b.culprit.first_bad) not in known]
         if not new:
-            raise Stuck("The search for a further cause led back to the same one.")
+            raise Stuck("same-cause-again")
         self.boundaries += new
         self._proved_by += [ends] * len(new)
         self.trials.warnings += [
-            f"{b.culprit.name} {b.culprit.first_bad} makes only about {b.share:.0%} of the difference that "
-            f"{b.culprit.name} makes in all. Other releases or commits in its range make the rest."
+            Note("partial-culprit", name=b.culprit.name, first_bad=b.culprit.first_bad, share=b.share)
             for b in new
             if b.share is not None
         ]
@@ -104,14 +114,12 @@ class _Search:
             if isinstance(point, Point) and (reading.outcome != "untestable" or hidden):
                 return point
             reasons.append(reading.reason)
-        raise Stuck(
-            f"The bad end doesn't run with {', '.join(alone)} put back ({reasons[0]}), so there may be another cause."
-        )
+        raise Stuck("put-back-untestable", names=tuple(alone), reason=reasons[0])
 
-    def _try_newest(self) -> None:
+    def _try_newest(self, earlier_stop: Note | None) -> None:
         try:
             for place, ends in enumerate(self._proved_by):
                 self.boundaries[place] = with_newest(self.trials, ends, self.boundaries[place])
-        except Stuck as reason:
-            if not any(str(reason) in warning for warning in self.trials.warnings):
-                self.trials.warnings.append(f"The newest release wasn't tried. {reason}")
+        except Stuck as stuck:
+            if stuck.reason != earlier_stop:
+                self.trials.warnings.append(Note("newest-not-tried", reason=stuck.reason))

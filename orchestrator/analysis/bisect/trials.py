@@ -7,16 +7,13 @@ from orchestrator.analysis.bisect.contrast import EndContrast, PointReading, Sam
 from orchestrator.analysis.bisect.lab import Lab, Landmark, Stuck
 from orchestrator.analysis.metrics import MISSING_DATA
 from orchestrator.records.bisection import Change, Outcome, Point, Trial, Unbuildable
+from orchestrator.records.notes import NOTHING, Note, quotation
 
 Candidate = Point | Unbuildable
 
 # A trial that still lies between the ends after so many seeds is left unclear.
 MOST_SEEDS = 15
 _MOST_UNCLEAR = 3
-_TOO_NOISY = (
-    f"The fault is too small beside seed noise: {MOST_SEEDS} seeds don't tell which side a trial is on. "
-    "Judge by a steadier metric, or train for longer."
-)
 
 
 @dataclass(frozen=True)
@@ -26,7 +23,7 @@ class Ends:
     good: Point
     bad: Point
     contrast: EndContrast
-    evidence: str = ""
+    evidence: Note = NOTHING
 
     @property
     def best_seed(self) -> int:
@@ -37,7 +34,7 @@ class Trials:
     def __init__(self, lab: Lab, good: Point, bad: Point) -> None:
         self.lab = lab
         self.suspects: Sequence[Change] = good.changes_to(bad)
-        self.warnings: list[str] = []
+        self.warnings: list[Note] = []
         self._good, self._bad = good, bad
         self._samples: dict[Point, Samples] = {}
         self._glances: dict[tuple[Point, Point, Point], Outcome] = {}
@@ -75,7 +72,7 @@ class Trials:
                 self.record(candidate, stage, reading, ends.contrast)
         self._unclear.update(unclear)
         if len(self._unclear) > _MOST_UNCLEAR:
-            raise Stuck(_TOO_NOISY)
+            raise Stuck("fault-too-small", seeds=MOST_SEEDS)
         return [readings[candidate] for candidate in candidates]
 
     def prove(self, good: Candidate, bad: Candidate, ends: Ends) -> list[PointReading]:
@@ -91,7 +88,7 @@ class Trials:
             behind = [point for point in (good, bad) if len(self.samples(point)) == fewest]
             wanted = [(point, seed) for point in behind for seed in self._next_seeds(point, ends, len(behind))]
             if not wanted:
-                raise Stuck(_TOO_NOISY)
+                raise Stuck("fault-too-small", seeds=MOST_SEEDS)
             self.run(wanted)
 
     def glance(self, candidates: Sequence[Candidate], landmark: Landmark, ends: Ends, stage: str) -> list[PointReading]:
@@ -114,7 +111,7 @@ class Trials:
             samples = [sample for _, sample in sorted(self.samples(candidate).items())]
             trial = replace(trial, seeds=len(samples))
             if contrast:
-                reason = trial.reason or next((sample.reason for sample in samples if sample.run.failure), "")
+                reason = trial.reason or quotation(next((each.reason for each in samples if each.run.failure), ""))
                 values = tuple(map(contrast.value, samples)) if contrast.metric else ()
                 trial = replace(trial, metric=contrast.metric, values=values, reason=reason)
         self._note(candidate, trial)
@@ -125,13 +122,9 @@ class Trials:
 
     def _reading(self, candidate: Candidate, ends: Ends, proof: bool) -> PointReading:
         if isinstance(candidate, Unbuildable):
-            return PointReading("untestable", reason=candidate.reason)
+            return PointReading("untestable", reason=quotation(candidate.reason))
         if candidate in (ends.good, ends.bad):
-            return (
-                PointReading("good", 0.0, paired=True)
-                if candidate == ends.good
-                else PointReading("bad", 1.0, paired=True)
-            )
+            return PointReading("good" if candidate == ends.good else "bad", float(candidate != ends.good), paired=True)
         return ends.contrast.read(self.samples(candidate), proof=proof)
 
     def _next_seeds(self, point: Point, ends: Ends, sharing: int) -> list[int]:

@@ -12,7 +12,8 @@ from statistics import fmean
 
 from orchestrator.analysis.nightly.regression import describe_shift, finite_values
 from orchestrator.analysis.nightly.shifts import SeedSets, permutation_p
-from orchestrator.records.nights import Configuration, Judgement, Reading, label_of
+from orchestrator.records.nights import Configuration, Judgement, Reading
+from orchestrator.records.notes import Note
 
 SEEDS = 20  # of a doubtful configuration, tonight's first ones included
 _FALSE_ALARMS = 0.003  # on top of the first look's
@@ -36,8 +37,7 @@ def look_again(
         _settled(each, before[_key(each)], after[_key(each)]) if each.doubtful else each for each in judgement.readings
     ]
     warnings = [
-        f"{label_of(each.axes)}: {each.metric} went from {each.baseline:.4g} to {each.tonight:.4g}, but the baseline "
-        "has too few seeds to tell that from noise."
+        Note("shift-unsettled", axes=each.axes, metric=each.metric, before=each.baseline, after=each.tonight)
         for each in readings
         if each.doubtful
     ]
@@ -63,5 +63,5 @@ def _settled(reading: Reading, before: Configuration, after: Configuration) -> R
     reading = replace(reading, tonight=fmean(pair.after.values()), p=min(1.0, p * reading.comparisons))
     if p * reading.comparisons > _FALSE_ALARMS:
         return replace(reading, doubtful=p <= _WORTH_A_WARNING)
-    description = f"{describe_shift(reading)}, over {len(pair.after)} seeds"
+    description = Note("shift-over-more-seeds", shift=describe_shift(reading), seeds=len(pair.after))
     return replace(reading, verdict="worse", doubtful=False, description=description)

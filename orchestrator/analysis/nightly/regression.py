@@ -8,16 +8,8 @@ from typing import Literal
 
 from orchestrator.analysis.metrics import direction, is_cost, tolerance_for
 from orchestrator.analysis.nightly.shifts import SeedNoise, SeedSets, detectable_shift, shared_noise, shift_p, variance
-from orchestrator.records.nights import (
-    NO_ENVIRONMENT,
-    Configuration,
-    Judgement,
-    Reading,
-    Rules,
-    Status,
-    Trouble,
-    label_of,
-)
+from orchestrator.records.nights import Configuration, Judgement, Reading, Rules, Status, Trouble
+from orchestrator.records.notes import Note
 from orchestrator.records.runs import COST_METRICS
 
 # The chance, a night and matrix, of calling a harmless change worse, and of calling it better.
@@ -60,7 +52,7 @@ def judge_night(baseline: Iterable[Configuration], tonight: Sequence[Configurati
         family = [each for each in comparisons if each.reading.gates == gates]
         for comparison, reading in zip(family, _decide(family, rules), strict=True):
             readings.append(reading)
-            warnings += _doubts(reading, comparison.pair, rules)
+            warnings += _far_seeds(reading, comparison.pair, rules)
     compared = any(configuration.key in known for configuration in tonight)
     return Judgement(
         status=_status(readings, troubles, compared),
@@ -83,25 +75,25 @@ def _status(readings: Sequence[Reading], troubles: Sequence[Trouble], compared: 
 
 def _troubles(before: Configuration | None, after: Configuration, rules: Rules) -> Iterator[Trouble]:
     if before is None:
-        if after.absent and after.absent.startswith(NO_ENVIRONMENT):
+        if after.absent and after.absent.code == "no-environment":
             yield Trouble(axes=after.axes, kind="unjudged", description=after.absent)
         return
     if after.absent:
-        yield Trouble(axes=after.axes, kind="unjudged", description=f"has a baseline, but {after.absent}")
+        yield Trouble(axes=after.axes, kind="unjudged", description=Note("baseline-not-run", reason=after.absent))
     finished_before = {sample.seed for sample in before.samples if not sample.failure}
     failed_before = {sample.seed for sample in before.samples if sample.failure}
     failed = [sample for sample in after.samples if sample.failure]
     newly_failed = [sample for sample in failed if sample.seed in finished_before or not failed_before]
     if newly_failed:
-        first = newly_failed[0]
-        reason = f"{first.failure}: {first.reason}" if first.reason else first.failure
-        description = f"{len(newly_failed)} of {len(after.samples)} seeds newly failed ({reason})"
+        first, seeds = newly_failed[0], len(after.samples)
+        description = Note(
+            "newly-failed", failed=len(newly_failed), seeds=seeds, failure=first.failure, reason=first.reason
+        )
         yield Trouble(axes=after.axes, kind="failure", description=description)
     elif after.samples and not failed and not finished_before:
-        yield Trouble(axes=after.axes, kind="recovery", description="failed in the baseline, and now finishes")
+        yield Trouble(axes=after.axes, kind="recovery", description=Note("now-finishes"))
     for metric in _vanished(before, after, rules):
-        description = f"{metric} is in the baseline, but wasn't recorded by every seed that finished tonight"
-        yield Trouble(axes=after.axes, kind="unjudged", description=description)
+        yield Trouble(axes=after.axes, kind="unjudged", description=Note("metric-vanished", metric=metric))
 
 
 def _vanished(before: Configuration, after: Configuration, rules: Rules) -> Iterator[str]:
@@ -152,10 +144,10 @@ def _read(
     lost_before, lost = len(old) - len(pair.before), len(new) - len(pair.after)
     # Where the odd seed already went non-finite, another random stream picks other seeds, and a few more or fewer.
     if pair.before and lost and (not lost_before or not pair.after):
-        description = f"{metric} is non-finite in {lost} of {len(new)} seeds, against {lost_before} in the baseline"
+        description = Note("newly-non-finite", metric=metric, lost=lost, seeds=len(new), lost_before=lost_before)
         return replace(reading, verdict="worse", description=description), None
     if old and not pair.before and not lost:
-        return replace(reading, verdict="better", description=f"{metric} was non-finite, and no longer is"), None
+        return replace(reading, verdict="better", description=Note("finite-again", metric=metric)), None
     return reading, pair if pair.before and pair.after else None
 
 
@@ -165,10 +157,7 @@ def _lacks_a_yardstick(reading: Reading, pair: SeedSets, rules: Rules) -> bool:
 
 
 def _one_seed(reading: Reading) -> Trouble:
-    description = (
-        f"{reading.metric} went from {reading.baseline:.4g} to {reading.tonight:.4g}, and one seed can't tell that "
-        "from noise: run more seeds and accept that night, or state a tolerance"
-    )
+    description = Note("shift-of-one-seed", metric=reading.metric, before=reading.baseline, after=reading.tonight)
     return Trouble(axes=reading.axes, kind="unjudged", description=description)
 
 
@@ -216,21 +205,18 @@ def _test(reading: Reading, pair: SeedSets, prior: SeedNoise, count: int, rules:
         return reading
     if p * count > _FALSE_ALARMS[verdict]:
         return replace(reading, doubtful=verdict == "worse" and p <= _DOUBTFUL and not reading.cost)
-    unknown_way = "" if way else "; the matrix's `better` doesn't say which way is good, so any change counts"
-    return replace(reading, verdict=verdict, description=describe_shift(reading) + unknown_way)
+    shift = describe_shift(reading)
+    return replace(reading, verdict=verdict, description=shift if way else Note("shift-either-way", shift=shift))
 
 
-def describe_shift(reading: Reading) -> str:
+def describe_shift(reading: Reading) -> Note:
     before, after = reading.baseline or 0.0, reading.tonight or 0.0
-    verb = "rose" if after > before else "fell"
     if reading.cost and before:
-        return f"{reading.metric} {verb} by {abs(after / before - 1):.0%}"
-    digits = next((digits for digits in range(4, 10) if f"{before:.{digits}g}" != f"{after:.{digits}g}"), 4)
-    spread = f" (seed deviation {reading.seed_deviation:.2g})" if reading.seed_deviation else ""
-    return f"{reading.metric} {verb} from {before:.{digits}g} to {after:.{digits}g}{spread}"
+        return Note("cost-shift", metric=reading.metric, before=before, after=after)
+    return Note("metric-shift", metric=reading.metric, before=before, after=after, deviation=reading.seed_deviation)
 
 
-def _doubts(reading: Reading, pair: SeedSets, rules: Rules) -> list[str]:
+def _far_seeds(reading: Reading, pair: SeedSets, rules: Rules) -> list[Note]:
     """A handful of seeds can't show that failing to learn became more common, but people should hear of it."""
     if reading.verdict != "same" or reading.cost or reading.doubtful:
         return []
@@ -240,9 +226,4 @@ def _doubts(reading: Reading, pair: SeedSets, rules: Rules) -> list[str]:
     limit = max(_FAR * reading.seed_deviation, reading.least_shift)
     gaps = [value - reading.baseline for value in pair.after.values()]
     far = sum(abs(gap) > limit and way * gap <= 0 for gap in gaps)
-    if not far:
-        return []
-    return [
-        f"{label_of(reading.axes)}: {reading.metric} is far outside the baseline in {far} of {len(gaps)} seeds. "
-        "That is too few to tell from the odd bad seed; more seeds, in the baseline too, would settle it."
-    ]
+    return [Note("seeds-far-out", axes=reading.axes, metric=reading.metric, far=far, seeds=len(gaps))] if far else []

@@ -1,4 +1,3 @@
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -23,6 +22,7 @@ def accept(
     if undo and night:
         raise InputError("Give --undo or --night, not both.")
 
+    from orchestrator.records.plain import strict_json
     from orchestrator.report.terminal.screen import Screen
     from orchestrator.store.sweeps import Store
     from orchestrator.workflows.nightly import accept as baselines
@@ -32,13 +32,13 @@ def accept(
     for name in baselines.choose_matrices(store, matrices or (), undo=undo):
         moves.append(baselines.undo(store, name) if undo else baselines.accept(store, name, night))
         if not as_json:
-            screen.say(moves[-1].summary, indent=0, hang=2)
+            screen.say(str(moves[-1].summary), indent=0, hang=2)
             for warning in moves[-1].warnings:
-                screen.say(warning, lead=("Warning: ", "bold"), hang=2)
+                screen.say(str(warning), lead=("Warning: ", "bold"), hang=2)
             screen.line(("File: ", "bold"), moves[-1].path, indent=2)
     write_dashboard(store)
     if as_json:
-        options.print_json({"format": 1, "results": [asdict(move) for move in moves]})
+        options.print_json({"format": 1, "results": strict_json(moves)})
 
 
 def register(app: typer.Typer) -> None:

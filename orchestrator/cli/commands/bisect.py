@@ -52,7 +52,7 @@ def bisect(
     from orchestrator.workflows.sweep.session import Session
 
     with Session(address, jobs, tracking_uri, wait) as session:
-        result = answer(session, question, budget=budget, metric=metric, fresh=fresh, words=sys.argv[2:])
+        result = answer(session, question, budget=budget, metric=metric, fresh=fresh, arguments=sys.argv[2:])
     if as_json:
         options.print_json(result.to_dict())
     else:

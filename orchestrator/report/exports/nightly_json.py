@@ -30,6 +30,7 @@ def _result(night: Night, store: Path) -> dict[str, Any]:
                 "axes": cause.axes,
                 "verdict": cause.verdict,
                 "summary": cause.summary,
+                "summary_code": cause.summary.code,
                 "night": cause.night,
                 "reused": cause.night != night.id,
                 "report": cause.report and str(store / cause.report),
@@ -39,9 +40,15 @@ def _result(night: Night, store: Path) -> dict[str, Any]:
         "metrics": [strict_json(each) for each in judgement.readings if not each.cost],
         "costs": [strict_json(each) for each in judgement.readings if each.cost],
         "troubles": [strict_json(each) for each in judgement.troubles],
-        "skipped": [{"axes": each.axes, "reason": each.absent} for each in night.configurations if each.absent],
+        "skipped": [
+            {"axes": each.axes, "reason": each.absent, "reason_code": each.absent.code}
+            for each in night.configurations
+            if each.absent
+        ],
         "warnings": judgement.warnings,
+        "warning_codes": [each.code for each in judgement.warnings],
         "error": night.error,
+        "error_code": night.error and night.error.code,
         "night": night.id,
         "baseline": night.baseline,
         "sweep": night.sweep,

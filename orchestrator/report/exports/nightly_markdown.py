@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from orchestrator.records.nights import Night
+from orchestrator.records.notes import Note
 from orchestrator.report.escaping import markdown_text
 from orchestrator.report.text import nightly as phrases
 
@@ -26,7 +27,7 @@ def _blocks(night: Night) -> Iterator[str]:
     yield _table("Time and memory", phrases.rows(night, cost=True))
 
 
-def _list(title: str, lines: Sequence[str]) -> str:
+def _list(title: str, lines: Sequence[str | Note]) -> str:
     items = "\n".join(f"- {markdown_text(line)}" for line in phrases.shortened(lines, _MOST_LINES))
     return f"{title}:\n\n{items}" if title and items else items
 

@@ -12,7 +12,7 @@ def print_bisection(result: Bisection) -> None:
     screen = Screen()
     screen.say(f": {result.summary}", lead=(result.verdict, _STYLES[result.verdict]), indent=0, hang=2)
     for text in filter(None, (result.evidence, phrases.proof_of(result))):
-        screen.say(text)
+        screen.say(str(text))
     for culprit in result.culprits:
         _print_culprit(screen, culprit, mends=bool(result.mended))
     if result.suspects:
@@ -25,7 +25,7 @@ def print_bisection(result: Bisection) -> None:
     if result.warnings:
         screen.heading("Warnings")
         for warning in result.warnings:
-            screen.say(warning, hang=2)
+            screen.say(str(warning), hang=2)
     if result.next_step:
         screen.heading("To go on")
         screen.command(result.next_step)

@@ -33,7 +33,7 @@ def _print_night(screen: Screen, night: Night, store: Path) -> None:
         screen.say(f"{changed}.", lead=(f"Changed since the baseline of {night.baseline}: ", "bold"), hang=2)
     for place, line in enumerate(phrases.causes(night)):
         screen.say(line, lead=("" if place else "Cause: ", "bold"), indent=4 if place else 2, hang=2)
-    sections = {"Cost": phrases.costs(night), "Warning": night.judgement.warnings}
+    sections = {"Cost": phrases.costs(night), "Warning": list(map(str, night.judgement.warnings))}
     for title, lines in sections.items():
         for line in phrases.shortened(lines, _MOST_LINES):
             screen.say(line, lead=(f"{title}: ", "bold"), hang=2)

@@ -9,6 +9,7 @@ from statistics import fmean
 from orchestrator.phrases import counted, listed
 from orchestrator.records.bisection import Bisection, Change, Culprit, Trial
 from orchestrator.report.text import wording
+from orchestrator.report.text.notes import Catalogue, words
 
 _LISTED = 4
 
@@ -34,11 +35,9 @@ def boundary_of(culprit: Culprit) -> str:
     return f"{text}, with {len(culprit.untested)} untested between" if culprit.untested else text
 
 
-def summary_of(result: Bisection) -> str:
-    if not result.culprits:
-        return result.summary
+def _summary(culprits: Sequence[Culprit], mended: bool | None) -> str:
     causes: dict[frozenset[str], list[Culprit]] = {}
-    for culprit in result.culprits:
+    for culprit in culprits:
         causes.setdefault(frozenset([culprit.name, *culprit.together_with]), []).append(culprit)
     sentences = []
     for members in causes.values():
@@ -46,7 +45,7 @@ def summary_of(result: Bisection) -> str:
         first = members[0].first_difference
         sentences.append(f"{text}, first at {wording.place(first)}." if first else f"{text}.")
     lead = f"There are {len(causes)} separate causes. " if len(causes) > 1 else ""
-    return lead + " ".join(sentences) + (" Another cause remains." if result.mended is False else "")
+    return lead + " ".join(sentences) + (" Another cause remains." if mended is False else "")
 
 
 def facts_of(culprit: Culprit) -> list[str]:
@@ -104,7 +103,7 @@ def grounds_of(trial: Trial) -> str:
         f"{len(trial.values) - len(finite)} not finite" if len(finite) < len(trial.values) and not trial.reason else ""
     )
     seeds = counted(trial.seeds, "seed") if trial.seeds else ""
-    return ", ".join(filter(None, (value, seeds, lost, trial.reason)))
+    return ", ".join(filter(None, (value, seeds, lost, words(trial.reason))))
 
 
 def trial_line(trial: Trial) -> str:
@@ -142,3 +141,60 @@ def change_of(change: Change) -> str:
     if _is_package(change.name) and None in (change.good, change.bad):
         return f"{short_name(change.name)} {change.good or change.bad} ({'added' if change.bad else 'removed'})"
     return f"{short_name(change.name)} {shown(change.name, change.good)} to {shown(change.name, change.bad)}"
+
+
+SENTENCES: Catalogue = {
+    "culprits-found": _summary,
+    "yanked": "yanked",
+    "uncommitted": "changes that aren't committed",
+    "checking-ends": "{sweep}: checking that the two ends differ by more than seed noise",
+    "search-interrupted": "Interrupted. Finished trials are stored: the same command goes on from here.",
+    "closest-ends": "A search has two ends. Of the environments given, it takes the most alike: {files:and}.",
+    "axes-held": lambda axes: f"Axes that neither end names are held at {', '.join(map('='.join, axes.items()))}.",
+    "ends-same": "The two ends come to the same packages, code and settings.",
+    "ends-identical": "The two ends give identical runs.",
+    "ends-within-noise": "The two ends differ by no more than seeds do.",
+    "ends-unclear": lambda reasons: " ".join(
+        ["It isn't clear that the ends differ.", *(reason.rstrip(".") + "." for reason in reasons)]
+    ),
+    "ends-unverified": "The ends agree, but {what}. {remedy}",
+    "some-runs-unverified": "In some runs, {what}. {remedy}",
+    "end-unbuildable": "The {end} end's environment can't be built: {reason}",
+    "both-ends-fail": "Both ends fail in every run, the good one with: {reason}",
+    "good-end-fails": "The good end fails in every run ({reason}). Mend that, or swap the ends.",
+    "ends-swapped": lambda aspect: (
+        f"It is the good end that {'fails' if aspect == 'failure' else 'goes non-finite'} more often. Swap the ends."
+    ),
+    "end-means": lambda metric, aspect, good, bad, deviation, seeds: (
+        f"{metric}{'' if aspect == 'final' else ', over the whole run,'} is {good:.4g} at the good end and {bad:.4g} "
+        f"at the bad, with a seed deviation of {deviation:.2g} ({seeds} seeds each)."
+    ),
+    "end-failures": "{bad} of {seeds} runs fail at the bad end and {good} at the good: {reason}",
+    "end-non-finite": "{metric} ends non-finite in {bad} of {seeds} runs at the bad end and {good} at the good.",
+    "trial-non-finite": "{metric} is not finite",
+    "trial-lacks-metric": "it gave no {metric}",
+    "fault-too-small": "The fault is too small beside seed noise: {seeds} seeds don't tell which side a trial is on. "
+    "Judge by a steadier metric, or train for longer.",
+    "rebuilt-end-not-good": lambda reason: (
+        f"The good end isn't good when it is rebuilt from its list of versions{reason and f' ({reason})'}."
+    ),
+    "moved-end-not-bad": lambda reason: (
+        f"The good end isn't bad when it gets every version and setting of the bad end{reason and f' ({reason})'}. "
+        "The cause may be something that can't be moved, such as a package that was built or edited by hand."
+    ),
+    "no-boundary-held": "No boundary held up under more seeds: the trials contradict each other, or lie between "
+    "the ends.",
+    "partial-culprit": "{name} {first_bad} makes only about {share:.0%} of the difference that {name} makes in all. "
+    "Other releases or commits in its range make the rest.",
+    "put-back-unclear": "The bad end isn't clearly good with the culprits put back, so there may be another cause.",
+    "put-back-untestable": lambda names, reason: (
+        f"The bad end doesn't run with {', '.join(names)} put back ({reason}), so there may be another cause."
+    ),
+    "same-cause-again": "The search for a further cause led back to the same one.",
+    "too-many-causes": "The search stopped after {causes} causes.",
+    "remaining-cause-stopped": "The search for the remaining cause stopped. {reason}",
+    "newest-not-tried": "The newest release wasn't tried. {reason}",
+    "releases-unlisted": "The releases of {name} can't be listed. {error}",
+    "index-unreadable": "{error}",
+    "out-of-time": "The time budget ran out.",
+}

@@ -1,12 +1,15 @@
 """The sentences that every form of a night's result shares."""
 
+import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from orchestrator.phrases import counted
 from orchestrator.records.bisection import Culprit
 from orchestrator.records.nights import Cause, Night, NightChange, Reading, Trouble, label_of
+from orchestrator.records.notes import Note
 from orchestrator.report.text import wording
+from orchestrator.report.text.notes import Catalogue, words
 
 TONES = {"baseline": "plain", "ok": "good", "improved": "good", "regressed": "bad", "broken": "open"}
 _HASHED = ("commit", "code", "revision", "inputs.")
@@ -23,7 +26,7 @@ def gist(night: Night) -> str:
         step, _, stage = wording.place(first).partition(", ") if first else ("", "", "")
         return " and ".join(map(culprit, night.culprits)) + (f", first {stage} at {step}" if first else "")
     if night.status == "broken" and night.error:
-        return night.error
+        return words(night.error)
     if night.status in ("regressed", "broken", "improved"):
         return findings(night)[0].removesuffix(".")
     ran = counted(sum(bool(each.samples) for each in night.configurations), "configuration")
@@ -58,15 +61,15 @@ def culprit(found: Culprit) -> str:
     return _move(found.name, found.last_good, found.first_bad) + untested
 
 
-def shortened(items: Sequence[str], most: int) -> list[str]:
-    return list(items) if len(items) <= most else [*items[:most], f"and {len(items) - most} more"]
+def shortened(items: Sequence[str | Note], most: int) -> list[str]:
+    return [*map(str, items[:most]), *([f"and {len(items) - most} more"] if items[most:] else [])]
 
 
 def _grouped(items: Iterable[Reading | Trouble]) -> list[str]:
     """Configurations of which the same is said share a sentence."""
     labels = defaultdict(list)
     for item in items:
-        labels[item.description].append(label_of(item.axes) if item.axes else "")
+        labels[words(item.description)].append(label_of(item.axes) if item.axes else "")
     return [
         wording.sentence(": ".join(filter(None, ["; ".join(shortened(names, 3)), text])))
         for text, names in labels.items()
@@ -85,7 +88,7 @@ def findings(night: Night) -> list[str]:
 def details(night: Night) -> list[str]:
     """The findings that the gist leaves out."""
     said = wording.sentence(gist(night))
-    lines = [night.error] if night.error and night.status != "broken" else []
+    lines: list[str] = [words(night.error)] if night.error and night.status != "broken" else []
     return lines + [line for line in findings(night) if line != said]
 
 
@@ -95,7 +98,7 @@ def costs(night: Night) -> list[str]:
 
 
 def cause(found: Cause, night: Night) -> list[str]:
-    lines = [wording.sentence(found.summary)]
+    lines = [wording.sentence(words(found.summary))]
     if found.first_difference:
         lines.append(wording.detail(found.first_difference))
     lines += [f"To work around it: {each.pin}" for each in found.culprits if each.pin]
@@ -137,3 +140,82 @@ def rows(night: Night, *, cost: bool = False) -> list[tuple[str, ...]]:
         )
         for each in chosen
     ]
+
+
+def _shift(metric: str, before: float, after: float, deviation: float | None) -> str:
+    digits = next((digits for digits in range(4, 10) if f"{before:.{digits}g}" != f"{after:.{digits}g}"), 4)
+    spread = f" (seed deviation {deviation:.2g})" if deviation else ""
+    return f"{metric} {'rose' if after > before else 'fell'} from {before:.{digits}g} to {after:.{digits}g}{spread}"
+
+
+def _labelled(template: str) -> Callable[..., str]:
+    return lambda axes, **fields: label_of(axes) + template.format(**fields)
+
+
+SENTENCES: Catalogue = {
+    "metric-shift": _shift,
+    "cost-shift": lambda metric, before, after: (
+        f"{metric} {'rose' if after > before else 'fell'} by {abs(after / before - 1):.0%}"
+    ),
+    "shift-either-way": "{shift}; the matrix's `better` doesn't say which way is good, so any change counts",
+    "shift-over-more-seeds": "{shift}, over {seeds} seeds",
+    "shift-of-one-seed": "{metric} went from {before:.4g} to {after:.4g}, and one seed can't tell that from noise: "
+    "run more seeds and accept that night, or state a tolerance",
+    "shift-unsettled": _labelled(
+        ": {metric} went from {before:.4g} to {after:.4g}, but the baseline has too few seeds to tell that from noise."
+    ),
+    "seeds-far-out": _labelled(
+        ": {metric} is far outside the baseline in {far} of {seeds} seeds. "
+        "That is too few to tell from the odd bad seed; more seeds, in the baseline too, would settle it."
+    ),
+    "settling-shift": "{matrix}: a shift isn't clear yet, so {cells} more cells run",
+    "newly-non-finite": "{metric} is non-finite in {lost} of {seeds} seeds, against {lost_before} in the baseline",
+    "finite-again": "{metric} was non-finite, and no longer is",
+    "newly-failed": lambda failed, seeds, failure, reason: (
+        f"{failed} of {seeds} seeds newly failed ({f'{failure}: {reason}' if reason else failure})"
+    ),
+    "now-finishes": "failed in the baseline, and now finishes",
+    "metric-vanished": "{metric} is in the baseline, but wasn't recorded by every seed that finished tonight",
+    "configuration-skipped": "it was skipped: {reason}",
+    "no-environment": "its environment couldn't be made: {reason}",
+    "baseline-not-run": "has a baseline, but {reason}",
+    "night-all-failed": "Every cell failed ({reason}).",
+    "night-without-metrics": "No cell recorded a metric. Name what the script prints under `metrics`.",
+    "unexpected-error": "orch met an unexpected error, whose traceback is in its output: {kind}: {message}",
+    "baseline-gone": "Earlier nights ran, but their baseline's file is gone, so tonight was compared with nothing.",
+    "new-configurations": lambda configurations, recorded: "With no baseline yet, and {}: {}.".format(
+        "given tonight's" if recorded else "left without one while the matrix is regressed",
+        ", ".join(map(label_of, configurations)),
+    ),
+    "configuration-failed": _labelled(" failed in {failed} of {seeds} seeds ({reason})."),
+    "configuration-without-metrics": _labelled(" recorded no metric, so it has no baseline."),
+    "named-metric-absent": "The matrix names the metric {metric}, but no cell recorded it.",
+    "matrix-name-shared": "The last night named '{matrix}' came from {source}. If it is another matrix, rename one.",
+    "searching-cause": lambda matrix, axes: (
+        f"{matrix} regressed{f' in {label_of(axes)}' if axes else ''}. Searching for the cause."
+    ),
+    "costs-not-bisected": "Time and memory aren't bisected, since they vary with the machine's load.",
+    "no-time-to-search": "No time was left to search for the cause. Raise --budget.",
+    "nothing-to-put-back": "No package or commit can be put back. {suspects}",
+    "put-back-changed-nothing": "Putting back the baseline's packages and commit made no difference. {suspects}",
+    "other-changes": lambda names: "What else changed: {}.".format(
+        ", ".join("the code (no commit holds the baseline's)" if name == "code" else name for name in names)
+    ),
+    "no-other-changes": "Nothing else that orch records changed: look at data and variables from outside the matrix.",
+    "search-could-not-run": "The search couldn't run: {error}",
+    "search-failed": "The search for the cause failed. {error}",
+    "baseline-set": "The baseline of {matrix} is now night {night}.",
+    "baseline-moved": lambda matrix, night, before: (
+        f"The baseline of {matrix} is now night {night}. `orch accept --undo {shlex.quote(matrix)}` goes back to "
+        f"{before}."
+    ),
+    "baseline-unchanged": "The baseline of {matrix} is already night {night}.",
+    "baseline-restored": "The baseline of {matrix} is night {night} again.",
+    "old-baseline-kept": _labelled(" didn't run that night, so it keeps its old baseline."),
+    "failures-accepted": _labelled(" has seeds that failed, and their failing again will count as ok."),
+    "webhook-not-told": "The webhook in {variable} wasn't told: {problem}. The next night will try again.",
+    "webhook-silent": "no answer within {seconds:g} s",
+    "webhook-not-http": "its address must start with https:// or http://",
+    "webhook-refused": "it answered with status {status}",
+    "webhook-unreachable": "it couldn't be reached ({error})",
+}

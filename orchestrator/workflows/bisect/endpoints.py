@@ -15,6 +15,7 @@ from orchestrator.matrix.cells import configurations
 from orchestrator.records.bisection import Side
 from orchestrator.records.environments import Environment
 from orchestrator.records.matrix import Cell, Matrix
+from orchestrator.records.notes import Note
 from orchestrator.records.package_axes import package_of
 from orchestrator.records.tasks import CellTask
 from orchestrator.redaction import MASK
@@ -34,7 +35,7 @@ class End:
 class Endpoints:
     matrix: Matrix  # less what the ends' own environments overrule
     ends: dict[str, End]
-    warnings: tuple[str, ...]
+    warnings: tuple[Note, ...]
 
 
 def resolve_ends(session: Session, matrix: Matrix, good: Side, bad: Side, *, refresh: bool) -> Endpoints:
@@ -54,7 +55,7 @@ def resolve_ends(session: Session, matrix: Matrix, good: Side, bad: Side, *, ref
         _check_interpreter(task.command[0], [end.resolved.environment for end in ends.values() if end.resolved])
     notes = [note for task in plan.tasks for note in task.environment.notes]
     if held:
-        notes.append(f"Axes that neither end names are held at {', '.join(held)}.")
+        notes.append(Note("axes-held", axes=held))
     return Endpoints(matrix, ends, tuple(dict.fromkeys([*matrix.warnings, *notes])))
 
 
@@ -97,7 +98,7 @@ def _yielding_to_environments(matrix: Matrix, sides: tuple[Side, Side]) -> tuple
 
 def _completed(
     session: Session, matrix: Matrix, own: list[dict[str, str]], overruled: set[str]
-) -> tuple[list[dict[str, str]], list[str]]:
+) -> tuple[list[dict[str, str]], dict[str, str]]:
     """Each end's axis values, from the first configuration in which both can run. Also, what that holds still."""
     choices = [{a: v for a, v in axes.items() if a not in overruled} for axes in configurations(matrix)]
     # An axis that one end names is meant to differ, and `include` may tie further values to the named ones.
@@ -111,7 +112,7 @@ def _completed(
     if missing := [axis for axis in good.keys() ^ bad.keys() if any(f"{{{axis}}}" in word for word in matrix.command)]:
         raise InputError(f"The command holds {{{missing[0]}}}, so both --good and --bad need a value for it.")
     unnamed = [axis for axis in good if axis not in own[0] and axis not in own[1] and good[axis] == bad.get(axis)]
-    held = [f"{axis}={good[axis]}" for axis in unnamed if len(matrix.axes.get(axis, ())) > 1]
+    held = {axis: good[axis] for axis in unnamed if len(matrix.axes.get(axis, ())) > 1}
     return [good, bad], held
 
 

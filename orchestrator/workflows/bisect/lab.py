@@ -100,7 +100,7 @@ class SweepLab:
         try:
             return self.releases.between(change) if is_version_axis(change.name) else []
         except UnreadableIndex as error:
-            raise Stuck(f"The releases of {change.name} can't be listed. {error}") from error
+            raise Stuck("releases-unlisted", name=change.name, error=str(error)) from error
 
     def inside(self, change: Change) -> list[str]:
         return self.history.merged(change.good, change.bad) if change.name == "revision" else []
@@ -109,7 +109,7 @@ class SweepLab:
         try:
             return self.releases.newest(change, base.get("python") or "3")
         except UnreadableIndex as error:
-            raise Stuck(str(error)) from error
+            raise Stuck("index-unreadable", error=str(error)) from error
 
     def tried(self, trial: Trial) -> None:
         self._session.say(f"  {trial_line(trial)}")
@@ -180,7 +180,7 @@ class SweepLab:
 
     def _check_time(self) -> None:
         if self._deadline is not None and time.monotonic() >= self._deadline:
-            raise Stuck("The time budget ran out.")
+            raise Stuck("out-of-time")
 
 
 def steps_of(trace: Trace) -> int:

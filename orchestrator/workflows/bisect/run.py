@@ -9,15 +9,15 @@ from dataclasses import replace
 from orchestrator.analysis.bisect.boundaries import Boundary
 from orchestrator.analysis.bisect.ends import Criteria
 from orchestrator.analysis.bisect.lab import Stuck
-from orchestrator.analysis.bisect.search import search
+from orchestrator.analysis.bisect.search import search, with_doubts
 from orchestrator.files import digest, write_atomically, write_json
 from orchestrator.records.bisection import Bisection, Culprit, Side
 from orchestrator.records.matrix import Matrix
+from orchestrator.records.notes import NOTHING, Note, quotation
 from orchestrator.records.package_axes import package_of
 from orchestrator.redaction import command_secrets, redact
 from orchestrator.report.pages.bisection import render_bisection
-from orchestrator.report.text.bisection import summary_of
-from orchestrator.report.text.notes import worded
+from orchestrator.report.text.notes import worded, words
 from orchestrator.store import cells
 from orchestrator.store.sweeps import Sweep
 from orchestrator.store.traces import read_trace
@@ -54,33 +54,37 @@ def answer(
     metric: str | None = None,
     salt: str = "",
     fresh: bool = False,
-    words: Sequence[str] = (),
+    arguments: Sequence[str] = (),
 ) -> Bisection:
-    """`words` are those after `orch bisect`, for the command that an open answer offers."""
+    """`arguments` are those after `orch bisect`, for the command that an open answer offers."""
     deadline = None if budget is None else time.monotonic() + budget
     endpoints = resolve_ends(session, question.matrix, question.good, question.bad, refresh=fresh)
     matrix = endpoints.matrix
     ends = [[end.axes, end.resolved and end.resolved.environment.key] for end in endpoints.ends.values()]
     sweep = _open(session, matrix, digest([ends, metric, salt]), fresh=fresh, alone=bool(salt))
     lab = SweepLab(session, sweep, endpoints, deadline)
-    session.say(f"{sweep.id}: checking that the two ends differ by more than seed noise")
+    session.say(words(Note("checking-ends", sweep=sweep.id)))
     seeds = _USUAL_SEEDS if matrix.auto_seeds else len(matrix.seeds)
     criteria = Criteria(seeds=seeds, metric=metric, tolerance=matrix.tolerance, better=matrix.better)
     try:
         result, boundaries = search(lab, lab.good, lab.bad, criteria)
         culprits = tuple(_described(lab, matrix, sweep, boundary) for boundary in boundaries)
     except KeyboardInterrupt:
-        session.say("Interrupted. Finished trials are stored: the same command goes on from here.")
+        session.say(words(Note("search-interrupted")))
         raise
-    result = _with_doubts(result, lab)
+    ran = [s for s in lab.stored.values() if s.result.status != "skipped" and s.result.failure != "environment"]
+    result = with_doubts(result, doubts_among(ran, {stored.id: read_trace(stored.folder) for stored in ran}))
     from_cells = [warning for stored in lab.stored.values() for warning in stored.result.warnings]
     result = replace(
         _with_counts(result, lab, sweep),
         culprits=culprits,
+        summary=Note("culprits-found", culprits=culprits, mended=result.mended) if culprits else result.summary,
         first_difference=next((culprit.first_difference for culprit in culprits if culprit.first_difference), None),
         reproduce=culprits[0].reproduce if culprits else None,
-        warnings=tuple(dict.fromkeys([*result.warnings, *question.notes, *endpoints.warnings, *from_cells])),
-        next_step=_next_step(result, matrix, words, deadline),
+        warnings=tuple(
+            dict.fromkeys(map(words, [*result.warnings, *question.notes, *endpoints.warnings, *from_cells]))
+        ),
+        next_step=_next_step(result, matrix, arguments, deadline),
     )
     return _published(session, sweep, matrix, result)
 
@@ -99,9 +103,9 @@ def _described(lab: SweepLab, matrix: Matrix, sweep: Sweep, boundary: Boundary) 
         if not boundary.crash and (comparison := lab.comparison(boundary.good, boundary.bad, boundary.seed)):
             difference = comparison.first_difference
     if culprit.name == "revision":
-        detail = lab.history.subject(culprit.first_bad) if culprit.first_bad else "changes that aren't committed"
+        detail = quotation(lab.history.subject(culprit.first_bad)) if culprit.first_bad else Note("uncommitted")
     else:
-        detail = "yanked" if lab.releases.is_yanked(culprit.name, culprit.first_bad) else ""
+        detail = Note("yanked") if lab.releases.is_yanked(culprit.name, culprit.first_bad) else NOTHING
     path = write_reproduction(lab, matrix, boundary, sweep.folder / "reproduce")
     return replace(culprit, first_difference=difference, pin=_pin(culprit), detail=detail, reproduce=str(path))
 
@@ -113,16 +117,6 @@ def _pin(culprit: Culprit) -> str | None:
         version, _, address = culprit.last_good.partition(" @ ")
         return f"{package} @ {address}" if address else f"{package}=={version}"
     return f"{culprit.name.removeprefix('env.')}={culprit.last_good}"
-
-
-def _with_doubts(result: Bisection, lab: SweepLab) -> Bisection:
-    """Ends that weren't what they were asked to be, or weren't measured, aren't shown to be alike."""
-    ran = [s for s in lab.stored.values() if s.result.status != "skipped" and s.result.failure != "environment"]
-    doubts = list(doubts_among(ran, {stored.id: read_trace(stored.folder) for stored in ran}))
-    if doubts and result.verdict == "no-difference":
-        first = doubts.pop(0)
-        result = replace(result, verdict="inconclusive", summary=f"The ends agree, but {first.what}. {first.remedy}")
-    return replace(result, warnings=(*result.warnings, *(f"In some runs, {d.what}. {d.remedy}" for d in doubts)))
 
 
 def _with_counts(result: Bisection, lab: SweepLab, sweep: Sweep) -> Bisection:
@@ -138,22 +132,20 @@ def _with_counts(result: Bisection, lab: SweepLab, sweep: Sweep) -> Bisection:
     )
 
 
-def _next_step(result: Bisection, matrix: Matrix, words: Sequence[str], deadline: float | None) -> str | None:
+def _next_step(result: Bisection, matrix: Matrix, arguments: Sequence[str], deadline: float | None) -> str | None:
     """The same command, where more time or more seeds would take it further."""
     out_of_time = deadline is not None and time.monotonic() >= deadline and not result.mended
-    if not words or result.verdict == "no-difference" or not (out_of_time or result.seeds):
+    if not arguments or result.verdict == "no-difference" or not (out_of_time or result.seeds):
         return None
-    end = words.index("--") if "--" in words else len(words)
-    flags = [word for word in words[:end] if word != "--fresh"]
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    flags = [word for word in arguments[:end] if word != "--fresh"]
     more = ["--seeds", str(result.seeds)] if result.seeds else []
-    return redact(shlex.join(["orch", "bisect", *flags, *more, *words[end:]]), command_secrets(matrix.command))
+    return redact(shlex.join(["orch", "bisect", *flags, *more, *arguments[end:]]), command_secrets(matrix.command))
 
 
 def _published(session: Session, sweep: Sweep, matrix: Matrix, result: Bisection) -> Bisection:
-    result = worded(result)
     result = replace(
-        result,
-        summary=summary_of(result),
+        worded(result),
         sweep=sweep.id,
         tracking_uri=session.tracker.shown_uri,
         experiment=matrix.name,

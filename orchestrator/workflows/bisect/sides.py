@@ -13,6 +13,7 @@ from orchestrator.matrix.axes import canonical_axis
 from orchestrator.matrix.loading import load_matrix
 from orchestrator.records.bisection import Side
 from orchestrator.records.matrix import Matrix
+from orchestrator.records.notes import Note
 
 _ASSIGNMENT = re.compile(r"(?P<name>[^\W\d][\w.-]*)\s*(?P<sign>==?)(?P<value>.*)", re.DOTALL)
 
@@ -22,7 +23,7 @@ class BisectRequest:
     matrix: Matrix
     good: Side
     bad: Side
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 def read_question(
@@ -52,8 +53,7 @@ def read_question(
     good_file, bad_file = _closest(good_files, bad_files)
     notes = []
     if max(len(good_files), len(bad_files)) > 1:
-        chosen = " and ".join(str(file) for file in (good_file, bad_file) if file)
-        notes.append(f"A search has two ends. Of the environments given, it takes the most alike: {chosen}.")
+        notes.append(Note("closest-ends", files=tuple(str(file) for file in (good_file, bad_file) if file)))
     return BisectRequest(matrix, _side(good_axes, good_file), _side(bad_axes, bad_file), tuple(notes))
 
 

@@ -1,12 +1,13 @@
 """How a baseline grows by itself, and how `orch accept` moves it."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.errors import InputError, suggestion
-from orchestrator.records.nights import Baseline, Configuration, Night, label_of
+from orchestrator.records.nights import Baseline, Configuration, Night
+from orchestrator.records.notes import Note
+from orchestrator.report.text.notes import worded
 from orchestrator.store.baselines import Baselines
 from orchestrator.store.nights import Nights, last_nights
 from orchestrator.store.sweeps import Store
@@ -16,9 +17,9 @@ from orchestrator.store.sweeps import Store
 class Move:
     matrix: str
     baseline: str  # the night that it now comes from
-    summary: str
+    summary: Note
     path: str
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Note, ...] = ()
 
 
 def _measured(night: Night) -> list[Configuration]:
@@ -88,24 +89,23 @@ def accept(store: Store, matrix: str, night_id: str = "") -> Move:
         if after != before:
             baselines.replace(after)
     warnings = [
-        f"{label_of(each.axes)} didn't run that night, so it keeps its old baseline."
+        Note("old-baseline-kept", axes=each.axes)
         for each in night.configurations
         if each not in measured and each.key in known
     ]
     warnings += [
-        f"{label_of(each.axes)} has seeds that failed, and their failing again will count as ok."
-        for each in measured
-        if any(sample.failure for sample in each.samples)
+        Note("failures-accepted", axes=each.axes) for each in measured if any(sample.failure for sample in each.samples)
     ]
-    summary = f"The baseline of {matrix} is {'already' if after == before else 'now'} night {night.id}."
-    if before and after != before:
-        summary += f" `orch accept --undo {shlex.quote(matrix)}` goes back to {before.night}."
-    return Move(matrix=matrix, baseline=night.id, summary=summary, path=str(baselines.path), warnings=tuple(warnings))
+    code = "baseline-unchanged" if after == before else "baseline-moved" if before else "baseline-set"
+    summary = Note(code, matrix=matrix, night=night.id, before=before and before.night)
+    return worded(
+        Move(matrix=matrix, baseline=night.id, summary=summary, path=str(baselines.path), warnings=(*warnings,))
+    )
 
 
 def undo(store: Store, matrix: str) -> Move:
     baselines = Baselines(store.folder, matrix)
     with Nights(store, matrix).locked():
         night = baselines.undo().night
-    summary = f"The baseline of {matrix} is night {night} again."
-    return Move(matrix=matrix, baseline=night, summary=summary, path=str(baselines.path))
+    summary = Note("baseline-restored", matrix=matrix, night=night)
+    return worded(Move(matrix=matrix, baseline=night, summary=summary, path=str(baselines.path)))

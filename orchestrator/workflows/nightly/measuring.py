@@ -13,10 +13,12 @@ from orchestrator.analysis.metrics import final_value, is_cost, is_outcome
 from orchestrator.analysis.nightly.extra_seeds import SEEDS
 from orchestrator.files import digest
 from orchestrator.records.matrix import Matrix
-from orchestrator.records.nights import NO_ENVIRONMENT, SKIPPED, Configuration, SeedResult
+from orchestrator.records.nights import Configuration, SeedResult
+from orchestrator.records.notes import Note
 from orchestrator.records.runs import Curve
 from orchestrator.records.tasks import StoredCell
 from orchestrator.redaction import command_secrets, redact, redact_variables, secret_values
+from orchestrator.report.text.notes import words
 from orchestrator.store.sweeps import Sweep
 from orchestrator.store.traces import read_trace
 from orchestrator.workflows.sweep.session import Session
@@ -39,7 +41,7 @@ def with_more_seeds(
     if not further.seeds:
         return list(chosen)
     tasks = [task for task in session.plan(further).tasks if any(task.cell.axes == each.axes for each in chosen)]
-    session.say(f"{matrix.name}: a shift isn't clear yet, so {len(tasks)} more cells run")
+    session.say(words(Note("settling-shift", matrix=matrix.name, cells=len(tasks))))
     done = [stored for stored in session.execute(sweep, tasks) if stored.result.status == "done"]
     session.publish(sweep, sweep.report_path)
     return [
@@ -69,9 +71,9 @@ def _configuration(matrix: Matrix, cells: Sequence[StoredCell], night: str, comm
     )
 
 
-def _why_absent(stored: StoredCell) -> str:
-    what = SKIPPED if stored.result.status == "skipped" else NO_ENVIRONMENT
-    return redact(f"{what}: {stored.result.reason}")
+def _why_absent(stored: StoredCell) -> Note:
+    code = "configuration-skipped" if stored.result.status == "skipped" else "no-environment"
+    return words(Note(code, reason=redact(str(stored.result.reason))))
 
 
 def _sample(matrix: Matrix, repeats: Sequence[StoredCell]) -> SeedResult:

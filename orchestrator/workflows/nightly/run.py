@@ -7,24 +7,27 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
 from functools import partial
+from pathlib import Path
 
+from orchestrator.analysis.nightly.changes import changes_between
 from orchestrator.analysis.nightly.extra_seeds import look_again
 from orchestrator.analysis.nightly.regression import judge_night
+from orchestrator.analysis.nightly.status import UNJUDGED, broken_by, remarks, with_final_status
 from orchestrator.errors import InputError, OrchError
 from orchestrator.records.matrix import Matrix
-from orchestrator.records.nights import Baseline, Judgement, Night, Rules, Status
-from orchestrator.redaction import redact
-from orchestrator.report.text.notes import worded
+from orchestrator.records.nights import Baseline, Night, Rules
+from orchestrator.records.notes import Note, quotation, stored_note
+from orchestrator.records.plain import encode
+from orchestrator.redaction import redact, redact_data, secret_values
+from orchestrator.report.text.notes import worded, words
 from orchestrator.store.baselines import Baselines
 from orchestrator.store.nights import Nights
 from orchestrator.store.sweeps import Store
 from orchestrator.workflows.nightly.accept import extended
 from orchestrator.workflows.nightly.causes import Search
-from orchestrator.workflows.nightly.changes import changes_between
 from orchestrator.workflows.nightly.commits import commit_of
 from orchestrator.workflows.nightly.matrices import Asked
 from orchestrator.workflows.nightly.measuring import measure, with_more_seeds
-from orchestrator.workflows.nightly.remarks import nothing_to_judge, remarks
 from orchestrator.workflows.nightly.webhook import announce
 from orchestrator.workflows.sweep.run import run_sweep
 from orchestrator.workflows.sweep.session import Session
@@ -49,8 +52,8 @@ def run_night(session: Session, asked: Asked, budget: float) -> Night:
         id=nights.new_id(now),
         started=now.isoformat(timespec="seconds"),
         source=str(asked.path.resolve()),
-        judgement=Judgement(status="broken"),
-        error=asked.error,
+        judgement=UNJUDGED,
+        error=quotation(asked.error) if asked.error else None,
     )
     if asked.error and not _has_a_history(asked, nights):
         return night
@@ -65,8 +68,7 @@ def run_night(session: Session, asked: Asked, budget: float) -> Night:
                 session.say(warning)
                 night = _warned(night, [warning])
     except OrchError as error:  # the lock is taken, or the store can't be written
-        status: Status = "regressed" if night.status == "regressed" else "broken"
-        return replace(night, judgement=replace(night.judgement, status=status), error=night.error or str(error))
+        return broken_by(night, quotation(str(error)))
     return night
 
 
@@ -89,22 +91,22 @@ def _run(session: Session, matrix: Matrix, night: Night, nights: Nights, budget:
         if night.status != "regressed" and not night.error and (grown := extended(baseline, night)) != baseline:
             baselines.save(grown)
     except Exception as error:
-        return replace(night, judgement=Judgement(status="broken"), error=_explain(session, error))
+        return replace(night, judgement=UNJUDGED, error=_explain(session, error))
     if baseline and night.status == "regressed":
-        nights.save(night)  # the search may be long, and an interruption must not lose the verdict
+        nights.save(worded(night))  # the search may be long, and an interruption must not lose the verdict
         try:
             night = replace(night, causes=Search(session, matrix, night, budget).causes(baseline, earlier, rules))
         except Exception as error:
-            night = _warned(night, [f"The search for the cause failed. {_explain(session, error)}"])
+            night = _warned(night, [Note("search-failed", error=_explain(session, error))])
     return replace(night, seconds=time.monotonic() - began)
 
 
-def _explain(session: Session, error: Exception) -> str:
+def _explain(session: Session, error: Exception) -> Note:
     if isinstance(error, OrchError):
-        return redact(str(error))
+        return quotation(redact(str(error)))
     for line in redact(traceback.format_exc()).splitlines():
         session.say(line)
-    return redact(f"orch met an unexpected error, whose traceback is in its output: {type(error).__name__}: {error}")
+    return Note("unexpected-error", kind=type(error).__name__, message=redact(str(error)))
 
 
 def _swept(session: Session, matrix: Matrix, night: Night, baseline: Baseline | None, rules: Rules) -> Night:
@@ -119,21 +121,28 @@ def _swept(session: Session, matrix: Matrix, night: Night, baseline: Baseline | 
         configurations=tonight,
         baseline=baseline.night if baseline else None,
         changes=changes_between(known, tonight),
-        error=finished.problem and redact(finished.problem),
+        error=_redacted(finished.problem) if finished.problem else None,
         sweep=finished.sweep.id,
         report=os.path.relpath(finished.sweep.report_path, session.store.folder),
     )
-    if night.status != "regressed" and (reason := night.error or nothing_to_judge(night)):
-        night = replace(night, judgement=replace(judgement, status="broken"), error=reason)
-    return _warned(night, finished.view.findings.warnings)
+
+    return _warned(with_final_status(night), finished.view.findings.warnings)
 
 
 def _in_its_history(night: Night, matrix: Matrix, baseline: Baseline | None, earlier: Sequence[Night]) -> Night:
     last_run = next((each for each in earlier if any(ran.samples for ran in each.configurations)), None)
     fresh_changes = changes_between(last_run.configurations if last_run else (), night.configurations)
-    return _warned(replace(night, fresh_changes=fresh_changes), list(remarks(night, matrix, baseline, last_run)))
+    notes = list(remarks(night, [*matrix.metrics, *matrix.gate, *matrix.better], baseline, last_run))
+    if last_run and last_run.source != night.source and Path(last_run.source).is_file():
+        notes.append(Note("matrix-name-shared", matrix=night.matrix, source=last_run.source))
+    return _warned(replace(night, fresh_changes=fresh_changes), notes)
 
 
-def _warned(night: Night, warnings: Sequence[str]) -> Night:
-    merged = tuple(dict.fromkeys(redact(text) for text in worded([*night.judgement.warnings, *warnings])))
+def _warned(night: Night, warnings: Sequence[Note]) -> Night:
+    merged = tuple(dict.fromkeys(map(_redacted, [*night.judgement.warnings, *warnings])))
     return replace(night, judgement=replace(night.judgement, warnings=merged))
+
+
+def _redacted(note: Note) -> Note:
+    """Its fields are stored too, so they are masked like its words."""
+    return stored_note(redact_data(encode(words(note)), secret_values()))

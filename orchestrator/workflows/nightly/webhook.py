@@ -8,7 +8,9 @@ from http.client import HTTPException
 from urllib.error import HTTPError, URLError
 
 from orchestrator.records.nights import Night
+from orchestrator.records.notes import Note, Sentence
 from orchestrator.report.exports.nightly_chat import chat_message
+from orchestrator.report.text.notes import words
 from orchestrator.store.nights import Nights
 
 VARIABLE = "ORCH_WEBHOOK_URL"
@@ -28,7 +30,7 @@ def state_of(night: Night) -> str:
     return " ".join([status, *sorted(f"{culprit.name}={culprit.first_bad}" for culprit in night.culprits)])
 
 
-def announce(nights: Nights, night: Night) -> str | None:
+def announce(nights: Nights, night: Night) -> Sentence | None:
     """Posts unless this state was the last delivered, so a failed post is tried again. Returns a warning."""
     address = os.environ.get(VARIABLE, "").strip()
     if not address:
@@ -37,29 +39,29 @@ def announce(nights: Nights, night: Night) -> str | None:
     known = nights.announced() or next((state_of(each) for each in nights.latest(2) if each.id != night.id), "ok")
     problem = post(address, chat_message(night, was=known.split()[0])) if state_of(night) != known else None
     nights.mark_announced(known if problem else state_of(night))
-    return problem and f"The webhook in {VARIABLE} wasn't told: {problem}. The next night will try again."
+    return words(Note("webhook-not-told", variable=VARIABLE, problem=problem)) if problem else None
 
 
-def post(address: str, text: str) -> str | None:
+def post(address: str, text: str) -> Note | None:
     """Returns why it failed, if it did."""
-    outcome: list[str | None] = []
+    outcome: list[Note | None] = []
     # A socket's time-out is for each read, and a server that drips bytes would outlast it.
     sender = threading.Thread(target=lambda: outcome.append(_send(address, text)), daemon=True)
     sender.start()
     sender.join(PATIENCE)
-    return outcome[0] if outcome else f"no answer within {PATIENCE:g} s"
+    return outcome[0] if outcome else Note("webhook-silent", seconds=PATIENCE)
 
 
-def _send(address: str, text: str) -> str | None:
+def _send(address: str, text: str) -> Note | None:
     if not address.lower().startswith(("http://", "https://")):
-        return "its address must start with https:// or http://"
+        return Note("webhook-not-http")
     try:
         body = json.dumps({"text": text}).encode()
         request = urllib.request.Request(address, body, {"Content-Type": "application/json", "User-Agent": "orch"})
         urllib.request.build_opener(_NoRedirects).open(request, timeout=PATIENCE + 1).close()
     except HTTPError as error:
-        return f"it answered with status {error.code}"
+        return Note("webhook-refused", status=error.code)
     except (OSError, HTTPException, ValueError) as error:
         cause = error.reason if isinstance(error, URLError) else error
-        return f"it couldn't be reached ({type(cause).__name__})"
+        return Note("webhook-unreachable", error=type(cause).__name__)
     return None

@@ -11,12 +11,13 @@ from benchmarks.simulated_lab import SimulatedLab, all_at, package
 from orchestrator.analysis.bisect.ends import Criteria
 from orchestrator.analysis.bisect.lab import Stuck
 from orchestrator.analysis.bisect.search import search
+from orchestrator.report.text.notes import worded
 
 A, B, C = package(3), package(17), package(31)
 
 
 def bisect(lab, good=0, bad=10, packages=40):
-    return search(lab, all_at(good, packages), all_at(bad, packages), Criteria())[0]
+    return worded(search(lab, all_at(good, packages), all_at(bad, packages), Criteria())[0])
 
 
 def claims(result):
@@ -182,11 +183,11 @@ def test_a_search_that_runs_out_of_time_gives_its_suspects_and_no_culprit():
     class Hurried(SimulatedLab):
         def run(self, wanted):
             if self.full_runs >= 9:
-                raise Stuck("The time is up.")
+                raise Stuck("out-of-time")
             return super().run(wanted)
 
     result = bisect(Hurried(shift=from_release(B, 6), stream=lambda v: 0))
-    assert (result.verdict, result.summary, result.culprits) == ("inconclusive", "The time is up.", ())
+    assert (result.verdict, result.summary, result.culprits) == ("inconclusive", "The time budget ran out.", ())
     assert B in [change.name for change in result.suspects]
     assert len(result.suspects) < 40
 

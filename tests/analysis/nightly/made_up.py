@@ -2,11 +2,14 @@
 
 from orchestrator.analysis.nightly.regression import judge_night
 from orchestrator.records.nights import Configuration, Night, Rules, SeedResult
+from orchestrator.records.notes import Note
+from orchestrator.report.text.notes import worded, words
 
 STEADY = [0.50, 0.52, 0.49, 0.51, 0.48]
 RESHUFFLED = [0.51, 0.48, 0.53, 0.50, 0.49]
 HIGH = [0.71, 0.68, 0.73, 0.70, 0.69]
 CRASH = "crash"
+SKIPPED, NO_ENVIRONMENT = (words(Note(code, reason="no GPU")) for code in ("configuration-skipped", "no-environment"))
 
 
 def configuration(axes=None, *, fields=None, **metrics):
@@ -25,7 +28,7 @@ def night(day, tonight, baseline=(), matrix="toy", **fields):
         matrix=matrix,
         id=f"202601{day:02}-020000",
         started=f"2026-01-{day:02}T02:00:00+00:00",
-        judgement=judge_night(baseline, tonight, Rules()),
+        judgement=worded(judge_night(baseline, tonight, Rules())),
         configurations=tuple(tonight),
         baseline="20260101-020000" if baseline else None,
         **fields,

@@ -8,6 +8,7 @@ from orchestrator.analysis.nightly.extra_seeds import look_again
 from orchestrator.analysis.nightly.regression import judge_night
 from orchestrator.analysis.nightly.shifts import SeedSets, permutation_p
 from orchestrator.records.nights import Rules
+from orchestrator.report.text.notes import words
 from tests.analysis.nightly.made_up import RESHUFFLED, STEADY, configuration
 
 ONE_ODD_SEED = [0.91, 0.89, 0.90, 0.50, 0.92]
@@ -30,7 +31,7 @@ def looked_at(before, first, further):
 def test_an_odd_seed_in_the_baseline_does_not_hide_that_nothing_learns():
     judgement, ran = looked_at(ONE_ODD_SEED, STEADY, RESHUFFLED * 3)
     assert (judgement.status, ran) == ("regressed", True)
-    assert "over 20 seeds" in judgement.regressions[0].description
+    assert "over 20 seeds" in words(judgement.regressions[0].description)
 
 
 def test_a_run_of_bad_luck_is_cleared():
@@ -45,7 +46,7 @@ def test_an_ordinary_night_runs_nothing_more():
 def test_where_the_baseline_is_too_small_to_settle_it_people_are_warned():
     judgement, ran = looked_at([0.9, 0.8], [0.3, 0.4], [])
     assert (judgement.status, ran) == ("ok", False)
-    assert "from 0.85 to 0.35" in judgement.warnings[0]
+    assert "from 0.85 to 0.35" in words(judgement.warnings[0])
 
 
 values = st.lists(st.integers(0, 6).map(float), min_size=2, max_size=5)

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from benchmarks.nightly_alarms import Scenario, caught, false_alarms, odd_seed, skewed
 from orchestrator.analysis.nightly.regression import judge_night
-from orchestrator.records.nights import NO_ENVIRONMENT, SKIPPED, Configuration, Rules
-from tests.analysis.nightly.made_up import CRASH, HIGH, RESHUFFLED, STEADY, configuration
+from orchestrator.records.nights import Configuration, Rules
+from orchestrator.report.text.notes import words
+from tests.analysis.nightly.made_up import CRASH, HIGH, NO_ENVIRONMENT, RESHUFFLED, SKIPPED, STEADY, configuration
 
 
 def judged(before, after, metric="loss", **rules):
@@ -59,7 +60,7 @@ def test_status(before, after, status):
 def test_a_seed_that_fails_to_learn_is_a_warning_and_no_alarm():
     judgement = judged(STEADY, [*RESHUFFLED[:4], 2.3])
     assert judgement.status == "ok"
-    assert "1 of 5 seeds" in judgement.warnings[0]
+    assert "1 of 5 seeds" in words(judgement.warnings[0])
 
 
 @pytest.mark.parametrize(
@@ -105,7 +106,7 @@ def test_a_metric_that_vanished_is_not_fine_unless_the_matrix_dropped_it():
     before = configuration(loss=STEADY, accuracy=HIGH, fields={"named": ("accuracy",)})
     still_asked = judge_night([before], [configuration(loss=STEADY, fields={"named": ("accuracy",)})], Rules())
     assert still_asked.status == "broken"
-    assert "accuracy" in still_asked.troubles[0].description
+    assert "accuracy" in words(still_asked.troubles[0].description)
     assert judge_night([before], [configuration(loss=STEADY)], Rules()).status == "ok"
 
 
@@ -120,7 +121,7 @@ def test_a_metric_that_vanished_is_not_fine_unless_the_matrix_dropped_it():
 )
 def test_a_configuration_that_had_no_chance_to_run(absent, had_a_baseline, status):
     cpu, cuda = (configuration({"backend": name}, loss=STEADY) for name in ("cpu", "cuda"))
-    tonight = [cpu, Configuration(axes=cuda.axes, absent=f"{absent}: reason")]
+    tonight = [cpu, Configuration(axes=cuda.axes, absent=absent)]
     assert judge_night([cpu, cuda] if had_a_baseline else [cpu], tonight, Rules()).status == status
 
 

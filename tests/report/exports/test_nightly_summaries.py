@@ -4,14 +4,16 @@ import pytest
 
 from orchestrator.records.bisection import Culprit
 from orchestrator.records.differences import Difference
-from orchestrator.records.nights import SKIPPED, Cause, Configuration, NightChange
+from orchestrator.records.nights import Cause, Configuration, NightChange
+from orchestrator.records.notes import Note
 from orchestrator.report.exports.nightly_junit import render_junit
 from orchestrator.report.exports.nightly_markdown import render_markdown
 from orchestrator.report.text.nightly import headline
+from orchestrator.report.text.notes import words
 from orchestrator.store.nights import Nights
 from orchestrator.store.sweeps import Store
 from orchestrator.workflows.nightly.summaries import write_dashboard
-from tests.analysis.nightly.made_up import HIGH, RESHUFFLED, STEADY, configuration, night
+from tests.analysis.nightly.made_up import HIGH, RESHUFFLED, SKIPPED, STEADY, configuration, night
 from tests.browser import PHONE, chromium, drawn_plots, opened  # noqa: F401
 
 MARKUP = "<img src=x onerror=alert(1)>|*x*"
@@ -27,9 +29,9 @@ CAUSE = Cause(
 )
 TONIGHT = [
     configuration({"backend": "cpu"}, loss=HIGH, step_time=STEADY),
-    Configuration(axes={"backend": "cuda"}, absent=f"{SKIPPED}: no GPU"),
+    Configuration(axes={"backend": "cuda"}, absent=SKIPPED),
     configuration({"backend": MARKUP}, loss=RESHUFFLED, step_time=HIGH),
-    Configuration(axes={"backend": "mps"}, absent=f"{SKIPPED}: no Mac"),
+    Configuration(axes={"backend": "mps"}, absent=words(Note("configuration-skipped", reason="no Mac"))),
 ]
 REGRESSED = night(
     3, TONIGHT, BASELINE, "mann", changes=UPGRADE, fresh_changes=UPGRADE, causes=(CAUSE,), report="sweeps/é 1%/r.html"

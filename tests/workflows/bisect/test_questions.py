@@ -16,6 +16,7 @@ from orchestrator.errors import InputError
 from orchestrator.matrix.loading import load_matrix
 from orchestrator.records.bisection import Change
 from orchestrator.records.runs import Curve, Run, Table
+from orchestrator.report.text.notes import worded
 from orchestrator.workflows.bisect.endpoints import resolve_ends
 from orchestrator.workflows.bisect.sides import read_question
 from orchestrator.workflows.sweep.bisect_command import bisect_command
@@ -81,7 +82,7 @@ def test_unnamed_axes_take_the_first_values_that_can_run():
     found = ends_of("axes: {backend: [mps, cpu], accelerator: [none], threads: [2, 1]}", ["env.A=1"], ["threads=2"])
     assert found.ends["good"].axes == {"backend": "cpu", "accelerator": "none", "threads": "1", "env.A": "1"}
     assert found.ends["bad"].axes == {"backend": "cpu", "accelerator": "none", "threads": "2"}
-    assert found.warnings == ("Axes that neither end names are held at backend=cpu.",)
+    assert worded(found.warnings) == ("Axes that neither end names are held at backend=cpu.",)
 
 
 def test_files_overrule_the_versions_in_the_matrix_and_keep_its_other_packages():

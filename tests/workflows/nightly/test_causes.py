@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from orchestrator.analysis.nightly.causes import earlier_answer, regressions
+from orchestrator.analysis.nightly.changes import changes_between
 from orchestrator.records.bisection import Culprit
 from orchestrator.records.nights import Baseline, Cause, NightChange, Rules
-from orchestrator.workflows.nightly.causes import Search, earlier_answer, regressions
-from orchestrator.workflows.nightly.changes import changes_between
+from orchestrator.report.text.notes import words
+from orchestrator.workflows.nightly.causes import Search
 from tests.analysis.nightly.made_up import CRASH, HIGH, STEADY, configuration, night
 
 CULPRIT = Culprit(name="pkg.kernel", last_good="1.9", first_bad="1.10")
@@ -53,7 +55,7 @@ def test_with_nothing_to_put_back_or_no_time_nothing_runs_and_nobody_is_blamed(t
     search = Search(session=None, matrix=None, night=night(2, [tonight], BASELINE.configurations), budget=0)
     (cause,) = search.causes(BASELINE, [], Rules())
     assert (cause.verdict, cause.culprits) == ("inconclusive", ())
-    assert said in cause.summary
+    assert said in words(cause.summary)
 
 
 def test_changes_list_packages_commit_driver_and_node():
