@@ -13,8 +13,8 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from orchestrator.analysis.nightly.extra_seeds import SEEDS, look_again
-from orchestrator.analysis.nightly.regression import judge_night
-from orchestrator.records.nights import Configuration, Rules, SeedResult
+from orchestrator.analysis.nightly.regression import Rules, judge_night
+from orchestrator.records.nights import Configuration, SeedResult
 
 Values = NDArray[np.float64]
 Shape = tuple[int, ...]  # configurations, seeds, metrics

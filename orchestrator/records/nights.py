@@ -36,6 +36,7 @@ class Configuration:
     packages: dict[str, str] = field(default_factory=dict)  # canonical name -> version, indirect ones too
     dirty: bool = False  # tracked files differed from the commit
     named: tuple[str, ...] = ()  # the matrix's `metrics`
+    summaries: dict[str, Literal["median", "peak"]] = field(default_factory=dict)  # where a value is no tail mean
 
     @property
     def key(self) -> tuple[tuple[str, str], ...]:
@@ -55,15 +56,6 @@ class Baseline:
     matrix: str
     night: str  # the first night, or the one that was accepted last
     configurations: tuple[Configuration, ...]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Rules:
-    """What the matrix says about judging."""
-
-    tolerance: dict[str, float] = field(default_factory=dict)
-    better: dict[str, str] = field(default_factory=dict)  # metric -> "higher" or "lower"
-    gate: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

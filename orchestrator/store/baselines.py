@@ -13,6 +13,7 @@ from orchestrator.store.encoding import decode
 from orchestrator.text import read_text
 
 SIZE_LIMIT = 64 * 2**20
+_FORMAT_1_SUMMARIES = {"step_time": "median", "host_memory": "peak", "device_memory": "peak"}
 _FORMAT_1_ABSENCES = {"it was skipped": "configuration-skipped", "its environment couldn't be made": "no-environment"}
 
 
@@ -43,6 +44,7 @@ def read_packed(path: Path, what: str) -> dict[str, Any]:
     try:
         for configuration in plain["configurations"]:
             configuration["packages"] = plain["environments"][configuration["environment"]]
+            configuration.setdefault("summaries", _FORMAT_1_SUMMARIES)
             if isinstance(text := configuration.get("absent"), str):
                 opening, _, reason = text.partition(": ")
                 code = _FORMAT_1_ABSENCES.get(opening, "text")

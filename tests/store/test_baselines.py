@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.analysis.nightly.regression import judge_night
+from orchestrator.analysis.nightly.regression import Rules, judge_night
 from orchestrator.errors import InputError, OrchError
 from orchestrator.files import DamagedFile
-from orchestrator.records.nights import Cause, Configuration, Rules
+from orchestrator.records.nights import Cause, Configuration
 from orchestrator.store.baselines import Baselines, file_stem, read_baseline
 from orchestrator.store.nights import Nights, sweeps_to_keep
 from orchestrator.store.sweeps import Store

@@ -1,8 +1,8 @@
 """Whether two ends differ by more than seed noise, and in what."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 from typing import Literal
 
@@ -11,7 +11,7 @@ import numpy as np
 from orchestrator.analysis.bisect.contrast import EndContrast, PointReading
 from orchestrator.analysis.bisect.lab import PointRun, Stuck
 from orchestrator.analysis.bisect.trials import Ends, Trials
-from orchestrator.analysis.metrics import MISSING_DATA, MetricRules, direction, outcome_metrics
+from orchestrator.analysis.metrics import MISSING_DATA, MetricRules, outcome_metrics
 from orchestrator.analysis.verdict.judging import judge
 from orchestrator.records.bisection import Point
 from orchestrator.records.findings import Findings, MetricFindings
@@ -25,11 +25,9 @@ _MOST_SEEDS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
-class Criteria:
+class Criteria(MetricRules):
     seeds: int = 5  # with fewer, the ends aren't said to be alike
     metric: str | None = None
-    tolerance: Mapping[str, float] = field(default_factory=dict)
-    better: Mapping[str, str] = field(default_factory=dict)  # "higher" or "lower", where a metric's name misleads
 
 
 @dataclass(frozen=True)
@@ -199,5 +197,4 @@ def _is_worse(remaining: EndContrast, fault: EndContrast, criteria: Criteria) ->
     shift = remaining.means[1] - remaining.means[0]
     if remaining.metric == fault.metric and fault.numeric:
         return shift * (fault.means[1] - fault.means[0]) > 0
-    metric = remaining.metric or ""
-    return shift * ({"higher": 1, "lower": -1}.get(criteria.better.get(metric, "")) or direction(metric)) <= 0
+    return shift * criteria.describe(remaining.metric or "").direction <= 0

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from packaging.version import InvalidVersion, Version
 
 from orchestrator.analysis.nightly.changes import changes_of, described
-from orchestrator.analysis.nightly.regression import judge_night
+from orchestrator.analysis.nightly.regression import Rules, judge_night
 from orchestrator.records.bisection import Bisection, Culprit, Side
-from orchestrator.records.nights import Baseline, Cause, Configuration, Night, Reading, Rules
+from orchestrator.records.nights import Baseline, Cause, Configuration, Night, Reading
 from orchestrator.records.notes import Note
 
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal
 
-from orchestrator.analysis.metrics import direction, is_cost, tolerance_for
+from orchestrator.analysis.metrics import MetricRules
 from orchestrator.analysis.nightly.shifts import SeedNoise, SeedSets, detectable_shift, shared_noise, shift_p, variance
-from orchestrator.records.nights import Configuration, Judgement, Reading, Rules, Status, Trouble
+from orchestrator.records.nights import Configuration, Judgement, Reading, Status, Trouble
 from orchestrator.records.notes import Note
-from orchestrator.records.runs import COST_METRICS
 
 # The chance, a night and matrix, of calling a harmless change worse, and of calling it better.
 _FALSE_ALARMS = {"worse": 0.004, "better": 0.001}
@@ -21,6 +20,11 @@ _WITHOUT_SPREAD = 0.01
 _COST_SHIFT = 0.25  # machines vary from night to night by more than seeds do within one
 _FAR = 8  # seed deviations, beyond which a seed is worth a warning
 _LARGEST = 1e100  # squares must not overflow
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules(MetricRules):
+    gate: tuple[str, ...] = ()  # the costs that count towards the status
 
 
 @dataclass(frozen=True)
@@ -107,16 +111,8 @@ def _vanished(before: Configuration, after: Configuration, rules: Rules) -> Iter
             yield metric
 
 
-def _is_cost(metric: str, rules: Rules) -> bool:
-    return is_cost(metric) and (metric in COST_METRICS or metric not in rules.better)
-
-
 def _gates(metric: str, rules: Rules) -> bool:
-    return metric in rules.gate or not _is_cost(metric, rules)
-
-
-def _better_way(metric: str, rules: Rules) -> int:
-    return {"higher": 1, "lower": -1}.get(rules.better.get(metric, ""), 0) or direction(metric)
+    return metric in rules.gate or rules.describe(metric).kind != "cost"
 
 
 def finite_values(values: Mapping[int, float | None]) -> dict[int, float]:
@@ -135,7 +131,7 @@ def _read(
         axes=after.axes,
         metric=metric,
         verdict="same" if old else "new",
-        cost=_is_cost(metric, rules),
+        cost=rules.describe(metric).kind == "cost",
         gates=_gates(metric, rules),
         tonight=fmean(pair.after.values()) if pair.after else None,
         baseline=fmean(pair.before.values()) if pair.before else None,
@@ -152,7 +148,7 @@ def _read(
 
 
 def _lacks_a_yardstick(reading: Reading, pair: SeedSets, rules: Rules) -> bool:
-    stated = reading.cost or _tolerance(reading, rules) is not None
+    stated = reading.cost or rules.describe(reading.metric).tolerance is not None
     return pair.noise.freedom == 0 and not stated and abs(pair.shift) > _ROUNDING * abs(reading.baseline or 0)
 
 
@@ -161,14 +157,9 @@ def _one_seed(reading: Reading) -> Trouble:
     return Trouble(axes=reading.axes, kind="unjudged", description=description)
 
 
-def _tolerance(reading: Reading, rules: Rules) -> float | None:
-    # "*" is meant in the outcomes' units, not in seconds or bytes.
-    return rules.tolerance.get(reading.metric) if reading.cost else tolerance_for(reading.metric, rules.tolerance)
-
-
 def _least_shift(reading: Reading, pair: SeedSets, rules: Rules) -> float:
     size = abs(reading.baseline or 0)
-    if (tolerance := _tolerance(reading, rules)) is not None:
+    if (tolerance := rules.describe(reading.metric).tolerance) is not None:
         return tolerance
     if reading.cost:
         return _COST_SHIFT * size
@@ -191,7 +182,7 @@ def _decide(family: Sequence[_Comparison], rules: Rules) -> Iterator[Reading]:
 
 def _test(reading: Reading, pair: SeedSets, prior: SeedNoise, count: int, rules: Rules) -> Reading:
     least = _least_shift(reading, pair, rules)
-    way = _better_way(reading.metric, rules)
+    way = rules.describe(reading.metric).direction
     verdict: Literal["better", "worse"] = "better" if way * pair.shift > 0 else "worse"
     # Where no way is known to be better, both count as worse, and so they share that rate.
     count *= 1 if way else 2
@@ -222,7 +213,7 @@ def _far_seeds(reading: Reading, pair: SeedSets, rules: Rules) -> list[Note]:
         return []
     if not reading.seed_deviation or reading.baseline is None:
         return []
-    way = _better_way(reading.metric, rules)
+    way = rules.describe(reading.metric).direction
     limit = max(_FAR * reading.seed_deviation, reading.least_shift)
     gaps = [value - reading.baseline for value in pair.after.values()]
     far = sum(abs(gap) > limit and way * gap <= 0 for gap in gaps)

@@ -48,6 +48,7 @@ def schedule(
     ]
     flags = [word for flag, value in passed_on if value is not None for word in (flag, str(value))]
 
+    from orchestrator.records.plain import strict_json
     from orchestrator.report.terminal.progress import say
     from orchestrator.workflows.schedule import run
     from orchestrator.workflows.schedule.jobs import make_job
@@ -61,7 +62,7 @@ def schedule(
         env_file=env_file,
     )
     if as_json:
-        options.print_json({"format": 1, "scheduler": chosen, "files": done.files, "notes": done.notes})
+        options.print_json({"format": 1, "scheduler": chosen, **strict_json(done)})
         return
     if not install:
         named = len(done.files) > 1
@@ -69,7 +70,7 @@ def schedule(
             "\n".join(f"# {name}\n{text}" if named else text for name, text in done.files.items()), end="", flush=True
         )
     for note in done.notes:
-        say(note)
+        say(str(note))
 
 
 def register(app: typer.Typer) -> None:

@@ -43,7 +43,9 @@ def _with_new_metrics(before: Configuration, tonight: Configuration) -> Configur
         sample if sample.failure else replace(sample, values=sample.values | added.get(sample.seed, {}))
         for sample in before.samples
     )
-    return replace(before, samples=tuple(samples), named=tuple(dict.fromkeys([*before.named, *tonight.named])))
+    summaries = {name: how for name, how in tonight.summaries.items() if name not in held} | before.summaries
+    named = tuple(dict.fromkeys([*before.named, *tonight.named]))
+    return replace(before, samples=tuple(samples), named=named, summaries=summaries)
 
 
 def choose_matrices(store: Store, words: Sequence[str], *, undo: bool = False) -> list[str]:

@@ -16,11 +16,12 @@ from orchestrator.analysis.nightly.causes import (
     regressions,
 )
 from orchestrator.analysis.nightly.changes import described
+from orchestrator.analysis.nightly.regression import Rules
 from orchestrator.errors import OrchError
 from orchestrator.files import digest
 from orchestrator.records.bisection import Bisection, Side
 from orchestrator.records.matrix import Matrix
-from orchestrator.records.nights import Baseline, Cause, Night, Rules
+from orchestrator.records.nights import Baseline, Cause, Night
 from orchestrator.records.notes import Note
 from orchestrator.redaction import redact
 from orchestrator.report.text.notes import words

@@ -7,15 +7,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-import numpy as np
-
-from orchestrator.analysis.metrics import final_value, is_cost, is_outcome
+from orchestrator.analysis.metrics import Metric, MetricRules
 from orchestrator.analysis.nightly.extra_seeds import SEEDS
 from orchestrator.files import digest
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.nights import Configuration, SeedResult
 from orchestrator.records.notes import Note
-from orchestrator.records.runs import Curve
 from orchestrator.records.tasks import StoredCell
 from orchestrator.redaction import command_secrets, redact, redact_variables, secret_values
 from orchestrator.report.text.notes import words
@@ -24,12 +21,14 @@ from orchestrator.store.traces import read_trace
 from orchestrator.workflows.sweep.session import Session
 
 
-def measure(matrix: Matrix, cells: Sequence[StoredCell], night: str, commit: tuple[str, bool]) -> list[Configuration]:
-    """`commit` is what `commit_of` gave as the night began."""
+def measure(
+    matrix: Matrix, cells: Sequence[StoredCell], night: str, commit: tuple[str, bool], known: Sequence[Configuration]
+) -> list[Configuration]:
+    """`commit` is what `commit_of` gave as the night began, and `known` are the baseline's configurations."""
     groups: defaultdict[tuple[tuple[str, str], ...], list[StoredCell]] = defaultdict(list)
     for stored in cells:
         groups[tuple(stored.cell.axes.items())].append(stored)
-    return [_configuration(matrix, group, night, *commit) for group in groups.values()]
+    return [_configuration(matrix, group, known, night, *commit) for group in groups.values()]
 
 
 def with_more_seeds(
@@ -45,7 +44,9 @@ def with_more_seeds(
     done = [stored for stored in session.execute(sweep, tasks) if stored.result.status == "done"]
     session.publish(sweep, sweep.report_path)
     return [
-        replace(each, samples=(*each.samples, *(_sample(matrix, [one]) for one in done if one.cell.axes == each.axes)))
+        replace(
+            each, samples=(*each.samples, *(_sample(matrix, [one], each) for one in done if one.cell.axes == each.axes))
+        )
         for each in chosen
     ]
 
@@ -54,15 +55,21 @@ def _had_its_chance(stored: StoredCell) -> bool:
     return stored.result.status != "skipped" and stored.result.failure != "environment"
 
 
-def _configuration(matrix: Matrix, cells: Sequence[StoredCell], night: str, commit: str, dirty: bool) -> Configuration:
+def _configuration(
+    matrix: Matrix, cells: Sequence[StoredCell], known: Sequence[Configuration], night: str, commit: str, dirty: bool
+) -> Configuration:
     ran = [stored for stored in cells if _had_its_chance(stored)]
     seeds = sorted({stored.cell.seed for stored in ran})
     task = next((stored.task for stored in ran if stored.task), None)
     own_revision = bool(task and task.settings.revision)
+    before = next((each for each in known if each.axes == cells[0].cell.axes), None)
+    samples = tuple(_sample(matrix, [stored for stored in ran if stored.cell.seed == seed], before) for seed in seeds)
+    metrics = [_metric(name, matrix, before) for sample in samples for name in sample.values]
     return Configuration(
         axes=cells[0].cell.axes,
         night=night,
-        samples=tuple(_sample(matrix, [stored for stored in ran if stored.cell.seed == seed]) for seed in seeds),
+        samples=samples,
+        summaries={each.name: each.summary for each in metrics if each.summary != "tail-mean"},
         absent=next((_why_absent(stored) for stored in cells if not _had_its_chance(stored)), None),
         facts=_facts(matrix, ran, "" if own_revision else commit),
         packages=dict(task.environment.packages) if task else {},
@@ -76,23 +83,26 @@ def _why_absent(stored: StoredCell) -> Note:
     return words(Note(code, reason=redact(str(stored.result.reason))))
 
 
-def _sample(matrix: Matrix, repeats: Sequence[StoredCell]) -> SeedResult:
+def _metric(name: str, matrix: Matrix, before: Configuration | None) -> Metric:
+    """A curve is summarised as it was for the baseline, or the two numbers would differ with nothing changed."""
+    metric = MetricRules(better=matrix.better).describe(name)
+    if before and name in before.metrics:
+        return replace(metric, summary=before.summaries.get(name) or "tail-mean")
+    return metric
+
+
+def _sample(matrix: Matrix, repeats: Sequence[StoredCell], before: Configuration | None) -> SeedResult:
     seed = repeats[0].cell.seed
     if failed := next((stored.result for stored in repeats if stored.result.status == "failed"), None):
         return SeedResult(seed=seed, failure=failed.failure or "crash", reason=failed.reason and redact(failed.reason))
     found = defaultdict(list)
     for stored in repeats:
-        for metric, curve in read_trace(stored.folder).curves.items():
-            if is_outcome(metric) or is_cost(metric) or metric.removeprefix("printed_") in matrix.metrics:
-                found[metric].append(_value(metric, curve))
+        for name, curve in read_trace(stored.folder).curves.items():
+            metric = _metric(name, matrix, before)
+            if metric.kind != "diagnostic" or name.removeprefix("printed_") in matrix.metrics:
+                found[name].append(metric.value(curve))
     values = {metric: fmean(each) if all(map(math.isfinite, each)) else None for metric, each in found.items()}
     return SeedResult(seed=seed, values=dict(sorted(values.items(), key=lambda item: (item[0] != "loss", item[0]))))
-
-
-def _value(metric: str, curve: Curve) -> float:
-    if metric == "step_time":
-        return float(np.median(curve.values))  # warm-up, evaluation and checkpoints make a few steps very long
-    return float(curve.values.max()) if metric in ("host_memory", "device_memory") else final_value(curve)
 
 
 def _facts(matrix: Matrix, ran: Sequence[StoredCell], commit: str) -> dict[str, str]:

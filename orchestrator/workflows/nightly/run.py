@@ -11,11 +11,11 @@ from pathlib import Path
 
 from orchestrator.analysis.nightly.changes import changes_between
 from orchestrator.analysis.nightly.extra_seeds import look_again
-from orchestrator.analysis.nightly.regression import judge_night
+from orchestrator.analysis.nightly.regression import Rules, judge_night
 from orchestrator.analysis.nightly.status import UNJUDGED, broken_by, remarks, with_final_status
 from orchestrator.errors import InputError, OrchError
 from orchestrator.records.matrix import Matrix
-from orchestrator.records.nights import Baseline, Night, Rules
+from orchestrator.records.nights import Baseline, Night
 from orchestrator.records.notes import Note, quotation, stored_note
 from orchestrator.records.plain import encode
 from orchestrator.redaction import redact, redact_data, secret_values
@@ -112,7 +112,7 @@ def _explain(session: Session, error: Exception) -> Note:
 def _swept(session: Session, matrix: Matrix, night: Night, baseline: Baseline | None, rules: Rules) -> Night:
     commit, known = commit_of(matrix), baseline.configurations if baseline else ()
     finished = run_sweep(session, matrix, kind="nightly", fresh=True)
-    measured = measure(matrix, finished.cells, night.id, commit)
+    measured = measure(matrix, finished.cells, night.id, commit, known)
     more_seeds = partial(with_more_seeds, session, finished.sweep, matrix)
     judgement, tonight = look_again(judge_night(known, measured, rules), known, measured, more_seeds)
     night = replace(

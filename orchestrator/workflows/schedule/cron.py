@@ -8,7 +8,6 @@ from orchestrator.errors import InputError
 from orchestrator.files import write_atomically
 from orchestrator.workflows.schedule.jobs import ScheduledJob, call, delete, require
 
-NOTE = "cron skips a night on which the machine is off or asleep."
 _LONGEST_LINE = 990  # bytes; Debian's cron takes commands of up to 1,000
 
 

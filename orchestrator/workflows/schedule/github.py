@@ -5,6 +5,7 @@ import os
 import shlex
 import sys
 from importlib.metadata import PackageNotFoundError, distribution
+from itertools import count
 from pathlib import Path
 
 from orchestrator.assets import asset_folder
@@ -13,8 +14,6 @@ from orchestrator.files import write_atomically
 from orchestrator.redaction import redact
 from orchestrator.workflows.nightly.commits import repository_of
 from orchestrator.workflows.schedule.jobs import ScheduledJob, delete, job_name
-
-NOTE = "Commit it to the default branch. GitHub's clock is UTC. The webhook is the repository secret ORCH_WEBHOOK_URL."
 
 _WORKFLOW = """\
 name: {name}
@@ -33,7 +32,7 @@ permissions:
   contents: read
 
 concurrency:
-  group: {name}
+  group: {key}
 
 jobs:
   nightly:
@@ -51,8 +50,8 @@ jobs:
         uses: actions/cache/restore@v4
         with:
           path: .orch
-          key: {name}-${{{{ github.run_id }}}}-${{{{ github.run_attempt }}}}
-          restore-keys: {name}-
+          key: {key}-${{{{ github.run_id }}}}-${{{{ github.run_attempt }}}}
+          restore-keys: {key}-
       - name: Prefer committed baselines
         run: git ls-files -z .orch/baselines | xargs -0 -r git checkout --
       - name: Accept the last night
@@ -71,7 +70,7 @@ jobs:
         uses: actions/cache/save@v4
         with:
           path: .orch
-          key: {name}-${{{{ github.run_id }}}}-${{{{ github.run_attempt }}}}
+          key: {key}-${{{{ github.run_id }}}}-${{{{ github.run_attempt }}}}
       - uses: actions/upload-artifact@v4
         if: always()
         with:
@@ -117,7 +116,7 @@ def _source(root: Path) -> str | None:
 
 def files(job: ScheduledJob) -> dict[str, str]:
     matrices, source = _relative(job), _source(_root(job))
-    name = job_name(matrices)
+    name, key = _path(job).stem, job_name(matrices)
     command = shlex.join(["orch", "nightly", *map(str, matrices), *job.flags, "--junit", ".orch/junit.xml"])
     if "${{" in command or "--env-file" in job.flags:
         raise InputError("A workflow can't take --env-file, or `${{` in a path or flag. Use the repository's secrets.")
@@ -126,20 +125,30 @@ def files(job: ScheduledJob) -> dict[str, str]:
     )
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     text = _WORKFLOW.format(
-        name=name, hour=job.hour, minute=job.minute, python=python, install=install, command=command
+        name=name, key=key, hour=job.hour, minute=job.minute, python=python, install=install, command=command
     )
     return {f"{name}.yml": text}
 
 
+def _installed(job: ScheduledJob) -> list[Path]:
+    """The job's workflows, under whatever name. Its key stands in them, and keeps its cache from other jobs'."""
+    line = f"group: {job_name(_relative(job))}".encode()
+    return sorted(path for path in _root(job).glob(".github/workflows/*.yml") if line in path.read_bytes())
+
+
 def _path(job: ScheduledJob) -> Path:
-    return _root(job) / ".github" / "workflows" / f"{job_name(_relative(job))}.yml"
+    """Named after the first matrix, with a number where another workflow has that name."""
+    stem, own = job_name(_relative(job)).rpartition("-")[0], _installed(job)
+    paths = (_root(job) / ".github/workflows" / f"{stem}{f'-{n}' if n > 1 else ''}.yml" for n in count(1))
+    return next(path for path in paths if path in own or not path.exists())
 
 
 def install(job: ScheduledJob) -> list[str]:
     path = _path(job)
     write_atomically(path, files(job)[path.name])
+    delete([other for other in _installed(job) if other != path])
     return [str(path)]
 
 
 def remove(job: ScheduledJob) -> bool:
-    return delete([_path(job)])
+    return delete(_installed(job))

@@ -7,8 +7,6 @@ from pathlib import Path
 from orchestrator.files import write_atomically
 from orchestrator.workflows.schedule.jobs import ScheduledJob, call, delete, require
 
-NOTE = "It runs while you are logged in. A night that the Mac sleeps through runs when it wakes."
-
 
 def files(job: ScheduledJob) -> dict[str, str]:
     agent = {

@@ -7,6 +7,8 @@ from typing import Literal
 
 from orchestrator.errors import InputError
 from orchestrator.files import write_failure
+from orchestrator.records.notes import Note
+from orchestrator.report.text.notes import worded
 from orchestrator.store.sweeps import Store
 from orchestrator.workflows.nightly.matrices import read_matrices
 from orchestrator.workflows.nightly.variables import read_variables
@@ -18,7 +20,7 @@ SCHEDULERS = {"cron": cron, "systemd": systemd, "launchd": launchd, "github": gi
 
 @dataclass(frozen=True)
 class Scheduled:
-    notes: list[str]
+    notes: tuple[Note, ...]
     files: dict[str, str] = field(default_factory=dict)
 
 
@@ -34,20 +36,20 @@ def schedule(
     """`settings`, `seeds` and `env_file` are among the job's flags, and are checked now rather than at night."""
     module, store = SCHEDULERS[scheduler], Store()
     if action == "remove":
-        removed = module.remove(job)
-        return Scheduled(["Removed." if removed else f"These matrices weren't scheduled with {scheduler}."])
+        note = Note("schedule-removed") if module.remove(job) else Note("not-scheduled", scheduler=scheduler)
+        return worded(Scheduled((note,)))
     if errors := [each.error for each in read_matrices(store, job.matrices, settings, seeds) if each.error]:
         raise InputError(errors[0])
     given = read_variables(env_file) if env_file else {}
-    notes = [module.NOTE]
+    notes = [Note(f"{scheduler}-advice")]
     if module is not github:
         _make_log_folder(store, job)
         notes += _local_notes(job, given)
     files = module.files(job)
     if action == "print":
-        return Scheduled([*notes, "Nothing is scheduled yet: add --install."], files)
-    places = " and ".join(module.install(job))
-    return Scheduled([f"Scheduled for {job.hour:02}:{job.minute:02} every day, in {places}.", *notes], files)
+        return worded(Scheduled((*notes, Note("not-installed")), files))
+    done = Note("scheduled", hour=job.hour, minute=job.minute, places=module.install(job))
+    return worded(Scheduled((done, *notes), files))
 
 
 def _make_log_folder(store: Store, job: ScheduledJob) -> None:
@@ -59,10 +61,7 @@ def _make_log_folder(store: Store, job: ScheduledJob) -> None:
         raise write_failure(job.log.parent, error) from error
 
 
-def _local_notes(job: ScheduledJob, given: dict[str, str]) -> Iterator[str]:
-    yield f"The log is {job.log}"
+def _local_notes(job: ScheduledJob, given: dict[str, str]) -> Iterator[Note]:
+    yield Note("schedule-log", path=job.log)
     if missing := [name for name in job.withheld if name not in given]:
-        yield (
-            f"Left out, so that no secret stands in the file: {', '.join(missing)}. "
-            "Put NAME=VALUE lines in a file that only you can read, and add --env-file FILE."
-        )
+        yield Note("secrets-withheld", names=missing)

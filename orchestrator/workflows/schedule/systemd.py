@@ -6,8 +6,6 @@ from pathlib import Path
 from orchestrator.files import write_atomically
 from orchestrator.workflows.schedule.jobs import ScheduledJob, call, delete, require
 
-NOTE = "For it to run while you are logged out: loginctl enable-linger"
-
 _SERVICE = """\
 [Unit]
 Description=orch nightly ({name})

@@ -1,7 +1,7 @@
 """Nights with chosen numbers, which no cell ran."""
 
-from orchestrator.analysis.nightly.regression import judge_night
-from orchestrator.records.nights import Configuration, Night, Rules, SeedResult
+from orchestrator.analysis.nightly.regression import Rules, judge_night
+from orchestrator.records.nights import Configuration, Night, SeedResult
 from orchestrator.records.notes import Note
 from orchestrator.report.text.notes import worded, words
 

@@ -5,9 +5,8 @@ from hypothesis import strategies as st
 from scipy.stats import permutation_test
 
 from orchestrator.analysis.nightly.extra_seeds import look_again
-from orchestrator.analysis.nightly.regression import judge_night
+from orchestrator.analysis.nightly.regression import Rules, judge_night
 from orchestrator.analysis.nightly.shifts import SeedSets, permutation_p
-from orchestrator.records.nights import Rules
 from orchestrator.report.text.notes import words
 from tests.analysis.nightly.made_up import RESHUFFLED, STEADY, configuration
 

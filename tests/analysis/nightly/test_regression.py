@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.nightly_alarms import Scenario, caught, false_alarms, odd_seed, skewed
-from orchestrator.analysis.nightly.regression import judge_night
-from orchestrator.records.nights import Configuration, Rules
+from orchestrator.analysis.nightly.regression import Rules, judge_night
+from orchestrator.records.nights import Configuration
 from orchestrator.report.text.notes import words
 from tests.analysis.nightly.made_up import CRASH, HIGH, NO_ENVIRONMENT, RESHUFFLED, SKIPPED, STEADY, configuration
 

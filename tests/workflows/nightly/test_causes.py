@@ -6,8 +6,9 @@ import pytest
 
 from orchestrator.analysis.nightly.causes import earlier_answer, regressions
 from orchestrator.analysis.nightly.changes import changes_between
+from orchestrator.analysis.nightly.regression import Rules
 from orchestrator.records.bisection import Culprit
-from orchestrator.records.nights import Baseline, Cause, NightChange, Rules
+from orchestrator.records.nights import Baseline, Cause, NightChange
 from orchestrator.report.text.notes import words
 from orchestrator.workflows.nightly.causes import Search
 from tests.analysis.nightly.made_up import CRASH, HIGH, STEADY, configuration, night

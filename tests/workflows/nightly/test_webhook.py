@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from orchestrator.errors import InputError
+from orchestrator.report.text.notes import words
 from orchestrator.store.nights import Nights
 from orchestrator.store.sweeps import Store
 from orchestrator.workflows.nightly import webhook
@@ -85,7 +86,7 @@ def test_a_closed_port_or_a_malformed_address_never_shows_the_address(server):
         deaf.bind(("127.0.0.1", 0))
         closed = f"http://127.0.0.1:{deaf.getsockname()[1]}{SECRET_PATH}"
         for address in (closed, closed.removeprefix("http://"), f"{server.url} x", f"{server.url}é"):
-            problem = webhook.post(address, "text")
+            problem = words(webhook.post(address, "text"))
             assert problem and "s3cr3t" not in problem
 
 

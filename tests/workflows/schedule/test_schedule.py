@@ -149,7 +149,7 @@ def test_the_generated_and_the_shipped_workflow_pass_actionlint():
     workflow = yaml.safe_load(path.read_text())
     assert workflow[True]["schedule"] == [{"cron": "15 2 * * *"}]  # YAML reads the key `on` as true
     assert "orch nightly toy.yaml" in path.read_text() and str(Path.cwd()) not in path.read_text()
-    (shipped,) = (ROOT / ".github/workflows").glob("orch-nightly-*.yml")
+    shipped = ROOT / ".github/workflows/orch-nightly.yml"
     assert "orch nightly matrices/nightly.yaml" in shipped.read_text()
     linted = subprocess.run(["actionlint", path, shipped], capture_output=True, text=True)
     assert linted.returncode == 0, linted.stdout
@@ -181,3 +181,25 @@ def test_bad_input_installs_nothing(home, matrix, at, flags, message):
     with pytest.raises(InputError, match=message):
         schedule(make_job([Path(matrix)], at, flags), "cron", "install")
     assert not (home / "crontab").exists()
+
+
+def test_workflows_have_plain_names_and_each_job_replaces_only_its_own():
+    def names():
+        return sorted(path.name for path in folder.iterdir())
+
+    folder = Path(".github/workflows")
+    Path("other").mkdir()
+    shutil.copy("toy.yaml", "other")
+    first, second = (make_job([Path(path)], "02:00", []) for path in ("toy.yaml", "other/toy.yaml"))
+    schedule(first, "github", "install")
+    text = (folder / "orch-toy.yml").read_text()
+    released_name = f"{yaml.safe_load(text)['concurrency']['group']}.yml"
+    (folder / "orch-toy.yml").rename(folder / released_name)
+    for job in (first, second, first, second):
+        schedule(job, "github", "install")
+    assert names() == ["orch-toy-2.yml", "orch-toy.yml"] and (folder / "orch-toy.yml").read_text() == text
+    (folder / released_name).write_text(text)
+    schedule(first, "github", "remove")
+    assert names() == ["orch-toy-2.yml"] and "nightly other/toy.yaml" in (folder / "orch-toy-2.yml").read_text()
+    schedule(second, "github", "install")
+    assert len(names()) == 1

@@ -1,4 +1,4 @@
-name: orch-nightly-c9818a
+name: orch-nightly
 
 on:
   schedule:
@@ -56,7 +56,7 @@ jobs:
       - uses: actions/upload-artifact@v4
         if: always()
         with:
-          name: orch-nightly-c9818a
+          name: orch-nightly
           include-hidden-files: true
           path: |
             .orch/nightly.html
