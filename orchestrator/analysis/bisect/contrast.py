@@ -11,7 +11,7 @@ from statistics import fmean, stdev, variance
 from scipy.special import stdtrit
 
 from orchestrator.analysis.bisect.lab import PointRun
-from orchestrator.analysis.metrics import early_mean, final_value, outcome_metrics
+from orchestrator.analysis.metrics import MetricRules, early_mean, final_value, outcome_metrics
 from orchestrator.records.bisection import Outcome
 from orchestrator.records.notes import NOTHING, Note, quotation
 
@@ -43,6 +43,7 @@ class EndContrast:
     aspect: str  # final, speed, non-finite or failure
     good: tuple[PointRun, ...]  # by seed
     bad: tuple[PointRun, ...]
+    rules: MetricRules
 
     @property
     def numeric(self) -> bool:
@@ -53,7 +54,7 @@ class EndContrast:
         curve = sample.run.curves.get(self.metric or "")
         if curve is None or sample.run.failure:
             return math.nan
-        return early_mean(curve) if self.aspect == "speed" else final_value(curve)
+        return early_mean(curve) if self.aspect == "speed" else self.rules.describe(self.metric or "").value(curve)
 
     def seeds(self, count: int) -> list[int]:
         """The seeds to try, starting with those that tell the ends apart."""

@@ -47,13 +47,16 @@ def confirm(trials: Trials, good: Point, bad: Point, criteria: Criteria, stage: 
         trials.run((point, seed) for seed in range(count) for point in (good, bad))
         samples = [tuple(trials.samples(point)[seed] for seed in range(count)) for point in (good, bad)]
         _check_that_they_ran(*samples)
-        findings = judge(_table(*samples), metric=criteria.metric, rules=MetricRules(tolerance=criteria.tolerance))
+        findings = judge(_table(*samples), metric=criteria.metric, rules=criteria)
         # Where seeds change nothing, more of them tell nothing.
-        dead_seeds = all(_same_curves(sample, end[0]) for end in samples for sample in end)
-        if dead_seeds and _is_open(findings) and not findings.culprits and _same_curves(samples[0][0], samples[1][0]):
+        dead_seeds = all(_same_curves(sample, end[0], criteria) for end in samples for sample in end)
+        alike = _same_curves(samples[0][0], samples[1][0], criteria)
+        if dead_seeds and alike and _is_open(findings) and not findings.culprits:
             findings = replace(findings, verdict="identical")
-        contrast = _clearest(findings, *samples, settle=dead_seeds or count == counts[-1])
-        silent = not any(sample.run.failure or outcome_metrics([sample.run]) for end in samples for sample in end)
+        contrast = _clearest(findings, criteria, *samples, settle=dead_seeds or count == counts[-1])
+        silent = not any(
+            sample.run.failure or outcome_metrics([sample.run], criteria) for end in samples for sample in end
+        )
         if (
             contrast
             or dead_seeds
@@ -61,7 +64,7 @@ def confirm(trials: Trials, good: Point, bad: Point, criteria: Criteria, stage: 
             or (count >= criteria.seeds and not _is_open(findings))
         ):
             break
-    shown = contrast or EndContrast(findings.metric, "final", *samples)
+    shown = contrast or EndContrast(findings.metric, "final", samples[0], samples[1], criteria)
     if stage == "ends":
         trials.warnings += findings.warnings
         trials.record(good, stage, PointReading("good"), shown)
@@ -100,8 +103,9 @@ def _table(good: Sequence[PointRun], bad: Sequence[PointRun]) -> Table:
     return Table(tuple(runs), ("end",), whole=True)
 
 
-def _same_curves(one: PointRun, other: PointRun) -> bool:
-    pairs = [(one.run.curves.get(name), other.run.curves.get(name)) for name in outcome_metrics([one.run, other.run])]
+def _same_curves(one: PointRun, other: PointRun, rules: MetricRules) -> bool:
+    names = outcome_metrics([one.run, other.run], rules)
+    pairs = [(one.run.curves.get(name), other.run.curves.get(name)) for name in names]
     alike = all(a and b and np.array_equal(a.values, b.values) for a, b in pairs)
     return bool(pairs) and alike and not (one.run.failure or other.run.failure)
 
@@ -117,13 +121,15 @@ def _check_that_they_ran(good: Sequence[PointRun], bad: Sequence[PointRun]) -> N
 
 
 def _clearest(
-    findings: Findings, good: tuple[PointRun, ...], bad: tuple[PointRun, ...], *, settle: bool
+    findings: Findings, rules: MetricRules, good: tuple[PointRun, ...], bad: tuple[PointRun, ...], *, settle: bool
 ) -> EndContrast | None:
     """Of the outcomes that diverged, the one that tells a trial's side with the fewest seeds."""
     if findings.verdict != "diverged":
         return None
     diverged = [
-        (found, EndContrast(found.metric, found.aspect, good, bad)) for found in findings.metrics if found.culprits
+        (found, EndContrast(found.metric, found.aspect, good, bad, rules))
+        for found in findings.metrics
+        if found.culprits
     ]
     for aspect in ("failure", "non-finite"):
         for _, contrast in diverged:
@@ -173,8 +179,8 @@ def _evidence(contrast: EndContrast) -> Note:
 def _like_the_good_end(trials: Trials, ends: Ends, rest: Point) -> bool:
     """A screen on every metric, which spares most searches a second comparison with many seeds."""
     samples, good = trials.samples(rest), ends.contrast.good
-    for metric in outcome_metrics(sample.run for sample in good):
-        value = EndContrast(metric, "final", good, good).value
+    for metric in outcome_metrics((sample.run for sample in good), ends.contrast.rules):
+        value = replace(ends.contrast, metric=metric, aspect="final").value
         theirs = [value(sample) for sample in good if math.isfinite(value(sample))]
         ours = [value(sample) for sample in samples.values()]
         if len(theirs) < 2:

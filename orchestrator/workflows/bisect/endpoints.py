@@ -15,7 +15,7 @@ from orchestrator.matrix.cells import configurations
 from orchestrator.records.bisection import Side
 from orchestrator.records.environments import Environment
 from orchestrator.records.matrix import Cell, Matrix
-from orchestrator.records.notes import Note
+from orchestrator.records.notes import Note, stored_note
 from orchestrator.records.package_axes import package_of
 from orchestrator.records.tasks import CellTask
 from orchestrator.redaction import MASK
@@ -53,10 +53,10 @@ def resolve_ends(session: Session, matrix: Matrix, good: Side, bad: Side, *, ref
         ends[name] = End(values, task, resolved)
     for task in plan.tasks:
         _check_interpreter(task.command[0], [end.resolved.environment for end in ends.values() if end.resolved])
-    notes = [note for task in plan.tasks for note in task.environment.notes]
+    notes = [stored_note(note) for task in plan.tasks for note in task.environment.notes]
     if held:
         notes.append(Note("axes-held", axes=held))
-    return Endpoints(matrix, ends, tuple(dict.fromkeys([*matrix.warnings, *notes])))
+    return Endpoints(matrix, ends, tuple(dict.fromkeys([*map(stored_note, matrix.warnings), *notes])))
 
 
 def _check_interpreter(program: str, environments: list[Environment]) -> None:

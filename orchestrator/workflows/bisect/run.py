@@ -13,7 +13,7 @@ from orchestrator.analysis.bisect.search import search, with_doubts
 from orchestrator.files import digest, write_atomically, write_json
 from orchestrator.records.bisection import Bisection, Culprit, Side
 from orchestrator.records.matrix import Matrix
-from orchestrator.records.notes import NOTHING, Note, quotation
+from orchestrator.records.notes import NOTHING, Note, quotation, stored_note
 from orchestrator.records.package_axes import package_of
 from orchestrator.redaction import command_secrets, redact
 from orchestrator.report.pages.bisection import render_bisection
@@ -74,7 +74,7 @@ def answer(
         raise
     ran = [s for s in lab.stored.values() if s.result.status != "skipped" and s.result.failure != "environment"]
     result = with_doubts(result, doubts_among(ran, {stored.id: read_trace(stored.folder) for stored in ran}))
-    from_cells = [warning for stored in lab.stored.values() for warning in stored.result.warnings]
+    from_cells = [stored_note(warning) for stored in lab.stored.values() for warning in stored.result.warnings]
     result = replace(
         _with_counts(result, lab, sweep),
         culprits=culprits,

@@ -19,7 +19,7 @@ from orchestrator.records.nights import Baseline, Night
 from orchestrator.records.notes import Note, quotation, stored_note
 from orchestrator.records.plain import encode
 from orchestrator.redaction import redact, redact_data, secret_values
-from orchestrator.report.text.notes import worded, words
+from orchestrator.report.text.notes import worded
 from orchestrator.store.baselines import Baselines
 from orchestrator.store.nights import Nights
 from orchestrator.store.sweeps import Store
@@ -143,6 +143,6 @@ def _warned(night: Night, warnings: Sequence[Note]) -> Night:
     return replace(night, judgement=replace(night.judgement, warnings=merged))
 
 
-def _redacted(note: Note) -> Note:
+def _redacted(note: Note | str) -> Note:
     """Its fields are stored too, so they are masked like its words."""
-    return stored_note(redact_data(encode(words(note)), secret_values()))
+    return stored_note(redact_data(encode(worded(note)), secret_values()))

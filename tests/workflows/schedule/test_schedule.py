@@ -189,7 +189,8 @@ def test_workflows_have_plain_names_and_each_job_replaces_only_its_own():
 
     folder = Path(".github/workflows")
     Path("other").mkdir()
-    shutil.copy("toy.yaml", "other")
+    for name in ("toy.yaml", "train.py"):
+        shutil.copy(name, "other")
     first, second = (make_job([Path(path)], "02:00", []) for path in ("toy.yaml", "other/toy.yaml"))
     schedule(first, "github", "install")
     text = (folder / "orch-toy.yml").read_text()
