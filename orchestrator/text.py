@@ -1,18 +1,13 @@
-"""Reads a user's text file in whichever encoding it was saved."""
+"""Reads a user's text file, however it was saved or pasted."""
 
-import codecs
 import re
 from pathlib import Path
 
 from orchestrator.errors import InputError
 
-# UTF-32 first: its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252"]
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_LAYOUT_SPACES = re.compile(r"(?:^|(?<=[:,-]))[ \xa0]+", re.MULTILINE)
 _FENCE = re.compile(r"(`{3,}|~{3,})[\w+-]*[ \t]*")
 
 
@@ -30,28 +25,21 @@ def read_text(path: Path, *, limit: int, what: str) -> str:
 
 
 def decode(raw: bytes, source: str) -> str:
-    try:
-        text = raw.decode(_encoding(raw))
-    except UnicodeDecodeError as error:
-        raise InputError(f"{source}, byte {error.start}: this isn't text. Save the file as UTF-8.") from error
-    if "\0" in text:
-        raise InputError(f"{source} is a binary file, not text. Save it as UTF-8 text.")
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+    from charset_normalizer import from_bytes  # slow to import, and nodes may lack it
+
+    # With so strict a threshold, a short UTF-8 file never passes for Chinese in UTF-16.
+    match = from_bytes(
+        raw, steps=1, chunk_size=32, threshold=0.05, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if match is None or "\0" in str(match):
+        raise InputError(f"{source} is a binary file, or text in an unknown encoding. Save it as UTF-8 text.")
+    return str(match).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
-def _encoding(raw: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if raw.startswith(mark):
-            return encoding
-    start = raw[:400]
-    for offset, encoding in ((1, "utf-16-le"), (0, "utf-16-be")):
-        if start[offset::2].count(0) > len(start) * 0.4:
-            return encoding
-    try:
-        raw.decode("utf-8")
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8"
+def pasted_lines(text: str) -> list[str]:
+    """Undoes what pasting adds: colours, a fence, a web page's spaces and trailing blanks. No line moves."""
+    spaced = _LAYOUT_SPACES.sub(lambda match: " " * len(match[0]), unfence(_COLOUR.sub("", text)))
+    return [line.rstrip() for line in spaced.split("\n")]
 
 
 def unfence(text: str) -> str:

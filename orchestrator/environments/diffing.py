@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from packaging.requirements import Requirement
 
-from orchestrator.environments.formats.draft import same_version
 from orchestrator.environments.interpreters import minor, numbers
 from orchestrator.environments.known_changes import known_changes
 from orchestrator.environments.torch_builds import build_of, cuda_of, is_torch_library, public_version
+from orchestrator.environments.versions import same_version
 from orchestrator.records.environments import NOT_INSTALLED, Description, EnvironmentDiff, SideValues
 
 # Most likely to touch a run's numbers first. Whatever matches none of these comes after them.

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.metadata import PathDistribution
 from pathlib import Path
 
 from orchestrator.errors import InputError
@@ -22,7 +23,6 @@ _ASK = (
     "print(json.dumps(['%d.%d.%d' % sys.version_info[:3], sys.executable, sys.prefix, sys.path]))"
 )
 _PYTHON = re.compile(r"python[\d.]*")
-_HEADER = re.compile(r"^([\w-]+): *(.*)$", re.MULTILINE)
 _EDITABLE_TABLE = re.compile(r"^MAPPING\b[^=\n]*= *(\{.*\})$", re.MULTILINE)  # setuptools
 _EDITABLE_CALL = re.compile(r"map_module(\(.*\))$", re.MULTILINE)  # hatch and PDM
 
@@ -159,11 +159,15 @@ def distributions_in(folder: Path) -> Iterator[Distribution]:
                 yield found
 
 
+class _Headers(PathDistribution):
+    """Leaves out the long description, which is slow to parse, and forgives an old package's encoding."""
+
+    def read_text(self, filename: str | os.PathLike[str]) -> str:
+        return _text(Path(str(self._path), filename)).partition("\n\n")[0]
+
+
 def read_distribution(metadata: Path) -> Distribution | None:
-    text = _text(metadata / "METADATA") or _text(metadata / "PKG-INFO") or _text(metadata)
-    headers = [(key.lower(), value.strip()) for key, value in _HEADER.findall(text.partition("\n\n")[0])]
-    first = dict(reversed(headers))
-    if not first.get("name") or not first.get("version"):
-        return None
-    requires = tuple(value for key, value in headers if key == "requires-dist")
-    return Distribution(canonical(first["name"]), first["version"], metadata, requires, first.get("requires-python"))
+    headers = _Headers(metadata).metadata.json
+    name, version, python = (str(headers.get(key, "")).strip() for key in ("name", "version", "requires_python"))
+    requires = tuple(map(str.strip, headers.get("requires_dist", ())))
+    return Distribution(canonical(name), version, metadata, requires, python or None) if name and version else None

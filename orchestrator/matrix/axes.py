@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.matrix import values
-from orchestrator.matrix.document import YamlNode
 from orchestrator.placeholders import placeholders
 from orchestrator.records.matrix import Cell, CellSettings, Matrix
 from orchestrator.records.package_axes import axis_of, package_of
+from orchestrator.yaml_tree import YamlNode
 
 BACKENDS = ("cpu", "cuda", "mps")
 PRECISIONS = ("fp32", "tf32", "bf16", "fp16")

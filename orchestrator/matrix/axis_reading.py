@@ -8,9 +8,9 @@ from typing import Any
 from orchestrator.errors import InputError, suggestion
 from orchestrator.matrix import values
 from orchestrator.matrix.axes import KINDS, PACKAGE, PLACEHOLDER, VARIABLE, canonical_axis, kind_of
-from orchestrator.matrix.document import YamlNode, shown
 from orchestrator.matrix.keys import KEYS, VARIABLE_NAME
 from orchestrator.redaction import is_secret_name, secret_values
+from orchestrator.yaml_tree import YamlNode, shown
 
 MAX_AXES = 100
 RESERVED = {

@@ -9,11 +9,11 @@ from pathlib import Path
 from orchestrator.errors import suggestion
 from orchestrator.matrix.axes import canonical_axis
 from orchestrator.matrix.cells import axis_names
-from orchestrator.matrix.document import YamlNode, shown
 from orchestrator.matrix.values import nearest_file
 from orchestrator.placeholders import fill, placeholders
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.package_axes import package_of
+from orchestrator.yaml_tree import YamlNode, shown
 
 BUILT_IN = ("seed", "device", "out")
 

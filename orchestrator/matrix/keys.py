@@ -11,9 +11,9 @@ from typing import Any, Literal
 from orchestrator.matrix import values
 from orchestrator.matrix.axes import image_name
 from orchestrator.matrix.cells import MAX_CELLS
-from orchestrator.matrix.document import YamlNode, shown
 from orchestrator.records.matrix import Resources
 from orchestrator.records.runs import COST_METRICS
+from orchestrator.yaml_tree import YamlNode, shown
 
 AUTO_SEED_CAP = 20
 MAX_COMMAND = 100_000

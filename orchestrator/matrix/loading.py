@@ -10,13 +10,13 @@ from orchestrator.errors import InputError, suggestion
 from orchestrator.matrix import commands, values
 from orchestrator.matrix.axis_reading import AxisReader, spelled_as_held
 from orchestrator.matrix.cells import axis_names, configurations
-from orchestrator.matrix.document import YamlNode, parse, shown
 from orchestrator.matrix.keys import KEYS, read_design, read_seeds
 from orchestrator.matrix.overrides import Overrides, key_spelling, unknown_key
 from orchestrator.placeholders import placeholders
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.runs import COST_METRICS
-from orchestrator.text import read_text, unfence
+from orchestrator.text import pasted_lines, read_text
+from orchestrator.yaml_tree import YamlNode, parse, shown
 
 MAX_FILE_BYTES = 4 * 2**20
 MAX_PLACEHOLDERS = 200
@@ -60,7 +60,7 @@ def _no_command(path: Path | None) -> InputError:
 def _read_file(path: Path) -> dict[str, YamlNode]:
     if path.suffix in (".py", ".sh"):
         raise InputError(f"{path} is a script, not a matrix. Put its command after --, as in `-- python train.py`.")
-    text = _tidy(read_text(path, limit=MAX_FILE_BYTES, what="a matrix file"))
+    text = _without_title(pasted_lines(read_text(path, limit=MAX_FILE_BYTES, what="a matrix file")))
     root = parse(text, path.parent.resolve(), lambda line: f"{path}, line {line}")
     if not root.blank and not isinstance(root.value, dict):
         raise root.error("a matrix is a mapping of keys, as in `command: python train.py`. Check the colons.")
@@ -71,10 +71,7 @@ def _read_file(path: Path) -> dict[str, YamlNode]:
     return {name: node for name, node in keys.items() if not node.blank}
 
 
-def _tidy(text: str) -> str:
-    """Undoes what pasting adds: a fence, a title, trailing blanks and a web page's spaces. Lines keep their numbers."""
-    spaced = re.sub(r"(?m)(?:^|(?<=[:,-]))[ \xa0]+", lambda match: " " * len(match[0]), unfence(text))
-    lines = [line.rstrip() for line in spaced.split("\n")]
+def _without_title(lines: list[str]) -> str:
     first_key = next((number for number, line in enumerate(lines[:20]) if re.match(r"\s*[^#\s].*:", line)), 0)
     for number, line in enumerate(lines[:first_key]):
         # A first word near a key's name is more likely a line that lost its colon.

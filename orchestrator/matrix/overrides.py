@@ -7,8 +7,8 @@ from orchestrator.errors import InputError, suggestion
 from orchestrator.matrix import values
 from orchestrator.matrix.axes import KINDS, PLACEHOLDER, canonical_axis, kind_of
 from orchestrator.matrix.axis_reading import rule_nodes
-from orchestrator.matrix.document import YamlNode, parse, shown
 from orchestrator.matrix.keys import KEYS
+from orchestrator.yaml_tree import YamlNode, parse, shown
 
 
 def key_spelling(name: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from orchestrator.errors import InputError, suggestion
-from orchestrator.matrix.document import YamlNode, repeated_key, shown
+from orchestrator.yaml_tree import YamlNode, repeated_key, shown
 
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?(?:e\+?\d{1,2})?) *(?:([kmgt])i?)?(b)?", re.IGNORECASE | re.ASCII)
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from orchestrator.environments.diffing import diff_descriptions, values_of
 from orchestrator.environments.formats.descriptions import read_description
-from orchestrator.environments.formats.draft import is_version
 from orchestrator.environments.interpreters import OLDEST_PYTHON, minor, numbers
 from orchestrator.environments.known_changes import has_tf32
 from orchestrator.environments.torch_builds import is_torch_library, public_version
+from orchestrator.environments.versions import is_version
 from orchestrator.errors import InputError
 from orchestrator.execution.hardware import accelerator_family
 from orchestrator.files import write_atomically

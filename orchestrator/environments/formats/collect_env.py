@@ -2,10 +2,11 @@
 
 import re
 
-from orchestrator.environments.formats.draft import Draft, same_version
+from orchestrator.environments.formats.builder import DescriptionBuilder
 from orchestrator.environments.formats.listings import read_conda_row
 from orchestrator.environments.formats.requirements import numbered
 from orchestrator.environments.installed import canonical
+from orchestrator.environments.versions import same_version
 from orchestrator.errors import InputError
 
 _SIGN = re.compile(r"^[ \t>]*(pytorch version[ \t]*:|\[(pip3?|conda)\] )", re.IGNORECASE | re.MULTILINE)
@@ -30,11 +31,11 @@ def is_collect_env(text: str) -> bool:
     return bool(_SIGN.search(text))
 
 
-def read_collect_env(text: str, draft: Draft) -> None:
+def read_collect_env(text: str, builder: DescriptionBuilder) -> None:
     stated: dict[str, str] = {}
     libraries: list[tuple[str, str, str]] = []
     gpus = []
-    for place, written in numbered(text, draft.source):
+    for place, written in numbered(text, builder.source):
         line = written.lstrip("> ")
         key, _, value = (part.strip() for part in line.partition(":"))
         if library := _LIBRARY.fullmatch(line):
@@ -47,45 +48,47 @@ def read_collect_env(text: str, draft: Draft) -> None:
             raise InputError(f"{place}: a second collect_env dump starts here. Give each one a file of its own.")
         elif value.lower() not in _UNSTATED and not value.lower().startswith("probably one of"):
             stated.setdefault(key.lower(), value)
-    _read_facts(stated, gpus, draft)
+    _read_facts(stated, gpus, builder)
     # The first line is the torch that Python imported, whatever else the lists below it hold.
     if version := re.match(r"\d\S*", stated.get("pytorch version", "")):
-        draft.add_listed("torch", version[0], str(draft.source))
+        builder.add_listed("torch", version[0], str(builder.source))
     for installer, entry, place in sorted(libraries, key=lambda library: library[0] == "conda"):
-        (_read_conda_entry if installer == "conda" else _read_pip_entry)(entry, place, draft)
+        (_read_conda_entry if installer == "conda" else _read_pip_entry)(entry, place, builder)
 
 
-def _read_facts(stated: dict[str, str], gpus: list[str], draft: Draft) -> None:
+def _read_facts(stated: dict[str, str], gpus: list[str], builder: DescriptionBuilder) -> None:
     if python := _NUMBER.match(stated.get("python version", "")):
-        draft.python = python[0]
-    draft.facts = {name: stated[key] for key, name in _AS_WRITTEN.items() if key in stated}
+        builder.python = python[0]
+    builder.facts = {name: stated[key] for key, name in _AS_WRITTEN.items() if key in stated}
     for key, name in _AS_NUMBERS.items():
         if number := _NUMBER.search(re.sub(r"\([^()]*\)", "", stated.get(key, "")[:200])):
-            draft.facts[name] = number[0]
+            builder.facts[name] = number[0]
     if stated.get("cuda used to build pytorch", "").lower() == "none":
-        draft.facts["cuda"] = "none"
+        builder.facts["cuda"] = "none"
     if gpus:
-        draft.facts |= {"gpu": ", ".join(sorted(set(gpus))), "gpu count": str(len(gpus))}
+        builder.facts |= {"gpu": ", ".join(sorted(set(gpus))), "gpu count": str(len(gpus))}
     elif stated.get("gpu models and configuration", "").lower() == "no cuda":
-        draft.facts["gpu"] = "none"
+        builder.facts["gpu"] = "none"
 
 
-def _read_pip_entry(entry: str, place: str, draft: Draft) -> None:
+def _read_pip_entry(entry: str, place: str, builder: DescriptionBuilder) -> None:
     parts = _PIP_ENTRY.fullmatch(entry)
     if not parts:
         if entry.lower() not in (*_UNSTATED, "no relevant packages"):
-            draft.notes.append(f"{place} names no package and version, so it was passed over.")
+            builder.notes.append(f"{place} names no package and version, so it was passed over.")
         return
     name, version = canonical(parts[1]), parts[2]
-    if name not in draft.packages:
-        draft.add_listed(name, version, place)
-    elif not same_version(draft.packages[name].partition("+")[0], version.partition("+")[0]):
-        draft.notes.append(f"{place}: {name} {version} is installed beside {draft.packages[name]}, which orch takes.")
+    if name not in builder.packages:
+        builder.add_listed(name, version, place)
+    elif not same_version(builder.packages[name].partition("+")[0], version.partition("+")[0]):
+        builder.notes.append(
+            f"{place}: {name} {version} is installed beside {builder.packages[name]}, which orch takes."
+        )
 
 
-def _read_conda_entry(entry: str, place: str, draft: Draft) -> None:
+def _read_conda_entry(entry: str, place: str, builder: DescriptionBuilder) -> None:
     name, *rest = entry.split()
     if "pypi_0" in rest:
-        _read_pip_entry(f"{name} {rest[0]}", place, draft)
+        _read_pip_entry(f"{name} {rest[0]}", place, builder)
     elif entry.lower() not in (*_UNSTATED, "no relevant packages"):
-        read_conda_row(entry, place, draft)
+        read_conda_row(entry, place, builder)

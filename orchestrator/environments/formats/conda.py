@@ -5,8 +5,9 @@ from contextlib import suppress
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from orchestrator.environments.formats.draft import Draft, is_version, quoted, same_version
+from orchestrator.environments.formats.builder import DescriptionBuilder, quoted
 from orchestrator.environments.installed import canonical
+from orchestrator.environments.versions import is_version, same_version
 from orchestrator.errors import InputError
 
 _INDEX_NAMES = {
@@ -40,7 +41,7 @@ _PYTHON_BUILD = re.compile(r"(?<![a-z])py(\d|h|_|pi)|^py|(cpu|mkl|cuda\d+|np\d+)
 _SPEC = re.compile(r"(?:\S{1,200}::)?(?P<name>\w[\w.+-]*)\s*(?P<rest>[\w\s=<>!~.*,|+-]*)")
 
 
-def add_conda_spec(spec: str, place: str, draft: Draft) -> None:
+def add_conda_spec(spec: str, place: str, builder: DescriptionBuilder) -> None:
     """An entry such as `numpy=1.21.2=py39_0`, `numpy>=1.21` or `conda-forge::numpy 1.21`."""
     parts = _SPEC.fullmatch(spec.strip())
     if not parts:
@@ -50,24 +51,24 @@ def add_conda_spec(spec: str, place: str, draft: Draft) -> None:
     bare = version.lstrip("=")
     # To conda, `=1.21` is any 1.21.x.
     loose = version.startswith("=") and not version.startswith("==") and not build and bare.count(".") < 2
-    add_conda_package(parts["name"], f"{bare}.*" if loose and "*" not in bare else bare, "".join(build), place, draft)
+    add_conda_package(parts["name"], f"{bare}.*" if loose and "*" not in bare else bare, "".join(build), place, builder)
 
 
-def add_conda_package(name: str, version: str, build: str, place: str, draft: Draft) -> None:
+def add_conda_package(name: str, version: str, build: str, place: str, builder: DescriptionBuilder) -> None:
     if build.lower().startswith("pypi_") or build.lower() in ("dev_0", "<pip>"):
-        draft.add_listed(name.strip("_-.+").replace("+", "-") or "unnamed", version, place)
+        builder.add_listed(name.strip("_-.+").replace("+", "-") or "unnamed", version, place)
         return
-    draft.count()
+    builder.count()
     conda_name = canonical(name)
     name = _INDEX_NAMES.get(conda_name, conda_name)
-    _note_cuda(name, version, build, draft)
+    _note_cuda(name, version, build, builder)
     if name == "python":
         stated = re.match(r"\d+(\.\d+){1,2}", version)
-        draft.python = stated[0] if stated else None
+        builder.python = stated[0] if stated else None
     elif _is_native(conda_name, build):
-        draft.native[conda_name] = version
-    elif name not in draft.requirements or name in draft.conda:
-        _add_python_package(name, version, place, draft)
+        builder.native[conda_name] = version
+    elif name not in builder.requirements or name in builder.conda:
+        _add_python_package(name, version, place, builder)
 
 
 def _is_native(name: str, build: str) -> bool:
@@ -79,27 +80,29 @@ def _is_native(name: str, build: str) -> bool:
     )
 
 
-def _add_python_package(name: str, version: str, place: str, draft: Draft) -> None:
+def _add_python_package(name: str, version: str, place: str, builder: DescriptionBuilder) -> None:
     rule = ""
     if is_version(version):
-        if not same_version(draft.packages.setdefault(name, version), version):
-            raise InputError(f"{place}: {name} is given as {draft.packages[name]} and as {version}. Keep one of them.")
+        if not same_version(builder.packages.setdefault(name, version), version):
+            raise InputError(
+                f"{place}: {name} is given as {builder.packages[name]} and as {version}. Keep one of them."
+            )
         rule = f"=={version}"
     elif version.strip(".*"):
         with suppress(InvalidSpecifier):
             rule = str(SpecifierSet(re.sub(r"^(\d[\d.]*?)\.?\*$", r"==\1.*", version)))
         if not rule:
-            draft.notes.append(f"{place}: pip has no way to say {name} {version}, so any version may be taken.")
-    if rule or name not in draft.requirements:
-        draft.requirements[name] = (f"{name}{rule}",)
-    draft.conda.add(name)
+            builder.notes.append(f"{place}: pip has no way to say {name} {version}, so any version may be taken.")
+    if rule or name not in builder.requirements:
+        builder.requirements[name] = (f"{name}{rule}",)
+    builder.conda.add(name)
 
 
-def _note_cuda(name: str, version: str, build: str, draft: Draft) -> None:
+def _note_cuda(name: str, version: str, build: str, builder: DescriptionBuilder) -> None:
     """torch's own build string says most; the toolkit beside it counts otherwise."""
     if name == "torch" and (cuda := re.search(r"cuda_?(\d{1,2})\.?(\d)(?!\d)", build)):
-        draft.facts["cuda"] = f"{cuda[1]}.{cuda[2]}"
+        builder.facts["cuda"] = f"{cuda[1]}.{cuda[2]}"
     elif name == "cpuonly" or (name == "torch" and "cpu" in build):
-        draft.facts["cuda"] = "none"
+        builder.facts["cuda"] = "none"
     elif name in ("pytorch-cuda", "cudatoolkit") and (toolkit := re.match(r"\d+\.\d+", version)):
-        draft.facts.setdefault("cuda", toolkit[0])
+        builder.facts.setdefault("cuda", toolkit[0])

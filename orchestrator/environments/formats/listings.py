@@ -4,8 +4,8 @@ import json
 import re
 from typing import Literal
 
+from orchestrator.environments.formats.builder import DescriptionBuilder, quoted
 from orchestrator.environments.formats.conda import add_conda_package, add_conda_spec
-from orchestrator.environments.formats.draft import Draft, quoted
 from orchestrator.environments.formats.requirements import numbered
 from orchestrator.environments.index.pip_settings import as_address
 from orchestrator.environments.installed import canonical
@@ -35,26 +35,26 @@ def listing_kind(text: str) -> Listing | None:
     return None
 
 
-def read_listing(text: str, kind: Listing, draft: Draft) -> None:
+def read_listing(text: str, kind: Listing, builder: DescriptionBuilder) -> None:
     if header := _HEADER.search(text):
         if _HEADER.search(text, header.end()):
-            raise InputError(f"{draft.source} holds two listings. Give each environment a file of its own.")
+            raise InputError(f"{builder.source} holds two listings. Give each environment a file of its own.")
         text = "\n" * text.count("\n", 0, header.end()) + text[header.end() :]
-    for place, line in numbered(text, draft.source):
+    for place, line in numbered(text, builder.source):
         if not (line.startswith(("#", "@")) or _RULE.fullmatch(line)):
-            (_read_pip_row if kind == "pip-list" else read_conda_row)(line, place, draft)
+            (_read_pip_row if kind == "pip-list" else read_conda_row)(line, place, builder)
 
 
-def read_conda_row(line: str, place: str, draft: Draft) -> None:
+def read_conda_row(line: str, place: str, builder: DescriptionBuilder) -> None:
     if row := _CONDA_ROW.fullmatch(line) or _ARCHIVE.fullmatch(line):
-        add_conda_package(row[1], row[2], row[3] or "", place, draft)
+        add_conda_package(row[1], row[2], row[3] or "", place, builder)
     elif "=" in line:
-        add_conda_spec(line, place, draft)
+        add_conda_spec(line, place, builder)
     else:
         raise InputError(f"{place}: {quoted(line)} isn't a row of `conda list`. Remove it, or start it with #.")
 
 
-def read_json_listing(text: str, draft: Draft) -> Listing:
+def read_json_listing(text: str, builder: DescriptionBuilder) -> Listing:
     try:
         rows = [
             {key.lower(): value for key, value in row.items() if isinstance(value, str)} for row in json.loads(text)
@@ -62,25 +62,25 @@ def read_json_listing(text: str, draft: Draft) -> Listing:
         listed = [(row["name"], row["version"], row.get("build_string")) for row in rows]
     except (ValueError, RecursionError, AttributeError, KeyError) as error:
         raise InputError(
-            f"{draft.source} isn't what `pip list --format json` or `conda list --json` prints."
+            f"{builder.source} isn't what `pip list --format json` or `conda list --json` prints."
         ) from error
     for number, (name, version, build) in enumerate(listed, 1):
-        place = f"{draft.source}, entry {number}"
+        place = f"{builder.source}, entry {number}"
         if build is None:
             _read_pip_row(
-                f"{name} {version} {rows[number - 1].get('editable_project_location', '')}".strip(), place, draft
+                f"{name} {version} {rows[number - 1].get('editable_project_location', '')}".strip(), place, builder
             )
         else:
-            read_conda_row(f"{name} {version} {build}".strip(), place, draft)
+            read_conda_row(f"{name} {version} {build}".strip(), place, builder)
     return "pip-list" if all(build is None for _, _, build in listed) else "conda-list"
 
 
-def _read_pip_row(line: str, place: str, draft: Draft) -> None:
+def _read_pip_row(line: str, place: str, builder: DescriptionBuilder) -> None:
     row = _PIP_ROW.fullmatch(line)
     if not row:
         raise InputError(f"{place}: {quoted(line)} isn't a row of `pip list`. Remove it, or start it with #.")
-    draft.add_listed(row[1], row[2], place)
+    builder.add_listed(row[1], row[2], place)
     # An editable project is the user's own: a package of its name on an index may be a stranger's.
     if row[3] and re.match(r"/|[A-Za-z]:\\", row[3]) and "-packages" not in row[3]:
         name = canonical(row[1])
-        draft.requirements[name] = (f"{name} @ {as_address(row[3], draft.source.parent)}",)
+        builder.requirements[name] = (f"{name} @ {as_address(row[3], builder.source.parent)}",)

@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import parse_wheel_filename
 
-from orchestrator.environments.formats.draft import LINE_LIMIT, Draft, quoted
+from orchestrator.environments.formats.builder import LINE_LIMIT, DescriptionBuilder, quoted
 from orchestrator.environments.index.pip_settings import FILE_LIMIT, as_address, local_path, mask
 from orchestrator.errors import InputError, suggestion
 from orchestrator.text import read_text
@@ -28,19 +28,21 @@ _PER_LINE_OPTIONS = re.compile(r"\s--(hash|config-settings|global-option|install
 _EGG = re.compile(r"[#&]egg=([A-Za-z0-9][\w.-]*)")
 
 
-def read_requirements(lines: Iterable[tuple[str, str]], folder: Path, draft: Draft, *, limits: bool = False) -> None:
+def read_requirements(
+    lines: Iterable[tuple[str, str]], folder: Path, builder: DescriptionBuilder, *, limits: bool = False
+) -> None:
     """`lines` are (place, text), and paths in them start at `folder`. With `limits`, they are constraints."""
     for place, written in lines:
         if len(written) > LINE_LIMIT:
             raise InputError(f"{place} is over the limit of {LINE_LIMIT:,} characters for a line. Check the path.")
         line = _PER_LINE_OPTIONS.sub("", _COMMENT.sub("", written)).strip()
         if option := _OPTION.fullmatch(line):
-            _read_option(option[1].lower(), _unquoted(option[2]), place, folder, draft)
+            _read_option(option[1].lower(), _unquoted(option[2]), place, folder, builder)
         elif line and limits:
-            draft.count()
-            draft.constraints.append(mask(str(parse_requirement(line, place))))
+            builder.count()
+            builder.constraints.append(mask(str(parse_requirement(line, place))))
         elif line:
-            _read_package(line, place, folder, draft)
+            _read_package(line, place, folder, builder)
 
 
 def numbered(text: str, source: Path) -> Iterator[tuple[str, str]]:
@@ -64,10 +66,10 @@ def parse_requirement(line: str, place: str) -> Requirement:
         ) from error
 
 
-def _read_option(option: str, value: str, place: str, folder: Path, draft: Draft) -> None:
+def _read_option(option: str, value: str, place: str, folder: Path, builder: DescriptionBuilder) -> None:
     option = _SHORT.get(option, option)
     known = [*_SHORT.values(), *_ADDRESSES, *_OTHER_SOURCES, *_IGNORED]
-    draft.count()
+    builder.count()
     if option not in known:
         raise InputError(
             f"{place}: {quoted(option)} isn't an option of a requirements file.{suggestion(option, known)}"
@@ -75,57 +77,57 @@ def _read_option(option: str, value: str, place: str, folder: Path, draft: Draft
     if not value and option in (*_SHORT.values(), *_ADDRESSES, "--trusted-host"):
         raise InputError(f"{place}: {option} needs a value after it.")
     if option in ("--requirement", "--constraint"):
-        _include(value, place, folder, draft, limits=option == "--constraint")
+        _include(value, place, folder, builder, limits=option == "--constraint")
     elif option == "--editable":
-        _read_package(value, place, folder, draft, editable=True)
+        _read_package(value, place, folder, builder, editable=True)
     elif option in _ADDRESSES:
-        draft.sources.append(f"{option}={value if value.startswith('${') else mask(as_address(value, folder))}")
+        builder.sources.append(f"{option}={value if value.startswith('${') else mask(as_address(value, folder))}")
     elif option in _OTHER_SOURCES:
-        draft.sources.append(f"{option}={value}")
+        builder.sources.append(f"{option}={value}")
 
 
-def _include(location: str, place: str, folder: Path, draft: Draft, *, limits: bool) -> None:
+def _include(location: str, place: str, folder: Path, builder: DescriptionBuilder, *, limits: bool) -> None:
     path = local_path(as_address(location, folder))
     if path is None:
         raise InputError(f"{place}: orch doesn't fetch {quoted(location)}. Download that file and give its path.")
     if not os.path.isfile(path):
         raise InputError(f"{place}: there is no file {quoted(location)}. Paths are relative to the file that has them.")
-    if path in draft.files and not limits:
+    if path in builder.files and not limits:
         return
-    draft.files.append(path)
-    if len(draft.files) > INCLUDE_LIMIT:
+    builder.files.append(path)
+    if len(builder.files) > INCLUDE_LIMIT:
         raise InputError(
-            f"{draft.source} is over the limit of {INCLUDE_LIMIT} included files. Do two include each other?"
+            f"{builder.source} is over the limit of {INCLUDE_LIMIT} included files. Do two include each other?"
         )
     text = read_text(path, limit=FILE_LIMIT, what="an environment file")
-    read_requirements(numbered(text, path), path.parent, draft, limits=limits)
+    read_requirements(numbered(text, path), path.parent, builder, limits=limits)
 
 
-def _read_package(line: str, place: str, folder: Path, draft: Draft, *, editable: bool = False) -> None:
+def _read_package(line: str, place: str, folder: Path, builder: DescriptionBuilder, *, editable: bool = False) -> None:
     is_address = re.match(r"[a-z][a-z0-9+]*:/|git\+", line)
     is_path = line.startswith((".", "/", "~")) or line.endswith(".whl") or re.fullmatch(r"[\w.-]+/[\w./-]*", line)
     if re.match(r"[\w.-]+(\[[\w,. -]*\])? *@", line) or not (editable or is_address or is_path):
-        _add_named(parse_requirement(line, place), place, draft)
+        _add_named(parse_requirement(line, place), place, builder)
         return
     location, bracket, extras = line.partition("[") if line.endswith("]") else (line, "", "")
     address = as_address(location, folder)
     with suppress(ValueError):
         name, version, *_ = parse_wheel_filename(address.partition("#")[0].rpartition("/")[2].replace("%2B", "+"))
-        draft.add(Requirement(f"{name}{bracket}{extras} @ {address}"), place)
-        draft.packages[name] = str(version)
+        builder.add(Requirement(f"{name}{bracket}{extras} @ {address}"), place)
+        builder.packages[name] = str(version)
         return
     if (egg := _EGG.search(address)) and local_path(address) is None:
-        draft.add(parse_requirement(f"{egg[1]} @ {address}", place), place)
+        builder.add(parse_requirement(f"{egg[1]} @ {address}", place), place)
     else:
-        draft.count()
-        draft.projects.append(mask(f"{address}{bracket}{extras}"))
+        builder.count()
+        builder.projects.append(mask(f"{address}{bracket}{extras}"))
 
 
-def _add_named(requirement: Requirement, place: str, draft: Draft) -> None:
+def _add_named(requirement: Requirement, place: str, builder: DescriptionBuilder) -> None:
     filename = (requirement.url or "").partition("#")[0].rpartition("/")[2].replace("%2B", "+")
-    draft.add(requirement, place)
+    builder.add(requirement, place)
     with suppress(ValueError):
-        draft.packages[requirement.name] = str(parse_wheel_filename(filename)[1])
+        builder.packages[requirement.name] = str(parse_wheel_filename(filename)[1])
 
 
 def _unquoted(value: str) -> str:

@@ -1,25 +1,17 @@
 """Lists a package's releases, from the indexes and find-links that pip would use."""
 
-import base64
-import gzip
 import json
-import netrc
 import os
-import re
 import ssl
 import sys
 import tempfile
-import urllib.error
-import urllib.request
+import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from email.parser import BytesHeaderParser
 from functools import cache
-from html.parser import HTMLParser
-from http.client import HTTPException
+from importlib.metadata import PathDistribution
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
@@ -32,7 +24,6 @@ from orchestrator.errors import OrchError
 from orchestrator.records.environments import Release, ReleaseFile
 from orchestrator.redaction import redact
 
-_ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
 _ATTEMPTS = 3
 
 Listed = tuple[ReleaseFile, bool]  # a file, and whether it is yanked
@@ -85,16 +76,14 @@ def _listed(name: str, settings: PipSettings) -> Iterator[Listed]:
 def _read(address: str, name: str, settings: PipSettings, *, optional: bool) -> list[Listed]:
     if path := local_path(address):
         return _read_folder(path, name)
+    from pypi_simple import UnsupportedRepoVersionError
+
     problem: Exception | None = None
     for _ in range(_ATTEMPTS):
         try:
-            return _parse_page(_fetch(address, settings))
-        except urllib.error.HTTPError as error:
             # Indexes kept in a storage bucket, as PyTorch's is, answer 403 for a name that they lack.
-            if error.code in (404, 410) or (error.code == 403 and optional):
-                return []
-            problem = error
-        except (OSError, HTTPException, ValueError, KeyError, TypeError) as error:
+            return _parse_page(_fetch(address, settings, lacking=(403, 404, 410) if optional else (404, 410)))
+        except (OSError, ValueError, UnsupportedRepoVersionError) as error:
             problem = error
     raise UnreadableIndex(redact(f"Can't read {address} ({problem}). Check pip's index settings and the network."))
 
@@ -108,72 +97,54 @@ def _read_folder(path: Path, name: str) -> list[Listed]:
 
 
 def _requires_python(wheel: Path) -> str | None:
-    with suppress(OSError, zipfile.BadZipFile, StopIteration), zipfile.ZipFile(wheel) as archive:
-        metadata = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
-        return BytesHeaderParser().parsebytes(archive.read(metadata))["Requires-Python"]
+    with suppress(OSError, ValueError, zipfile.BadZipFile, StopIteration), zipfile.ZipFile(wheel) as archive:
+        folder = next(path for path in zipfile.Path(archive).iterdir() if path.name.endswith(".dist-info"))
+        return next(iter(PathDistribution(folder).metadata.get_all("Requires-Python") or ()))  # type: ignore[arg-type]
     return None
 
 
-def _fetch(address: str, settings: PipSettings) -> bytes:
+def _fetch(address: str, settings: PipSettings, *, lacking: tuple[int, ...]) -> bytes:
+    import requests
+    from pypi_simple import ACCEPT_JSON_PREFERRED
+
     parts = urlsplit(address)
     host = parts.netloc.rpartition("@")[2]
-    request = urllib.request.Request(parts._replace(netloc=host).geturl())
-    request.add_header("Accept", _ACCEPT)
-    request.add_header("Accept-Encoding", "gzip")
-    if login := _login(address):  # unredirected, so that it never follows a redirect to another host
-        request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(login.encode()).decode()}")
-    proxies = {"http": settings.proxy, "https": settings.proxy} if settings.proxy else None
-    trusted = bool({host, parts.hostname} & set(settings.trusted_hosts))
-    opener = urllib.request.build_opener(
-        urllib.request.ProxyHandler(proxies),
-        urllib.request.HTTPSHandler(context=_tls(settings.cert, settings.client_cert, trusted)),
+    trusted = {host, parts.hostname} & set(settings.trusted_hosts)
+    system = ssl.get_default_verify_paths()
+    warnings.filterwarnings("ignore", "Unverified HTTPS request")  # made only to hosts that the user trusts
+    response = requests.get(
+        parts._replace(netloc=host).geturl(),  # so that no error quotes the credentials
+        auth=(unquote(parts.username).encode(), unquote(parts.password or "").encode()) if parts.username else None,
+        headers={"Accept": ACCEPT_JSON_PREFERRED},
+        proxies={"http": settings.proxy, "https": settings.proxy} if settings.proxy else None,
+        verify=False if trusted else settings.cert or system.cafile or True,
+        cert=settings.client_cert,
+        timeout=settings.timeout or 30,
     )
-    with opener.open(request, timeout=settings.timeout or 30) as response:
-        body: bytes = response.read()
-        return gzip.decompress(body) if response.headers.get("Content-Encoding") == "gzip" else body
-
-
-def _login(address: str) -> str | None:
-    parts = urlsplit(address)
-    if parts.username:
-        return f"{unquote(parts.username)}:{unquote(parts.password or '')}"
-    with suppress(OSError, netrc.NetrcParseError):
-        if entry := netrc.netrc(os.environ.get("NETRC")).authenticators(parts.hostname or ""):
-            return f"{entry[0]}:{entry[2]}"
-    return None
-
-
-@cache
-def _tls(cert: str | None, client_cert: str | None, trusted: bool) -> ssl.SSLContext:
-    folder = cert if cert and os.path.isdir(cert) else None
-    context = ssl.create_default_context(cafile=None if folder else cert, capath=folder)
-    if client_cert:
-        context.load_cert_chain(client_cert)
-    if trusted:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return context
-
-
-def _listed_file(filename: str, details: Mapping[str, Any], prefix: str = "") -> ReleaseFile:
-    requires_python, uploaded = (details.get(prefix + key) for key in ("requires-python", "upload-time"))
-    return ReleaseFile(filename=filename, requires_python=requires_python, uploaded=uploaded)
+    if response.status_code in lacking:
+        return b""
+    response.raise_for_status()
+    return bytes(response.content)
 
 
 def _parse_page(page: bytes) -> list[Listed]:
+    from pypi_simple import ProjectPage, RepositoryPage  # slow to import, and most commands read no index
+
     if page.lstrip().startswith(b"{"):
-        return [(_listed_file(file["filename"], file), bool(file.get("yanked"))) for file in json.loads(page)["files"]]
-    links = _Links()
-    links.feed(page.decode(errors="replace"))
-    return links.listed
+        files = ProjectPage.from_json_data(json.loads(page)).packages
+        return [_entry(file.filename, file.requires_python, file.upload_time, file.is_yanked) for file in files]
+    # A page of find-links may shorten a link's text, so the name is taken from its address, as pip does.
+    return [
+        _entry(
+            unquote(urlsplit(link.url).path.rpartition("/")[2]),
+            link.get_str_attrib("data-requires-python"),
+            link.get_str_attrib("data-upload-time"),
+            "data-yanked" in link.attrs,
+        )
+        for link in (RepositoryPage.from_html(page).links if page else ())
+    ]
 
 
-class _Links(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.listed: list[Listed] = []
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        link = dict(attrs)
-        if tag == "a" and (target := link.get("href")):
-            filename = unquote(urlsplit(target).path.rpartition("/")[2])
-            self.listed.append((_listed_file(filename, link, "data-"), "data-yanked" in link))
+def _entry(filename: str, requires_python: str | None, uploaded: object, yanked: bool) -> Listed:
+    date = str(uploaded)[:10] if uploaded else None
+    return ReleaseFile(filename=filename, requires_python=requires_python, uploaded=date), yanked

@@ -38,6 +38,7 @@ class UvFailure(OrchError):
         # Every word, as a package's name. One that merely looks like a name frees a version that then stays put.
         self.blamed = set(map(canonical, re.findall(r"\w(?:[\w.-]*\w)?", explanation.split("hint:")[0])))
         reason = re.sub(r"^No solution found when resolving dependencies:? (cause: )?", "", explanation)
+        self.may_suit_another_python = bool(re.search(r"Python|wheels|[Ff]ailed to build", reason))
         half = _REASON_LENGTH // 2
         super().__init__(reason if len(reason) <= _REASON_LENGTH else f"{reason[:half]} [...] {reason[-half:]}")
 

@@ -3,18 +3,22 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 
+from packaging import tags
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from orchestrator.environments.interpreters import numbers
 from orchestrator.environments.platforms import architecture
 from orchestrator.records.environments import Platform, ReleaseFile
 
+_NEWEST_MACOS = (40, 0)  # a node's version isn't recorded, so any is taken to suit
+
 
 def has_wheel(files: Iterable[ReleaseFile], platform: Platform, python: str) -> bool:
+    usable = _supported_tags(platform, numbers(python)[:2])
     wheels = (file for file in files if file.filename.endswith(".whl") and supports(file.requires_python, python))
-    return any(_tags_fit(file.filename, platform, python) for file in wheels)
+    return any(usable & tags.parse_tag("-".join(file.filename[:-4].split("-")[-3:])) for file in wheels)
 
 
 def newest_known_python(files: Sequence[ReleaseFile]) -> int | None:
@@ -33,24 +37,14 @@ def supports(requires_python: str | None, python: str) -> bool:
     return True
 
 
-def _tags_fit(filename: str, platform: Platform, python: str) -> bool:
-    interpreters, abi, systems = filename.removesuffix(".whl").split("-")[-3:]
-    return any(_interpreter_fits(tag, abi, python) for tag in interpreters.split(".")) and any(
-        _system_fits(tag, platform) for tag in systems.split(".")
-    )
-
-
-def _interpreter_fits(tag: str, abi: str, python: str) -> bool:
-    if not tag.startswith(("py3", "cp3")) or abi.endswith("t"):
-        return False
-    built, wanted = numbers(tag[3:]), numbers(python)[1:2]
-    return built <= wanted if tag.startswith("py") or abi == "abi3" else built == wanted
-
-
-def _system_fits(tag: str, platform: Platform) -> bool:
-    if platform.system == "darwin" and tag.startswith("macosx"):
-        return tag.endswith(("universal2", "arm64" if architecture(platform) == "aarch64" else "x86_64"))
-    if platform.system == "linux" and tag.startswith(("manylinux", "linux")):
-        needed = numbers(tag.removeprefix("manylinux_").replace("_", ".", 1)) if tag.startswith("manylinux_") else ()
-        return tag.endswith(architecture(platform)) and needed <= numbers(platform.libc or "2.99")
-    return tag == "any"
+@cache
+def _supported_tags(platform: Platform, python: tuple[int, ...]) -> frozenset[tags.Tag]:
+    """packaging knows the Linux tags of this machine only, and the node may be another."""
+    machine = architecture(platform)
+    if platform.system == "darwin":
+        systems = list(tags.mac_platforms(_NEWEST_MACOS, machine.replace("aarch64", "arm64")))
+    else:
+        glibcs = (f"manylinux_2_{minor}" for minor in range(numbers(platform.libc or "2.99")[1] + 1))
+        systems = [f"{name}_{machine}" for name in ("linux", "manylinux1", "manylinux2010", "manylinux2014", *glibcs)]
+    cpython = f"cp{''.join(map(str, python))}"
+    return frozenset([*tags.cpython_tags(python, [cpython], systems), *tags.compatible_tags(python, cpython, systems)])

@@ -6,20 +6,20 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from orchestrator.environments.resolve.sealing import fingerprints
+from orchestrator.environments.resolve.lock_export import fingerprints
 from orchestrator.files import DamagedFile, digest, read_json, write_json
 from orchestrator.records.environments import Environment
 
-Sealed = tuple[Environment, dict[str, str]]  # with the fingerprints of its local files
+ExportedLock = tuple[Environment, dict[str, str]]  # with the fingerprints of its local files
 
 
-class Memory:
+class ResolutionCache:
     """Keys are those of recipes."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def recall(self, keys: Iterable[str]) -> dict[str, Environment] | None:
+    def load(self, keys: Iterable[str]) -> dict[str, Environment] | None:
         """The answer for just this set of recipes, unless a local wheel of it has been rebuilt."""
         with suppress(OSError, DamagedFile, KeyError, TypeError):
             stored = read_json(self._set_file(keys))
@@ -33,14 +33,14 @@ class Memory:
             return _environment(read_json(self.folder / f"one-{key}.json")["environment"])
         return None
 
-    def remember(self, sealed: Mapping[str, Sealed], *, whole: bool) -> None:
+    def save(self, exported: Mapping[str, ExportedLock], *, whole: bool) -> None:
         """A set with a failure isn't `whole`: it is resolved again next time, when the index may have mended."""
-        for key, (environment, _) in sealed.items():
+        for key, (environment, _) in exported.items():
             write_json(self.folder / f"one-{key}.json", {"environment": asdict(environment)})
         if whole:
-            environments = {key: asdict(environment) for key, (environment, _) in sealed.items()}
-            files = {path: checksum for _, found in sealed.values() for path, checksum in found.items()}
-            write_json(self._set_file(sealed), {"environments": environments, "files": files})
+            environments = {key: asdict(environment) for key, (environment, _) in exported.items()}
+            files = {path: checksum for _, found in exported.values() for path, checksum in found.items()}
+            write_json(self._set_file(exported), {"environments": environments, "files": files})
 
     def _set_file(self, keys: Iterable[str]) -> Path:
         return self.folder / f"set-{digest(sorted(keys), 24)}.json"

@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from packaging.version import Version
 
-from orchestrator.environments.formats.draft import is_version
 from orchestrator.environments.resolve.locking import limited
 from orchestrator.environments.resolve.locks import Lock
 from orchestrator.environments.resolve.solver import Solver
 from orchestrator.environments.torch_builds import is_torch_library, public_version
+from orchestrator.environments.versions import is_version
 from orchestrator.records.environments import TORCH_COMPANIONS
 
 _DEEPEST_DESCENT = 8  # rounds of stepping down in search of a version that no cell chose

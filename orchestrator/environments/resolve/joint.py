@@ -1,28 +1,28 @@
 """Resolves all of a sweep's recipes together: one Python, and one version of each package that no axis names."""
 
-import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from orchestrator.environments.index.uv import UvFailure
 from orchestrator.environments.resolve import python_choice
-from orchestrator.environments.resolve.cache import Sealed
+from orchestrator.environments.resolve.cache import ExportedLock
 from orchestrator.environments.resolve.harmonizing import harmonize
+from orchestrator.environments.resolve.lock_export import export_lock
 from orchestrator.environments.resolve.locking import make_lock
 from orchestrator.environments.resolve.locks import Lock
 from orchestrator.environments.resolve.recipes import Recipe
-from orchestrator.environments.resolve.sealing import seal
 from orchestrator.environments.resolve.solver import Solver
 from orchestrator.errors import OrchError
 from orchestrator.records.environments import Environment
 
-Outcome = Lock | str  # or the reason why there is none
-
-_ABOUT_PYTHON = re.compile(r"Python|wheels|[Ff]ailed to build")
+Outcome = Lock | OrchError
 
 
-def resolve_together(recipes: Sequence[Recipe], earlier: Mapping[Recipe, Environment]) -> dict[Recipe, Sealed | str]:
+def resolve_together(
+    recipes: Sequence[Recipe], earlier: Mapping[Recipe, Environment]
+) -> dict[Recipe, ExportedLock | str]:
     """`earlier` holds what some of them resolved to before, which is kept where it still fits."""
     with tempfile.TemporaryDirectory(prefix="orch-") as scratch:
         joint = _Joint(recipes, earlier, Solver(Path(scratch).resolve()))
@@ -31,7 +31,7 @@ def resolve_together(recipes: Sequence[Recipe], earlier: Mapping[Recipe, Environ
             locks = [lock for recipe in family if isinstance(lock := outcomes[recipe], Lock)]
             outcomes |= {lock.recipe: lock for lock in harmonize(locks, joint.solver, joint.axes)}
         return {
-            recipe: seal(outcome, joint.solver.settings(recipe)) if isinstance(outcome, Lock) else outcome
+            recipe: export_lock(outcome, joint.solver.settings(recipe)) if isinstance(outcome, Lock) else str(outcome)
             for recipe, outcome in outcomes.items()
         }
 
@@ -60,7 +60,7 @@ class _Joint:
             try:
                 pythons[recipe] = python_choice.named_python(recipe, self.solver)
             except python_choice.NoPython as error:
-                missing[recipe] = str(error)
+                missing[recipe] = error
         return missing | self._lock_all(pythons)
 
     def lock_free(self) -> dict[Recipe, Outcome]:
@@ -69,7 +69,7 @@ class _Joint:
         attempts = []
         for pythons in python_choice.candidates(free, self.solver, favourites) if free else ():
             attempts.append(self._lock_all(pythons))
-            if not any(isinstance(outcome, str) and _ABOUT_PYTHON.search(outcome) for outcome in attempts[-1].values()):
+            if not any(isinstance(one, UvFailure) and one.may_suit_another_python for one in attempts[-1].values()):
                 break
         best = max(
             attempts, key=lambda attempt: sum(isinstance(outcome, Lock) for outcome in attempt.values()), default={}
@@ -99,7 +99,7 @@ class _Joint:
         try:
             return make_lock(recipe, python, {**shared, **own}, self.solver)
         except OrchError as error:
-            return str(error)
+            return error
 
     def _unnamed(self, packages: Mapping[str, str]) -> dict[str, str]:
         return {name: version for name, version in packages.items() if name not in self.axes}

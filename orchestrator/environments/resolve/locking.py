@@ -12,7 +12,7 @@ from orchestrator.environments.index.wheel_fit import has_wheel
 from orchestrator.environments.interpreters import minor
 from orchestrator.environments.resolve.locks import Lock, allows
 from orchestrator.environments.resolve.recipes import Recipe
-from orchestrator.environments.resolve.relaxing import concede, loosen_widely
+from orchestrator.environments.resolve.relaxing import loosen_widely, relax
 from orchestrator.environments.resolve.solver import Solver, SolverQuery
 from orchestrator.environments.torch_builds import (
     build_of,
@@ -31,7 +31,7 @@ def make_lock(recipe: Recipe, python: str, preferences: Mapping[str, str], solve
     lock = lock.holding_base()
     if recipe.installation and minor(recipe.installation.python) != minor(python):
         lock = loosen_widely(lock, solver)
-    lock = _settle(lock, solver, conceding=True)
+    lock = _settle(lock, solver, relaxing=True)
     for limit in () if recipe.request.exact else undeclared_limits(lock.packages):
         # A version that the user's own environment has beside its own torch is left alone.
         if "torch" in lock.asked or not lock.is_pinned(Requirement(limit).name):
@@ -48,20 +48,20 @@ def limited(lock: Lock, limits: Iterable[str], solver: Solver) -> Lock | None:
         return lock
     held = broken & set(lock.held)
     with suppress(UvFailure, UnreadableIndex):
-        return _settle(lock.loosening(held), solver, conceding=False) if held == lock.movable(held) else None
+        return _settle(lock.loosening(held), solver, relaxing=False) if held == lock.movable(held) else None
     return None
 
 
-def _settle(lock: Lock, solver: Solver, *, conceding: bool) -> Lock:
+def _settle(lock: Lock, solver: Solver, *, relaxing: bool) -> Lock:
     loosenings = 0
     while True:
         try:
             return replace(lock, pins=solver.solve(lock.recipe, lock.python, lock.question(solver)))
         except UvFailure as failure:
             movable = lock.movable(failure.blamed)
-            if not (conceding or (failure.unsatisfiable and movable)):
+            if not (relaxing or (failure.unsatisfiable and movable)):
                 raise
-            before, lock = lock, concede(lock, failure, solver) if conceding else lock.loosening(movable)
+            before, lock = lock, relax(lock, failure, solver) if relaxing else lock.loosening(movable)
             loosenings += lock.loosened > before.loosened
             lock = (
                 loosen_widely(lock, solver)

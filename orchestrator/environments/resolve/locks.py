@@ -1,17 +1,17 @@
-"""One recipe's resolution, with the concessions that it took."""
+"""One recipe's resolution, with the pins of its base that had to be relaxed."""
 
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement
 
-from orchestrator.environments.formats.draft import is_version, pinned_version
 from orchestrator.environments.index.wheel_fit import supports
 from orchestrator.environments.installed import Distribution, Installation
 from orchestrator.environments.interpreters import minor
 from orchestrator.environments.resolve.recipes import Lines, Recipe, unpinned
 from orchestrator.environments.resolve.solver import Pin, Solver, SolverQuery
 from orchestrator.environments.torch_builds import is_torch_library
+from orchestrator.environments.versions import is_version, pinned_version
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,19 +90,19 @@ class Lock:
             constraints=[*recipe.constraints, *self.limits],
             overrides=[named[name][0] for name in forced],
             preferences={**recipe.base_versions, **self.preferences},
-            stand_ins={solver.stand_in(*offer, self.python).parent for offer in offers},
+            metadata_folders={solver.metadata_wheel(*offer, self.python).parent for offer in offers},
             wheels_only=sorted(unbuilt & {*self.held, *self.loosened}),
         )
 
     def _lines(self, name: str, solver: Solver) -> tuple[str, ...]:
-        """A pin that an existing environment can serve becomes its stand-in, and no index is asked."""
+        """A pin that an existing environment can serve becomes its metadata wheel, and no index is asked."""
         lines = (*self.held.get(name, ()), *self.asked.get(name, ()))
         version = pinned_version(Requirement(lines[0]))
         lender = self.lender(name, version) if version and is_version(version) else None
         if lender is None:
             return lines
         bare, _, marker = unpinned(lines[0]).partition(" ;")
-        address = solver.stand_in(*lender, self.python, bare=name in self.untouched).as_uri()
+        address = solver.metadata_wheel(*lender, self.python, bare=name in self.untouched).as_uri()
         return (f"{bare} @ {address}" + (f" ;{marker}" if marker else ""), *lines[1:])
 
     def _is_own(self, name: str) -> bool:

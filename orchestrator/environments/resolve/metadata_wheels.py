@@ -13,8 +13,8 @@ from packaging.version import Version
 from orchestrator.environments.installed import Distribution, canonical
 
 
-def write_stand_in(found: Distribution, beside: Mapping[str, str] | None, folder: Path) -> Path:
-    """`beside` is what is installed with it; None gives a stand-in that needs nothing."""
+def write_metadata_wheel(found: Distribution, beside: Mapping[str, str] | None, folder: Path) -> Path:
+    """`beside` is what is installed with it; None gives a wheel that needs nothing."""
     stem = f"{found.name.replace('-', '_')}-{Version(found.version)}"
     lines = ["Metadata-Version: 2.1", f"Name: {found.name}", f"Version: {found.version}"]
     with suppress(ValueError):

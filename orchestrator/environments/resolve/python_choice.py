@@ -6,13 +6,13 @@ from contextlib import suppress
 
 from packaging.requirements import Requirement
 
-from orchestrator.environments.formats.draft import is_version, same_version
 from orchestrator.environments.index.releases import UnreadableIndex
 from orchestrator.environments.index.wheel_fit import has_wheel, newest_known_python, supports
 from orchestrator.environments.interpreters import OLDEST_PYTHON, matching, minor, numbers
 from orchestrator.environments.resolve.recipes import Recipe
 from orchestrator.environments.resolve.solver import Solver
 from orchestrator.environments.torch_builds import public_version
+from orchestrator.environments.versions import is_version, same_version
 from orchestrator.errors import OrchError
 from orchestrator.records.environments import Release
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from orchestrator.environments.formats.descriptions import describe_packages, read_description
-from orchestrator.environments.formats.draft import is_version
 from orchestrator.environments.formats.requirements import parse_requirement
 from orchestrator.environments.index.pip_settings import local_path
 from orchestrator.environments.installed import (
@@ -29,6 +28,7 @@ from orchestrator.environments.resolve.editables import (
     own_project,
 )
 from orchestrator.environments.torch_builds import is_torch_library, public_version
+from orchestrator.environments.versions import is_version
 from orchestrator.files import digest
 from orchestrator.records.environments import Description, EnvironmentRequest
 from orchestrator.redaction import MASK
@@ -93,7 +93,7 @@ class Recipe:
         return digest([wishes, manner, places, existing, projects, self.notes], 24)
 
 
-class Reader:
+class RecipeReader:
     """Reads each file and environment once, however many requests name it."""
 
     def __init__(self) -> None:

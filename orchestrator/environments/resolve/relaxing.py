@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 
-from orchestrator.environments.formats.draft import pinned_version, same_version
 from orchestrator.environments.index.releases import parse_filename
 from orchestrator.environments.index.uv import UvFailure
 from orchestrator.environments.installed import canonical
@@ -13,9 +12,10 @@ from orchestrator.environments.resolve.locks import Lock, allows
 from orchestrator.environments.resolve.recipes import Recipe
 from orchestrator.environments.resolve.solver import Solver
 from orchestrator.environments.torch_builds import is_torch_library, public_version
+from orchestrator.environments.versions import pinned_version, same_version
 
 
-def concede(lock: Lock, failure: UvFailure, solver: Solver) -> Lock:
+def relax(lock: Lock, failure: UvFailure, solver: Solver) -> Lock:
     """Raises `failure` if nothing can be given up. Each step uses up a choice, so they come to an end."""
     recipe, blamed = lock.recipe, failure.blamed
     held = blamed & set(lock.held)

@@ -8,11 +8,11 @@ from pathlib import Path
 from orchestrator.environments.installed import Installation, is_existing
 from orchestrator.environments.interpreters import matching, minor
 from orchestrator.environments.platforms import is_local
-from orchestrator.environments.resolve.cache import Memory
+from orchestrator.environments.resolve.cache import ResolutionCache
 from orchestrator.environments.resolve.harmonizing import differing
 from orchestrator.environments.resolve.joint import axis_packages, families, resolve_together
 from orchestrator.environments.resolve.python_choice import is_free
-from orchestrator.environments.resolve.recipes import Reader, Recipe
+from orchestrator.environments.resolve.recipes import Recipe, RecipeReader
 from orchestrator.files import digest
 from orchestrator.records.environments import TORCH_COMPANIONS, Environment, EnvironmentRequest, Resolution
 
@@ -20,13 +20,13 @@ from orchestrator.records.environments import TORCH_COMPANIONS, Environment, Env
 def resolve(requests: Sequence[EnvironmentRequest], *, memory: Path, refresh: bool = False) -> Resolution:
     """Versions that can't be installed give an environment with an `error`; an unreadable file raises InputError.
 
-    Answers are remembered in the folder `memory`. With `refresh`, `latest` and unpinned packages are looked up again.
+    Answers are cached in the folder `memory`. With `refresh`, `latest` and unpinned packages are looked up again.
     """
-    reader = Reader()
+    reader = RecipeReader()
     as_they_are = {request: found for request in requests if (found := _without_building(request, reader))}
     recipes = {request: reader.recipe(request) for request in requests if request not in as_they_are}
     distinct = list({recipe.key: recipe for recipe in recipes.values()}.values())
-    built = _built(distinct, Memory(memory), refresh) if distinct else {}
+    built = _built(distinct, ResolutionCache(memory), refresh) if distinct else {}
     drift = _drift(distinct, built)
     warnings = tuple(
         f"No one version of {name} fits every cell ({', '.join(versions)}), so it is confounded with the axes"
@@ -48,7 +48,7 @@ def _bypass(request: EnvironmentRequest, environment: Environment) -> str | None
     return f"The command runs {request.program}, not the Python of the cell's environment. Start it with `python`."
 
 
-def _without_building(request: EnvironmentRequest, reader: Reader) -> Environment | None:
+def _without_building(request: EnvironmentRequest, reader: RecipeReader) -> Environment | None:
     if request.packages or request.versions or request.python or request.without or request.portable:
         return None
     if location := request.environment or request.base:
@@ -61,7 +61,7 @@ def _without_building(request: EnvironmentRequest, reader: Reader) -> Environmen
     return environment if is_local(request.platform) else replace(environment, python="", packages={}, location=None)
 
 
-def _describe(installation: Installation, request: EnvironmentRequest, reader: Reader) -> Environment:
+def _describe(installation: Installation, request: EnvironmentRequest, reader: RecipeReader) -> Environment:
     editable, aliases = reader.editables(installation, request.workdir)
     # Two existing environments with the same packages may still differ in what pip doesn't know of.
     place = installation.prefix if request.environment or request.base else None
@@ -76,13 +76,13 @@ def _describe(installation: Installation, request: EnvironmentRequest, reader: R
     )
 
 
-def _built(recipes: Sequence[Recipe], memory: Memory, refresh: bool) -> dict[str, Environment]:
-    if not refresh and (remembered := memory.recall(recipe.key for recipe in recipes)):
-        return remembered
-    earlier = {} if refresh else {recipe: last for recipe in recipes if (last := memory.last(recipe.key))}
+def _built(recipes: Sequence[Recipe], cache: ResolutionCache, refresh: bool) -> dict[str, Environment]:
+    if not refresh and (cached := cache.load(recipe.key for recipe in recipes)):
+        return cached
+    earlier = {} if refresh else {recipe: last for recipe in recipes if (last := cache.last(recipe.key))}
     outcomes = {recipe.key: outcome for recipe, outcome in resolve_together(recipes, earlier).items()}
-    sealed = {key: outcome for key, outcome in outcomes.items() if not isinstance(outcome, str)}
-    memory.remember(sealed, whole=len(sealed) == len(recipes))
+    exported = {key: outcome for key, outcome in outcomes.items() if not isinstance(outcome, str)}
+    cache.save(exported, whole=len(exported) == len(recipes))
     return {
         key: Environment(kind="built", key=digest([key, outcome]), error=outcome)
         if isinstance(outcome, str)

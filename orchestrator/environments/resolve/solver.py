@@ -13,7 +13,6 @@ from pathlib import Path
 from threading import Lock
 from urllib.parse import unquote
 
-from orchestrator.environments.formats.draft import is_version, same_version
 from orchestrator.environments.index.pip_settings import PipSettings, local_path, mask, read_pip_settings, unmask
 from orchestrator.environments.index.releases import UnreadableIndex, list_releases, parse_filename
 from orchestrator.environments.index.uv import UvFailure, run_uv
@@ -22,9 +21,10 @@ from orchestrator.environments.installed import Distribution, Installation, cano
 from orchestrator.environments.interpreters import find_interpreters, matching, minor
 from orchestrator.environments.platforms import is_local, uv_target
 from orchestrator.environments.resolve.editables import copy_for_metadata
-from orchestrator.environments.resolve.metadata_wheels import write_stand_in
+from orchestrator.environments.resolve.metadata_wheels import write_metadata_wheel
 from orchestrator.environments.resolve.recipes import Recipe
 from orchestrator.environments.torch_builds import public_version
+from orchestrator.environments.versions import is_version, same_version
 from orchestrator.files import digest
 from orchestrator.records.environments import Release
 
@@ -37,7 +37,7 @@ class SolverQuery:
     constraints: Sequence[str] = ()
     overrides: Sequence[str] = ()
     preferences: Mapping[str, str] = field(default_factory=dict)
-    stand_ins: Collection[Path] = ()  # folders
+    metadata_folders: Collection[Path] = ()  # of metadata wheels
     wheels_only: Collection[str] = ()
     alone: bool = False  # without dependencies
 
@@ -56,7 +56,7 @@ class Solver:
         self.interpreters = find_interpreters()
         self._settings = read_pip_settings()
         self._listings: dict[tuple[str, PipSettings], list[Release] | UnreadableIndex] = {}
-        self._stand_in = cache(self._write_stand_in)
+        self._metadata_wheel = cache(self._write_metadata_wheel)
         self._writing = Lock()
 
     def settings(self, recipe: Recipe) -> PipSettings:
@@ -86,10 +86,10 @@ class Solver:
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(fetch, names))
 
-    def stand_in(self, found: Distribution, home: Installation, python: str, *, bare: bool = False) -> Path:
+    def metadata_wheel(self, found: Distribution, home: Installation, python: str, *, bare: bool = False) -> Path:
         """Each Python has a folder of its own, since not every package can be lent to every Python."""
         with self._writing:
-            return self._stand_in(found, home, python, bare)
+            return self._metadata_wheel(found, home, python, bare)
 
     def project_copy(self, project: Path) -> str:
         copy = self.scratch / "projects" / digest(project)
@@ -135,7 +135,7 @@ class Solver:
 
     def _ask(self, recipe: Recipe, python: str, question: SolverQuery) -> dict[str, Pin]:
         settings = self.settings(recipe)
-        folders = (folder.as_uri() for folder in question.stand_ins)
+        folders = (folder.as_uri() for folder in question.metadata_folders)
         settings = replace(settings, find_links=(*folders, *settings.find_links))
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         preferred = (f"{name}=={version}" for name, version in question.preferences.items() if is_version(version))
@@ -149,9 +149,9 @@ class Solver:
         asked = "\n".join(unmask(line, recipe.origins) for line in question.requirements)
         return self._parse(run_uv(words, settings, folder=folder, stdin=asked))
 
-    def _write_stand_in(self, found: Distribution, home: Installation, python: str, bare: bool) -> Path:
-        folder = self.scratch / "stand-ins" / digest([home.executable, python, bare])
-        return write_stand_in(found, None if bare else home.versions, folder)
+    def _write_metadata_wheel(self, found: Distribution, home: Installation, python: str, bare: bool) -> Path:
+        folder = self.scratch / "metadata-wheels" / digest([home.executable, python, bare])
+        return write_metadata_wheel(found, None if bare else home.versions, folder)
 
     def _target(self, recipe: Recipe, python: str) -> list[str]:
         nearest = matching(python, self.interpreters) or matching(minor(python), self.interpreters)

@@ -149,9 +149,10 @@ OVERSIZED = {
     "1 MiB": lambda: "a\n" * 600_000,
     "10,000 entries": lambda: "".join(f"a{number}\n" for number in range(20_000)),
     "20,000 characters": lambda: "a[" + "b," * 100_000,
-    "10 levels": lambda: "dependencies: " + "[\n" * 100_000,
+    "20 levels": lambda: "dependencies: " + "[\n" * 100_000,
     "100 included": lambda: "-c env.txt",
-    "limit of 10,000": lambda: "dependencies:\n- &a {pip: [" + "a,\n" * 5000 + "]}\n" + "- *a\n" * 50_000,
+    "limit of 10,000": lambda: "dependencies:\n- pip: [" + "a,\n" * 20_000 + "]\n",
+    "500,000 values": lambda: "dependencies:\n- &a {pip: [" + "a,\n" * 5000 + "]}\n" + "- *a\n" * 50_000,
 }
 
 

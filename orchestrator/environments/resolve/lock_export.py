@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.environments.formats.draft import is_version, same_version
 from orchestrator.environments.index.pip_settings import PipSettings, local_path, mask
 from orchestrator.environments.index.releases import parse_filename
 from orchestrator.environments.interpreters import minor
@@ -16,6 +15,7 @@ from orchestrator.environments.torch_builds import (
     driver_warning,
     is_torch_library,
 )
+from orchestrator.environments.versions import is_version, same_version
 from orchestrator.files import digest
 from orchestrator.records.environments import TORCH_COMPANIONS, Environment
 
@@ -23,7 +23,7 @@ _MOST_MOVES_NAMED = 12
 _WHEEL_TAIL = 2**16  # a zip ends with the checksum of each of its files
 
 
-def seal(lock: Lock, settings: PipSettings) -> tuple[Environment, dict[str, str]]:
+def export_lock(lock: Lock, settings: PipSettings) -> tuple[Environment, dict[str, str]]:
     """The environment, and a fingerprint of each local file that it is installed from."""
     recipe, platform = lock.recipe, lock.recipe.request.platform
     lenders = {name: lock.lender(name, pin.version) for name, pin in lock.pins.items() if not pin.address}

@@ -1,14 +1,14 @@
-"""A description while it is being read."""
+"""Collects a description while its files are being read."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
-from packaging.version import InvalidVersion, Version
 
 from orchestrator.environments.index.pip_settings import mask
 from orchestrator.environments.installed import canonical
+from orchestrator.environments.versions import is_version, pinned_version, same_version
 from orchestrator.errors import InputError
 from orchestrator.records.environments import Description
 
@@ -17,7 +17,7 @@ LINE_LIMIT = 20_000  # characters, with continued lines joined
 
 
 @dataclass
-class Draft:
+class DescriptionBuilder:
     source: Path
     python: str | None = None
     packages: dict[str, str] = field(default_factory=dict)
@@ -51,13 +51,16 @@ class Draft:
         earlier = self.requirements.get(name, ())
         conditional = requirement.marker or any(";" in line for line in earlier)
         if version and not conditional and not same_version(self.packages.setdefault(name, version), version):
-            raise InputError(f"{place}: {name} is given as {self.packages[name]} and as {version}. Keep one of them.")
+            raise self.conflict(name, version, place)
         if conditional and earlier:
             self.packages.pop(name, None)
         elif version:
             self.packages.setdefault(name, version)
         requirement.name = name
         self.requirements[name] = tuple(dict.fromkeys([*earlier, mask(str(requirement))]))
+
+    def conflict(self, name: str, version: str, place: str) -> InputError:
+        return InputError(f"{place}: {name} is given as {self.packages[name]} and as {version}. Keep one of them.")
 
     def add_listed(self, name: str, version: str, place: str) -> None:
         """A row of a listing, whose version may be one that pip can no longer ask for."""
@@ -81,23 +84,6 @@ class Draft:
             files=tuple(self.files),
             notes=tuple(self.notes),
         )
-
-
-def pinned_version(requirement: Requirement) -> str | None:
-    exact = (rule.version for rule in requirement.specifier if rule.operator in ("==", "==="))
-    return next((version for version in exact if "*" not in version), None)
-
-
-def is_version(text: str) -> bool:
-    try:
-        Version(text)
-    except (InvalidVersion, ValueError):
-        return False
-    return True
-
-
-def same_version(one: str, other: str) -> bool:
-    return one == other or (is_version(one) and is_version(other) and Version(one) == Version(other))
 
 
 def quoted(line: str) -> str:

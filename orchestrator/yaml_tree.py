@@ -88,7 +88,7 @@ class _Builder:
             if isinstance(event, yaml.NodeEvent) and not (root := self._node(event, 1)).blank:
                 roots.append(root)
             if len(roots) > 1:
-                raise roots[1].error("a second YAML document starts here. Keep one matrix a file.")
+                raise roots[1].error("a second YAML document starts here. Keep one document a file.")
         return roots[0] if roots else YamlNode("", self.place_of(1), self.folder)
 
     def _node(self, event: Any, depth: int) -> YamlNode:
@@ -98,7 +98,7 @@ class _Builder:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(str(event.anchor), here)
         if event.tag and not _HARMLESS_TAG.fullmatch(event.tag):
-            raise here.error(f"a matrix has no use for the YAML tag {shown(event.tag)}. Remove it, or quote the value.")
+            raise here.error(f"orch has no use for the YAML tag {shown(event.tag)}. Remove it, or quote the value.")
         size_before = self.size
         self._count(1, here)
         if isinstance(event, yaml.ScalarEvent):
