@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from orchestrator.environments.interpreters import numbers
+from orchestrator.records.notes import Note
 
 _LIBRARY = re.compile(
     r"(pytorch-)?triton(-\w+)?|cuda-(bindings|pathfinder|toolkit)|nvidia-(cu(?!le)\w+|cuda-\w+|nccl|nvjitlink|nvshmem|nvtx)(-cu\d+)?"
@@ -43,17 +44,18 @@ def runs_on(cuda: str, driver: str) -> bool:
     return numbers(driver) >= (_OLDEST_DRIVER.get(major, 0 if major < 10 else max(_OLDEST_DRIVER.values())),)
 
 
-def driver_warning(packages: Mapping[str, str], driver: str | None) -> str | None:
+def driver_warning(packages: Mapping[str, str], driver: str | None) -> Note | None:
     """Says so where the only torch build to be had can't use a node's GPU."""
     if not driver or "torch" not in packages:
         return None
     build = build_of(packages["torch"])
     runtimes = (version for name, version in packages.items() if name.startswith("nvidia-cuda-runtime"))
     cuda = cuda_of(build) or next(runtimes, None)
-    if build != "cpu" and (cuda is None or runs_on(cuda, driver)):
+    if build == "cpu":
+        return Note("torch-is-cpu-build", version=packages["torch"])
+    if cuda is None or runs_on(cuda, driver):
         return None
-    problem = "is a CPU build" if build == "cpu" else f"needs a newer NVIDIA driver than {driver}"
-    return f"torch {packages['torch']} {problem}, so it can't use the GPU. Give pip an index with a build that can."
+    return Note("torch-needs-newer-driver", version=packages["torch"], driver=driver)
 
 
 def undeclared_limits(packages: Mapping[str, str]) -> list[str]:

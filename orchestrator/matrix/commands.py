@@ -12,6 +12,7 @@ from orchestrator.matrix.cells import axis_names
 from orchestrator.matrix.values import nearest_file
 from orchestrator.placeholders import fill, placeholders
 from orchestrator.records.matrix import Matrix
+from orchestrator.records.notes import Note
 from orchestrator.records.package_axes import package_of
 from orchestrator.yaml_tree import YamlNode, shown
 
@@ -41,9 +42,9 @@ def check_placeholders(matrix: Matrix, configurations: Sequence[dict[str, str]],
             raise place.error(f"nothing fills {{{name}}} in the cell {cell}. Give it '{axis}' under `include`.")
 
 
-def command_warnings(command: Sequence[str]) -> list[str]:
+def command_warnings(command: Sequence[str]) -> list[Note]:
     operators = [word for word in command if word in _SHELL_OPERATORS]
-    return [f"'{word}' goes to {command[0]} as an argument. {_SHELL_FIX}" for word in operators[:1]]
+    return [Note("shell-operator-as-argument", operator=word, program=command[0]) for word in operators[:1]]
 
 
 def script_of(command: Sequence[str]) -> str | None:

@@ -14,6 +14,7 @@ from orchestrator.matrix.keys import KEYS, read_design, read_seeds
 from orchestrator.matrix.overrides import Overrides, key_spelling, unknown_key
 from orchestrator.placeholders import placeholders
 from orchestrator.records.matrix import Matrix
+from orchestrator.records.notes import Note
 from orchestrator.records.runs import COST_METRICS
 from orchestrator.text import pasted_lines, read_text
 from orchestrator.yaml_tree import YamlNode, parse, shown
@@ -128,13 +129,13 @@ def _check_inputs(matrix: Matrix, node: YamlNode) -> None:
             raise entry.error(f"the input {shown(name)} fills nothing in the command.{fix}")
 
 
-def _warnings(matrix: Matrix, keys: Mapping[str, YamlNode]) -> tuple[str, ...]:
+def _warnings(matrix: Matrix, keys: Mapping[str, YamlNode]) -> tuple[Note, ...]:
     found = commands.command_warnings(matrix.command)
     if matrix.image and "runtime" not in keys and matrix.runtime == "process":
-        found.append("`image` isn't used, since cells run as processes. Add `runtime: container`.")
+        found.append(Note("image-unused"))
     longest = max(matrix.axes, key=lambda axis: len(matrix.axes[axis]), default=None)
     if matrix.sample and longest and matrix.sample < (needed := len(matrix.axes[longest])):
-        found.append(f"A sample of {matrix.sample} leaves out values of {longest}. One of {needed} covers them.")
+        found.append(Note("sample-misses-values", sample=matrix.sample, axis=longest, needed=needed))
     return tuple(found)
 
 

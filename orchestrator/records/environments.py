@@ -1,8 +1,11 @@
 """Python environments: asked for, and resolved."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
+
+from orchestrator.records.notes import Note
+from orchestrator.records.plain import strict_json
 
 NOT_INSTALLED = "not installed"  # a package's value in a Contrast
 # Each release of these needs its own torch. Each is imported by its name, and does nothing until it is.
@@ -51,7 +54,7 @@ class Environment:
     editable: tuple[str, ...] = ()  # folders, relative to the workdir, that load from the cell's copy
     torch_backend: str | None = None
     error: str | None = None  # the resolver's reason; such an environment fails its cells
-    notes: tuple[str, ...] = ()  # for the user, such as packages with no counterpart on the index
+    notes: tuple[Note, ...] = ()  # for the user, such as packages with no counterpart on the index
     kept: dict[str, str] = field(default_factory=dict)  # name -> metadata folder of a package that is used in place
     interpreter: str | None = None  # the Python that those packages were installed for
     aliases: dict[str, str] = field(default_factory=dict)  # editable module -> its differently named workdir folder
@@ -64,7 +67,7 @@ class Environment:
 class Resolution:
     environments: dict[EnvironmentRequest, Environment]
     drifting: tuple[str, ...] = ()  # packages that no axis names and that no one version could serve
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Note, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +102,7 @@ class Description:
     variables: dict[str, str] = field(default_factory=dict)
     sources: tuple[str, ...] = ()  # index options
     files: tuple[Path, ...] = ()  # `source` and the files that it includes
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,20 +131,17 @@ class EnvironmentDiff:
     suspects: tuple[SideValues, ...]
     cleared: tuple[SideValues, ...]
     unknown: tuple[SideValues, ...] = ()  # the bad side's files don't say
-    hints: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
+    hints: tuple[Note, ...] = ()
+    notes: tuple[Note, ...] = ()
     next_sweep: NextSweep | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        def listed(contrasts: tuple[SideValues, ...]) -> list[dict[str, Any]]:
-            return [{**asdict(one), "good": list(one.good), "bad": list(one.bad)} for one in contrasts]
-
+        """Its notes must have been worded."""
+        plain = strict_json(self)
         return {
             "format": 1,
-            "suspects": listed(self.suspects),
-            "cleared": listed(self.cleared),
-            "unknown": listed(self.unknown),
-            "hints": list(self.hints),
-            "warnings": list(self.notes),
+            **{key: plain[key] for key in ("suspects", "cleared", "unknown", "hints", "hint_codes")},
+            "warnings": plain["notes"],
+            "warning_codes": plain["note_codes"],
             "matrix": str(self.next_sweep.path.absolute()) if self.next_sweep else None,
         }

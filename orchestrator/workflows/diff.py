@@ -20,6 +20,7 @@ from orchestrator.records.environments import TORCH_COMPANIONS, Description, Env
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.package_axes import axis_of
 from orchestrator.redaction import MASK
+from orchestrator.report.text.notes import worded
 
 _MOST_CROSSED = 4  # axes whose every combination is still worth running
 _MOST_AXES = 12
@@ -37,7 +38,7 @@ def diff(
     if output and output.resolve() in {path.resolve() for path in (*good, *bad)}:
         raise InputError(f"--output {output} would replace a file that is being compared. Give another name.")
     on_good, on_bad = ([read_description(path) for path in side] for side in (good, bad))
-    found = diff_descriptions(on_good, on_bad)
+    found = worded(diff_descriptions(on_good, on_bad))
     axes = {suspect.name: axis for suspect in found.suspects if (axis := _axis(suspect, on_good, on_bad))}
     axes = dict(itertools.islice(axes.items(), _MOST_AXES))
     if not axes:

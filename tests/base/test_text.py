@@ -14,6 +14,23 @@ def test_every_way_of_saving_gives_the_clean_text(encoding, line_end):
     assert decode(CLEAN.replace("\n", line_end).encode(encoding), "file") == CLEAN
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("ending", ["", "\n"])  # an even number of bytes might be UTF-16
+@pytest.mark.parametrize(
+    "text", ["numpy==1.26.4 # José", "run,seed,loss\nMüller,0,0.5", '{"name": "año", "loss": 0.5}', "seeds: 3"]
+)
+def test_a_short_file_with_one_accent_reads_right(text, ending, encoding):
+    assert decode((text + ending).encode(encoding), "file") == text + ending
+
+
+@pytest.mark.parametrize("ending", ["", "\n"])
+@pytest.mark.parametrize(
+    "text", ["", "*.pt\n*.log\n.env", "# ──────────\nnumpy", "\x1b[32mnumpy==1.20\x1b[0m", "# 日本語"]
+)
+def test_utf_8_that_is_mostly_symbols_is_still_utf_8(text, ending):
+    assert decode((text + ending).encode(), "file") == text + ending
+
+
 @given(st.binary())
 def test_any_bytes_give_text_or_an_error_that_names_the_file(raw):
     try:

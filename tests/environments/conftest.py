@@ -13,6 +13,7 @@ from orchestrator.environments.interpreters import find_interpreters, matching
 from orchestrator.environments.platforms import local_platform
 from orchestrator.environments.resolve.resolving import resolve
 from orchestrator.records.environments import EnvironmentRequest
+from orchestrator.report.text.notes import worded
 from tests.support import require
 from tests.wheels import offline_variables, write_wheel
 
@@ -41,7 +42,7 @@ class Lab:
         return EnvironmentRequest(versions=tuple((versions or {}).items()), **fields)
 
     def resolve(self, *requests, refresh=False):
-        self.resolution = resolve(requests, memory=self.folder / "memory", refresh=refresh)
+        self.resolution = worded(resolve(requests, memory=self.folder / "memory", refresh=refresh))
         return [self.resolution.environments[request] for request in requests]
 
     def one(self, versions=None, **fields):

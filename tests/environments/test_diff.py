@@ -6,6 +6,7 @@ from orchestrator.environments.diffing import diff_descriptions
 from orchestrator.environments.formats.descriptions import parse_description
 from orchestrator.matrix.cells import configurations
 from orchestrator.matrix.loading import load_matrix
+from orchestrator.report.text.notes import worded
 from orchestrator.workflows.diff import diff
 from tests.support import orch, orch_json
 
@@ -35,6 +36,7 @@ def test_the_a100_report(shared, tmp_path):
     assert list(suspects.items())[:3] == [("gpu", ["NVIDIA A100-SXM4-80GB"]), ("cuda", ["11.2"]), ("numpy", ["1.21.2"])]
     assert suspects["torchvision"] == ["0.12.0a0"]
     assert "RTX 3080 Laptop GPU has it too" in result["hints"][0]
+    assert result["hint_codes"][0] == "tf32-on-one-side"
     matrix = load_matrix(Path(result["matrix"]))
     assert (matrix.axes["accelerator"], matrix.axes["precision"]) == (("V100", "A100"), ("fp32", "tf32"))
 
@@ -71,7 +73,7 @@ def test_what_a_file_does_not_state_is_never_cleared():
 )
 def test_a_change_of_default_is_a_hint_only_between_the_sides(good, bad, expected):
     hints = compare([f"torch=={version}" for version in good], [f"torch=={bad}"]).hints
-    assert [hint.split()[-4] for hint in hints] == expected
+    assert [hint.split()[-4] for hint in worded(hints)] == [hint.fields["side"] for hint in hints] == expected
 
 
 def test_the_matrix_tests_the_suspects_and_replaces_nothing(tmp_path):

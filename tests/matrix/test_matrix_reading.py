@@ -6,6 +6,7 @@ from orchestrator.errors import InputError
 from orchestrator.matrix.cells import expand
 from orchestrator.matrix.loading import load_matrix
 from orchestrator.records.matrix import Matrix, Resources
+from orchestrator.report.text.notes import worded
 
 CLEAN = """\
 name: café
@@ -247,7 +248,7 @@ def test_what_only_the_cell_can_know_is_let_through(load, text):
     ],
 )
 def test_what_is_allowed_but_unlikely_gives_a_warning(load, text, said):
-    (warning,) = load(text).warnings
+    (warning,) = worded(load(text).warnings)
     assert said in warning
 
 

@@ -11,6 +11,7 @@ from orchestrator.environments.installed import canonical
 from orchestrator.environments.versions import is_version, pinned_version, same_version
 from orchestrator.errors import InputError
 from orchestrator.records.environments import Description
+from orchestrator.records.notes import Note
 
 PACKAGE_LIMIT = 10_000
 LINE_LIMIT = 20_000  # characters, with continued lines joined
@@ -30,7 +31,7 @@ class DescriptionBuilder:
     variables: dict[str, str] = field(default_factory=dict)
     sources: list[str] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     entries: int = 0
 
     def count(self) -> None:

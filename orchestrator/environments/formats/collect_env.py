@@ -8,6 +8,7 @@ from orchestrator.environments.formats.requirements import numbered
 from orchestrator.environments.installed import canonical
 from orchestrator.environments.versions import same_version
 from orchestrator.errors import InputError
+from orchestrator.records.notes import Note
 
 _SIGN = re.compile(r"^[ \t>]*(pytorch version[ \t]*:|\[(pip3?|conda)\] )", re.IGNORECASE | re.MULTILINE)
 _LIBRARY = re.compile(r"\[(pip3?|conda)\]\s+(.*)", re.IGNORECASE)
@@ -75,14 +76,14 @@ def _read_pip_entry(entry: str, place: str, builder: DescriptionBuilder) -> None
     parts = _PIP_ENTRY.fullmatch(entry)
     if not parts:
         if entry.lower() not in (*_UNSTATED, "no relevant packages"):
-            builder.notes.append(f"{place} names no package and version, so it was passed over.")
+            builder.notes.append(Note("line-names-no-package", place=place))
         return
     name, version = canonical(parts[1]), parts[2]
     if name not in builder.packages:
         builder.add_listed(name, version, place)
     elif not same_version(builder.packages[name].partition("+")[0], version.partition("+")[0]):
         builder.notes.append(
-            f"{place}: {name} {version} is installed beside {builder.packages[name]}, which orch takes."
+            Note("package-installed-twice", place=place, package=name, version=version, taken=builder.packages[name])
         )
 
 

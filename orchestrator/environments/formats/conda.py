@@ -9,6 +9,7 @@ from orchestrator.environments.formats.builder import DescriptionBuilder, quoted
 from orchestrator.environments.installed import canonical
 from orchestrator.environments.versions import is_version, same_version
 from orchestrator.errors import InputError
+from orchestrator.records.notes import Note
 
 _INDEX_NAMES = {
     **dict.fromkeys(("pytorch", "pytorch-cpu", "pytorch-gpu"), "torch"),
@@ -92,7 +93,7 @@ def _add_python_package(name: str, version: str, place: str, builder: Descriptio
         with suppress(InvalidSpecifier):
             rule = str(SpecifierSet(re.sub(r"^(\d[\d.]*?)\.?\*$", r"==\1.*", version)))
         if not rule:
-            builder.notes.append(f"{place}: pip has no way to say {name} {version}, so any version may be taken.")
+            builder.notes.append(Note("conda-version-not-for-pip", place=place, package=name, version=version))
     if rule or name not in builder.requirements:
         builder.requirements[name] = (f"{name}{rule}",)
     builder.conda.add(name)

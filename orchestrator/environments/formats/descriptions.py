@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from orchestrator.environments.formats.builder import LINE_LIMIT, DescriptionBuilder, quoted
+from orchestrator.environments.formats.builder import LINE_LIMIT, DescriptionBuilder
 from orchestrator.environments.formats.collect_env import is_collect_env, read_collect_env
 from orchestrator.environments.formats.conda import add_conda_package
 from orchestrator.environments.formats.conda_file import is_conda_file, read_conda_file
@@ -14,6 +14,7 @@ from orchestrator.environments.index.pip_settings import FILE_LIMIT
 from orchestrator.environments.installed import inspect_folder, is_existing
 from orchestrator.errors import InputError
 from orchestrator.records.environments import Description
+from orchestrator.records.notes import Note
 from orchestrator.text import pasted_lines, read_text
 
 _KINDS = "requirements, environment.yml, or the output of pip freeze, pip list, conda list or collect_env"
@@ -68,7 +69,7 @@ def _read(text: str, builder: DescriptionBuilder) -> str:
         read_listing(text, kind, builder)
         return kind
     if title := _TITLE.match(text[:500]):
-        builder.notes.append(f"{builder.source}: {quoted(title[1])} is taken for a title.")
+        builder.notes.append(Note("line-taken-for-title", source=str(builder.source), title=title[1].strip()))
         text = text.replace(title[1], "", 1)
     read_requirements(numbered(text, builder.source), builder.source.parent, builder)
     return "requirements"

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from orchestrator.environments.resolve.lock_export import fingerprints
+from orchestrator.environments.resolve.recipes import Recipe
 from orchestrator.files import DamagedFile, digest, read_json, write_json
 from orchestrator.records.environments import Environment
+from orchestrator.records.notes import Note, stored_note
+from orchestrator.records.plain import encode
 
 ExportedLock = tuple[Environment, dict[str, str]]  # with the fingerprints of its local files
 
@@ -18,6 +21,17 @@ class ResolutionCache:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+
+    def adopt_former_key(self, recipe: Recipe) -> None:
+        """Format 1 hashed the words of a recipe's notes into its key. Its entries start with those words."""
+        for notes in {notes[: len(recipe.notes)] for notes in self._format_1_notes} if recipe.notes else ():
+            if (self.folder / f"one-{recipe.key_with(notes)}.json").exists():
+                recipe.key = recipe.key_with(notes)
+
+    @cached_property
+    def _format_1_notes(self) -> set[tuple[Note, ...]]:
+        entries = filter(None, (self.last(file.stem.removeprefix("one-")) for file in self.folder.glob("one-*.json")))
+        return {entry.notes for entry in entries if entry.notes and entry.notes[0].code == "text"}
 
     def load(self, keys: Iterable[str]) -> dict[str, Environment] | None:
         """The answer for just this set of recipes, unless a local wheel of it has been rebuilt."""
@@ -36,9 +50,9 @@ class ResolutionCache:
     def save(self, exported: Mapping[str, ExportedLock], *, whole: bool) -> None:
         """A set with a failure isn't `whole`: it is resolved again next time, when the index may have mended."""
         for key, (environment, _) in exported.items():
-            write_json(self.folder / f"one-{key}.json", {"environment": asdict(environment)})
+            write_json(self.folder / f"one-{key}.json", {"environment": encode(environment)})
         if whole:
-            environments = {key: asdict(environment) for key, (environment, _) in exported.items()}
+            environments = {key: encode(environment) for key, (environment, _) in exported.items()}
             files = {path: checksum for _, found in exported.values() for path, checksum in found.items()}
             write_json(self._set_file(exported), {"environments": environments, "files": files})
 
@@ -48,4 +62,4 @@ class ResolutionCache:
 
 def _environment(stored: dict[str, Any]) -> Environment:
     values: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()}
-    return Environment(**values)
+    return Environment(**values | {"notes": tuple(map(stored_note, values.get("notes", ())))})

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,16 +10,12 @@ from orchestrator.environments.index.pip_settings import PipSettings, local_path
 from orchestrator.environments.index.releases import parse_filename
 from orchestrator.environments.interpreters import minor
 from orchestrator.environments.resolve.locks import Lock, allows
-from orchestrator.environments.torch_builds import (
-    build_of,
-    driver_warning,
-    is_torch_library,
-)
+from orchestrator.environments.torch_builds import build_of, driver_warning, is_torch_library
 from orchestrator.environments.versions import is_version, same_version
 from orchestrator.files import digest
 from orchestrator.records.environments import TORCH_COMPANIONS, Environment
+from orchestrator.records.notes import Note
 
-_MOST_MOVES_NAMED = 12
 _WHEEL_TAIL = 2**16  # a zip ends with the checksum of each of its files
 
 
@@ -37,27 +33,14 @@ def export_lock(lock: Lock, settings: PipSettings) -> tuple[Environment, dict[st
     files = fingerprints(_local_files(lock, settings, kept))
     indexes = [] if settings.no_index else [settings.index_url or "", *settings.extra_index_urls]
     # A version doesn't say everything: a local wheel can be rebuilt, and two indexes can differ.
-    provenance = [
-        sorted(files.values()),
-        [mask(index).replace("***@", "") for index in indexes],
-        settings.torch_backend,
-    ]
+    addresses = [mask(index).replace("***@", "") for index in indexes]
+    provenance = [sorted(files.values()), addresses, settings.torch_backend]
     in_place = {name: (found.version, found.fingerprint()) for name, found in kept.items()}
+    contents = [platform.system, platform.machine, lock.python, requirements, in_place]
     base = recipe.installation if recipe.can_link else None
     environment = Environment(
         kind="built",
-        key=digest(
-            [
-                platform.system,
-                platform.machine,
-                lock.python,
-                requirements,
-                in_place,
-                provenance,
-                recipe.editable,
-                *recipe.variables.items(),
-            ]
-        ),
+        key=digest([*contents, provenance, recipe.editable, *recipe.variables.items()]),
         python=lock.python,
         packages=dict(sorted(lock.packages.items())),
         requirements=requirements,
@@ -103,27 +86,22 @@ def _local_files(lock: Lock, settings: PipSettings, kept: Mapping[str, object]) 
     return [file for file in files if file]
 
 
-def _notes(lock: Lock) -> list[str]:
+def _notes(lock: Lock) -> list[Note]:
     recipe, packages, had = lock.recipe, lock.packages, lock.recipe.base_versions
     own = [name for name in recipe.based if name not in recipe.asked and not is_torch_library(name)]
     lost = [name for name in own if name not in packages and name not in lock.held and name not in lock.absent]
     both = (name for name in own if name in had and name in packages)
-    moved = [f"{name} ({had[name]} to {packages[name]})" for name in both if _moved(had[name], packages[name])]
-    if len(moved) > _MOST_MOVES_NAMED:
-        moved[_MOST_MOVES_NAMED:] = [f"and {len(moved) - _MOST_MOVES_NAMED} more"]
-    fates = {
-        "have no counterpart on the package index, and are left out": sorted(lock.absent - set(packages)),
-        "have no version that fits, and are left out": lost,
-        "have another version or build in cells": moved,
-        "are kept in place, though they ask for other versions of their dependencies": sorted(lock.untouched),
-        "are installed as listed, though their declared needs conflict": sorted(lock.forced),
-    }
-    notes = [
-        f"{recipe.base_name}: these packages {fate}: {', '.join(names)}." for fate, names in fates.items() if names
-    ]
+    moves = tuple((name, had[name], packages[name]) for name in both if _moved(had[name], packages[name]))
+
+    def about(code: str, names: Sequence[str]) -> list[Note]:
+        return [Note(code, base=recipe.base_name, packages=tuple(names))] if names else []
+
+    notes = about("packages-not-on-index", sorted(lock.absent - set(packages))) + about("packages-do-not-fit", lost)
+    notes += [Note("packages-moved", base=recipe.base_name, moves=moves)] if moves else []
+    notes += about("packages-kept-in-place", sorted(lock.untouched)) + about("packages-forced", sorted(lock.forced))
     if recipe.stated_python and not recipe.request.python and minor(recipe.stated_python) != minor(lock.python):
-        why = "the nearest that is installed" if recipe.request.environment else "which suits what they need"
-        notes.append(f"{recipe.base_name} has Python {recipe.stated_python}. Its cells run {lock.python}, {why}.")
+        code = "python-nearest-installed" if recipe.request.environment else "python-changed-for-packages"
+        notes.append(Note(code, base=recipe.base_name, stated=recipe.stated_python, python=lock.python))
     return notes
 
 

@@ -14,12 +14,7 @@ from orchestrator.environments.resolve.locks import Lock, allows
 from orchestrator.environments.resolve.recipes import Recipe
 from orchestrator.environments.resolve.relaxing import loosen_widely, relax
 from orchestrator.environments.resolve.solver import Solver, SolverQuery
-from orchestrator.environments.torch_builds import (
-    build_of,
-    public_version,
-    suitable_build,
-    undeclared_limits,
-)
+from orchestrator.environments.torch_builds import build_of, public_version, suitable_build, undeclared_limits
 from orchestrator.records.environments import TORCH_COMPANIONS
 
 _CAREFUL_ROUNDS = 3  # conflicts that are met one at a time, which moves the fewest packages
@@ -63,11 +58,8 @@ def _settle(lock: Lock, solver: Solver, *, relaxing: bool) -> Lock:
                 raise
             before, lock = lock, relax(lock, failure, solver) if relaxing else lock.loosening(movable)
             loosenings += lock.loosened > before.loosened
-            lock = (
-                loosen_widely(lock, solver)
-                if loosenings == _CAREFUL_ROUNDS and lock.loosened > before.loosened
-                else lock
-            )
+            if loosenings == _CAREFUL_ROUNDS and lock.loosened > before.loosened:
+                lock = loosen_widely(lock, solver)
 
 
 def _pin_latest(lock: Lock, solver: Solver) -> Lock:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -31,6 +32,7 @@ from orchestrator.environments.torch_builds import is_torch_library, public_vers
 from orchestrator.environments.versions import is_version
 from orchestrator.files import digest
 from orchestrator.records.environments import Description, EnvironmentRequest
+from orchestrator.records.notes import Note
 from orchestrator.redaction import MASK
 
 Lines = dict[str, tuple[str, ...]]  # canonical name -> its requirements
@@ -46,16 +48,14 @@ class Recipe:
     installation: Installation | None = None  # the base, if it exists
     donors: tuple[Installation, ...] = ()
     constraints: list[str] = field(default_factory=list)
-    projects: dict[Path, str] = field(
-        default_factory=dict
-    )  # in the workdir, with extras: only their needs are installed
+    projects: dict[Path, str] = field(default_factory=dict)  # workdir folder -> extras; only its needs are installed
     unnamed: list[str] = field(default_factory=list)  # other folders and addresses
     editable: list[str] = field(default_factory=list)
     aliases: dict[str, str] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
     sources: list[str] = field(default_factory=list)
     origins: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
     @property
     def can_link(self) -> bool:
@@ -83,6 +83,9 @@ class Recipe:
     @cached_property
     def key(self) -> str:
         """Equal for recipes that resolve alike. The backend is no part of it, since a node's backends share a build."""
+        return self.key_with(self.notes)
+
+    def key_with(self, notes: Sequence[object]) -> str:
         request = self.request
         existing = [(found.executable, found.contents) for found in (self.installation, *self.donors) if found]
         files = [folder / name for folder in self.projects for name in (*PROJECT_FILES, "requirements.txt")]
@@ -90,7 +93,7 @@ class Recipe:
         wishes = [self.asked, self.latest, self.based, self.constraints, self.unnamed, list(self.projects.values())]
         manner = [request.python, self.stated_python, request.environment, request.exact, request.portable]
         places = [asdict(request.platform), self.editable, self.aliases, self.variables, self.sources, self.origins]
-        return digest([wishes, manner, places, existing, projects, self.notes], 24)
+        return digest([wishes, manner, places, existing, projects, notes], 24)
 
 
 class RecipeReader:
@@ -149,24 +152,19 @@ def _take_in(description: Description, recipe: Recipe) -> Lines:
     recipe.origins += map(str, description.files)
     recipe.notes += description.notes
     recipe.variables |= {name: value for name, value in description.variables.items() if MASK not in value}
+    source = str(description.source)
     if description.native:
-        recipe.notes.append(
-            f"{description.source}: these conda packages have no counterpart on the package index, and are left out: "
-            f"{', '.join(description.native)}."
-        )
+        recipe.notes.append(Note("native-packages-left-out", source=source, packages=tuple(description.native)))
     for project in description.projects:
         address, bracket, extras = project.partition("[") if project.endswith("]") else (project, "", "")
         path = local_path(address.partition("#")[0])
         if path and not path.exists() and description.files:
-            recipe.notes.append(f"{description.source}: {path} isn't on this machine, and is left out.")
+            recipe.notes.append(Note("project-folder-missing", source=source, path=str(path)))
         elif not (path and _load_from_workdir(path, bracket + extras, recipe)):
             recipe.unnamed.append(project)
     named = {name: _usable(name, lines, description, recipe) for name, lines in description.requirements.items()}
     if versionless := [name for name, lines in named.items() if lines == (name,) != description.requirements[name]]:
-        recipe.notes.append(
-            f"{description.source} gives no version of {', '.join(versionless)}, so the newest that fit are taken. "
-            "`pip list --format freeze` would give them."
-        )
+        recipe.notes.append(Note("package-versions-unstated", source=source, packages=tuple(versionless)))
     return {name: lines for name, lines in named.items() if lines}
 
 
@@ -185,7 +183,7 @@ def _usable(name: str, lines: tuple[str, ...], description: Description, recipe:
         return (f"{name}=={description.packages[name]}",)
     if "/work" in address.rpartition("_")[2]:  # how `pip freeze` shows a package that conda installed
         return (name,)
-    recipe.notes.append(f"{description.source}: {name} came from {path}, which isn't on this machine, and is left out.")
+    recipe.notes.append(Note("package-folder-missing", source=str(description.source), package=name, path=str(path)))
     return ()
 
 

@@ -15,6 +15,7 @@ from orchestrator.environments.resolve.python_choice import is_free
 from orchestrator.environments.resolve.recipes import Recipe, RecipeReader
 from orchestrator.files import digest
 from orchestrator.records.environments import TORCH_COMPANIONS, Environment, EnvironmentRequest, Resolution
+from orchestrator.records.notes import Note
 
 
 def resolve(requests: Sequence[EnvironmentRequest], *, memory: Path, refresh: bool = False) -> Resolution:
@@ -25,27 +26,27 @@ def resolve(requests: Sequence[EnvironmentRequest], *, memory: Path, refresh: bo
     reader = RecipeReader()
     as_they_are = {request: found for request in requests if (found := _without_building(request, reader))}
     recipes = {request: reader.recipe(request) for request in requests if request not in as_they_are}
+    cache = ResolutionCache(memory)
+    for recipe in recipes.values():
+        cache.adopt_former_key(recipe)
     distinct = list({recipe.key: recipe for recipe in recipes.values()}.values())
-    built = _built(distinct, ResolutionCache(memory), refresh) if distinct else {}
+    built = _built(distinct, cache, refresh) if distinct else {}
     drift = _drift(distinct, built)
-    warnings = tuple(
-        f"No one version of {name} fits every cell ({', '.join(versions)}), so it is confounded with the axes"
-        + (" if the script imports it." if name in TORCH_COMPANIONS else ".")
-        for name, versions in drift.items()
-    )
+    codes = dict.fromkeys(TORCH_COMPANIONS, "torch-companion-drifts")
+    warnings = [Note(codes.get(name, "package-drifts"), package=name, versions=tuple(drift[name])) for name in drift]
     environments = {request: as_they_are.get(request) or built[recipes[request].key] for request in requests}
     bypasses = (_bypass(request, environment) for request, environment in environments.items())
     return Resolution(environments, tuple(drift), (*warnings, *dict.fromkeys(filter(None, bypasses))))
 
 
-def _bypass(request: EnvironmentRequest, environment: Environment) -> str | None:
+def _bypass(request: EnvironmentRequest, environment: Environment) -> Note | None:
     """Says so where the command names another Python version. One named by its path is replaced with the cell's."""
     name = request.program
     if environment.kind == "inherited" or environment.error or not re.fullmatch(r"python[\d.]*", name):
         return None
     if matching(name.removeprefix("python"), [environment.python]):
         return None
-    return f"The command runs {request.program}, not the Python of the cell's environment. Start it with `python`."
+    return Note("command-bypasses-environment", program=name)
 
 
 def _without_building(request: EnvironmentRequest, reader: RecipeReader) -> Environment | None:

@@ -32,7 +32,7 @@ def print_diff(found: EnvironmentDiff, good: Sequence[Path], bad: Sequence[Path]
         if sentences:
             screen.heading(title)
         for sentence in sentences:
-            screen.say(sentence)
+            screen.say(str(sentence))
     if found.next_sweep:
         _print_sweep(found.next_sweep, screen)
         if "accelerator" not in found.next_sweep.axes:

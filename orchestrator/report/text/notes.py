@@ -1,7 +1,7 @@
 """Puts notes into words. Each module of this folder that has a `SENTENCES` table adds to the catalogue.
 
 An entry is a function of the note's fields, or a template in which `{axes:and}` and `{axes:or}` list names,
-`{count:#run}` counts a noun, and a field that is itself a note stands as its words.
+`{axes:all}` leaves none out, `{count:#run}` counts a noun, and a field that is itself a note stands as its words.
 """
 
 from collections.abc import Callable
@@ -56,6 +56,8 @@ def catalogue() -> Catalogue:
 
 class _Template(Formatter):
     def format_field(self, value: Any, format_spec: str) -> str:
+        if format_spec == "all":
+            return ", ".join(value)
         if format_spec in ("and", "or"):
             return listed(value, format_spec)
         return counted(value, format_spec[1:]) if format_spec.startswith("#") else format(value, format_spec)

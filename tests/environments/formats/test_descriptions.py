@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from orchestrator.environments.diffing import diff_descriptions
 from orchestrator.environments.formats.descriptions import parse_description, read_description
 from orchestrator.errors import InputError
+from orchestrator.report.text.notes import worded
 from tests.support import ORCH
 
 PACKAGES = {"numpy": "1.20", "pillow": "9.5.0", "torch": "2.0.1"}
@@ -80,7 +81,7 @@ def test_titles_and_letter_case_change_nothing(sample):
 
 
 def test_a_title_above_a_freeze_is_passed_over_aloud():
-    found = parse(f"The machine that works:\n{SAMPLES['freeze']}")
+    found = worded(parse(f"The machine that works:\n{SAMPLES['freeze']}"))
     assert (found.packages, found.notes) == (PACKAGES, ("env.txt: 'The machine that works:' is taken for a title.",))
 
 
