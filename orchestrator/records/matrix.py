@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from orchestrator.records.cells import Cell, CellSettings, PlacementRequest, Resources, SnapshotRequest
+from orchestrator.records.notes import Note
 
 __all__ = ["Cell", "CellSettings", "Matrix", "Resources"]
 
@@ -41,7 +42,7 @@ class Matrix:
     gate: tuple[str, ...] = ()  # cost metrics that may fail a nightly sweep
     workdir_limit: int = 200 * 2**20  # bytes
     environment_paths: dict[str, Path] = field(default_factory=dict)  # where each value of that axis leads
-    warnings: tuple[str, ...] = ()  # for the user: what is allowed, but probably not what was meant
+    warnings: tuple[Note, ...] = ()  # for the user: what is allowed, but probably not what was meant
 
     @property
     def placement_request(self) -> PlacementRequest:

@@ -99,7 +99,7 @@ def _read_folder(path: Path, name: str) -> list[Listed]:
 def _requires_python(wheel: Path) -> str | None:
     with suppress(OSError, ValueError, zipfile.BadZipFile, StopIteration), zipfile.ZipFile(wheel) as archive:
         folder = next(path for path in zipfile.Path(archive).iterdir() if path.name.endswith(".dist-info"))
-        return next(iter(PathDistribution(folder).metadata.get_all("Requires-Python") or ()))  # type: ignore[arg-type]
+        return next(iter(PathDistribution(folder).metadata.get_all("Requires-Python") or ()))
     return None
 
 

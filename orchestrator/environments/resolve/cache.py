@@ -62,4 +62,5 @@ class ResolutionCache:
 
 def _environment(stored: dict[str, Any]) -> Environment:
     values: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()}
-    return Environment(**values | {"notes": tuple(map(stored_note, values.get("notes", ())))})
+    values["notes"] = tuple(map(stored_note, values.get("notes", ())))
+    return Environment(**values)

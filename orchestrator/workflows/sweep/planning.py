@@ -10,9 +10,9 @@ from orchestrator.execution.scheduling.placement import narrow
 from orchestrator.execution.workdir.inputs import describe_inputs
 from orchestrator.records.environments import Environment, EnvironmentRequest
 from orchestrator.records.matrix import Cell, CellSettings, Matrix
-from orchestrator.records.notes import Note, stored_note
+from orchestrator.records.notes import Note
 from orchestrator.records.tasks import CellTask, Placement, Snapshot
-from orchestrator.report.text.notes import worded, words
+from orchestrator.report.text.notes import worded
 from orchestrator.workflows.sweep.identity import identify, without_secrets
 
 _NO_ENVIRONMENT = Environment(kind="inherited", key="")
@@ -56,7 +56,7 @@ def make_plan(
     snapshots = {revision: snapshot_at(revision) for revision in {settings.revision for _, settings, _ in placed}}
     requests = [environment_request(matrix, settings, placement) for _, settings, placement in placed]
     distinct = [request for request in dict.fromkeys(requests) if request]
-    resolution = resolve(distinct, memory=memory, refresh=refresh)
+    resolution = worded(resolve(distinct, memory=memory, refresh=refresh))
     tasks = []
     for (cell, settings, placement), request in zip(placed, requests, strict=True):
         if request:
@@ -83,9 +83,7 @@ def make_plan(
         tasks.append(identify(task))
     remarks = [note for environment in resolution.environments.values() for note in environment.notes]
     notes = [task.placement.note for task in tasks if task.placement.note and not task.placement.skipped]
-    warnings = tuple(
-        dict.fromkeys(words(stored_note(note)) for note in [*matrix.warnings, *resolution.warnings, *remarks])
-    )
+    warnings = tuple(dict.fromkeys([*worded(matrix.warnings), *resolution.warnings, *remarks]))
     return Plan(tuple(tasks), resolution.drifting, warnings, tuple(dict.fromkeys(notes)))
 
 

@@ -8,10 +8,9 @@ from orchestrator.execution.scheduling.placement import narrow, place
 from orchestrator.matrix.axes import settings_for
 from orchestrator.matrix.cells import expand
 from orchestrator.records.matrix import CellSettings, Matrix
-from orchestrator.records.notes import stored_note
 from orchestrator.records.tasks import Placement
 from orchestrator.redaction import redact_data, secret_values
-from orchestrator.report.text.notes import worded, words
+from orchestrator.report.text.notes import worded
 from orchestrator.workflows.sweep.identity import without_secrets
 
 
@@ -40,7 +39,7 @@ def preview(matrix: Matrix, address: str | None) -> dict[str, Any]:
             }
         )
     notes = [placement.note for placement in placements if placement.note and not placement.skipped]
-    warnings = list(dict.fromkeys(words(stored_note(note)) for note in [*matrix.warnings, *notes]))
+    warnings = list(dict.fromkeys(worded([*matrix.warnings, *notes])))
     texts = {"environments": list(environments), "warnings": warnings, "warning_codes": [w.code for w in warnings]}
     return {"format": 1, "name": matrix.name, "cells": cells, **redact_data(texts, secret_values(matrix.env))}
 
