@@ -144,7 +144,7 @@ def change_of(change: Change) -> str:
 
 
 SENTENCES: Catalogue = {
-    "culprits-found": _summary,
+    "culprits-named": _summary,
     "yanked": "yanked",
     "uncommitted": "changes that aren't committed",
     "checking-ends": "{sweep}: checking that the two ends differ by more than seed noise",

@@ -78,7 +78,7 @@ def answer(
     result = replace(
         _with_counts(result, lab, sweep),
         culprits=culprits,
-        summary=Note("culprits-found", culprits=culprits, mended=result.mended) if culprits else result.summary,
+        summary=Note("culprits-named", culprits=culprits, mended=result.mended) if culprits else result.summary,
         first_difference=next((culprit.first_difference for culprit in culprits if culprit.first_difference), None),
         reproduce=culprits[0].reproduce if culprits else None,
         warnings=tuple(
