@@ -58,7 +58,7 @@ def divergence(
     if not own:
         return Note("cause-confounded", axes=lead.confounded[0])
     return Note(
-        "culprits-found",
+        "axes-change-outcome",
         axes=own,
         together=len(own) > 1 and any(trial.clear and len(trial.factors) == 2 for trial in lead.trials),
         others=[axis for axis in culprits if axis not in own],

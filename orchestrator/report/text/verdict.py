@@ -69,7 +69,7 @@ def _means(
 
 SENTENCES: Catalogue = {
     # Summaries
-    "culprits-found": _culprits,
+    "axes-change-outcome": _culprits,
     "cause-confounded": "the cause is {axes:or}, and these runs can't tell which.",
     "no-number-changes": lambda axes: f"{listed(axes) or 'repeats'} change{'s' * (len(axes) == 1)} no recorded number.",
     "no-axis-matters": lambda axes, metrics, tolerance: (
