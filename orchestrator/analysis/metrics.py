@@ -123,8 +123,3 @@ def early_mean(curve: Curve) -> float:
     early = steps < end
     steps, values = np.append(steps[early], end), np.append(values[early], np.interp(end, steps, values))
     return float(np.diff(steps) / (end - steps[0]) @ (values[1:] / 2 + values[:-1] / 2))
-
-
-def tolerance_for(metric: str, tolerance: Mapping[str, float] | None) -> float | None:
-    """The gap that the user accepts in this metric, if one is stated."""
-    return (tolerance or {}).get(metric, (tolerance or {}).get("*"))

@@ -11,6 +11,7 @@ from orchestrator.analysis.nightly.regression import Rules, judge_night
 from orchestrator.errors import InputError, OrchError
 from orchestrator.files import DamagedFile
 from orchestrator.records.nights import Cause, Configuration
+from orchestrator.report.text.nightly import causes, details, headline
 from orchestrator.store.baselines import Baselines, file_stem, read_baseline
 from orchestrator.store.nights import Nights, sweeps_to_keep
 from orchestrator.store.sweeps import Store
@@ -67,6 +68,26 @@ def test_a_newer_or_damaged_baseline_is_refused(tmp_path, old, new, error, messa
     (tmp_path / "b.json").write_text(FIRST_FORMAT.read_text().replace(old, new))
     with pytest.raises(error, match=message):
         read_baseline(tmp_path / "b.json")
+
+
+def test_a_night_of_the_first_format_opens_whole_and_gains_what_codes_it_needs(store):
+    nights = Nights(store, "toy")
+    nights.folder.mkdir(parents=True)
+    stored = json.loads(FIRST_FORMAT.with_name("night-format-1.json").read_text())
+    (nights.folder / f"{stored['id']}.json").write_text(json.dumps(stored))
+    (old,) = nights.latest(1)
+    assert headline(old).startswith("toy regressed: backend=cpu: loss rose from ") and not details(old)
+    assert causes(old) == [stored["causes"][0]["summary"]]
+    absent = old.configurations[1].absent
+    assert (absent, absent.code) == (stored["configurations"][1]["absent"], "configuration-skipped")
+    nights.save(old)
+    assert nights.latest(1) == [old] and nights.latest(1)[0].configurations[1].absent.code == absent.code
+
+
+def test_a_baseline_of_the_second_format_says_how_its_costs_were_summarised():
+    (known,) = read_baseline(FIRST_FORMAT.with_name("baseline-format-2.json")).configurations
+    assert (known.summaries["epoch_time"], set(known.values("epoch_time").values())) == ("median", {3.0})
+    assert judge_night([known], [known], Rules()).status == "ok"
 
 
 def test_slow_drift_adds_up_until_it_is_accepted(store):

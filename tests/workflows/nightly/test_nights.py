@@ -190,6 +190,19 @@ def test_what_cannot_be_judged_is_broken_and_leaves_the_baseline_alone(project):
     assert path.read_text() == recorded
 
 
+def test_a_cost_is_summarised_as_its_first_format_baseline_was(project):
+    """That format took the mean of the last fifth, here 1, where a new baseline takes the median, here 3."""
+    project.matrix.with_name("train.py").write_text(SCRIPT + '    print("epoch_time", 1 if step > 15 else 3)\n')
+    stored = json.loads((ROOT / "tests/store/night-format-1.json").read_text())
+    old = {**stored, "night": stored["id"], "configurations": stored["configurations"][:1]}
+    path = project.shared.store.folder / "baselines/toy.json"
+    path.parent.mkdir()
+    path.write_text(json.dumps(old))
+    night = project.night("metrics=[loss, epoch_time]", "axes.backend=[cpu]", "seeds=3", budget=0)
+    (cost,) = (each for each in night.judgement.readings if each.metric == "epoch_time")
+    assert (cost.baseline, cost.tonight, cost.verdict) == (1, pytest.approx(1), "same")
+
+
 def test_a_mistyped_path_is_bad_input(tmp_path, orch_home):
     done = orch("nightly", "--json", "missing.yaml", cwd=tmp_path, status=2)
     assert "missing.yaml" in done.stderr and json.loads(done.stdout)["results"][0]["status"] == "broken"
