@@ -14,7 +14,9 @@ def with_confounders(
 ) -> Table:
     """`drifting` names the packages of which no one version fits every cell."""
     used = [name for name in drifting if any(_may_have_used(name, stored, traces) for stored in cells)]
-    facts = {stored.id: _unasked(stored, used) for stored in cells}
+    machines = {(stored.result.node, stored.result.machine.id) for stored in cells if stored.result.machine.id}
+    namesakes = len(machines) > len(dict(machines))
+    facts = {stored.id: _unasked(stored, used, namesakes) for stored in cells}
     ran = [facts[run.id] for run in table.runs if run.failure != "environment"]
     varied = [name for name in (ran[0] if ran else ()) if name not in table.axes and len({f[name] for f in ran}) > 1]
     runs = tuple(replace(run, axes=run.axes | {name: facts[run.id][name] for name in varied}) for run in table.runs)
@@ -30,11 +32,12 @@ def _may_have_used(package: str, stored: StoredCell, traces: Mapping[str, Trace]
     return package not in TORCH_COMPANIONS or "torch" not in trace.observed or package in imported
 
 
-def _unasked(stored: StoredCell, drifting: Sequence[str]) -> dict[str, str]:
+def _unasked(stored: StoredCell, drifting: Sequence[str], namesakes: bool) -> dict[str, str]:
     environment = stored.task.environment if stored.task else None
     facts = {"runtime": stored.result.runtime or ""}
+    node = (stored.result.node or "") + (f"#{stored.result.machine.id[:6]}" if namesakes else "")
     # An axis that chooses hardware moves the node on purpose.
-    facts["node"] = "" if {"accelerator", "backend"} & stored.cell.axes.keys() else stored.result.node or ""
+    facts["node"] = "" if {"accelerator", "backend"} & stored.cell.axes.keys() else node
     for name in drifting:
         if name == "python":
             facts[name] = environment.python if environment else ""

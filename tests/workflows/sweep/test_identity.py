@@ -5,10 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.analysis.verdict.confounders import with_confounders
 from orchestrator.records.tasks import NOT_IDENTITY, Machine
 from orchestrator.store.sweeps import Sweep
 from orchestrator.workflows.sweep.identity import identify
 from orchestrator.workflows.sweep.reuse import ran_there
+from orchestrator.workflows.sweep.views import read_traces, table_of
 
 
 @pytest.fixture(scope="module")
@@ -47,3 +49,14 @@ def test_a_result_holds_only_where_it_ran(stored, ran_on, same_cpu, local, reuse
     labels = node.labels | ({} if same_cpu else {"cpu": "another"})
     result = replace(stored.result, machine=Machine(id=ran_on), node_labels=labels)
     assert ran_there(result, replace(stored.task.placement, nodes=(node,))) == reused
+
+
+@pytest.mark.parametrize(("machines", "confounded"), [("ab", True), ("aa", False), (["a", ""], False)])
+def test_two_machines_of_one_name_are_a_confounder(stored, machines, confounded):
+    cells = [
+        replace(stored, id=str(number), result=replace(stored.result, node="local", machine=Machine(id=machine)))
+        for number, machine in enumerate(machines)
+    ]
+    traces = read_traces(cells)
+    table = with_confounders(table_of(cells, traces), cells, traces, ())
+    assert len({run.axes.get("node") for run in table.runs}) == 1 + confounded
