@@ -9,7 +9,7 @@ from orchestrator.phrases import counted
 from orchestrator.records.differences import Comparison, LayerMap
 from orchestrator.records.findings import Findings, MetricFindings, NextStep
 from orchestrator.records.views import CellView, SweepView
-from orchestrator.report.text import wording
+from orchestrator.report.text import rankings
 
 _ABSENT = "absent"
 _VARYING = re.compile(r"0x[0-9a-f]+|\d+(\.\d+)?")
@@ -75,18 +75,15 @@ def ranking_rows(findings: Findings | MetricFindings, most: int) -> list[Ranking
     for place, term in enumerate(findings.ranking):
         culprit = term.culprit or term.term in findings.culprits
         if culprit or place < most or len(findings.ranking) == most + 1:
-            levels = wording.levels(term, findings.aspect) if culprit else ""
-            rows.append(
-                RankingRow(
-                    term.term, term.share, wording.effect(term, findings.aspect), wording.p_value(term), culprit, levels
-                )
-            )
+            levels = rankings.levels(term, findings.aspect) if culprit else ""
+            effect, p = rankings.effect(term, findings.aspect), rankings.p_value(term)
+            rows.append(RankingRow(term.term, term.share, effect, p, culprit, levels))
         else:
             rest.append(term.share)
     if rest:
         rows.append(RankingRow(counted(len(rest), "smaller term"), sum(rest)))
     if findings.noise_share is not None:
-        rows.append(RankingRow("seed noise", findings.noise_share, wording.deviation(findings), noise=True))
+        rows.append(RankingRow("seed noise", findings.noise_share, rankings.deviation(findings), noise=True))
     return rows
 
 

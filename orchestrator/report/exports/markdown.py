@@ -7,7 +7,7 @@ from orchestrator.records.findings import Findings
 from orchestrator.records.views import SweepView
 from orchestrator.report import selection
 from orchestrator.report.escaping import log_lines, markdown_block, markdown_text
-from orchestrator.report.text import wording
+from orchestrator.report.text import rankings, wording
 from orchestrator.report.text.notes import words
 
 # An issue tracker takes about 65,000 characters.
@@ -21,7 +21,7 @@ _LOG_CHARACTERS = 3000
 def render_markdown(view: SweepView) -> str:
     findings = view.findings
     sections = {
-        f"Ranking for {wording.outcome(findings)}": _ranking(findings),
+        f"Ranking for {rankings.outcome(findings)}": _ranking(findings),
         "First difference": _difference(findings),
         "Reproducibility": map(markdown_text, wording.reproducibility(findings)),
         "Symptoms": _bullets([f"{kind}: {text}" for kind, text in wording.symptoms(findings)]),
@@ -39,7 +39,7 @@ def render_markdown(view: SweepView) -> str:
     for title, section in sections.items():
         if content := list(filter(None, section)):
             blocks += [f"### {markdown_text(title)}", *content]
-    blocks.append(markdown_text(f"{wording.extent(view)}. Made by orch {__version__}."))
+    blocks.append(markdown_text(f"{rankings.extent(view)}. Made by orch {__version__}."))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -56,11 +56,13 @@ def _bullets(items: Sequence[str]) -> list[str]:
 
 def _ranking(findings: Findings) -> Iterator[str]:
     if rows := selection.ranking_rows(findings, 10):
-        cells = [[row.name + " (culprit)" * row.culprit, wording.percent(row.share), row.effect, row.p] for row in rows]
+        cells = [
+            [row.name + " (culprit)" * row.culprit, formatting.percent(row.share), row.effect, row.p] for row in rows
+        ]
         yield markdown_table(["Axis or pair", "Share", selection.effect_title(rows).capitalize(), "p"], cells)
     yield from (markdown_text(f"By {row.name}: {row.levels}.") for row in rows if row.levels)
     for title, outcomes in selection.also_differing(findings).items():
-        yield markdown_text(f"{title}: {wording.affected(outcomes)}.")
+        yield markdown_text(f"{title}: {rankings.affected(outcomes)}.")
 
 
 def _difference(findings: Findings) -> Iterator[str]:
@@ -104,6 +106,6 @@ def _failures(view: SweepView) -> Iterator[str]:
 
 def _next_steps(findings: Findings) -> Iterator[str]:
     for step in selection.next_steps(findings):
-        yield markdown_text(wording.next_step(step))
+        yield markdown_text(rankings.next_step(step))
         if step.command:
             yield markdown_block(step.command, "sh")

@@ -12,7 +12,7 @@ from orchestrator.records.views import SweepView
 from orchestrator.report import curves, selection
 from orchestrator.report.curves import Band, Summary
 from orchestrator.report.pages.charts import Chart, HeatMap, Line, Mark
-from orchestrator.report.text import wording
+from orchestrator.report.text import formatting
 
 MOST_METRICS = 12
 MOST_GROUPINGS = 12
@@ -119,7 +119,7 @@ def _heat_map(layers: LayerMap) -> HeatMap:
     columns = range(0, len(layers.steps), math.ceil(len(layers.steps) / _MOST_LAYER_STEPS))
 
     def norms(row: int, column: int) -> str:
-        sides = [text or "None" for text in wording.numbers([side[row][column] for side in layers.norms])]
+        sides = [text or "None" for text in formatting.numbers([side[row][column] for side in layers.norms])]
         return f"norms {' and '.join(sides)}" if sides else ""
 
     note = f"These are the {len(rows)} of {len(layers.layers)} layers that lie furthest apart."

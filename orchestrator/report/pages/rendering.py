@@ -17,7 +17,7 @@ from orchestrator.errors import OrchError
 from orchestrator.phrases import counted
 from orchestrator.redaction import secret_values
 from orchestrator.report.escaping import printable
-from orchestrator.report.text import wording
+from orchestrator.report.text import formatting, rankings, wording
 
 # Users' text can't hold these, since its `<` is escaped.
 _PLOT = '<div class="plot"'
@@ -40,12 +40,12 @@ def _environment(secrets: tuple[str, ...]) -> Environment:
         lstrip_blocks=True,
         finalize=partial(_shown, secrets=secrets),
     )
-    environment.globals.update(wording=wording, counted=counted, asset=_asset)
+    environment.globals.update(wording=wording, rankings=rankings, counted=counted, asset=_asset)
     environment.filters.update(
-        number=wording.number,
-        percent=wording.percent,
-        duration=wording.duration,
-        sentence=wording.sentence,
+        number=formatting.number,
+        percent=formatting.percent,
+        duration=formatting.duration,
+        sentence=formatting.sentence,
         chart_json=lambda chart: htmlsafe_json_dumps(_plain(chart, secrets), separators=(",", ":")),
     )
     return environment

@@ -8,7 +8,7 @@ from orchestrator.report import curves, selection
 from orchestrator.report.escaping import log_lines
 from orchestrator.report.pages import figures
 from orchestrator.report.pages.rendering import render_page
-from orchestrator.report.text import wording
+from orchestrator.report.text import formatting
 
 _MOST_CELLS = 2000
 _MOST_ENVIRONMENTS = 64
@@ -69,7 +69,7 @@ def _rows(view: SweepView, ran: list[CellView], metric: str) -> list[_Row]:
     return [
         _Row(
             cell=cell,
-            value=wording.number(final_value(curves_by_id[cell.id]), 4) if cell.id in curves_by_id else "",
+            value=formatting.number(final_value(curves_by_id[cell.id]), 4) if cell.id in curves_by_id else "",
             log="\n".join(log_lines(cell.log_tail, _LOG_LINES))[-room:],
             link=cell.mlflow_url if (cell.mlflow_url or "").startswith(("http://", "https://")) else None,
         )

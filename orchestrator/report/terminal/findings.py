@@ -8,7 +8,7 @@ from orchestrator.report import selection
 from orchestrator.report.escaping import log_lines
 from orchestrator.report.terminal.plot import print_curves
 from orchestrator.report.terminal.screen import Screen, Span
-from orchestrator.report.text import wording
+from orchestrator.report.text import formatting, rankings, wording
 from orchestrator.report.text.notes import words
 
 _STYLES = {"diverged": "bold red", "inconclusive": "bold yellow"}
@@ -36,7 +36,7 @@ def print_evidence(view: SweepView, screen: Screen) -> None:
     """All that follows the ranking."""
     findings = view.findings
     for title, outcomes in selection.also_differing(findings).items():
-        screen.say(f"{title}: {wording.affected(outcomes)}.", hang=2)
+        screen.say(f"{title}: {rankings.affected(outcomes)}.", hang=2)
     print_curves(screen, view)
     if comparison := selection.comparison_of(findings):
         screen.line()
@@ -59,7 +59,7 @@ def print_comparison(comparison: Comparison, screen: Screen | None = None) -> No
 
 def _print_ranking(screen: Screen, findings: Findings) -> None:
     if rows := selection.ranking_rows(findings, _TERMS):
-        screen.heading("Ranking", f" for {wording.outcome(findings)}")
+        screen.heading("Ranking", f" for {rankings.outcome(findings)}")
         header = ["", "share", "", selection.effect_title(rows), "p"]
         screen.table([_ranking_cells(screen, row) for row in rows], header=header, right=[1, 4], optional=[2, 4])
 
@@ -69,7 +69,7 @@ def _ranking_cells(screen: Screen, row: selection.RankingRow) -> list[Span]:
     bar = ("█" if screen.unicode else "#") * row.length(_BAR)
     return [
         (row.name + " (culprit)" * row.culprit, style),
-        (wording.percent(row.share), style),
+        (formatting.percent(row.share), style),
         (bar, "red" if row.culprit else "dim"),
         row.effect,
         row.p,
@@ -103,7 +103,7 @@ def _print_layers(screen: Screen, layers: LayerMap) -> None:
     columns = sorted({round(last * part / 4) for part in range(5)})
     shown = selection.furthest_layers(layers, 2 * _ITEMS)
     screen.heading(f"Relative distance of the {layers.quantity}", ", by layer")
-    rows = [[layers.layers[row], *(wording.number(layers.distances[row][at], 2) for at in columns)] for row in shown]
+    rows = [[layers.layers[row], *(formatting.number(layers.distances[row][at], 2) for at in columns)] for row in shown]
     screen.table(rows, header=["", *(f"step {layers.steps[at]}" for at in columns)], right=range(1, 6), optional=[4, 2])
     if len(shown) < len(layers.layers):
         screen.say(f"These are the {len(shown)} of {len(layers.layers)} that lie furthest apart.", style="dim")
@@ -161,7 +161,7 @@ def _print_next_steps(screen: Screen, findings: Findings) -> None:
     if steps:
         screen.heading("Next")
     for step in steps:
-        screen.say(wording.next_step(step))
+        screen.say(rankings.next_step(step))
         if step.command:
             screen.command(step.command)
 
@@ -169,6 +169,6 @@ def _print_next_steps(screen: Screen, findings: Findings) -> None:
 def _print_places(screen: Screen, view: SweepView) -> None:
     findings = view.findings
     screen.line()
-    screen.say(wording.extent(view), style="dim", indent=0)
+    screen.say(rankings.extent(view), style="dim", indent=0)
     if findings.report:
         screen.line(("Report: ", "bold"), findings.report)

@@ -6,7 +6,7 @@ from typing import Any
 
 from orchestrator.phrases import counted
 from orchestrator.report.terminal.screen import Screen
-from orchestrator.report.text.wording import duration
+from orchestrator.report.text.formatting import duration
 
 _MOST_ROWS = 200
 

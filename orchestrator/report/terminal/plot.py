@@ -6,7 +6,7 @@ from orchestrator.records.views import SweepView
 from orchestrator.report import curves
 from orchestrator.report.curves import Band, Floats
 from orchestrator.report.terminal.screen import Screen, Span
-from orchestrator.report.text import wording
+from orchestrator.report.text import formatting
 
 _HEIGHT = 7
 _MARGIN = 14  # the indent, the scale's numbers and its rule
@@ -58,7 +58,7 @@ def _print_lines(
     ends = np.nanmin(means), np.nanmax(means)
     height = _HEIGHT if ends[0] < ends[1] else 1
     rows = _places(means, height, log)
-    scale = dict(zip((0, height - 1), wording.numbers(ends), strict=True))
+    scale = dict(zip((0, height - 1), formatting.numbers(ends), strict=True))
     margin = max(map(len, scale.values()))
     overlap = False
     for row in reversed(range(height)):
@@ -78,7 +78,7 @@ def _mark(index: int, glyphs: dict[str, str]) -> tuple[str, str]:
 
 
 def _print_legend(screen: Screen, bands: list[Band], glyphs: dict[str, str], overlap: bool) -> None:
-    finals = wording.numbers([band.final for band in bands])
+    finals = formatting.numbers([band.final for band in bands])
     widest = max(screen.length(band.label) for band in bands)
     for index, (band, final) in enumerate(zip(bands, finals, strict=True)):
         ending = "; ".join(filter(None, (final and f"ends at {final}", band.trouble)))
@@ -95,13 +95,13 @@ def _print_strips(screen: Screen, bands: list[Band], glyphs: dict[str, str]) -> 
     if np.isfinite(values).any():
         width = min(_STRIP, screen.width - 16)
         places = _places(values, width, log=False)
-        means = wording.numbers([band.final for band in bands])
+        means = formatting.numbers([band.final for band in bands])
         rows: list[list[Span]] = []
         for index, (band, mean) in enumerate(zip(bands, means, strict=True)):
             taken = set(places[owners == index])
             strip = "".join(glyphs["marks"][0] if place in taken else glyphs["dot"] for place in range(width))
             rows.append([band.label, (strip, _COLOURS[index]), mean])
-        low, high = wording.numbers([np.nanmin(values), np.nanmax(values)])
+        low, high = formatting.numbers([np.nanmin(values), np.nanmax(values)])
         screen.table(rows, header=["", low + (high * (high != low)).rjust(width - len(low)), "mean"], right=[2])
     for band in bands:
         if band.trouble:

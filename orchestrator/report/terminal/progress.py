@@ -13,7 +13,7 @@ from rich.text import Text
 
 from orchestrator.records.tasks import StoredCell
 from orchestrator.report.escaping import printable
-from orchestrator.report.text.wording import duration
+from orchestrator.report.text.formatting import duration
 
 _SHOWN_RUNNING = 6
 _LINES_FOR_EVERY_CELL = 200  # a larger sweep logs its failures and every fiftieth of its way

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from orchestrator.phrases import counted, listed
 from orchestrator.records.bisection import Bisection, Change, Culprit, Trial
-from orchestrator.report.text import wording
+from orchestrator.report.text import formatting, wording
 from orchestrator.report.text.notes import Catalogue, words
 
 _LISTED = 4
@@ -98,7 +98,7 @@ def grounds_of(trial: Trial) -> str:
     if trial.quick:
         return "at the first difference"
     finite = [value for value in trial.values if math.isfinite(value)]
-    value = f"{trial.metric} {wording.number(fmean(finite))}" if finite else ""
+    value = f"{trial.metric} {formatting.number(fmean(finite))}" if finite else ""
     lost = (
         f"{len(trial.values) - len(finite)} not finite" if len(finite) < len(trial.values) and not trial.reason else ""
     )

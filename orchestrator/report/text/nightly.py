@@ -8,7 +8,7 @@ from orchestrator.phrases import counted
 from orchestrator.records.bisection import Culprit
 from orchestrator.records.nights import Cause, Night, NightChange, Reading, Trouble, label_of
 from orchestrator.records.notes import Note
-from orchestrator.report.text import wording
+from orchestrator.report.text import formatting, wording
 from orchestrator.report.text.notes import Catalogue, words
 
 TONES = {"baseline": "plain", "ok": "good", "improved": "good", "regressed": "bad", "broken": "open"}
@@ -71,7 +71,7 @@ def _grouped(items: Iterable[Reading | Trouble]) -> list[str]:
     for item in items:
         labels[words(item.description)].append(label_of(item.axes) if item.axes else "")
     return [
-        wording.sentence(": ".join(filter(None, ["; ".join(shortened(names, 3)), text])))
+        formatting.sentence(": ".join(filter(None, ["; ".join(shortened(names, 3)), text])))
         for text, names in labels.items()
     ]
 
@@ -87,7 +87,7 @@ def findings(night: Night) -> list[str]:
 
 def details(night: Night) -> list[str]:
     """The findings that the gist leaves out."""
-    said = wording.sentence(gist(night))
+    said = formatting.sentence(gist(night))
     lines: list[str] = [words(night.error)] if night.error and night.status != "broken" else []
     return lines + [line for line in findings(night) if line != said]
 
@@ -98,7 +98,7 @@ def costs(night: Night) -> list[str]:
 
 
 def cause(found: Cause, night: Night) -> list[str]:
-    lines = [wording.sentence(words(found.summary))]
+    lines = [formatting.sentence(words(found.summary))]
     if found.first_difference:
         lines.append(wording.detail(found.first_difference))
     lines += [f"To work around it: {each.pin}" for each in found.culprits if each.pin]
@@ -117,8 +117,8 @@ def amount(metric: str, value: float | None) -> str:
     if value is None:
         return ""
     if metric.endswith("_memory"):
-        return f"{wording.number(value / 2**20)} MiB"
-    return f"{wording.number(value * 1000)} ms" if metric == "step_time" else wording.number(value, 4)
+        return f"{formatting.number(value / 2**20)} MiB"
+    return f"{formatting.number(value * 1000)} ms" if metric == "step_time" else formatting.number(value, 4)
 
 
 COLUMNS = ("configuration", "metric", "baseline", "tonight", "seed deviation", "detectable", "verdict")
@@ -135,7 +135,7 @@ def rows(night: Night, *, cost: bool = False) -> list[tuple[str, ...]]:
             amount(each.metric, each.baseline) or ("" if each.verdict == "new" else "NaN"),
             amount(each.metric, each.tonight) or "NaN",
             amount(each.metric, each.seed_deviation),
-            wording.number(each.detectable, 2) if not cost else amount(each.metric, each.detectable),
+            formatting.number(each.detectable, 2) if not cost else amount(each.metric, each.detectable),
             each.verdict,
         )
         for each in chosen

@@ -106,6 +106,15 @@ def test_fewer_seeds_make_a_sweep_of_their_own_from_stored_cells(first, copy):
     assert conclusions(orch_json("analyze", result["sweep"])) == conclusions(result)
 
 
+def test_stored_findings_are_drawn_again_once_better_changes(first, copy, request):
+    original = first.matrix.read_text()
+    request.addfinalizer(lambda: first.matrix.write_text(original))
+    first.matrix.write_text(f"{original}better: {{{first.result['metric']}: higher}}\n")
+    result = orch_json("run", first.matrix)
+    assert (result["sweep"], result["cells"]["reused"]) == (first.result["sweep"], 6)
+    assert [found["ranking"][0]["odd_level"] for found in (first.result, result)] == ["stuck", "healthy"]
+
+
 def test_fresh_starts_over(first, copy):
     result = orch_json("run", first.matrix, "--fresh")
     assert len(copy.read_text().splitlines()) == 6 and result["sweep"] != first.result["sweep"]
