@@ -249,14 +249,14 @@ def test_a_real_conda_environment(lab):
 
 
 def test_a_resolution_that_format_1_cached_with_a_note_keeps_its_versions(lab):
-    lab.publish("lib", "1")
-    request = lab.request(base=lab.write("environment.yml", "dependencies: [lib, zlib]"))
+    lab.publish("six", "1")
+    request = lab.request(base=lab.write("environment.yml", "dependencies: [six, zlib]"))
     (first,) = lab.resolve(request)
     recipe, cache = RecipeReader().recipe(request), lab.folder / "memory"
     entry = json.loads((cache / f"one-{recipe.key}.json").read_text())
     entry["environment"]["notes"] = sentences = list(map(str, first.notes))
     shutil.rmtree(cache)
     lab.write(f"memory/one-{recipe.key_with(sentences)}.json", json.dumps(entry | {"format": 1}))
-    lab.publish("lib", "2")
+    lab.publish("six", "2")
     (again,) = lab.resolve(request)
-    assert (again.key, again.packages, again.notes[0].code) == (first.key, {"lib": "1"}, "native-packages-left-out")
+    assert (again.key, again.packages, again.notes[0].code) == (first.key, {"six": "1"}, "native-packages-left-out")
