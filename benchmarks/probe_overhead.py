@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 from orchestrator.probe.launch import install_probe, probe_variables
+from orchestrator.records.cells import Cell, CellSettings
 from orchestrator.records.environments import Environment
-from orchestrator.records.matrix import Cell, CellSettings
 from orchestrator.records.tasks import CellTask, Placement, Snapshot
 
 WORKER = """

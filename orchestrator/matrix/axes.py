@@ -9,7 +9,8 @@ from typing import Any
 
 from orchestrator.matrix import values
 from orchestrator.placeholders import placeholders
-from orchestrator.records.matrix import Cell, CellSettings, Matrix
+from orchestrator.records.cells import Cell, CellSettings
+from orchestrator.records.matrix import Matrix
 from orchestrator.records.package_axes import axis_of, package_of
 from orchestrator.yaml_tree import YamlNode
 

@@ -8,7 +8,8 @@ from math import prod
 from orchestrator.errors import InputError
 from orchestrator.matrix.grid import Grid, origin
 from orchestrator.matrix.sampling import sample
-from orchestrator.records.matrix import Cell, Matrix
+from orchestrator.records.cells import Cell
+from orchestrator.records.matrix import Matrix
 
 MAX_CELLS = 100_000
 

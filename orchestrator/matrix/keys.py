@@ -11,7 +11,7 @@ from typing import Any, Literal
 from orchestrator.matrix import values
 from orchestrator.matrix.axes import image_name
 from orchestrator.matrix.cells import MAX_CELLS
-from orchestrator.records.matrix import Resources
+from orchestrator.records.cells import Resources
 from orchestrator.records.runs import COST_METRICS
 from orchestrator.yaml_tree import YamlNode, shown
 

@@ -20,8 +20,9 @@ from orchestrator.files import (
     write_failure,
     write_json,
 )
+from orchestrator.records.cells import Cell
 from orchestrator.records.findings import Findings
-from orchestrator.records.matrix import Cell, Matrix
+from orchestrator.records.matrix import Matrix
 from orchestrator.records.notes import Note
 from orchestrator.records.plain import encode
 from orchestrator.records.tasks import CellResult, CellTask, StoredCell

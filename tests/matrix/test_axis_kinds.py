@@ -3,7 +3,7 @@ import pytest
 from orchestrator.matrix.axes import settings_for
 from orchestrator.matrix.cells import expand
 from orchestrator.placeholders import fill
-from orchestrator.records.matrix import CellSettings
+from orchestrator.records.cells import CellSettings
 from orchestrator.records.package_axes import axis_of, package_of
 
 

@@ -3,7 +3,7 @@ import pytest
 from orchestrator.errors import InputError
 from orchestrator.matrix.cells import configurations
 from orchestrator.matrix.loading import load_matrix
-from orchestrator.records.matrix import Resources
+from orchestrator.records.cells import Resources
 from tests.support import orch
 
 FILE = """\

@@ -5,7 +5,8 @@ import pytest
 from orchestrator.errors import InputError
 from orchestrator.matrix.cells import expand
 from orchestrator.matrix.loading import load_matrix
-from orchestrator.records.matrix import Matrix, Resources
+from orchestrator.records.cells import Resources
+from orchestrator.records.matrix import Matrix
 from orchestrator.report.text.notes import worded
 
 CLEAN = """\

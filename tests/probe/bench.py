@@ -12,8 +12,8 @@ from pathlib import Path
 
 from orchestrator.placeholders import fill
 from orchestrator.probe.launch import install_probe, probe_variables
+from orchestrator.records.cells import Cell, CellSettings
 from orchestrator.records.environments import Environment
-from orchestrator.records.matrix import Cell, CellSettings
 from orchestrator.records.tasks import CellResult, CellTask, Placement, Snapshot, StoredCell
 from orchestrator.store.traces import read_trace
 

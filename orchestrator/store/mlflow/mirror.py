@@ -16,7 +16,7 @@ from typing import Any
 from filelock import FileLock
 
 from orchestrator.files import DamagedFile
-from orchestrator.records.matrix import Cell
+from orchestrator.records.cells import Cell
 from orchestrator.redaction import redact, secret_values
 from orchestrator.store import cells
 from orchestrator.store.mlflow.client import connect, create_database, sqlite_path

@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.analysis.thinning import thin_growing
 from orchestrator.files import digest
-from orchestrator.records.matrix import Cell
+from orchestrator.records.cells import Cell
 from orchestrator.records.runs import Curve
 from orchestrator.records.tasks import StoredCell
 from orchestrator.store.mlflow.client import is_server

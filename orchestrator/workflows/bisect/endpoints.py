@@ -13,8 +13,9 @@ from orchestrator.environments.platforms import installed_pythons
 from orchestrator.errors import InputError, OrchError
 from orchestrator.matrix.cells import configurations
 from orchestrator.records.bisection import Side
+from orchestrator.records.cells import Cell
 from orchestrator.records.environments import Environment
-from orchestrator.records.matrix import Cell, Matrix
+from orchestrator.records.matrix import Matrix
 from orchestrator.records.notes import Note, stored_note
 from orchestrator.records.package_axes import package_of
 from orchestrator.records.tasks import CellTask

@@ -12,8 +12,8 @@ from orchestrator.environments.bisect.mixing import ENDS, Mixer, is_version_axis
 from orchestrator.environments.index.releases import UnreadableIndex
 from orchestrator.execution.scheduling.placement import narrow
 from orchestrator.records.bisection import ORIGIN, Change, Outcome, Point, Trial, Unbuildable
+from orchestrator.records.cells import Cell
 from orchestrator.records.differences import Comparison
-from orchestrator.records.matrix import Cell
 from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import CellTask, StoredCell
 from orchestrator.report.text.bisection import closing_line, shown, trial_line

@@ -8,7 +8,8 @@ from typing import Any
 from orchestrator.errors import InputError
 from orchestrator.files import digest
 from orchestrator.placeholders import placeholders
-from orchestrator.records.matrix import Cell, Matrix
+from orchestrator.records.cells import Cell
+from orchestrator.records.matrix import Matrix
 from orchestrator.records.plain import encode
 from orchestrator.records.tasks import NOT_IDENTITY, CellTask
 from orchestrator.redaction import MASK, is_secret_name, redact

@@ -4,8 +4,9 @@ import json
 import shlex
 from collections.abc import Sequence
 
+from orchestrator.records.cells import Cell
 from orchestrator.records.findings import NextStep
-from orchestrator.records.matrix import Cell, Matrix
+from orchestrator.records.matrix import Matrix
 
 
 def run_command(matrix: Matrix, extra: Sequence[str] = ()) -> str:

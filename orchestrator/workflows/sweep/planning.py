@@ -8,8 +8,9 @@ from pathlib import Path
 from orchestrator.environments.resolve.resolving import resolve
 from orchestrator.execution.scheduling.placement import narrow
 from orchestrator.execution.workdir.inputs import describe_inputs
+from orchestrator.records.cells import Cell, CellSettings
 from orchestrator.records.environments import Environment, EnvironmentRequest
-from orchestrator.records.matrix import Cell, CellSettings, Matrix
+from orchestrator.records.matrix import Matrix
 from orchestrator.records.notes import Note
 from orchestrator.records.tasks import CellTask, Placement, Snapshot
 from orchestrator.report.text.notes import worded

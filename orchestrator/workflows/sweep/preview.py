@@ -7,7 +7,8 @@ from orchestrator.execution.ray.cluster import Cluster
 from orchestrator.execution.scheduling.placement import narrow, place
 from orchestrator.matrix.axes import settings_for
 from orchestrator.matrix.cells import expand
-from orchestrator.records.matrix import CellSettings, Matrix
+from orchestrator.records.cells import CellSettings
+from orchestrator.records.matrix import Matrix
 from orchestrator.records.tasks import Placement
 from orchestrator.redaction import redact_data, secret_values
 from orchestrator.report.text.notes import worded

@@ -15,7 +15,8 @@ from orchestrator.execution.scheduling.placement import place
 from orchestrator.execution.workdir.snapshots import take_snapshot
 from orchestrator.matrix.axes import settings_for
 from orchestrator.matrix.cells import expand
-from orchestrator.records.matrix import Cell, CellSettings, Matrix
+from orchestrator.records.cells import Cell, CellSettings
+from orchestrator.records.matrix import Matrix
 from orchestrator.records.notes import Sentence
 from orchestrator.records.tasks import CellResult, CellTask, Node, Placement, Snapshot, StoredCell
 from orchestrator.redaction import command_secrets, secret_values

@@ -15,7 +15,7 @@ from orchestrator.errors import InputError, OrchError
 from orchestrator.execution.ray import dispatch
 from orchestrator.execution.ray.cluster import Cluster
 from orchestrator.matrix.loading import load_matrix
-from orchestrator.records.matrix import CellSettings
+from orchestrator.records.cells import CellSettings
 from tests.execution.cells import (
     Collector,
     eventually,

@@ -14,8 +14,9 @@ from orchestrator.execution.hardware import accelerator_family, this_node, usabl
 from orchestrator.execution.ray.node_start import NodeOptions, node_labels, ray_command
 from orchestrator.execution.scheduling.placement import narrow
 from orchestrator.execution.scheduling.queueing import Queue
+from orchestrator.records.cells import Resources
 from orchestrator.records.environments import Environment, Platform
-from orchestrator.records.matrix import Matrix, Resources
+from orchestrator.records.matrix import Matrix
 from orchestrator.records.tasks import CellTask, Containers, Image, Node, Snapshot
 from orchestrator.report.text.notes import worded, words
 from tests.execution.cells import placements

@@ -9,8 +9,9 @@ from typer.testing import CliRunner
 from orchestrator.analysis.verdict.judging import judge
 from orchestrator.cli.main import build_app
 from orchestrator.errors import InputError
+from orchestrator.records.cells import Cell, CellSettings
 from orchestrator.records.environments import Environment
-from orchestrator.records.matrix import Cell, CellSettings, Matrix
+from orchestrator.records.matrix import Matrix
 from orchestrator.records.tasks import CellResult, CellTask, Placement, Snapshot
 from orchestrator.report.text.notes import worded
 from orchestrator.store import cells

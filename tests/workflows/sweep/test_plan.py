@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator import __version__
-from orchestrator.records.matrix import Cell
+from orchestrator.records.cells import Cell
 from orchestrator.workflows.sweep.planning import scouts_first
 from tests.support import ROOT, orch, orch_json
 from tests.toy import write_project
