@@ -8,6 +8,7 @@ from orchestrator.records.views import SweepView
 from orchestrator.report import selection
 from orchestrator.report.escaping import log_lines, markdown_block, markdown_text
 from orchestrator.report.text import rankings, wording
+from orchestrator.report.text.formatting import percent
 from orchestrator.report.text.notes import words
 
 # An issue tracker takes about 65,000 characters.
@@ -56,9 +57,7 @@ def _bullets(items: Sequence[str]) -> list[str]:
 
 def _ranking(findings: Findings) -> Iterator[str]:
     if rows := selection.ranking_rows(findings, 10):
-        cells = [
-            [row.name + " (culprit)" * row.culprit, formatting.percent(row.share), row.effect, row.p] for row in rows
-        ]
+        cells = [[row.name + " (culprit)" * row.culprit, percent(row.share), row.effect, row.p] for row in rows]
         yield markdown_table(["Axis or pair", "Share", selection.effect_title(rows).capitalize(), "p"], cells)
     yield from (markdown_text(f"By {row.name}: {row.levels}.") for row in rows if row.levels)
     for title, outcomes in selection.also_differing(findings).items():
