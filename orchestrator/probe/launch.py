@@ -15,7 +15,8 @@ _HERE = Path(__file__).resolve().parent
 
 def install_probe(folder: Path) -> None:
     """Copies the probe into `folder`. Safe while other cells use that folder."""
-    targets = {folder / "_orch_probe" / source.name: source for source in (_HERE / "inside").glob("*.py")}
+    inside = _HERE / "inside"
+    targets = {folder / "_orch_probe" / source.relative_to(inside): source for source in inside.rglob("*.py")}
     targets[folder / "sitecustomize.py"] = _HERE / "sitecustomize.py"
     for target, source in targets.items():
         content = source.read_bytes()

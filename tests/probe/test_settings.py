@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.analysis.differences.mismatches import autocast_complaint
-from orchestrator.probe.inside.seeds import shift
+from orchestrator.analysis.differences.caveats import autocast_complaint
+from orchestrator.probe.inside.process.seeds import shift
 from orchestrator.store.traces import read_trace
 from tests.probe.bench import HERE, curve, events, log_of, printed, warnings_of
 from tests.probe.scripts import LOOPS, PLAIN, script
@@ -193,7 +193,9 @@ def test_checkpoints_that_cross_cells_give_warnings(bench, tmp_path):
 
 def test_a_fault_in_the_probe_becomes_a_warning(bench):
     sabotage = "import sys\nfor name in ('closeup', 'models', 'recorder'):\n"
-    sabotage += "    vars(sys.modules['_orch_probe.' + name]).update(fingerprint=None, mark=None, Norms=None)\n"
+    sabotage += (
+        "  vars(sys.modules['_orch_probe.recording.' + name]).update(fingerprint=None, mark=None, Norms=None)\n"
+    )
     stored = bench.run(bench.script(sabotage + LOOPS["plain"]))
     assert curve(stored) == printed(stored) == printed(bench.bare(bench.script(LOOPS["plain"])))
     assert warnings_of(stored)
@@ -217,7 +219,7 @@ def test_a_dropped_model_is_freed(bench):
 SIMULATED_DEVICE = """
 import collections, gc
 for name in ("scalars", "recorder"):
-    sys.modules["_orch_probe." + name].on_host = lambda tensor: False
+    sys.modules["_orch_probe.recording." + name].on_host = lambda tensor: False
 waits = collections.Counter()
 def counting(read):
     def counted(*args, **kwargs):

@@ -8,7 +8,7 @@ from orchestrator.analysis.bisect.ends import Criteria, Undecided, confirm, rema
 from orchestrator.analysis.bisect.lab import Lab, Stuck
 from orchestrator.analysis.bisect.narrowing import Narrowing, PartWay
 from orchestrator.analysis.bisect.trials import Ends, Trials
-from orchestrator.analysis.differences.mismatches import Doubt
+from orchestrator.analysis.differences.caveats import Doubt
 from orchestrator.records.bisection import Bisection, Point
 from orchestrator.records.notes import Note
 

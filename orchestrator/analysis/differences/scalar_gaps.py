@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.analysis.differences.tensor_records import Window
+from orchestrator.analysis.differences.tensors.pairs import Window
 from orchestrator.records.runs import Curve, Trace
 
 _LEAP = 10

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from orchestrator.analysis.differences.describing import subject_of
 from orchestrator.analysis.differences.scalar_gaps import probed_series
 from orchestrator.analysis.differences.scope import when
-from orchestrator.analysis.differences.tensor_records import Look, Pair
+from orchestrator.analysis.differences.tensors.describing import subject_of
+from orchestrator.analysis.differences.tensors.pairs import Look, Pair
 from orchestrator.records.cells import Cell
 from orchestrator.records.differences import Symptom
 from orchestrator.records.runs import Curve, Trace

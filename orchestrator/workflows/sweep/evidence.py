@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from orchestrator.analysis.differences import symptoms
+from orchestrator.analysis.differences.caveats import autocast_complaint, replica_disagreement
 from orchestrator.analysis.differences.log_warnings import nondeterministic_operations
-from orchestrator.analysis.differences.mismatches import autocast_complaint, replica_disagreement
 from orchestrator.analysis.differences.pairing import choose_pair, repeat_pairs
 from orchestrator.analysis.differences.reproducibility import assess_repeats
 from orchestrator.analysis.differences.scalar_gaps import find_parting, marks_of

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from orchestrator.analysis.differences.describing import Labels, describe, subject_of
-from orchestrator.analysis.differences.layers import layer_maps
 from orchestrator.analysis.differences.log_warnings import one_sided_warnings
 from orchestrator.analysis.differences.pairing import differing_axes
 from orchestrator.analysis.differences.scalar_gaps import find_parting, gaps, windows_for
-from orchestrator.analysis.differences.scanning import Find, Scan, scan
-from orchestrator.analysis.differences.sides import side_of
-from orchestrator.analysis.differences.tensor_records import Look, Pair, Window
+from orchestrator.analysis.differences.tensors.describing import Labels, describe, subject_of
+from orchestrator.analysis.differences.tensors.layers import layer_maps
+from orchestrator.analysis.differences.tensors.pairs import Look, Pair, Window
+from orchestrator.analysis.differences.tensors.scanning import Find, Scan, scan
+from orchestrator.analysis.differences.tensors.sides import side_of
 from orchestrator.analysis.metrics import is_outcome
 from orchestrator.records.differences import Comparison, Difference
 from orchestrator.records.runs import Trace

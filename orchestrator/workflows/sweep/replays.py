@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.analysis.differences.tensor_records import Look, Window, read_look
+from orchestrator.analysis.differences.tensors.pairs import Look, Window, read_look
 from orchestrator.errors import OrchError
 from orchestrator.files import DamagedFile
 from orchestrator.phrases import counted

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from orchestrator.analysis.differences.mismatches import Doubt, doubts_of
+from orchestrator.analysis.differences.caveats import Doubt, doubts_of
 from orchestrator.records.matrix import Cell
 from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import StoredCell

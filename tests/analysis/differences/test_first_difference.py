@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.analysis.differences.scanning import scan
+from orchestrator.analysis.differences.tensors.scanning import scan
 from orchestrator.workflows.sweep import locate as locating
 from orchestrator.workflows.sweep.locate import OWN_REPLAY, locate, side_taken, watch_until
 from orchestrator.workflows.sweep.replays import look_of

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from orchestrator.analysis.differences.tensor_records import Look, Pair
+from orchestrator.analysis.differences.tensors.pairs import Look, Pair
 from orchestrator.records.differences import Difference
 
 _NEAR = 0.1

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from .fingerprints import checksum
-from .settings import dtype_name
-from .tensors import is_plain
-from .trace import guarded
+from ..inspection.fingerprints import checksum
+from ..inspection.settings import dtype_name
+from ..inspection.tensors import is_plain
+from ..process.trace import guarded
 
 _WRAPPERS = {"DataParallel": "module", "DistributedDataParallel": "module", "OptimizedModule": "_orig_mod"}
 _MOST_MODELS = 64  # a script that copies its model at every step must not fill the memory

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from . import trace
-from .startup import after_import
+from ..process import trace
+from ..process.imports import after_import
 
 # By module: the functions with which scripts cache their data, and which argument is the file.
 _SAVERS = {"numpy": {"save": 0, "savez": 0, "savez_compressed": 0}, "pickle": {"dump": 1}, "joblib": {"dump": 1}}

@@ -12,10 +12,12 @@ from typing import Any, Callable
 
 import torch
 
-from . import checkpoints, compiling, precision, settings, streams, trace
+from ..inspection import random_streams, settings
+from ..process import trace
+from ..recording.recorder import Recorder
+from . import checkpoints, compiling, precision
 from .compiling import is_compiling
 from .forward import Forward
-from .recorder import Recorder
 from .stepping import Stepping
 
 
@@ -45,7 +47,7 @@ def attach() -> None:
     trace.guarded(settings.apply)(orders)
     if orders.get("precision") == "bf16":
         precision.let_numpy_read_bf16()
-    streams.note_untouched()
+    random_streams.note_untouched()
     checkpoints.watch(orders["own_folders"], orders["inputs"])
     _wrap_modules()
     _wrap_autograd()

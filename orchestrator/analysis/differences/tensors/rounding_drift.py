@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.analysis.differences import rounding_bounds
-from orchestrator.analysis.differences.tensor_records import Pair
+from orchestrator.analysis.differences.tensors import rounding_bounds
+from orchestrator.analysis.differences.tensors.pairs import Pair
 
 
 @dataclass

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
+from ..process.imports import after_import
 from .fingerprints import checksum
-from .startup import after_import
 
 _untouched: dict[str, int] = {}
 

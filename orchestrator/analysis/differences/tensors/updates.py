@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from orchestrator.analysis.differences import rounding_bounds
-from orchestrator.analysis.differences.rounding_drift import RoundingDrift
-from orchestrator.analysis.differences.tensor_records import Pair, update_gap
+from orchestrator.analysis.differences.tensors import rounding_bounds
+from orchestrator.analysis.differences.tensors.pairs import Pair, update_gap
+from orchestrator.analysis.differences.tensors.rounding_drift import RoundingDrift
 
 _LINEAR = {"SGD", "ASGD"}
 _VALUE_BY_VALUE = {"Adam", "AdamW", "SparseAdam", "Adamax", "NAdam", "RAdam", "Adagrad", "Adadelta", "RMSprop"}

@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from . import settings, streams
-from .fingerprints import fingerprint
+from ..inspection import random_streams, settings
+from ..inspection.fingerprints import fingerprint
+from ..inspection.tensors import Graph, is_plain, tensors_in
+from ..process.trace import guarded
 from .models import Model, Registry, Tracked
 from .operands import OperandSpy
 from .passes import Pass, classify
-from .tensors import Graph, is_plain, tensors_in
-from .trace import guarded
 
 _FIRST_STEPS = 3
 _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth")
@@ -75,7 +75,7 @@ class Closeup:
 
     def _has_drawn(self) -> bool:
         """Whether torch has drawn random numbers since this was last asked."""
-        before, self._stream = self._stream, streams.torch_state()
+        before, self._stream = self._stream, random_streams.torch_state()
         return bool(before) and before != self._stream
 
     def _is_affordable(self, role: str, tensor: Any) -> bool:
@@ -125,7 +125,7 @@ class Closeup:
         produced = set().union(*(one.outputs for one in self._passes[-8:]))
         self._passes.append(current)
         if len(self._passes) <= 8:
-            self._note("random", name, streams.positions(), current)
+            self._note("random", name, random_streams.positions(), current)
         for label, tensor in _arguments(args, kwargs):
             crc = self._add("inner" if tensor.grad_fn else "input", label.format(name), tensor, current)
             current.inputs.add(crc)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from .startup import after_import
+from .imports import after_import
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -14,9 +14,9 @@ from typing import Any, Callable
 
 import torch
 
-from .fingerprints import flat, weights_for
+from ..inspection.fingerprints import flat, weights_for
+from ..inspection.tensors import is_plain
 from .models import Tracked
-from .tensors import is_plain
 
 BLOCK = 100
 INPUT_SAMPLES, OUTPUT_SAMPLES = 96, 4096

@@ -5,10 +5,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
-from orchestrator.analysis.differences import rounding_bounds
-from orchestrator.analysis.differences.rounding_drift import RoundingDrift
-from orchestrator.analysis.differences.tensor_records import Look, Pair, Window, align
-from orchestrator.analysis.differences.updates import Updates, differing_settings
+from orchestrator.analysis.differences.tensors import rounding_bounds
+from orchestrator.analysis.differences.tensors.pairs import Look, Pair, Window, align
+from orchestrator.analysis.differences.tensors.rounding_drift import RoundingDrift
+from orchestrator.analysis.differences.tensors.updates import Updates, differing_settings
 
 _UNSEEN_LEAP = 1000
 

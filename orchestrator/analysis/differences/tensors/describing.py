@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
-from orchestrator.analysis.differences.scanning import Find, Scan
-from orchestrator.analysis.differences.tensor_records import Fingerprint, Pair
+from orchestrator.analysis.differences.tensors.pairs import Fingerprint, Pair
+from orchestrator.analysis.differences.tensors.scanning import Find, Scan
 from orchestrator.records.differences import Difference
 
 Labels = tuple[str, str]

@@ -7,12 +7,12 @@ from typing import Any, Callable
 
 import torch
 
-from . import settings
-from .optimizers import parameters_of
+from ..inspection import settings
+from ..inspection.tensors import is_plain
+from ..process.trace import guarded
+from ..recording.optimizers import parameters_of
+from ..recording.recorder import Recorder
 from .precision import LossScaler
-from .recorder import Recorder
-from .tensors import is_plain
-from .trace import guarded
 
 
 class Stepping:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from orchestrator.analysis.differences.tensor_records import Pair, update_gap
+from orchestrator.analysis.differences.tensors.pairs import Pair, update_gap
 from orchestrator.records.differences import LayerMap
 
 _MOST_STEPS = 60

@@ -2,7 +2,7 @@
 
 import math
 
-from orchestrator.analysis.differences.tensor_records import Pair
+from orchestrator.analysis.differences.tensors.pairs import Pair
 
 FLOAT32 = 2.0**-23
 _EPSILONS = {"float64": 2.0**-52, "complex128": 2.0**-52, "float16": 2.0**-10, "tf32": 2.0**-10, "bfloat16": 2.0**-7}

@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 import torch
 
-from .tensors import Graph
+from ..inspection.tensors import Graph
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _FIRST_SCALE = 2.0**10  # below GradScaler's, which spends its first steps overflowing

@@ -8,11 +8,12 @@ from typing import Any, Callable
 
 import torch
 
-from . import precision, settings
-from .models import Model
-from .recorder import Recorder
+from ..inspection import settings
+from ..process.trace import guarded
+from ..recording.models import Model
+from ..recording.recorder import Recorder
+from . import precision
 from .stepping import Stepping
-from .trace import guarded
 
 
 class Forward:

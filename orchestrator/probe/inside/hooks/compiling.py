@@ -9,8 +9,9 @@ from typing import Any, Callable, Iterator
 
 import torch
 
-from .startup import after_import
+from ..process.imports import after_import
 
+_PROBE = __name__.partition(".")[0] + "."
 is_compiling: Callable[[], bool] = (
     getattr(getattr(torch, "compiler", None), "is_compiling", None)
     or getattr(torch._utils, "is_compiling", None)
@@ -38,7 +39,7 @@ def stay_out_of_graphs(on_compile: Callable[[], None]) -> None:
 @functools.lru_cache(maxsize=None)
 def _skip_own_code(frames: Any) -> None:
     for name, module in list(sys.modules.items()):
-        if name.startswith(f"{__package__}."):
+        if name.startswith(_PROBE):
             for code in _code_in(vars(module), module.__file__):
                 frames.skip_code(code)
 
@@ -49,7 +50,7 @@ def _code_in(value: Any, file: str | None) -> Iterator[types.CodeType]:
         parts: Any = value.co_consts
     elif isinstance(value, types.FunctionType):
         parts = [value.__code__, getattr(value, "__wrapped__", None)]
-    elif isinstance(value, type) and value.__module__.startswith(f"{__package__}."):
+    elif isinstance(value, type) and value.__module__.startswith(_PROBE):
         parts = vars(value).values()
     elif isinstance(value, dict) and value.get("__file__") == file:
         parts = value.values()

@@ -11,13 +11,14 @@ from typing import IO, Any
 
 import torch
 
-from . import settings, trace
+from ..inspection import settings
+from ..inspection.tensors import Graph, is_plain, tensors_in
+from ..process import trace
+from ..process.trace import guarded
 from .closeup import Closeup
 from .models import Registry
 from .optimizers import Known, Optimizers, parameters_of
 from .scalars import BLOCK, INPUT_SAMPLES, OUTPUT_SAMPLES, Blocks, Norms, TotalNorm, mark, number, on_host, plus
-from .tensors import Graph, is_plain, tensors_in
-from .trace import guarded
 
 _EARLY_STEPS = 4
 _MARKS_A_STEP = 4

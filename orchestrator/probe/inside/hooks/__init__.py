@@ -1,0 +1,1 @@
+"""Wraps the calls of torch through which every training script passes."""

@@ -1,0 +1,1 @@
+"""Reads tensors, random streams and settings, and keeps no record of the run."""

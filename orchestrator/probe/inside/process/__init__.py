@@ -1,0 +1,1 @@
+"""What any Python of the cell may load: nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Follows the run, and makes the lines of its trace."""
