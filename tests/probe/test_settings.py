@@ -193,9 +193,7 @@ def test_checkpoints_that_cross_cells_give_warnings(bench, tmp_path):
 
 def test_a_fault_in_the_probe_becomes_a_warning(bench):
     sabotage = "import sys\nfor name in ('closeup', 'models', 'recorder'):\n"
-    sabotage += (
-        "  vars(sys.modules['_orch_probe.recording.' + name]).update(fingerprint=None, mark=None, Norms=None)\n"
-    )
+    sabotage += "  vars(sys.modules['_orch_probe.recording.' + name]).update(fingerprint=None, mark=None, Norms=None)\n"
     stored = bench.run(bench.script(sabotage + LOOPS["plain"]))
     assert curve(stored) == printed(stored) == printed(bench.bare(bench.script(LOOPS["plain"])))
     assert warnings_of(stored)

@@ -7,7 +7,7 @@ from orchestrator.records.findings import Findings
 from orchestrator.records.views import SweepView
 from orchestrator.report import selection
 from orchestrator.report.escaping import log_lines, markdown_block, markdown_text
-from orchestrator.report.text import rankings, wording
+from orchestrator.report.text import comparisons, rankings
 from orchestrator.report.text.formatting import percent
 from orchestrator.report.text.notes import words
 
@@ -24,8 +24,8 @@ def render_markdown(view: SweepView) -> str:
     sections = {
         f"Ranking for {rankings.outcome(findings)}": _ranking(findings),
         "First difference": _difference(findings),
-        "Reproducibility": map(markdown_text, wording.reproducibility(findings)),
-        "Symptoms": _bullets([f"{kind}: {text}" for kind, text in wording.symptoms(findings)]),
+        "Reproducibility": map(markdown_text, comparisons.reproducibility(findings)),
+        "Symptoms": _bullets([f"{kind}: {text}" for kind, text in comparisons.symptoms(findings)]),
         "Warnings": _bullets([*map(words, findings.warnings)]),
         "Environments": _environments(view),
         "Failed cells": _failures(view),
@@ -70,13 +70,13 @@ def _difference(findings: Findings) -> Iterator[str]:
         return
     between = f"between {' and '.join(comparison.labels)}"
     if difference := comparison.first_difference or comparison.first_bit_difference:
-        yield markdown_text(f"At {wording.place(difference)} ({wording.kind(difference)}), {between}:")
-        yield markdown_text(wording.detail(difference))
-        if table := wording.tensor_table(difference, comparison.labels):
+        yield markdown_text(f"At {comparisons.place(difference)} ({comparisons.kind(difference)}), {between}:")
+        yield markdown_text(comparisons.detail(difference))
+        if table := comparisons.tensor_table(difference, comparison.labels):
             yield markdown_table(table[0], table[1:])
     else:
         yield markdown_text(f"None was found {between}.")
-    yield from map(markdown_text, wording.comparison_notes(comparison))
+    yield from map(markdown_text, comparisons.comparison_notes(comparison))
     for label, printed in comparison.one_sided_warnings.items():
         if printed:
             yield markdown_text(f"Only {label} printed:")

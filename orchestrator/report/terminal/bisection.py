@@ -3,7 +3,7 @@
 from orchestrator.records.bisection import Bisection, Change, Culprit
 from orchestrator.report.terminal.screen import Screen
 from orchestrator.report.text import bisection as phrases
-from orchestrator.report.text import wording
+from orchestrator.report.text import comparisons
 
 _STYLES = {"found": "bold red", "no-difference": "bold green", "inconclusive": "bold yellow"}
 
@@ -37,7 +37,7 @@ def print_bisection(result: Bisection) -> None:
 def _print_culprit(screen: Screen, culprit: Culprit, *, mends: bool) -> None:
     screen.heading(phrases.change_of(Change(name=culprit.name, good=culprit.last_good, bad=culprit.first_bad)))
     if first := culprit.first_difference:
-        screen.say(f"First at {wording.place(first)} ({wording.kind(first)}). {wording.detail(first)}")
+        screen.say(f"First at {comparisons.place(first)} ({comparisons.kind(first)}). {comparisons.detail(first)}")
     for fact in phrases.facts_of(culprit):
         screen.say(fact)
     if culprit.pin:

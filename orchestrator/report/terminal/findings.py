@@ -8,7 +8,7 @@ from orchestrator.report import selection
 from orchestrator.report.escaping import log_lines
 from orchestrator.report.terminal.plot import print_curves
 from orchestrator.report.terminal.screen import Screen, Span
-from orchestrator.report.text import formatting, rankings, wording
+from orchestrator.report.text import comparisons, formatting, rankings
 from orchestrator.report.text.notes import words
 
 _STYLES = {"diverged": "bold red", "inconclusive": "bold yellow"}
@@ -42,7 +42,7 @@ def print_evidence(view: SweepView, screen: Screen) -> None:
         screen.line()
         _print_difference(screen, comparison)
     _print_reproducibility(screen, findings)
-    _print_list(screen, "Symptoms", [f"{kind}: {text}" for kind, text in wording.symptoms(findings)])
+    _print_list(screen, "Symptoms", [f"{kind}: {text}" for kind, text in comparisons.symptoms(findings)])
     _print_list(screen, "Warnings", [*map(words, findings.warnings)], most=2 * _ITEMS)
     _print_skipped(screen, view)
     _print_failures(screen, view)
@@ -80,15 +80,15 @@ def _print_difference(screen: Screen, comparison: Comparison) -> None:
     between = " and ".join(comparison.labels)
     title = ("First difference", "bold")
     if difference := comparison.first_difference or comparison.first_bit_difference:
-        screen.say(f": {wording.place(difference)} ({wording.kind(difference)})", lead=title, indent=0, hang=2)
-        screen.say(wording.detail(difference))
-        if table := wording.tensor_table(difference, comparison.labels):
+        screen.say(f": {comparisons.place(difference)} ({comparisons.kind(difference)})", lead=title, indent=0, hang=2)
+        screen.say(comparisons.detail(difference))
+        if table := comparisons.tensor_table(difference, comparison.labels):
             screen.table(table[1:], header=table[0], right=range(3, len(table[0])), optional=[6, 2, 5])
         else:
             screen.say(f"Between {between}.")
     else:
         screen.say(f": none found between {between}.", lead=title, indent=0, hang=2)
-    for note in wording.comparison_notes(comparison):
+    for note in comparisons.comparison_notes(comparison):
         screen.say(note)
     for label, printed in comparison.one_sided_warnings.items():
         for warning in printed[:_FAILURES]:
@@ -110,7 +110,7 @@ def _print_layers(screen: Screen, layers: LayerMap) -> None:
 
 
 def _print_reproducibility(screen: Screen, findings: Findings) -> None:
-    if sentences := wording.reproducibility(findings):
+    if sentences := comparisons.reproducibility(findings):
         screen.heading("Reproducible", {True: ": yes", False: ": no", None: ": not known"}[findings.reproducible])
         for sentence in sentences:
             screen.say(sentence)

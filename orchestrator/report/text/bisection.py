@@ -8,7 +8,7 @@ from statistics import fmean
 
 from orchestrator.phrases import counted, listed
 from orchestrator.records.bisection import Bisection, Change, Culprit, Trial
-from orchestrator.report.text import formatting, wording
+from orchestrator.report.text import comparisons, formatting
 from orchestrator.report.text.notes import Catalogue, words
 
 _LISTED = 4
@@ -43,7 +43,7 @@ def _summary(culprits: Sequence[Culprit], mended: bool | None) -> str:
     for members in causes.values():
         text = "; ".join(map(boundary_of, members)) + (". They do it only together" if len(members) > 1 else "")
         first = members[0].first_difference
-        sentences.append(f"{text}, first at {wording.place(first)}." if first else f"{text}.")
+        sentences.append(f"{text}, first at {comparisons.place(first)}." if first else f"{text}.")
     lead = f"There are {len(causes)} separate causes. " if len(causes) > 1 else ""
     return lead + " ".join(sentences) + (" Another cause remains." if mended is False else "")
 

@@ -8,7 +8,7 @@ from orchestrator.phrases import counted
 from orchestrator.records.bisection import Culprit
 from orchestrator.records.nights import Cause, Night, NightChange, Reading, Trouble, label_of
 from orchestrator.records.notes import Note
-from orchestrator.report.text import formatting, wording
+from orchestrator.report.text import comparisons, formatting
 from orchestrator.report.text.notes import Catalogue, words
 
 TONES = {"baseline": "plain", "ok": "good", "improved": "good", "regressed": "bad", "broken": "open"}
@@ -23,7 +23,7 @@ def headline(night: Night) -> str:
 def gist(night: Night) -> str:
     if night.status == "regressed" and night.culprits:
         first = next((cause.first_difference for cause in night.causes if cause.first_difference), None)
-        step, _, stage = wording.place(first).partition(", ") if first else ("", "", "")
+        step, _, stage = comparisons.place(first).partition(", ") if first else ("", "", "")
         return " and ".join(map(culprit, night.culprits)) + (f", first {stage} at {step}" if first else "")
     if night.status == "broken" and night.error:
         return words(night.error)
@@ -100,7 +100,7 @@ def costs(night: Night) -> list[str]:
 def cause(found: Cause, night: Night) -> list[str]:
     lines = [formatting.sentence(words(found.summary))]
     if found.first_difference:
-        lines.append(wording.detail(found.first_difference))
+        lines.append(comparisons.detail(found.first_difference))
     lines += [f"To work around it: {each.pin}" for each in found.culprits if each.pin]
     if sum(bool(each.samples) for each in night.configurations) > 1 and found.sweep:
         lines.append(f"Searched in {label_of(found.axes)}.")

@@ -6,6 +6,7 @@ from orchestrator.phrases import counted, listed
 from orchestrator.records.differences import Comparison, Difference, Symptom
 from orchestrator.records.findings import Findings
 from orchestrator.report.text.formatting import number, numbers, sentence
+from orchestrator.report.text.notes import words
 
 _STATISTICS = {"min": "minimum", "max": "maximum", "mean": "mean", "norm": "norm"}
 _STAGES = {
@@ -29,7 +30,7 @@ def kind(difference: Difference) -> str:
 
 def detail(difference: Difference) -> str:
     """The description, which always names the tensor."""
-    return sentence(_placed(difference.where, difference.description))
+    return sentence(_placed(difference.where, words(difference.description)))
 
 
 def _placed(where: str, description: str) -> str:
@@ -39,10 +40,10 @@ def _placed(where: str, description: str) -> str:
 def comparison_notes(comparison: Comparison) -> list[str]:
     """What follows the first difference: its own notes, any rounding that came before it, and the pair's notes."""
     first, bits = comparison.first_difference or comparison.first_bit_difference, comparison.first_bit_difference
-    notes = list(first.notes if first else ())
+    notes: list[str] = [*map(words, first.notes if first else ())]
     if first and bits and (first.step, first.stage, first.where) != (bits.step, bits.stage, bits.where):
         notes.append(f"The bits differ earlier, at {place(bits)}: {bits.where} ({kind(bits)})")
-    return [sentence(note) for note in (*notes, *comparison.notes)]
+    return [sentence(note) for note in (*notes, *map(words, comparison.notes))]
 
 
 def tensor_table(difference: Difference, labels: Sequence[str]) -> list[list[str]]:
@@ -74,7 +75,7 @@ def symptoms(findings: Findings) -> list[tuple[str, str]]:
 
 
 def _symptom(found: Symptom) -> str:
-    text = _placed(found.where, found.description)
+    text = _placed(found.where, words(found.description))
     step = "" if found.step is None or f"step {found.step}" in text else f"from step {found.step}"
     scope = "; ".join(filter(None, (found.when or counted(found.cells, "cell"), step)))
     return f"{text.removesuffix('.')} ({scope})."
@@ -87,4 +88,4 @@ def reproducibility(findings: Findings) -> list[str]:
         plain = {True: ["Repeats matched bit for bit."], False: ["Repeats of one seed differed."], None: []}
         return plain[findings.reproducible]
     flagged = f"torch flags these as nondeterministic: {', '.join(found.operations)}."
-    return [sentence(found.summary)] + [flagged] * bool(found.operations)
+    return [sentence(words(found.summary))] + [flagged] * bool(found.operations)
