@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from orchestrator.records.events import Finished
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 # What a run cost. These differ between any two runs, so they are ranked apart and never spoil `identical`.
 COST_METRICS = ("step_time", "host_memory", "device_memory")
+Event = TypeVar("Event")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +34,14 @@ class Trace:
     curves: dict[str, Curve] = field(default_factory=dict)  # the probe's, and the printed metrics
     steps: int = 0  # how many the probe saw
     observed: dict[str, Any] = field(default_factory=dict)  # versions, device, flags and threads in force
-    events: tuple[dict[str, Any], ...] = ()  # every other line of the trace, in order, each with its "type"
+    events: tuple[object, ...] = ()  # of records/events.py, in order
+
+    def all(self, kind: type[Event]) -> list[Event]:
+        return [event for event in self.events if isinstance(event, kind)]
+
+    @property
+    def bits(self) -> str | None:
+        return next((end.bits for end in reversed(self.all(Finished))), None)
 
 
 @dataclass(frozen=True, kw_only=True)

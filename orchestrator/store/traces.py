@@ -5,16 +5,24 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
 from orchestrator.files import DamagedFile, check_format
+from orchestrator.records.events import EVENT_TYPES
 from orchestrator.records.runs import Curve, Trace
 
 _Blocks = defaultdict[str, list[tuple[NDArray[Any], NDArray[Any]]]]
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
 
 
 def ranks(folder: Path) -> list[int]:
@@ -41,8 +49,8 @@ def read_trace(folder: Path, rank: int = 0) -> Trace:
                     redrawn[str(record["name"])] = bool(record.get("redrawn"))
                 elif record["type"] == "observed":
                     observed |= {key: value for key, value in record.items() if key != "type"}
-                else:
-                    events.append(record)
+                elif kind := EVENT_TYPES.get(record["type"]):
+                    events.append(_adapter(kind).validate_python(record))
             except (KeyError, TypeError, ValueError, AttributeError, OverflowError, IndexError) as error:
                 raise _damaged(folder / name, number) from error
     curves = _join(probed)

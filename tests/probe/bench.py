@@ -14,6 +14,7 @@ from orchestrator.placeholders import fill
 from orchestrator.probe.launch import install_probe, probe_variables
 from orchestrator.records.cells import Cell, CellSettings
 from orchestrator.records.environments import Environment
+from orchestrator.records.events import EVENT_TYPES
 from orchestrator.records.tasks import CellResult, CellTask, Placement, Snapshot, StoredCell
 from orchestrator.store.traces import read_trace
 
@@ -122,11 +123,11 @@ def curve(stored, name="loss", rank=0):
 
 
 def events(stored, kind):
-    return [event for event in read_trace(stored.folder).events if event["type"] == kind]
+    return read_trace(stored.folder).all(EVENT_TYPES[kind])
 
 
 def warnings_of(stored):
-    return [event["text"] for event in events(stored, "warning")]
+    return [event.text for event in events(stored, "warning")]
 
 
 def _variables():

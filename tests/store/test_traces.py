@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.errors import InputError, OrchError
+from orchestrator.records.events import EVENT_TYPES, Imported
 from orchestrator.store.traces import read_trace
 
 
@@ -44,6 +45,11 @@ def test_a_printed_loss_gives_way_only_to_the_probes(tmp_path):
     }
 
 
+def test_events_are_typed_and_unknown_ones_are_skipped(tmp_path):
+    (tmp_path / "trace.jsonl").write_text(lines({"type": "later"}, {"type": "imported", "name": "a", "more": 1}))
+    assert read_trace(tmp_path).events == (Imported("a"),)
+
+
 def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "trace.jsonl").write_text(lines({"type": "header", "format": 3}))
     with pytest.raises(InputError, match="Upgrade orch"):
@@ -56,7 +62,7 @@ anything = st.recursive(
     max_leaves=6,
 )
 records = st.fixed_dictionaries(
-    {"type": st.sampled_from(["steps", "printed", "observed", "header", "other"])},
+    {"type": st.sampled_from(["steps", "printed", "observed", "header", "other", *EVENT_TYPES])},
     optional=dict.fromkeys(["first", "values", "steps", "name", "format"], anything),
 )
 

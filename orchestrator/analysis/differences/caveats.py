@@ -8,6 +8,7 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
+from orchestrator.records.events import InterpreterStarted, Overridden, ReplicaChecksums
 from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import CellTask
 
@@ -15,14 +16,14 @@ _HALVES = {"bf16": "bfloat16", "fp16": "float16"}
 
 
 @dataclass(frozen=True)
-class Doubt:
+class Caveat:
     """A reason not to trust a clean bill."""
 
     what: str
     remedy: str
 
 
-def doubts_of(task: CellTask, trace: Trace, finished: bool) -> Iterator[Doubt]:
+def caveats_of(task: CellTask, trace: Trace, finished: bool) -> Iterator[Caveat]:
     observed, settings = trace.observed, task.settings
     applied = [name for name in ("precision", "deterministic") if getattr(settings, name) is not None]
     applied = [name for name in applied if name not in settings.script_applies]
@@ -30,42 +31,42 @@ def doubts_of(task: CellTask, trace: Trace, finished: bool) -> Iterator[Doubt]:
     if "torch" not in observed:
         if finished and "python" not in observed and (applied or "torch" in settings.versions):
             remedy = "Start Python without -I, -E or -S, and add to PYTHONPATH instead of replacing it."
-            yield Doubt("the probe never loaded, so it applied and saw nothing", remedy)
+            yield Caveat("the probe never loaded, so it applied and saw nothing", remedy)
         elif finished and applied:
             remedy = f"Put {{{applied[0]}}} in the command, so that the script applies it."
-            yield Doubt(f"{applied[0]} had no effect, as the script never imported torch", remedy)
+            yield Caveat(f"{applied[0]} had no effect, as the script never imported torch", remedy)
         return
     yield from _versions(task, observed)
     if not trace.steps:
         if finished:
             remedy = "It counts optimizer steps and backward passes. Check that the script trains."
-            yield Doubt("the probe saw no training step", remedy)
+            yield Caveat("the probe saw no training step", remedy)
         return
     remedy = "Let the script leave that setting alone, or pass it as a placeholder in the command."
-    for asked, seen in _mismatches(task, [observed, *(e for e in trace.events if e["type"] == "overridden")]):
-        yield Doubt(f"{asked} was asked for, and the script ran with {seen}", remedy)
+    for asked, seen in _mismatches(task, [observed, *map(vars, trace.all(Overridden))]):
+        yield Caveat(f"{asked} was asked for, and the script ran with {seen}", remedy)
 
 
-def _other_environment(task: CellTask, trace: Trace) -> Iterator[Doubt]:
+def _other_environment(task: CellTask, trace: Trace) -> Iterator[Caveat]:
     """A helper may run under any Python, so this asks only that one of the cell's was its own."""
     environment = task.environment
     if environment.kind not in ("built", "existing") or task.placement.runtime == "container":
         return
-    prefixes = [event["prefix"] for event in trace.events if event["type"] == "interpreter"]
+    prefixes = [event.prefix for event in trace.all(InterpreterStarted)]
     if prefixes and not any(
         prefix == environment.location or os.path.basename(prefix).startswith(environment.key) for prefix in prefixes
     ):
         # A launcher may make a new environment in each cell's own folder, so the path would differ from cell to cell.
         remedy = "Start the script with plain `python`: no `activate`, `uv run`, `conda run` or program from elsewhere."
-        yield Doubt("the script ran under another Python than that of the cell's environment", remedy)
+        yield Caveat("the script ran under another Python than that of the cell's environment", remedy)
 
 
-def _versions(task: CellTask, observed: dict[str, Any]) -> Iterator[Doubt]:
+def _versions(task: CellTask, observed: dict[str, Any]) -> Iterator[Caveat]:
     for name in ("torch", "numpy"):
         asked, seen = task.environment.packages.get(name), observed.get(name)
         if name in task.settings.versions and asked and seen and _release(asked) != _release(seen):
             remedy = "Check that the command starts `python` by that name, and that nothing shadows the package."
-            yield Doubt(f"{name} {asked} was asked for, and the script imported {seen}", remedy)
+            yield Caveat(f"{name} {asked} was asked for, and the script imported {seen}", remedy)
     asked, seen = task.settings.python, observed.get("python")
     if (
         asked
@@ -73,7 +74,7 @@ def _versions(task: CellTask, observed: dict[str, Any]) -> Iterator[Doubt]:
         and asked[0].isdigit()
         and asked.split(".")[:2] != seen.split(".")[: min(asked.count(".") + 1, 2)]
     ):
-        yield Doubt(f"Python {asked} was asked for, and the script ran under {seen}", "Start it as `python`.")
+        yield Caveat(f"Python {asked} was asked for, and the script ran under {seen}", "Start it as `python`.")
 
 
 def _release(version: str) -> object:
@@ -88,7 +89,9 @@ def _mismatches(task: CellTask, states: Sequence[dict[str, Any]]) -> Iterator[tu
     settings, observed = task.settings, states[0]
     for name in ("threads", "deterministic", "world_size"):
         asked = getattr(settings, name)
-        seen = [state[name] for state in states if name in state] or [1 if name == "world_size" else asked]
+        seen = [state[name] for state in states if state.get(name) is not None] or [
+            1 if name == "world_size" else asked
+        ]
         if asked is not None and (other := [value for value in seen if value != asked]):
             yield f"{name}={asked}".lower(), f"{name}={other[0]}".lower()
     devices = (observed.get("device") or "").split("+")
@@ -131,9 +134,7 @@ def autocast_complaint(task: CellTask, reason: str | None) -> str | None:
 
 def replica_disagreement(traces: Sequence[Trace]) -> str | None:
     """Compares the ranks' last parameters. Buffers, such as BatchNorm's statistics, may rightly differ."""
-    finals: list[dict[str, int]] = [
-        next((e["parameters"] for e in reversed(t.events) if e["type"] == "replica"), {}) for t in traces
-    ]
+    finals: list[dict[str, int]] = [next((e.parameters for e in reversed(t.all(ReplicaChecksums))), {}) for t in traces]
     for rank, final in enumerate(finals[1:], 1):
         if names := [name for name, crc in final.items() if finals[0].get(name, crc) != crc]:
             others = f" and {len(names) - 1} more" if names[1:] else ""

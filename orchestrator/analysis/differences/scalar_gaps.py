@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.analysis.differences.tensors.pairs import Window
+from orchestrator.records.events import Marks
 from orchestrator.records.runs import Curve, Trace
 
 _LEAP = 10
@@ -36,12 +37,11 @@ def probed_series(trace: Trace) -> dict[str, Curve]:
 def marks_of(trace: Trace) -> dict[str, Curve]:
     """The numbers that only the search reads, such as a projection of each step's inputs."""
     columns: dict[str, tuple[list[int], list[float | None]]] = {}
-    for event in trace.events:
-        if event["type"] == "marks":
-            for name, block in event["values"].items():
-                steps, values = columns.setdefault(name, ([], []))
-                steps += range(event["first"], event["first"] + len(block))
-                values += block
+    for event in trace.all(Marks):
+        for name, block in event.values.items():
+            steps, values = columns.setdefault(name, ([], []))
+            steps += range(event.first, event.first + len(block))
+            values += block
     marks = {}
     for name, (steps, values) in columns.items():
         present = np.not_equal(np.array(values, dtype=object), np.array(None))

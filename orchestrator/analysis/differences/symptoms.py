@@ -8,9 +8,10 @@ import numpy as np
 from orchestrator.analysis.differences.scalar_gaps import probed_series
 from orchestrator.analysis.differences.scope import when
 from orchestrator.analysis.differences.tensors.describing import subject_of
-from orchestrator.analysis.differences.tensors.pairs import Look, Pair
+from orchestrator.analysis.differences.tensors.pairs import Pair, TensorTrace
 from orchestrator.records.cells import Cell
 from orchestrator.records.differences import Symptom
+from orchestrator.records.events import SymptomSeen
 from orchestrator.records.runs import Curve, Trace
 from orchestrator.records.tasks import CellResult
 
@@ -28,13 +29,13 @@ _SERIES = {"loss": "the loss", "grad_norm": "the gradient", "evaluation": "an ev
 
 
 def symptoms_of(trace: Trace, result: CellResult) -> Iterator[Symptom]:
-    for event in trace.events:
-        if event["type"] == "symptom" and event["kind"] == "mixed-devices":
-            places = "; ".join(f"{_some(modules)} on {device}" for device, modules in event["devices"].items())
-            yield Symptom(kind="mixed-devices", where=" and ".join(event["devices"]), description=places)
-        elif event["type"] == "symptom":
-            for name in event["names"]:
-                yield Symptom(kind=event["kind"], where=name, description=_CAUSES[event["cause"]].format(name))
+    for event in trace.all(SymptomSeen):
+        if event.kind == "mixed-devices":
+            places = "; ".join(f"{_some(modules)} on {device}" for device, modules in event.devices.items())
+            yield Symptom(kind="mixed-devices", where=" and ".join(event.devices), description=places)
+        else:
+            for name in event.names:
+                yield Symptom(kind=event.kind, where=name, description=_CAUSES[event.cause].format(name))
     if non_finite := first_non_finite(trace):
         yield non_finite
     for place in ("host", "device"):
@@ -64,18 +65,18 @@ def first_non_finite(trace: Trace) -> Symptom | None:
     return Symptom(kind="non-finite", where=where, step=step, description=f"{where} became NaN or infinite")
 
 
-def name_non_finite(symptom: Symptom, look: Look) -> Symptom:
+def name_non_finite(symptom: Symptom, look: TensorTrace) -> Symptom:
     """An infinity inside a model may be a mask, so it counts only where it runs straight on into a fault."""
-    seen = [(key, sighting) for key, sighting in look.keyed.items() if sighting.tensor and look.covers(sighting.step)]
+    seen = [(key, entry) for key, entry in look.keyed.items() if entry.tensor and look.covers(entry.step)]
     start = None
-    for key, sighting in seen:
-        tensor = sighting.tensor
-        if tensor is None or tensor.is_finite or (sighting.is_buffer and not tensor.nans):
-            start = start if sighting.role == "target" else None
+    for key, entry in seen:
+        tensor = entry.tensor
+        if tensor is None or tensor.is_finite or (entry.is_buffer and not tensor.nans):
+            start = start if entry.role == "target" else None
             continue
-        if tensor.nans or sighting.role != "input":
-            start = start or Pair(key, sighting, None)
-        if start and (tensor.nans or sighting.role in ("loss", "gradient", "update")):
+        if tensor.nans or entry.role != "input":
+            start = start or Pair(key, entry, None)
+        if start and (tensor.nans or entry.role in ("loss", "gradient", "update")):
             first = start.one
             what = "NaN" if first.tensor and first.tensor.nans else "infinity"
             description = f"the first {what} is in {subject_of(start)}"

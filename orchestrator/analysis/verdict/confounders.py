@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from orchestrator.records.environments import TORCH_COMPANIONS
+from orchestrator.records.events import Imported
 from orchestrator.records.package_axes import axis_of
 from orchestrator.records.runs import Table, Trace
 from orchestrator.records.tasks import StoredCell
@@ -28,7 +29,7 @@ def _may_have_used(package: str, stored: StoredCell, traces: Mapping[str, Trace]
     if stored.id not in traces or stored.result.failure == "environment":
         return False
     trace = traces[stored.id]
-    imported = {event["name"] for event in trace.events if event["type"] == "imported"}
+    imported = {event.name for event in trace.all(Imported)}
     return package not in TORCH_COMPANIONS or "torch" not in trace.observed or package in imported
 
 

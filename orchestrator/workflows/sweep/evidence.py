@@ -14,6 +14,7 @@ from orchestrator.analysis.differences.scalar_gaps import find_parting, marks_of
 from orchestrator.analysis.differences.scope import when
 from orchestrator.analysis.metrics import is_cost
 from orchestrator.records.differences import Comparison, Symptom
+from orchestrator.records.events import ProbeWarning
 from orchestrator.records.findings import Findings, NextStep
 from orchestrator.records.matrix import Cell
 from orchestrator.records.runs import Curve, Run, Trace
@@ -35,7 +36,7 @@ _QUICK_PAIRS = 6
 def add_evidence(
     session: Session, sweep: Sweep, cells: Sequence[StoredCell], traces: Mapping[str, Trace], findings: Findings
 ) -> Findings:
-    case = _Case(Replays(session, sweep), cells, traces)
+    case = _Evidence(Replays(session, sweep), cells, traces)
     pair = choose_pair(case.runs, findings, case.differ)
     findings = case.complete(findings, pair and case.compare(*pair))
     first = findings.first_difference
@@ -48,7 +49,7 @@ def quick_findings(
     session: Session, sweep: Sweep, cells: Sequence[StoredCell], traces: Mapping[str, Trace]
 ) -> Findings:
     """One seed can't tell a divergence from chance, so the verdict is `identical` or `inconclusive`."""
-    case = _Case(Replays(session, sweep), cells, traces)
+    case = _Evidence(Replays(session, sweep), cells, traces)
     comparison = case.first_material_comparison()
     first = comparison and comparison.first_difference
     steps = max((trace.steps for trace in traces.values()), default=0)
@@ -84,7 +85,7 @@ def _not_identical(findings: Findings, in_evaluation: bool) -> Findings:
     )
 
 
-class _Case:
+class _Evidence:
     """A sweep's cells that ran."""
 
     def __init__(self, replays: Replays, cells: Sequence[StoredCell], traces: Mapping[str, Trace]) -> None:
@@ -231,7 +232,7 @@ class _Case:
         return text if "cell" in text.partition("=")[0] else f"the cells with {text}"
 
     def _said_by(self, stored: StoredCell, trace: Trace) -> list[str]:
-        texts = [event["text"] for event in trace.events if event["type"] == "warning"]
+        texts = [warning.text for warning in trace.all(ProbeWarning)]
         task = stored.task
         in_shell = task and "torch" in task.environment.packages and any(word.endswith(".sh") for word in task.command)
         if in_shell and stored.result.status == "done" and "python" not in trace.observed:

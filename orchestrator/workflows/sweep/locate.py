@@ -9,16 +9,17 @@ from orchestrator.analysis.differences.pairing import differing_axes
 from orchestrator.analysis.differences.scalar_gaps import find_parting, gaps, windows_for
 from orchestrator.analysis.differences.tensors.describing import Labels, describe, subject_of
 from orchestrator.analysis.differences.tensors.layers import layer_maps
-from orchestrator.analysis.differences.tensors.pairs import Look, Pair, Window
-from orchestrator.analysis.differences.tensors.scanning import Find, Scan, scan
+from orchestrator.analysis.differences.tensors.pairs import Pair, TensorTrace, Window
+from orchestrator.analysis.differences.tensors.scanning import Deviation, Scan, scan
 from orchestrator.analysis.differences.tensors.sides import side_of
 from orchestrator.analysis.metrics import is_outcome
 from orchestrator.records.differences import Comparison, Difference
+from orchestrator.records.events import Ending
 from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import CellTask, StoredCell
 from orchestrator.store.sweeps import Sweep
 from orchestrator.store.traces import ranks, read_trace
-from orchestrator.workflows.sweep.replays import Replays, log_of, look_of, watching
+from orchestrator.workflows.sweep.replays import Replays, log_of, tensor_trace_of, watching
 from orchestrator.workflows.sweep.session import Session
 
 OWN_REPLAY = "doesn't match its own replay"
@@ -34,11 +35,11 @@ Cells = tuple[StoredCell, StoredCell]
 
 
 @dataclass(frozen=True)
-class _View:
+class _RankScan:
     """A scan of two runs, on the rank that parts first."""
 
     cells: Cells
-    looks: tuple[Look, Look]
+    looks: tuple[TensorTrace, TensorTrace]
     scan: Scan
     rank: int
 
@@ -57,7 +58,7 @@ def side_taken(
     candidate: StoredCell, good: StoredCell, bad: StoredCell, difference: Difference
 ) -> Literal["good", "bad"] | None:
     """The end whose tensor the candidate shares at that difference; None if it is near neither."""
-    looks = [look_of(stored, difference.rank) for stored in (candidate, good, bad)]
+    looks = [tensor_trace_of(stored, difference.rank) for stored in (candidate, good, bad)]
     return side_of(looks[0], looks[1], looks[2], difference)
 
 
@@ -72,7 +73,7 @@ def compare_cells(replays: Replays, cells: Cells, witnesses: Sequence[StoredCell
         notes=tuple(_lengths(cells, traces, labels)),
     )
     view = _view(cells)
-    if not all(look.sightings for look in view.looks) and not all(trace.steps for trace in traces):
+    if not all(look.records for look in view.looks) and not all(trace.steps for trace in traces):
         return comparison
     are_repeats = cells[0].cell.axes == cells[1].cell.axes and _same_work(cells)
     if not (_is_settled(view, traces) and (are_repeats or _is_witnessed(view, witnesses))):
@@ -110,37 +111,37 @@ def _same_work(cells: Cells) -> bool:
     )
 
 
-def _view(cells: Cells) -> _View:
+def _view(cells: Cells) -> _RankScan:
     views = []
     for rank in sorted(set(ranks(cells[0].folder)) & set(ranks(cells[1].folder))):
-        looks = (look_of(cells[0], rank), look_of(cells[1], rank))
-        views.append(_View(cells, looks, scan(*looks), rank))
+        looks = (tensor_trace_of(cells[0], rank), tensor_trace_of(cells[1], rank))
+        views.append(_RankScan(cells, looks, scan(*looks), rank))
     return min(views, key=lambda view: (_position(view.scan.material), _position(view.scan.first_bit)))
 
 
-def _position(found: Find | None) -> tuple[float, int]:
+def _position(found: Deviation | None) -> tuple[float, int]:
     return (found.pair.one.step, _ORDER.get(found.pair.one.stage, 3)) if found else (float("inf"), 0)
 
 
-def _is_settled(view: _View, traces: Sequence[Trace]) -> bool:
+def _is_settled(view: _RankScan, traces: Sequence[Trace]) -> bool:
     """Whether the first steps gave a material difference, with nothing before it left unwatched."""
     found = view.scan.material
     if found is None or found.pair.one.stage == "init":
         return found is not None
-    bare_tensors = any(event["type"] == "ending" and not event["modules"] for t in traces for event in t.events)
+    bare_tensors = any(not ending.modules for trace in traces for ending in trace.all(Ending))
     return not bare_tensors and not any(look.partial for look in view.looks)
 
 
-def _is_witnessed(view: _View, witnesses: Sequence[StoredCell]) -> bool:
+def _is_witnessed(view: _RankScan, witnesses: Sequence[StoredCell]) -> bool:
     assert view.scan.material
     key = view.scan.material.pair.key
     independent = [w for w in witnesses if all(w.result.started != stored.result.started for stored in view.cells)]
-    seen = [look_of(witness, view.rank).keyed.get(key) for witness in independent[:_MOST_WITNESSES]]
+    seen = [tensor_trace_of(witness, view.rank).keyed.get(key) for witness in independent[:_MOST_WITNESSES]]
     own = [look.keyed.get(key) for look in view.looks]
     return all(side and any(other and Pair(key, side, other).same_bits for other in seen) for side in own)
 
 
-def _search(replays: Replays, view: _View, traces: Sequence[Trace]) -> _View:
+def _search(replays: Replays, view: _RankScan, traces: Sequence[Trace]) -> _RankScan:
     """Replays up to the likeliest step, then up to the last one worth a look, and narrows unwatched stretches."""
     cells, room = view.cells, _room(view)
     points, horizons = _points(view, traces)
@@ -162,33 +163,32 @@ def _search(replays: Replays, view: _View, traces: Sequence[Trace]) -> _View:
     return view
 
 
-def _room(view: _View) -> int:
+def _room(view: _RankScan) -> int:
     """How many steps a replay can afford to watch."""
-    step = [sighting for sighting in view.looks[0].sightings if sighting.step == 0]
-    values = sum(sighting.tensor.size for sighting in step if sighting.tensor)
+    step = [entry for entry in view.looks[0].records if entry.step == 0]
+    values = sum(entry.tensor.size for entry in step if entry.tensor)
     if view.looks[0].partial and values > 3e7:
         return 3
     return max(3, int(min(_RECORDS_A_REPLAY / max(len(step), 20), _VALUES_A_REPLAY / max(values, 1))))
 
 
-def _points(view: _View, traces: Sequence[Trace]) -> tuple[list[int], list[int]]:
+def _points(view: _RankScan, traces: Sequence[Trace]) -> tuple[list[int], list[int]]:
     """The steps to watch, and how far each replay should go."""
     if view.scan.material:
         return [], [view.scan.material.pair.one.step]
     parting = find_parting(traces[0], traces[1])
     weights = dict(parting.leaps)
     if view.scan.first_bit is None:
-        ends = [next((event["bits"] for event in t.events[::-1] if event["type"] == "end"), None) for t in traces]
         if parting.first_bit is not None:
             weights[parting.first_bit] = float("inf")
-        elif ends[0] != ends[1] and traces[0].steps == traces[1].steps:
+        elif traces[0].bits != traces[1].bits and traces[0].steps == traces[1].steps:
             weights[max(parting.steps - 1, 0)] = 1.0
     if any(
         stored.result.failure == "crash" and trace.steps < other.steps
         for stored, trace, other in zip(view.cells, traces, traces[::-1], strict=True)
     ):
         weights[parting.steps] = 1.0
-    if all(look.sightings and not look.partial for look in view.looks):
+    if all(look.records and not look.partial for look in view.looks):
         weights = {step: weight for step, weight in weights.items() if not view.looks[0].covers(step)}
     points = sorted(weights)[: _MOST_POINTS - 1] + sorted(weights)[-1:]
     if not points:
@@ -197,7 +197,7 @@ def _points(view: _View, traces: Sequence[Trace]) -> tuple[list[int], list[int]]
     return points, [last] if last <= 2 * likeliest + 20 else [likeliest, last]
 
 
-def _filled(comparison: Comparison, view: _View, replays: Replays) -> Comparison:
+def _filled(comparison: Comparison, view: _RankScan, replays: Replays) -> Comparison:
     found = view.scan
     first, bits = (
         describe(find, found, comparison.labels, view.rank) if find else None
@@ -215,7 +215,7 @@ def _filled(comparison: Comparison, view: _View, replays: Replays) -> Comparison
     )
 
 
-def _limits(view: _View) -> list[str]:
+def _limits(view: _RankScan) -> list[str]:
     found, notes = view.scan, []
     if found.unseen:
         first, last = found.unseen
@@ -258,11 +258,11 @@ def _printed_partings(traces: Sequence[Trace]) -> list[str]:
     return notes
 
 
-def _checked(comparison: Comparison, cells: Cells, view: _View) -> Comparison:
+def _checked(comparison: Comparison, cells: Cells, view: _RankScan) -> Comparison:
     """A run that differs from its own replay up to the difference would differ from any other run too."""
     first = comparison.first_difference
     for stored, replay, look, label in zip(cells, view.cells, view.looks, comparison.labels, strict=True):
-        original = look_of(stored, view.rank)
+        original = tensor_trace_of(stored, view.rank)
         own = scan(original, look)
         parting = find_parting(read_trace(stored.folder, view.rank), read_trace(replay.folder, view.rank))
         reach = (first.step, _ORDER[first.stage]) if first else (parting.steps, 0)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.analysis.differences.tensors.pairs import Look, Window, read_look
+from orchestrator.analysis.differences.tensors.pairs import TensorTrace, Window, read_tensor_trace
 from orchestrator.errors import OrchError
 from orchestrator.files import DamagedFile
 from orchestrator.phrases import counted
@@ -19,10 +19,10 @@ _LOG_END = 2 * 2**20  # bytes read from each end of a log
 _SLOWER = 5  # than the run itself, at worst
 
 
-def look_of(stored: StoredCell, rank: int = 0) -> Look:
+def tensor_trace_of(stored: StoredCell, rank: int = 0) -> TensorTrace:
     path = stored.folder / (f"close.rank{rank}.jsonl" if rank else "close.jsonl")
     try:
-        return read_look(line for _, line in read_lines(path))
+        return read_tensor_trace(line for _, line in read_lines(path))
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise DamagedFile(f"{path} is damaged. Delete {path.parent} and run the sweep again.") from error
 
@@ -78,10 +78,10 @@ class Replays:
                 return None
         return replayed
 
-    def look_at(self, stored: StoredCell, step: int, why: str) -> Look | None:
+    def look_at(self, stored: StoredCell, step: int, why: str) -> TensorTrace | None:
         """A close look at one step and the one before, from what is at hand if that will do."""
         for known in [*self._made.get(stored.id, ()), stored]:
-            if (look := look_of(known)).covers(step) and not look.partial:
+            if (look := tensor_trace_of(known)).covers(step) and not look.partial:
                 return look
         replayed = self.run([stored], [(max(step - 1, 0), step)], why)
-        return look_of(replayed[0]) if replayed else None
+        return tensor_trace_of(replayed[0]) if replayed else None

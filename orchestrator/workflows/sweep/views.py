@@ -36,7 +36,7 @@ def run_of(stored: StoredCell, trace: Trace) -> Run:
         repeat=stored.cell.repeat,
         curves=trace.curves,
         failure=stored.result.failure,
-        bits=next((event.get("bits") for event in reversed(trace.events) if event["type"] == "end"), None),
+        bits=trace.bits,
     )
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from orchestrator.analysis.differences.log_warnings import nondeterministic_operations, one_sided_warnings
 from orchestrator.analysis.differences.scalar_gaps import windows_for
 from orchestrator.analysis.differences.symptoms import steady_growth
-from orchestrator.analysis.differences.tensors.pairs import gap, read_look
+from orchestrator.analysis.differences.tensors.pairs import gap, read_tensor_trace
 from orchestrator.records.runs import Curve
 
 
@@ -18,7 +18,9 @@ def fingerprint_of(array):
     from orchestrator.probe.inside.inspection.fingerprints import fingerprint
 
     record = {"step": 0, "stage": "data", "role": "input", "where": "", "tensor": fingerprint(torch.from_numpy(array))}
-    return read_look([{"type": "close", "windows": [], "partial": False, "records": [record]}]).sightings[0].tensor
+    return (
+        read_tensor_trace([{"type": "close", "windows": [], "partial": False, "records": [record]}]).records[0].tensor
+    )
 
 
 @settings(max_examples=40)

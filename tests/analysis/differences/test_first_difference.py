@@ -7,7 +7,7 @@ import pytest
 from orchestrator.analysis.differences.tensors.scanning import scan
 from orchestrator.workflows.sweep import locate as locating
 from orchestrator.workflows.sweep.locate import OWN_REPLAY, locate, side_taken, watch_until
-from orchestrator.workflows.sweep.replays import look_of
+from orchestrator.workflows.sweep.replays import tensor_trace_of
 from tests.probe.bench import HERE
 from tests.probe.scripts import LOOPS
 
@@ -155,7 +155,7 @@ def test_a_late_fault_is_exact_although_few_steps_are_watched(bench, planted, mo
 def closely(bench, model, optimizer, seed, steps, rounding=0, precision=None):
     words = f"--model {model} --optimizer {optimizer} --seed {seed} --steps {steps} --rounding {rounding}".split()
     task = bench.task(HERE / "planted.py", *words, precision=precision)
-    return look_of(bench.start(replace(task, watch={"steps": [[0, steps]]})))
+    return tensor_trace_of(bench.start(replace(task, watch={"steps": [[0, steps]]})))
 
 
 MODELS = ["relu", "batchnorm", "convolutions", "attention", "experts"]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from orchestrator.analysis.differences.tensors.pairs import Fingerprint, Pair
-from orchestrator.analysis.differences.tensors.scanning import Find, Scan
+from orchestrator.analysis.differences.tensors.scanning import Deviation, Scan
 from orchestrator.records.differences import Difference
 
 Labels = tuple[str, str]
@@ -16,20 +16,20 @@ _DRAWS = (
 )
 
 
-def describe(found: Find, scan: Scan, labels: Labels, rank: int = 0) -> Difference:
-    pair, sighting = found.pair, found.pair.one
+def describe(found: Deviation, scan: Scan, labels: Labels, rank: int = 0) -> Difference:
+    pair, entry = found.pair, found.pair.one
     kind: Literal["material", "rounding"] = "material" if found is scan.material else "rounding"
     notes = [f"The optimizer differs: {'; '.join(found.settings)}."] if found.settings else []
-    if kind == "material" and sighting.stage in ("init", "data", "forward"):
+    if kind == "material" and entry.stage in ("init", "data", "forward"):
         notes += _streams(scan.pairs, pair)
     subject = subject_of(pair) + (f" on rank {rank}" if rank else "")
     one, other = pair.tensors
     if kind == "material" and _could_be_other_draws(pair):
         notes.append(_DRAWS)
     return Difference(
-        step=sighting.step,
+        step=entry.step,
         stage=pair.stage,
-        where=sighting.where or "the loss scaler",
+        where=entry.where or "the loss scaler",
         kind=kind,
         description=f"{subject[0].upper()}{subject[1:]} {_contrast(found, labels, kind)}.",
         distance=found.distance,
@@ -57,7 +57,7 @@ def subject_of(pair: Pair) -> str:
     return subjects.get(pair.one.role, where)
 
 
-def _contrast(found: Find, labels: Labels, kind: str) -> str:
+def _contrast(found: Deviation, labels: Labels, kind: str) -> str:
     pair = found.pair
     one, other = pair.tensors
     if pair.other is None:

@@ -56,7 +56,7 @@ class Fingerprint:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class TensorRecord:
     """A tensor, or with `facts`, a note on its step: the graph, an optimizer's settings or the random streams."""
 
     step: int
@@ -76,8 +76,8 @@ class Sighting:
 
 
 @dataclass(frozen=True)
-class Look:
-    sightings: tuple[Sighting, ...] = ()
+class TensorTrace:
+    records: tuple[TensorRecord, ...] = ()
     windows: tuple[Window, ...] = ()
     partial: bool = False  # the probe left something out, to stay cheap
 
@@ -85,12 +85,12 @@ class Look:
         return any(first <= step <= last for first, last in self.windows)
 
     @cached_property
-    def keyed(self) -> dict[Key, Sighting]:
+    def keyed(self) -> dict[Key, TensorRecord]:
         counts: Counter[tuple[int, str, str]] = Counter()
         keyed = {}
-        for sighting in self.sightings:
-            name = (sighting.step, sighting.group, sighting.where if sighting.facts is None else f"({sighting.role})")
-            keyed[(*name, counts[name])] = sighting
+        for entry in self.records:
+            name = (entry.step, entry.group, entry.where if entry.facts is None else f"({entry.role})")
+            keyed[(*name, counts[name])] = entry
             counts[name] += 1
         return keyed
 
@@ -98,8 +98,8 @@ class Look:
 @dataclass(frozen=True)
 class Pair:
     key: Key
-    one: Sighting
-    other: Sighting | None  # None for a parameter that only one run has; then `swapped` says which
+    one: TensorRecord
+    other: TensorRecord | None  # None for a parameter that only one run has; then `swapped` says which
     swapped: bool = field(default=False, kw_only=True)
 
     @property
@@ -169,38 +169,38 @@ def update_gap(before: Pair, after: Pair) -> tuple[float, tuple[float, float]] |
     return (0.0 if before.same_bits and after.same_bits else math.dist(*changes) * correction), (norms[0], norms[1])
 
 
-def read_look(lines: Iterable[Mapping[str, Any]]) -> Look:
+def read_tensor_trace(lines: Iterable[Mapping[str, Any]]) -> TensorTrace:
     """Raises KeyError, TypeError or ValueError for lines that the probe didn't write."""
-    sightings: list[Sighting] = []
+    records: list[TensorRecord] = []
     windows: tuple[Window, ...] = ()
     partial = False
     for line in lines:
         if line["type"] == "close":
             windows = tuple((int(first), int(last)) for first, last in line["windows"])
             partial = partial or line["partial"]
-            sightings += _sightings(line["records"])
+            records += _tensor_records(line["records"])
     # Loose tensors are found only by the first backward pass, although they were there before it.
-    sightings.sort(key=lambda sighting: (sighting.step, sighting.stage) != (0, "init"))
-    return Look(tuple(sightings), windows, partial)
+    records.sort(key=lambda entry: (entry.step, entry.stage) != (0, "init"))
+    return TensorTrace(tuple(records), windows, partial)
 
 
-def _sightings(records: Iterable[Mapping[str, Any]]) -> Iterator[Sighting]:
+def _tensor_records(records: Iterable[Mapping[str, Any]]) -> Iterator[TensorRecord]:
     """A tensor that one module hands straight to the next is written once, and then named by its checksum."""
     known: dict[int, Fingerprint] = {}
     data: set[int] = set()
     for record in records:
-        sighting = _sighting(record)
-        if sighting.tensor:
-            known[sighting.tensor.crc] = sighting.tensor
-            if sighting.stage == "data":
-                data.add(sighting.tensor.crc)
+        entry = _tensor_record(record)
+        if entry.tensor:
+            known[entry.tensor.crc] = entry.tensor
+            if entry.stage == "data":
+                data.add(entry.tensor.crc)
         if "same_as" in record:
-            is_data = sighting.stage == "forward" and record["same_as"] in data
-            sighting = replace(sighting, tensor=known[record["same_as"]], is_data=is_data)
-        yield sighting
+            is_data = entry.stage == "forward" and record["same_as"] in data
+            entry = replace(entry, tensor=known[record["same_as"]], is_data=is_data)
+        yield entry
 
 
-def _sighting(record: Mapping[str, Any]) -> Sighting:
+def _tensor_record(record: Mapping[str, Any]) -> TensorRecord:
     tensor = None
     if found := record.get("tensor"):
         statistics = [found.get(name) for name in ("min", "max", "mean")]
@@ -209,10 +209,10 @@ def _sighting(record: Mapping[str, Any]) -> Sighting:
         tensor = Fingerprint(*identity, *statistics, *counts)
     place = (int(record["step"]), record["stage"], record["role"], record["where"])
     more = (record.get("facts"), record.get("buffer", False), record.get("moved"), record.get("drew", False))
-    return Sighting(*place, tensor, *more)
+    return TensorRecord(*place, tensor, *more)
 
 
-def align(one: Look, other: Look) -> list[Pair]:
+def align(one: TensorTrace, other: TensorTrace) -> list[Pair]:
     """What both runs recorded, in the first one's order.
 
     Inner modules and operators may be skipped or called more often under another release, so only those that are
@@ -223,13 +223,13 @@ def align(one: Look, other: Look) -> list[Pair]:
     counts = [Counter(key[:3] for key in keyed) for keyed in (mine, theirs)]
     watched = {step: one.covers(step) and other.covers(step) for key in mine for step in (key[0], key[0] + 1)}
     pairs = []
-    for key, sighting in mine.items():
-        if not (watched[key[0]] or (sighting.role == "update" and watched[key[0] + 1])):
+    for key, entry in mine.items():
+        if not (watched[key[0]] or (entry.role == "update" and watched[key[0] + 1])):
             continue
-        if key in theirs and (sighting.role not in ("inner", "target") or counts[0][key[:3]] == counts[1][key[:3]]):
-            pairs.append(Pair(key, sighting, theirs[key]))
-        elif key not in theirs and sighting.role in ("init", "skipped") and theirs:
-            pairs.append(Pair(key, sighting, None))
+        if key in theirs and (entry.role not in ("inner", "target") or counts[0][key[:3]] == counts[1][key[:3]]):
+            pairs.append(Pair(key, entry, theirs[key]))
+        elif key not in theirs and entry.role in ("init", "skipped") and theirs:
+            pairs.append(Pair(key, entry, None))
     extra = [Pair(key, seen, None, swapped=True) for key, seen in theirs.items() if key not in mine]
     for pair in reversed(extra):
         if pair.one.role in ("init", "skipped") and watched.get(pair.key[0]):
@@ -244,19 +244,19 @@ def _place_for(lone: Pair, pairs: Sequence[Pair]) -> int:
     return next(later, len(pairs))
 
 
-def _model_names(look: Look) -> list[str]:
-    return list(dict.fromkeys(sighting.where for sighting in look.sightings if sighting.role == "random"))
+def _model_names(look: TensorTrace) -> list[str]:
+    return list(dict.fromkeys(entry.where for entry in look.records if entry.role == "random"))
 
 
-def _renamed(look: Look, names: Sequence[str]) -> Look:
+def _renamed(look: TensorTrace, names: Sequence[str]) -> TensorTrace:
     """Where an axis swaps the model's class for another, their inputs and outputs still pair up."""
     own = _model_names(look)
     new = dict(zip([name for name in own if name not in names], [n for n in names if n not in own], strict=False))
     if not new:
         return look
 
-    def rename(sighting: Sighting) -> Sighting:
-        what, of, name = sighting.where.rpartition(" of ")
-        return replace(sighting, where=f"{what}{of}{new[name]}") if of and name in new else sighting
+    def rename(entry: TensorRecord) -> TensorRecord:
+        what, of, name = entry.where.rpartition(" of ")
+        return replace(entry, where=f"{what}{of}{new[name]}") if of and name in new else entry
 
-    return replace(look, sightings=tuple(map(rename, look.sightings)))
+    return replace(look, records=tuple(map(rename, look.records)))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from orchestrator.analysis.differences.tensors import rounding_bounds
-from orchestrator.analysis.differences.tensors.pairs import Look, Pair, Window, align
+from orchestrator.analysis.differences.tensors.pairs import Pair, TensorTrace, Window, align
 from orchestrator.analysis.differences.tensors.rounding_drift import RoundingDrift
 from orchestrator.analysis.differences.tensors.updates import Updates, differing_settings
 
@@ -14,7 +14,7 @@ _UNSEEN_LEAP = 1000
 
 
 @dataclass(frozen=True)
-class Find:
+class Deviation:
     pair: Pair
     distance: float | None
     settings: tuple[str, ...] = ()  # the optimizer's, where they differ
@@ -24,9 +24,9 @@ class Find:
 @dataclass
 class Scan:
     pairs: list[Pair]
-    material: Find | None = None
-    first_bit: Find | None = None
-    doubt: Find | None = None  # a jump that rounding could have made, though it need not have
+    material: Deviation | None = None
+    first_bit: Deviation | None = None
+    doubt: Deviation | None = None  # a jump that rounding could have made, though it need not have
     drifted_at: int | None = None
     unseen: Window | None = None  # unwatched steps in which the state parted
 
@@ -42,7 +42,7 @@ class _Step:
     state: list[Pair] = field(default_factory=list)
 
 
-def scan(one: Look, other: Look) -> Scan:
+def scan(one: TensorTrace, other: TensorTrace) -> Scan:
     pairs = align(one, other)
     scanner = _Scanner(pairs)
     last_watched = -1
@@ -81,7 +81,9 @@ class _Scanner:
         self._step = -1
         self._evaluation_eps = 0.0
         self._output_size = 0.0  # the root mean square of the last output
-        self._suspects: list[Find] = []  # jumps inside a model, which count only if they reach its output or the loss
+        self._suspects: list[
+            Deviation
+        ] = []  # jumps inside a model, which count only if they reach its output or the loss
         self._independent: set[str] = set()  # data that stayed equal while the models' outputs differed
         self._rounded = False  # this step's passes differ in their bits
         self._outputs_differ = self._fed_back = self._flipped = False
@@ -104,7 +106,7 @@ class _Scanner:
         leap = noise.state_distance(pair) > max(rounding_bounds.floor(noise.eps), _UNSEEN_LEAP * noise.in_state())
         if not pair.same_bits and (self.result.first_bit is None or leap):
             self.result.unseen = self.result.unseen or unwatched
-            self.result.first_bit = self.result.first_bit or Find(pair, pair.distance())
+            self.result.first_bit = self.result.first_bit or Deviation(pair, pair.distance())
         noise.record_state(pair)
         self._updates.resume(pair)
 
@@ -116,16 +118,16 @@ class _Scanner:
         noise.weigh(facts.state)
         self._step, self._rounded, self._flipped = step, False, False
 
-    def _facts(self, pair: Pair) -> Find | None:
+    def _facts(self, pair: Pair) -> Deviation | None:
         if pair.one.role == "random":
             self._noise.new_in_pass, self._fed_back = 0.0, self._outputs_differ
         elif pair.one.role == "optimizer":
             self._updates.use(pair)
         elif pair.one.role == "skipped" and pair.other is None and self._noise.outputs <= rounding_bounds.UNRELATED:
-            return Find(pair, None)
+            return Deviation(pair, None)
         return None
 
-    def _tensor(self, pair: Pair) -> Find | None:
+    def _tensor(self, pair: Pair) -> Deviation | None:
         role = pair.one.role
         if role in ("input", "target"):
             found = self._data(pair)
@@ -136,10 +138,10 @@ class _Scanner:
         else:
             found = self._forward(pair)
         if not found and self.result.first_bit is None and not pair.same_bits and pair.same_shape:
-            self.result.first_bit = Find(pair, pair.distance())
+            self.result.first_bit = Deviation(pair, pair.distance())
         return found
 
-    def _origin(self, found: Find) -> Find:
+    def _origin(self, found: Deviation) -> Deviation:
         """The earliest jump in this step that led to what was found."""
         here = found.pair.one
         if here.role in ("input", "target", "init", "update"):
@@ -152,33 +154,37 @@ class _Scanner:
         ]
         return next(iter(same_phase), found)
 
-    def _broken(self, pair: Pair) -> Find | None:
+    def _broken(self, pair: Pair) -> Deviation | None:
         """Differences that need no yardstick: None against a tensor, another shape, or NaN against a number."""
         if pair.finiteness_differs:
-            return Find(pair, None)
+            return Deviation(pair, None)
         if pair.same_bits or pair.same_shape:
             return None
         noise = self._noise.outputs
         chosen = (self._flipped or self._steps[self._step].choices) and noise > rounding_bounds.CHOICES_FLIP
-        return self._in_doubt(Find(pair, None)) if chosen or noise > rounding_bounds.UNRELATED else Find(pair, None)
+        return (
+            self._in_doubt(Deviation(pair, None))
+            if chosen or noise > rounding_bounds.UNRELATED
+            else Deviation(pair, None)
+        )
 
-    def _in_doubt(self, found: Find) -> Find | None:
+    def _in_doubt(self, found: Deviation) -> Deviation | None:
         if self.result.drifted_at is None:
             self.result.doubt = self.result.doubt or found
         return None
 
-    def _init(self, pair: Pair) -> Find | None:
+    def _init(self, pair: Pair) -> Deviation | None:
         self._updates.start(pair)
         if pair.other is None or (pair.one.is_buffer and not pair.same_shape):
             # Another torch may name or cache things differently and still compute the same.
-            self._suspects.append(Find(pair, None))
+            self._suspects.append(Deviation(pair, None))
             return None
         bar = max(rounding_bounds.floor(rounding_bounds.epsilon_of(pair)), rounding_bounds.jump(self._noise.in_state()))
-        found = self._broken(pair) or (Find(pair, pair.distance()) if pair.distance() > bar else None)
+        found = self._broken(pair) or (Deviation(pair, pair.distance()) if pair.distance() > bar else None)
         self._noise.record_state(pair)
         return found
 
-    def _data(self, pair: Pair) -> Find | None:
+    def _data(self, pair: Pair) -> Deviation | None:
         noise, where = self._noise, pair.one.where
         if pair.same_bits:
             if noise.outputs and noise.level(pair.one.group, where) == 0:
@@ -194,7 +200,7 @@ class _Scanner:
         )
         distance, broken = pair.distance(), pair.finiteness_differs or not pair.same_shape
         if broken or distance > bar:
-            found = Find(pair, None if broken else distance)
+            found = Deviation(pair, None if broken else distance)
             if not (self._fed_back and upstream > rounding_bounds.CHOICES_FLIP):
                 return found
             self._in_doubt(found)
@@ -205,44 +211,44 @@ class _Scanner:
         noise.new_in_pass = max(noise.new_in_pass, distance)
         return None
 
-    def _forward(self, pair: Pair) -> Find | None:
-        noise, sighting = self._noise, pair.one
-        if sighting.stage == "evaluation":
+    def _forward(self, pair: Pair) -> Deviation | None:
+        noise, entry = self._noise, pair.one
+        if entry.stage == "evaluation":
             self._evaluation_eps = max(self._evaluation_eps, rounding_bounds.epsilon_of(pair))
         else:
             noise.eps = max(noise.eps, rounding_bounds.epsilon_of(pair))
         distance, (smooth_bar, bar) = pair.distance(), self._forward_bars(pair)
         jumped = self._broken(pair)
         if not jumped and pair.same_shape and distance > smooth_bar and noise.outputs <= rounding_bounds.DRIFTED:
-            jumped = Find(pair, distance) if distance > bar else self._in_doubt(Find(pair, distance))
+            jumped = Deviation(pair, distance) if distance > bar else self._in_doubt(Deviation(pair, distance))
         self._rounded = self._rounded or not pair.same_bits
-        if sighting.role != "inner":
+        if entry.role != "inner":
             return self._output(pair, jumped, bar)
-        is_news = noise.record(sighting.group, sighting.where, distance)
+        is_news = noise.record(entry.group, entry.where, distance)
         sizes = {tensor.size for tensor in pair.tensors if tensor}
         if jumped and (is_news or pair.finiteness_differs) and (pair.same_shape or len(sizes) > 1):
             self._suspects.append(jumped)
         elif not jumped and pair.same_shape:
             noise.new_in_pass = max(noise.new_in_pass, is_news)
-            self._flipped = self._flipped or bool(distance and sighting.tensor and sighting.tensor.is_exact)
+            self._flipped = self._flipped or bool(distance and entry.tensor and entry.tensor.is_exact)
         return None
 
     def _forward_bars(self, pair: Pair) -> tuple[float, float]:
         """What smooth arithmetic could give, and what a flipped choice could give as well."""
-        noise, sighting = self._noise, pair.one
-        before, eps, least = max(noise.upstream(), noise.level(sighting.group, sighting.where)), noise.eps, 0.0
-        if sighting.stage == "evaluation":
+        noise, entry = self._noise, pair.one
+        before, eps, least = max(noise.upstream(), noise.level(entry.group, entry.where)), noise.eps, 0.0
+        if entry.stage == "evaluation":
             before, eps = max(before, noise.evaluation), max(eps, self._evaluation_eps)
             # Running statistics lag behind a wandering bias, so they don't take it away as a batch's own do.
             least = 5 * noise.in_state() if noise.largest.get("buffers") else 0.0
         smooth = max(rounding_bounds.floor(eps), rounding_bounds.jump(before), least)
-        chooses = self._steps[self._step].choices or bool(sighting.tensor and sighting.tensor.is_exact)
+        chooses = self._steps[self._step].choices or bool(entry.tensor and entry.tensor.is_exact)
         if self._flipped:
             return smooth, max(smooth, 0.5)
         return smooth, max(smooth, noise.kink_bar()) if chooses and self._rounded and before else smooth
 
-    def _output(self, pair: Pair, jumped: Find | None, bar: float) -> Find | None:
-        noise, sighting, tensor = self._noise, pair.one, pair.one.tensor
+    def _output(self, pair: Pair, jumped: Deviation | None, bar: float) -> Deviation | None:
+        noise, entry, tensor = self._noise, pair.one, pair.one.tensor
         is_scalar = tensor is not None and tensor.size == 1
         distance = pair.distance(self._output_size if is_scalar else 0.0)
         if (
@@ -259,24 +265,24 @@ class _Scanner:
             and distance > max(bar / 10, rounding_bounds.jump(noise.upstream()))
         )
         if jumped or (
-            diluted and noise.eps <= rounding_bounds.FLOAT32 and self._origin(Find(pair, None)).pair is not pair
+            diluted and noise.eps <= rounding_bounds.FLOAT32 and self._origin(Deviation(pair, None)).pair is not pair
         ):
-            return jumped or Find(pair, distance)
+            return jumped or Deviation(pair, distance)
         if tensor and not is_scalar and not tensor.is_exact:
             self._output_size = tensor.rms
             if tensor.minimum != tensor.maximum:  # a head that starts at zero hides all before it
                 self._suspects.clear()
         self._outputs_differ = self._outputs_differ or not pair.same_bits
-        noise.record(sighting.group, sighting.where, distance)
-        if sighting.stage == "evaluation":
+        noise.record(entry.group, entry.where, distance)
+        if entry.stage == "evaluation":
             noise.evaluation = max(noise.evaluation, distance)
         else:
             noise.outputs = max(noise.outputs, distance)
             if noise.outputs > rounding_bounds.DRIFTED and self.result.drifted_at is None:
-                self.result.drifted_at = sighting.step
+                self.result.drifted_at = entry.step
         return None
 
-    def _gradient(self, pair: Pair) -> Find | None:
+    def _gradient(self, pair: Pair) -> Deviation | None:
         noise, step = self._noise, self._steps[self._step]
         self._outputs_differ = self._fed_back = False
         self._updates.take_gradient(pair)
@@ -289,19 +295,19 @@ class _Scanner:
         if stands_out and distance > smooth and pair.same_shape and noise.outputs <= rounding_bounds.DRIFTED:
             tipped = math.inf if self._flipped else noise.kink_bar() if step.kinks and self._rounded else 0.0
             if distance > tipped:
-                return Find(pair, distance)
-            self._in_doubt(Find(pair, distance))
+                return Deviation(pair, distance)
+            self._in_doubt(Deviation(pair, distance))
         noise.gradients = max(noise.gradients, pair.distance(neighbours / 100) if stands_out else 0.0)
         return None
 
-    def _update(self, pair: Pair) -> Find | None:
+    def _update(self, pair: Pair) -> Deviation | None:
         noise = self._noise
         if pair is self._first_update(pair.one.step):
             noise.new_in_state = noise.new_in_pass = 0.0
         found = None if pair.one.is_buffer and not pair.same_shape else self._broken(pair)
         judged = self._updates.judge(pair)
         if not found and judged and judged.is_material and noise.outputs <= rounding_bounds.DRIFTED:
-            found = Find(pair, judged.distance, update_norms=judged.norms)
+            found = Deviation(pair, judged.distance, update_norms=judged.norms)
         noise.record_state(pair)
         return found and replace(found, settings=differing_settings(self._updates.optimizer_of(pair)))
 

@@ -2,13 +2,15 @@
 
 from typing import Literal
 
-from orchestrator.analysis.differences.tensors.pairs import Look, Pair
+from orchestrator.analysis.differences.tensors.pairs import Pair, TensorTrace
 from orchestrator.records.differences import Difference
 
 _NEAR = 0.1
 
 
-def side_of(candidate: Look, good: Look, bad: Look, difference: Difference) -> Literal["good", "bad"] | None:
+def side_of(
+    candidate: TensorTrace, good: TensorTrace, bad: TensorTrace, difference: Difference
+) -> Literal["good", "bad"] | None:
     """None where the candidate is near neither, or where the ends themselves don't differ there."""
     place = (difference.step, difference.stage, difference.where)
     pairs = (Pair(key, seen, bad.keyed[key]) for key, seen in good.keyed.items() if key in bad.keyed)

@@ -14,7 +14,7 @@ _IMPLEMENTATION = ("foreach", "fused", "capturable", "differentiable", "initial_
 
 
 @dataclass(frozen=True)
-class Judged:
+class UpdateGap:
     distance: float
     norms: tuple[float, float] | None
     is_material: bool
@@ -62,7 +62,7 @@ class Updates:
         history.faint = max([history.faint, *(tensor.faint for tensor in pair.tensors if tensor)])
         self._worst_gradient = max(self._worst_gradient, history.gradient_distance, history.faint * bool(pair.gap))
 
-    def judge(self, pair: Pair) -> Judged | None:
+    def judge(self, pair: Pair) -> UpdateGap | None:
         history = self._history(pair)
         before, history.state = history.state, pair
         measured = update_gap(before, pair) if before and pair.same_shape else None
@@ -77,15 +77,15 @@ class Updates:
         # Momentum and the gradient may cancel, and leave an update that is small but no more exact.
         size = max(*norms, history.largest_update / 10)
         is_material = beyond_storage > size * max(rounding_bounds.floor(eps), self._bar(history)) > 0
-        return Judged(gap / max(norms) if max(norms) else 0.0, norms, is_material)
+        return UpdateGap(gap / max(norms) if max(norms) else 0.0, norms, is_material)
 
-    def _judge_buffer(self, pair: Pair, gap: float) -> Judged:
+    def _judge_buffer(self, pair: Pair, gap: float) -> UpdateGap:
         """A buffer may hold anything that the passes or the parameters gave."""
         noise = self._noise
         before = max(noise.largest.get("pass", 0.0), noise.largest.get("evaluation", 0.0), noise.in_state())
         distance = noise.state_distance(pair)
         bar = max(rounding_bounds.floor(max(rounding_bounds.epsilon_of(pair), noise.eps)), rounding_bounds.jump(before))
-        return Judged(pair.distance(), None, gap > 0 and distance > bar)
+        return UpdateGap(pair.distance(), None, gap > 0 and distance > bar)
 
     def _bar(self, history: _History) -> float:
         if history.gradient_distance is None:  # it follows other parameters, as a moving average does

@@ -9,7 +9,7 @@ _TURNS_TO_TAKE_OVER = 32
 _MOST_NUMBERED = 8
 
 
-class Known:
+class TrackedOptimizer:
     def __init__(self, optimizer: Any, made_at: int) -> None:
         self.optimizer = weakref.ref(optimizer)
         self.made_at = made_at  # the run's step
@@ -24,26 +24,26 @@ class Optimizers:
     """The first one to step leads, until the script retires it for another, as for a second phase or a new fold."""
 
     def __init__(self) -> None:
-        self._known: dict[int, Known] = {}
-        self._leader: Known | None = None
+        self._known: dict[int, TrackedOptimizer] = {}
+        self._leader: TrackedOptimizer | None = None
         self._numbered = 1
 
     def __len__(self) -> int:
         return len(self._known)
 
-    def add(self, optimizer: Any, step: int) -> Known:
-        known = self._known[id(optimizer)] = Known(optimizer, step)
+    def add(self, optimizer: Any, step: int) -> TrackedOptimizer:
+        known = self._known[id(optimizer)] = TrackedOptimizer(optimizer, step)
         weakref.finalize(optimizer, self._known.pop, id(optimizer), None).atexit = False
         return known
 
-    def find(self, optimizer: Any) -> Known | None:
+    def find(self, optimizer: Any) -> TrackedOptimizer | None:
         return self._known.get(id(optimizer))
 
     def parameters(self) -> list[Any]:
         alive = [known.optimizer() for known in list(self._known.values())]
         return [parameter for optimizer in alive if optimizer is not None for parameter in parameters_of(optimizer)]
 
-    def leads(self, known: Known, step: int) -> bool:
+    def leads(self, known: TrackedOptimizer, step: int) -> bool:
         leader = self._leader
         if leader is None or leader is known or leader.optimizer() is None:
             return True
@@ -51,14 +51,14 @@ class Optimizers:
             return True
         return known.turns >= (1 if set(leader.ids) <= set(known.ids) else _TURNS_TO_TAKE_OVER)
 
-    def stepped(self, known: Known, leads: bool) -> None:
+    def stepped(self, known: TrackedOptimizer, leads: bool) -> None:
         known.turns += 1
         if leads:
             self._leader = known
             for other in list(self._known.values()):
                 other.turns = 0
 
-    def number(self, known: Known) -> int:
+    def number(self, known: TrackedOptimizer) -> int:
         if not known.number:
             self._numbered = known.number = min(self._numbered + 1, _MOST_NUMBERED)
         return known.number

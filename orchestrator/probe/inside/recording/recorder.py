@@ -17,7 +17,7 @@ from ..process import trace
 from ..process.trace import guarded
 from .closeup import Closeup
 from .models import Registry
-from .optimizers import Known, Optimizers, parameters_of
+from .optimizers import Optimizers, TrackedOptimizer, parameters_of
 from .scalars import BLOCK, INPUT_SAMPLES, OUTPUT_SAMPLES, Blocks, Norms, TotalNorm, mark, number, on_host, plus
 
 _EARLY_STEPS = 4
@@ -100,7 +100,7 @@ class Recorder:
             self.closeup.backward(losses, value, self.autocast)
 
     @guarded
-    def identify(self, optimizer: Any) -> tuple[Known, bool]:
+    def identify(self, optimizer: Any) -> tuple[TrackedOptimizer, bool]:
         """The optimizer's record, and whether its step ends a step of the run."""
         known = self.optimizers.find(optimizer) or self.optimizers.add(optimizer, self.step)
         if (ids := list(map(id, parameters_of(optimizer)))) != known.ids:
@@ -108,7 +108,7 @@ class Recorder:
         return known, self.optimizers.leads(known, self.step)
 
     @guarded
-    def measure(self, known: Known, optimizer: Any, leads: bool, skipped: bool) -> None:
+    def measure(self, known: TrackedOptimizer, optimizer: Any, leads: bool, skipped: bool) -> None:
         """Takes the gradients as the optimizer is about to see them."""
         parameters = parameters_of(optimizer)
         if not known.tracked or self.is_early:
@@ -135,7 +135,7 @@ class Recorder:
         if not skipped:
             row.setdefault(f"grad_norm{suffix}", []).append(self._norms(known, parameters, scale))
 
-    def _norms(self, known: Known, parameters: list[Any], scale: Any) -> Norms | float:
+    def _norms(self, known: TrackedOptimizer, parameters: list[Any], scale: Any) -> Norms | float:
         if known.total_norm and scale is None and not self.blocks.waits and (norm := known.total_norm.of(parameters)):
             return float(norm)
         norms = Norms(parameters, known.tracked, scale)

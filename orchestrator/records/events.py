@@ -1,0 +1,75 @@
+"""The lines of a trace that aren't curves. A new kind needs a class here, and its `type` in EVENT_TYPES."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Marks:
+    first: int
+    values: dict[str, list[float | None]]
+
+
+@dataclass(frozen=True)
+class Overridden:
+    """What was in force before the script changed it."""
+
+    threads: int | None = None
+    deterministic: bool | None = None
+
+
+@dataclass(frozen=True)
+class InterpreterStarted:
+    prefix: str
+
+
+@dataclass(frozen=True)
+class Imported:
+    name: str
+
+
+@dataclass(frozen=True)
+class SavedOutside:
+    folder: str
+
+
+@dataclass(frozen=True)
+class ProbeWarning:
+    text: str
+
+
+@dataclass(frozen=True)
+class SymptomSeen:
+    kind: str
+    cause: str = ""
+    names: tuple[str, ...] = ()
+    devices: dict[str, list[str]] = field(default_factory=dict)  # the modules on each
+
+
+@dataclass(frozen=True)
+class ReplicaChecksums:
+    parameters: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Ending:
+    stopped: bool  # by `steps`
+    modules: bool  # whether the script has any
+
+
+@dataclass(frozen=True)
+class Finished:
+    bits: str
+
+
+EVENT_TYPES: dict[str, type] = {
+    "marks": Marks,
+    "overridden": Overridden,
+    "interpreter": InterpreterStarted,
+    "imported": Imported,
+    "saved": SavedOutside,
+    "warning": ProbeWarning,
+    "symptom": SymptomSeen,
+    "replica": ReplicaChecksums,
+    "ending": Ending,
+    "end": Finished,
+}
