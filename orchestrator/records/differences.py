@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from orchestrator.records.locations import Location
 from orchestrator.records.notes import NOTHING, Note
 
 Stage = Literal["init", "data", "forward", "gradients", "update", "evaluation"]
@@ -23,7 +24,8 @@ class TensorSummary:
 class Difference:
     step: int
     stage: Stage
-    where: str
+    where: Note
+    location: Location | None = None  # what `where` words; None in results of format 1
     kind: Literal["material", "rounding"]
     description: Note = NOTHING  # a sentence, such as "the first input of Net has mean 0.08 here and 0.996 there"
     distance: float | None = None  # relative
@@ -67,7 +69,8 @@ class Reproducibility:
 @dataclass(frozen=True, kw_only=True)
 class Symptom:
     kind: str  # no-gradient, no-update, non-finite, memory-growth, out-of-memory or mixed-devices
-    where: str
+    where: Note
+    location: Location | None = None  # what `where` words; None in results of format 1
     step: int | None = None
     description: Note = NOTHING
     when: str = ""  # which cells show it, such as "precision=bf16" or "every cell"

@@ -15,7 +15,9 @@ from pydantic import TypeAdapter
 
 from orchestrator.files import DamagedFile, check_format
 from orchestrator.records.events import EVENT_TYPES
+from orchestrator.records.locations import Location
 from orchestrator.records.runs import Curve, Trace
+from orchestrator.store.format_1_traces import location_of
 
 _Blocks = defaultdict[str, list[tuple[NDArray[Any], NDArray[Any]]]]
 
@@ -60,6 +62,14 @@ def read_trace(folder: Path, rank: int = 0) -> Trace:
         for name, curve in _join(printed).items()
     }
     return Trace(curves=curves, steps=steps, observed=observed, events=tuple(events))
+
+
+def read_close_lines(path: Path) -> Iterator[dict[str, Any]]:
+    """Each record has a Location, whichever format it was written in."""
+    for _, line in read_lines(path):
+        for record in line["records"] if line["type"] == "close" else ():
+            record["location"] = _adapter(Location).validate_python(record.get("location") or location_of(record))
+        yield line
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:

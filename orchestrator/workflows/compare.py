@@ -6,7 +6,7 @@ from orchestrator.errors import InputError
 from orchestrator.records.differences import Comparison
 from orchestrator.records.plain import strict_json
 from orchestrator.report.text.notes import worded
-from orchestrator.workflows.sweep.locate import NO_REPLAY, compare_cells
+from orchestrator.workflows.sweep.locate import compare_cells
 from orchestrator.workflows.sweep.replays import Replays
 from orchestrator.workflows.sweep.session import Session
 
@@ -27,7 +27,7 @@ def compare(session: Session, one: str, other: str) -> Comparison:
 def is_unfinished(comparison: Comparison) -> bool:
     """Whether a replay that couldn't run may have hidden a material difference."""
     first = comparison.first_difference
-    return not (first and first.kind == "material") and any(note.startswith(NO_REPLAY) for note in comparison.notes)
+    return not (first and first.kind == "material") and any(note.code == "no-replay" for note in comparison.notes)
 
 
 def to_json(comparison: Comparison) -> dict[str, Any]:

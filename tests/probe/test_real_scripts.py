@@ -79,7 +79,7 @@ def test_a_trainer(benches, packages, trainer):
     watched = check(bench, bench.script(getattr(scripts, trainer)), exact=trainer == "LIGHTNING")
     assert events(watched, "symptom") == []
     expected = "3.weight" if trainer == "LIGHTNING" else "classifier.weight"
-    assert f'"where":"{expected}"' in (watched.folder / "close.jsonl").read_text()
+    assert f'"name":"{expected}"' in (watched.folder / "close.jsonl").read_text()
 
 
 @slow

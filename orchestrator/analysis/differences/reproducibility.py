@@ -9,6 +9,7 @@ from orchestrator.analysis.differences.pairing import Differ, RunPair, repeat_pa
 from orchestrator.analysis.metrics import final_value, outcome_metrics
 from orchestrator.analysis.thinning import thin
 from orchestrator.records.differences import Difference, Reproducibility
+from orchestrator.records.notes import Note
 from orchestrator.records.runs import Curve, Run
 
 _GAP_POINTS = 200
@@ -21,42 +22,33 @@ def assess_repeats(
     pairs = list(repeat_pairs(runs))
     unequal = [pair for pair in pairs if differ(*pair)]
     if not unequal:
-        return Reproducibility(summary="Repeats matched bit for bit.", operations=tuple(operations)) if pairs else None
+        return Reproducibility(summary=Note("repeats-match"), operations=tuple(operations)) if pairs else None
     gap = _gap(unequal[0], metric)
     parted = gap.steps[gap.values != 0] if gap else []
     step = first.step if first else int(parted[0]) if len(parted) else None
     ended_by, share = _ended_by(pairs, unequal), _share_of_seed_spread(unequal, runs)
-    place = f", first at step {first.step} in the {_what(first)}" if first else ""
-    sentences = [f"{len(unequal)} of {len(pairs)} repeats differ from their first run{place}."]
-    if gap and len(parted) and np.isfinite(gap.values).all():
-        start, peak = gap.values[gap.values != 0][0], gap.values.max()
-        sentences.append(f"The gap in {metric or 'loss'} starts at {start:.2g} and reaches {peak:.2g}.")
-    if share is not None:
-        sentences.append(
-            "That changes the outcome about as much as another seed does."
-            if share > _MATTERS
-            else "That doesn't change the outcome: another seed moves it far more."
-        )
-    if ended_by:
-        sentences.append(f"Repeats match with {' or '.join(ended_by)}.")
-    else:
-        sentences.append(
-            "No setting in the matrix ends it: try the axes deterministic, threads and env.PYTHONHASHSEED."
-        )
+    growth = (
+        (float(gap.values[gap.values != 0][0]), float(gap.values.max()))
+        if gap and len(parted) and np.isfinite(gap.values).all()
+        else None
+    )
+    matters = None if share is None else share > _MATTERS
+    facts = {"metric": metric or "loss", "growth": growth, "matters": matters, "ended_by": ended_by}
     thinned = thin(gap, _GAP_POINTS) if gap else None
     return Reproducibility(
-        summary=" ".join(sentences),
+        summary=Note(
+            "repeats-differ",
+            unequal=len(unequal),
+            pairs=len(pairs),
+            first=first and (first.step, first.stage, first.where),
+            **facts,
+        ),
         first_step=step,
         gap=tuple(zip(thinned.steps.tolist(), thinned.values.tolist(), strict=True)) if thinned else (),
-        changes_outcome=None if share is None else share > _MATTERS,
+        changes_outcome=matters,
         ended_by=ended_by,
         operations=tuple(operations),
     )
-
-
-def _what(first: Difference) -> str:
-    stages = {"init": "initial parameters", "forward": "forward pass", "evaluation": "evaluation pass"}
-    return f"{stages.get(first.stage, first.stage)} ({first.where})"
 
 
 def _gap(pair: RunPair, metric: str | None) -> Curve | None:

@@ -12,6 +12,7 @@ from orchestrator.analysis.differences.tensors.pairs import Pair, TensorTrace
 from orchestrator.records.cells import Cell
 from orchestrator.records.differences import Symptom
 from orchestrator.records.events import SymptomSeen
+from orchestrator.records.notes import Note
 from orchestrator.records.runs import Curve, Trace
 from orchestrator.records.tasks import CellResult
 
@@ -78,9 +79,11 @@ def name_non_finite(symptom: Symptom, look: TensorTrace) -> Symptom:
             start = start or Pair(key, entry, None)
         if start and (tensor.nans or entry.role in ("loss", "gradient", "update")):
             first = start.one
-            what = "NaN" if first.tensor and first.tensor.nans else "infinity"
-            description = f"the first {what} is in {subject_of(start)}"
-            return replace(symptom, where=first.where, step=first.step, description=description)
+            description = Note(
+                "first-nan" if first.tensor and first.tensor.nans else "first-infinity", tensor=subject_of(start)
+            )
+            where = Note("location", location=start.location)
+            return replace(symptom, where=where, location=start.location, step=first.step, description=description)
     return symptom
 
 
@@ -112,6 +115,6 @@ def gather(found: Sequence[tuple[Cell, Symptom]], everyone: Sequence[Cell]) -> t
     for symptoms in kinds.values():
         shown, more = symptoms[:_MOST_OF_A_KIND], len(symptoms) - _MOST_OF_A_KIND
         if more > 0:
-            shown[-1] = replace(shown[-1], description=f"{shown[-1].description}, like {more} more")
+            shown[-1] = replace(shown[-1], description=Note("like-more", symptom=shown[-1].description, count=more))
         gathered += shown
     return tuple(gathered)

@@ -36,7 +36,7 @@ def _announce() -> None:
     prefix = "".join(c if c >= " " and c not in '"\\' else f"\\u{ord(c):04x}" for c in sys.prefix)
     with open(os.path.join(os.environ["ORCH_PROBE_FOLDER"], "trace.jsonl"), "ab") as file:
         if file.tell() == 0:
-            header = f'{{"type": "header", "format": 1, "started": {time.time()}}}\n'
+            header = f'{{"type": "header", "format": 2, "started": {time.time()}}}\n'
             file.write(f'{header}{{"type": "observed", "python": "{sys.version.split()[0]}"}}\n'.encode())
         file.write(f'{{"type": "interpreter", "prefix": "{prefix}"}}\n'.encode(errors="replace"))
 

@@ -30,7 +30,7 @@ def kind(difference: Difference) -> str:
 
 def detail(difference: Difference) -> str:
     """The description, which always names the tensor."""
-    return sentence(_placed(difference.where, words(difference.description)))
+    return sentence(_placed(words(difference.where), words(difference.description)))
 
 
 def _placed(where: str, description: str) -> str:
@@ -67,15 +67,18 @@ def symptoms(findings: Findings) -> list[tuple[str, str]]:
     """Each one's kind and sentence. Those that differ only in their place are told once."""
     groups: dict[tuple[str, str], list[Symptom]] = {}
     for found in findings.symptoms:
-        groups.setdefault((found.kind, _symptom(found).replace(found.where, "", 1)), []).append(found)
+        groups.setdefault((found.kind, _symptom(found).replace(words(found.where), "", 1)), []).append(found)
     return [
-        (first.kind, _symptom(first) + f" The same for {listed([other.where for other in others])}." * bool(others))
+        (
+            first.kind,
+            _symptom(first) + f" The same for {listed([words(other.where) for other in others])}." * bool(others),
+        )
         for first, *others in groups.values()
     ]
 
 
 def _symptom(found: Symptom) -> str:
-    text = _placed(found.where, words(found.description))
+    text = _placed(words(found.where), words(found.description))
     step = "" if found.step is None or f"step {found.step}" in text else f"from step {found.step}"
     scope = "; ".join(filter(None, (found.when or counted(found.cells, "cell"), step)))
     return f"{text.removesuffix('.')} ({scope})."

@@ -17,11 +17,12 @@ from orchestrator.records.differences import Comparison, Symptom
 from orchestrator.records.events import ProbeWarning
 from orchestrator.records.findings import Findings, NextStep
 from orchestrator.records.matrix import Cell
+from orchestrator.records.notes import Note
 from orchestrator.records.runs import Curve, Run, Trace
 from orchestrator.records.tasks import StoredCell
 from orchestrator.store.sweeps import Sweep
 from orchestrator.store.traces import ranks, read_trace
-from orchestrator.workflows.sweep.locate import OWN_REPLAY, compare_cells, first_steps_differ
+from orchestrator.workflows.sweep.locate import compare_cells, first_steps_differ
 from orchestrator.workflows.sweep.next_commands import run_command
 from orchestrator.workflows.sweep.replays import Replays, log_of
 from orchestrator.workflows.sweep.session import Session
@@ -61,8 +62,8 @@ def quick_findings(
         next_steps=(NextStep(reason="Run it without --quick to see whether the outcome differs.", command=whole),),
     )
     if comparison and first:
-        how = "part" if first.kind == "material" else "differ by rounding"
-        summary = f"{' and '.join(comparison.labels)} {how} at step {first.step}, stage {first.stage}: {first.where}."
+        code = "runs-part" if first.kind == "material" else "runs-differ-by-rounding"
+        summary = Note(code, labels=comparison.labels, step=first.step, stage=first.stage, where=first.where)
     elif comparison:
         summary = f"{' and '.join(comparison.labels)} differ, but orch can't tell where first."
     elif len(case.runs) < 2 or any(run.failure for run in case.runs) or not any(run.curves for run in case.runs):
@@ -148,7 +149,9 @@ class _Evidence:
     def complete(self, findings: Findings, comparison: Comparison | None) -> Findings:
         findings = replace(findings, symptoms=self._symptoms(comparison))
         if comparison:
-            unsteady = [note for note in comparison.notes if OWN_REPLAY in note]
+            unsteady = [
+                note for note in comparison.notes if note.code in ("replay-differs", "replay-differs-by-rounding")
+            ]
             findings = replace(
                 findings,
                 comparison=comparison,

@@ -15,15 +15,15 @@ from orchestrator.analysis.differences.tensors.sides import side_of
 from orchestrator.analysis.metrics import is_outcome
 from orchestrator.records.differences import Comparison, Difference
 from orchestrator.records.events import Ending
+from orchestrator.records.notes import Note
 from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import CellTask, StoredCell
+from orchestrator.report.text.notes import worded
 from orchestrator.store.sweeps import Sweep
 from orchestrator.store.traces import ranks, read_trace
 from orchestrator.workflows.sweep.replays import Replays, log_of, tensor_trace_of, watching
 from orchestrator.workflows.sweep.session import Session
 
-OWN_REPLAY = "doesn't match its own replay"
-NO_REPLAY = "No replay was possible"
 _RECORDS_A_REPLAY = 30_000
 _VALUES_A_REPLAY = 5e9
 _MOST_ROUNDS = 4
@@ -45,7 +45,7 @@ class _RankScan:
 
 
 def locate(session: Session, sweep: Sweep, one: StoredCell, other: StoredCell) -> Comparison:
-    return compare_cells(Replays(session, sweep), (one, other))
+    return worded(compare_cells(Replays(session, sweep), (one, other)))
 
 
 def watch_until(session: Session, sweep: Sweep, tasks: Sequence[CellTask], difference: Difference) -> list[StoredCell]:
@@ -205,7 +205,7 @@ def _filled(comparison: Comparison, view: _RankScan, replays: Replays) -> Compar
     )
     notes = list(_limits(view))
     if replays.problem:
-        notes.append(f"{NO_REPLAY}, so a later or material difference may be missed. {replays.problem}")
+        notes.append(Note("no-replay", problem=replays.problem))
     return replace(
         comparison,
         first_difference=first,
@@ -215,46 +215,42 @@ def _filled(comparison: Comparison, view: _RankScan, replays: Replays) -> Compar
     )
 
 
-def _limits(view: _RankScan) -> list[str]:
+def _limits(view: _RankScan) -> list[Note]:
     found, notes = view.scan, []
     if found.unseen:
         first, last = found.unseen
-        notes.append(f"The parameters or buffers parted unwatched, somewhere in steps {first} to {last}.")
+        notes.append(Note("parted-unwatched", first=first, last=last))
     if doubt := found.doubt:
-        size = "" if doubt.distance is None else f" to {doubt.distance:.2g}"
         notes.append(
-            f"Can't tell whether rounding explains a jump{size} in {subject_of(doubt.pair)} at step "
-            f"{doubt.pair.one.step}: it can tip a ReLU, a maximum or a sampled choice that far."
+            Note(
+                "jump-may-be-rounding", distance=doubt.distance, tensor=subject_of(doubt.pair), step=doubt.pair.one.step
+            )
         )
     if found.drifted_at is not None:
-        notes.append(f"By step {found.drifted_at} the gap had grown so large that a new fault could hide in it.")
+        notes.append(Note("gap-hides-faults", step=found.drifted_at))
     if view.looks[0].partial or view.looks[1].partial:
-        notes.append("There were too many tensors to watch them all, so some were not compared.")
+        notes.append(Note("too-many-tensors"))
     return notes
 
 
-def _lengths(cells: Cells, traces: Sequence[Trace], labels: Labels) -> list[str]:
-    notes = ["The seeds differ, so these runs should differ from the start."] * (
-        cells[0].cell.seed != cells[1].cell.seed
-    )
+def _lengths(cells: Cells, traces: Sequence[Trace], labels: Labels) -> list[Note]:
+    notes = [Note("seeds-differ")] * (cells[0].cell.seed != cells[1].cell.seed)
     for stored, trace, label in zip(cells, traces, labels, strict=True):
         if stored.result.status == "failed" and "torch" in trace.observed:
-            notes.append(
-                f"With {label} the run failed {'in' if trace.steps else 'before the end of'} step {trace.steps}."
-            )
+            notes.append(Note("failed-in-step", label=label, step=trace.steps))
     if not notes and not any(trace.steps for trace in traces):
-        notes += ["The probe saw no training step in these runs.", *_printed_partings(traces)]
+        notes += [Note("no-steps-to-compare"), *_printed_partings(traces)]
     elif not notes and traces[0].steps != traces[1].steps:
-        notes.append(f"The runs took {traces[0].steps} and {traces[1].steps} steps.")
+        notes.append(Note("lengths-differ", steps=(traces[0].steps, traces[1].steps)))
     return notes
 
 
-def _printed_partings(traces: Sequence[Trace]) -> list[str]:
+def _printed_partings(traces: Sequence[Trace]) -> list[Note]:
     notes = []
     for name in sorted(filter(is_outcome, traces[0].curves.keys() & traces[1].curves.keys())):
         one, other = (trace.curves[name] for trace in traces)
         if len(apart := gaps(one, other, int(one.steps[-1]) + 1).nonzero()[0]):
-            notes.append(f"The {name} that they print first differs at step {apart[0]}.")
+            notes.append(Note("printed-metric-differs", name=name, step=int(apart[0])))
     return notes
 
 
@@ -272,14 +268,11 @@ def _checked(comparison: Comparison, cells: Cells, view: _RankScan) -> Compariso
         starts += [parting.first_bit] if parting.first_bit is not None and parting.first_bit <= last_step else []
         if not starts:
             continue
-        note = f"The run with {label} {OWN_REPLAY}, from step {min(starts)}"
         if _position(own.material) <= reach or leaps:
-            where = f" ({subject_of(own.material.pair)})" if own.material else ""
-            note += (
-                f"{where}, so where the two part says nothing of the axis. Seed all that it draws, or use `repeats`."
+            note = Note(
+                "replay-differs", label=label, step=min(starts), tensor=own.material and subject_of(own.material.pair)
             )
             return replace(comparison, first_difference=None, first_bit_difference=None, notes=(note,))
-        comparison = replace(
-            comparison, notes=(f"{note}, by rounding, which is not the axis's doing.", *comparison.notes)
-        )
+        note = Note("replay-differs-by-rounding", label=label, step=min(starts))
+        comparison = replace(comparison, notes=(note, *comparison.notes))
     return comparison

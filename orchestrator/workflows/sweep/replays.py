@@ -12,7 +12,7 @@ from orchestrator.phrases import counted
 from orchestrator.records.tasks import CellTask, StoredCell
 from orchestrator.store.cells import LOG_FILE
 from orchestrator.store.sweeps import Sweep
-from orchestrator.store.traces import read_lines
+from orchestrator.store.traces import read_close_lines
 from orchestrator.workflows.sweep.session import Session
 
 _LOG_END = 2 * 2**20  # bytes read from each end of a log
@@ -22,7 +22,7 @@ _SLOWER = 5  # than the run itself, at worst
 def tensor_trace_of(stored: StoredCell, rank: int = 0) -> TensorTrace:
     path = stored.folder / (f"close.rank{rank}.jsonl" if rank else "close.jsonl")
     try:
-        return read_tensor_trace(line for _, line in read_lines(path))
+        return read_tensor_trace(read_close_lines(path))
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise DamagedFile(f"{path} is damaged. Delete {path.parent} and run the sweep again.") from error
 

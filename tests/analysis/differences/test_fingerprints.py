@@ -17,7 +17,13 @@ def fingerprint_of(array):
 
     from orchestrator.probe.inside.inspection.fingerprints import fingerprint
 
-    record = {"step": 0, "stage": "data", "role": "input", "where": "", "tensor": fingerprint(torch.from_numpy(array))}
+    record = {
+        "step": 0,
+        "stage": "data",
+        "role": "input",
+        "location": None,
+        "tensor": fingerprint(torch.from_numpy(array)),
+    }
     return (
         read_tensor_trace([{"type": "close", "windows": [], "partial": False, "records": [record]}]).records[0].tensor
     )

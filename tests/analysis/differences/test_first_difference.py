@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator.analysis.differences.tensors.scanning import scan
 from orchestrator.workflows.sweep import locate as locating
-from orchestrator.workflows.sweep.locate import OWN_REPLAY, locate, side_taken, watch_until
+from orchestrator.workflows.sweep.locate import locate, side_taken, watch_until
 from orchestrator.workflows.sweep.replays import tensor_trace_of
 from tests.probe.bench import HERE
 from tests.probe.scripts import LOOPS
@@ -179,7 +179,7 @@ def test_rounding_is_never_material(bench, model, optimizer, seed, steps):
 def test_a_run_that_does_not_match_its_own_replay_blames_no_axis(bench, planted):
     comparison = locate(bench, None, planted(steps=4), planted(steps=4, fault="unseeded"))
     assert comparison.first_difference is None
-    assert OWN_REPLAY in comparison.notes[0]
+    assert "doesn't match its own replay" in comparison.notes[0]
 
 
 def test_equal_runs_need_no_replay(bench, planted):

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from orchestrator.analysis.verdict.judging import judge
+from orchestrator.report.text.notes import worded
 from orchestrator.store.traces import read_trace
 from orchestrator.workflows.compare import is_unfinished
 from orchestrator.workflows.sweep.evidence import add_evidence, quick_findings
@@ -20,7 +21,7 @@ SWEEP = SimpleNamespace(matrix=SimpleNamespace(invocation=("matrix.yaml",)))
 
 def findings_for(bench, cells):
     traces = read_traces(cells)
-    return add_evidence(bench, None, cells, traces, judge(table_of(cells, traces)))
+    return worded(add_evidence(bench, None, cells, traces, judge(table_of(cells, traces))))
 
 
 def sweep(bench, source, axis, values, seeds=2, repeats=1, setting=None):

@@ -1,4 +1,4 @@
-"""Puts what a scan found into words."""
+"""Turns what a scan found into a Difference."""
 
 import math
 from collections.abc import Sequence
@@ -7,31 +7,29 @@ from typing import Literal
 from orchestrator.analysis.differences.tensors.pairs import Fingerprint, Pair
 from orchestrator.analysis.differences.tensors.scanning import Deviation, Scan
 from orchestrator.records.differences import Difference
+from orchestrator.records.notes import Note
 
 Labels = tuple[str, str]
 _PLAIN = 0.5  # of a gap
-_DRAWS = (
-    "Random numbers went into it, as with dropout, and releases and devices draw them differently. "
-    "That acts like another seed, and would hide a later fault: turn the draws off to look further."
-)
 
 
 def describe(found: Deviation, scan: Scan, labels: Labels, rank: int = 0) -> Difference:
     pair, entry = found.pair, found.pair.one
     kind: Literal["material", "rounding"] = "material" if found is scan.material else "rounding"
-    notes = [f"The optimizer differs: {'; '.join(found.settings)}."] if found.settings else []
+    notes = [Note("optimizer-differs", settings=found.settings)] if found.settings else []
     if kind == "material" and entry.stage in ("init", "data", "forward"):
         notes += _streams(scan.pairs, pair)
-    subject = subject_of(pair) + (f" on rank {rank}" if rank else "")
+    contrast = _contrast(found, labels, kind)
     one, other = pair.tensors
     if kind == "material" and _could_be_other_draws(pair):
-        notes.append(_DRAWS)
+        notes.append(Note("other-draws"))
     return Difference(
         step=entry.step,
         stage=pair.stage,
-        where=entry.where or "the loss scaler",
+        where=Note("location", location=pair.location),
+        location=pair.location,
         kind=kind,
-        description=f"{subject[0].upper()}{subject[1:]} {_contrast(found, labels, kind)}.",
+        description=Note(contrast.code, tensor=subject_of(pair, rank), **contrast.fields),
         distance=found.distance,
         sides=(one.summary() if one else None, other.summary() if other else None),
         notes=tuple(notes),
@@ -46,67 +44,50 @@ def _could_be_other_draws(pair: Pair) -> bool:
     return not pair.finiteness_differs and abs(one.norm - other.norm) <= _PLAIN * pair.gap
 
 
-def subject_of(pair: Pair) -> str:
-    where = pair.one.where
-    subjects = {
-        "init": f"the initial {where}",
-        "gradient": f"the gradient of {where}",
-        "update": f"the buffer {where}" if pair.one.is_buffer else f"the update of {where}",
-        "skipped": "the loss scaler",
-    }
-    return subjects.get(pair.one.role, where)
+def subject_of(pair: Pair, rank: int = 0) -> Note:
+    return Note("tensor", location=pair.location, role=pair.one.role, rank=rank)
 
 
-def _contrast(found: Deviation, labels: Labels, kind: str) -> str:
+def _contrast(found: Deviation, labels: Labels, kind: str) -> Note:
     pair = found.pair
     one, other = pair.tensors
     if pair.other is None:
-        what = "met an overflow and skipped this step" if pair.one.role == "skipped" else "exists"
-        return f"{what} only with {labels[pair.swapped]}"
+        return Note(
+            "skipped-on-one-side" if pair.one.role == "skipped" else "exists-on-one-side", label=labels[pair.swapped]
+        )
     if one is None or other is None or pair.finiteness_differs:
-        return _both("is", [_state(one), _state(other)], labels)
+        return Note("states-differ", values=(_state(one), _state(other)), labels=labels)
     if not pair.same_shape:
-        return _both("has shape", [str(list(one.shape)), str(list(other.shape))], labels)
+        return Note("shapes-differ", values=(one.shape, other.shape), labels=labels)
     if kind == "rounding":
-        return f"differs in its bits{f', as {one.dtype} against {other.dtype}' * (one.dtype != other.dtype)}"
+        return Note("bits-differ" if one.dtype == other.dtype else "dtypes-differ", dtypes=(one.dtype, other.dtype))
     if norms := found.update_norms:
         explains = abs(norms[0] - norms[1]) > _PLAIN * (found.distance or 0.0) * max(norms)
-        return _both("has norm", _numbers(norms), labels) if explains else "points another way"
+        return Note("norms-differ", values=norms, labels=labels) if explains else Note("directions-differ")
     return _values(one, other, pair.gap, labels)
 
 
-def _values(one: Fingerprint, other: Fingerprint, gap: float, labels: Labels) -> str:
+def _values(one: Fingerprint, other: Fingerprint, gap: float, labels: Labels) -> Note:
     """By the statistic that accounts for the gap, if one does."""
     means, norms = (one.mean or 0.0, other.mean or 0.0), (one.norm, other.norm)
     if abs(means[0] - means[1]) * math.sqrt(one.size) > _PLAIN * gap:
-        return _both("is" if one.size == 1 else "has mean", _numbers(means), labels)
+        return Note("scalars-differ" if one.size == 1 else "means-differ", values=means, labels=labels)
     if abs(norms[0] - norms[1]) > _PLAIN * gap:
-        return _both("has norm", _numbers(norms), labels)
+        return Note("norms-differ", values=norms, labels=labels)
     ends = [(one.minimum or 0.0, other.minimum or 0.0), (one.maximum or 0.0, other.maximum or 0.0)]
-    if all(math.isclose(a, b, rel_tol=1e-6, abs_tol=1e-6 * one.rms) for a, b in [means, norms, *ends]):
-        return "holds the same values in another order"
-    return "holds other values"
+    alike = all(math.isclose(a, b, rel_tol=1e-6, abs_tol=1e-6 * one.rms) for a, b in [means, norms, *ends])
+    return Note("values-reordered" if alike else "values-differ")
 
 
-def _numbers(values: tuple[float, float]) -> list[str]:
-    digits = next((digits for digits in range(3, 10) if len({f"{value:.{digits}g}" for value in values}) > 1), 3)
-    return [f"{value:.{digits}g}" for value in values]
-
-
-def _both(verb: str, texts: Sequence[str], labels: Labels) -> str:
-    return f"{verb} {texts[0]} with {labels[0]} and {texts[1]} with {labels[1]}"
-
-
-def _state(tensor: Fingerprint | None) -> str:
+def _state(tensor: Fingerprint | None) -> Note:
     if tensor is None:
-        return "None"
-    if not tensor.is_finite:
-        kind, count = ("NaN", tensor.nans) if tensor.nans else ("infinite", tensor.infinities)
-        return kind if count == tensor.size else f"{kind} in {count:,} of {tensor.size:,} values"
-    return f"finite (norm {tensor.norm:.3g})" if tensor.norm else "all zeros"
+        return Note("tensor-absent")
+    if tensor.is_finite:
+        return Note("tensor-finite", norm=tensor.norm)
+    return Note("tensor-non-finite", nans=tensor.nans, infinities=tensor.infinities, size=tensor.size)
 
 
-def _streams(pairs: Sequence[Pair], found: Pair) -> list[str]:
+def _streams(pairs: Sequence[Pair], found: Pair) -> list[Note]:
     """From the last reading before the difference, or for a parameter, the first one after it."""
     position = next(index for index, pair in enumerate(pairs) if pair is found)
     near = pairs[position:] if found.one.stage == "init" else pairs[position::-1]
@@ -115,5 +96,5 @@ def _streams(pairs: Sequence[Pair], found: Pair) -> list[str]:
         return []
     one, other = reading.one.facts or {}, reading.other.facts or {}
     if differing := [name for name in one if name in other and one[name] != other[name]]:
-        return [f"The random stream of {' and of '.join(differing)} differs too: the runs drew different numbers."]
-    return [] if found.one.stage == "forward" else ["The global random streams agree."]
+        return [Note("random-streams-differ", names=differing)]
+    return [] if found.one.stage == "forward" else [Note("random-streams-agree")]

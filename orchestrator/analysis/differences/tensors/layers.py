@@ -16,7 +16,7 @@ def layer_maps(pairs: Sequence[Pair], around: int | None) -> tuple[LayerMap, ...
     updates: dict[tuple[str, int], _Entry] = {}
     state: dict[str, Pair] = {}
     for pair in pairs:
-        where, step, (one, other) = pair.one.where, pair.one.step, pair.tensors
+        where, step, (one, other) = pair.one.location.name, pair.one.step, pair.tensors
         if pair.one.role == "gradient" and (one or other):
             distance = None if pair.finiteness_differs else pair.distance()
             gradients.setdefault((where, step), (distance, one.norm if one else None, other.norm if other else None))

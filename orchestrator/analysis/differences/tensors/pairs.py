@@ -10,9 +10,10 @@ from functools import cached_property
 from typing import Any
 
 from orchestrator.records.differences import Stage, TensorSummary
+from orchestrator.records.locations import Identity, Location
 
 Window = tuple[int, int]  # first and last step
-Key = tuple[int, str, str, int]  # step, group, name and occurrence
+Key = tuple[int, str, Identity, int]  # step, group, place and occurrence
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,16 @@ class TensorRecord:
     step: int
     stage: Stage
     role: str
-    where: str
+    location: Location
     tensor: Fingerprint | None = None
     facts: Mapping[str, Any] | None = None
-    is_buffer: bool = False
     moved: float | None = None  # the norm of its update
     drew: bool = False  # random numbers were drawn since the tensor before it
     is_data: bool = False  # an inner module's input that is the model's own, untouched
+
+    @property
+    def is_buffer(self) -> bool:
+        return self.location.role == "buffer"
 
     @property
     def group(self) -> str:
@@ -86,10 +90,10 @@ class TensorTrace:
 
     @cached_property
     def keyed(self) -> dict[Key, TensorRecord]:
-        counts: Counter[tuple[int, str, str]] = Counter()
+        counts: Counter[tuple[int, str, Identity]] = Counter()
         keyed = {}
         for entry in self.records:
-            name = (entry.step, entry.group, entry.where if entry.facts is None else f"({entry.role})")
+            name = (entry.step, entry.group, entry.location.identity if entry.facts is None else (None, entry.role))
             keyed[(*name, counts[name])] = entry
             counts[name] += 1
         return keyed
@@ -101,6 +105,10 @@ class Pair:
     one: TensorRecord
     other: TensorRecord | None  # None for a parameter that only one run has; then `swapped` says which
     swapped: bool = field(default=False, kw_only=True)
+
+    @property
+    def location(self) -> Location:
+        return replace(self.one.location, call=self.key[3])
 
     @property
     def tensors(self) -> tuple[Fingerprint | None, Fingerprint | None]:
@@ -207,8 +215,8 @@ def _tensor_record(record: Mapping[str, Any]) -> TensorRecord:
         counts = [found.get(name, 0) for name in ("nans", "infinities", "faint")]
         identity = (found["dtype"], tuple(found["shape"]), found["crc"], found["norm"], found["sketch"])
         tensor = Fingerprint(*identity, *statistics, *counts)
-    place = (int(record["step"]), record["stage"], record["role"], record["where"])
-    more = (record.get("facts"), record.get("buffer", False), record.get("moved"), record.get("drew", False))
+    place = (int(record["step"]), record["stage"], record["role"], record["location"])
+    more = (record.get("facts"), record.get("moved"), record.get("drew", False))
     return TensorRecord(*place, tensor, *more)
 
 
@@ -245,7 +253,7 @@ def _place_for(lone: Pair, pairs: Sequence[Pair]) -> int:
 
 
 def _model_names(look: TensorTrace) -> list[str]:
-    return list(dict.fromkeys(entry.where for entry in look.records if entry.role == "random"))
+    return list(dict.fromkeys(entry.location.module for entry in look.records if entry.role == "random"))
 
 
 def _renamed(look: TensorTrace, names: Sequence[str]) -> TensorTrace:
@@ -256,7 +264,7 @@ def _renamed(look: TensorTrace, names: Sequence[str]) -> TensorTrace:
         return look
 
     def rename(entry: TensorRecord) -> TensorRecord:
-        what, of, name = entry.where.rpartition(" of ")
-        return replace(entry, where=f"{what}{of}{new[name]}") if of and name in new else entry
+        name = new.get(entry.location.module)
+        return replace(entry, location=replace(entry.location, module=name)) if name else entry
 
     return replace(look, records=tuple(map(rename, look.records)))

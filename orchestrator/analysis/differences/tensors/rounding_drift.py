@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.analysis.differences.tensors import rounding_bounds
 from orchestrator.analysis.differences.tensors.pairs import Pair
+from orchestrator.records.locations import Identity
 
 
 @dataclass
@@ -26,13 +27,13 @@ class RoundingDrift:
     new_in_state: float = 0.0
     new_in_pass: float = 0.0
     typical_weight: float = 0.0  # a root mean square
-    levels: dict[tuple[str, str], float] = field(default_factory=dict)  # each tensor's largest distance
+    levels: dict[tuple[str, Identity], float] = field(default_factory=dict)  # each tensor's largest distance
     largest: dict[str, float] = field(default_factory=dict)  # the same, over each group
 
-    def level(self, group: str, where: str) -> float:
+    def level(self, group: str, where: Identity) -> float:
         return self.levels.get((group, where), 0.0)
 
-    def record(self, group: str, where: str, distance: float) -> float:
+    def record(self, group: str, where: Identity, distance: float) -> float:
         """Returns the distance if it is news, and else 0."""
         earlier = self.level(group, where)
         self.levels[group, where] = max(earlier, distance)
@@ -41,7 +42,7 @@ class RoundingDrift:
 
     def record_state(self, pair: Pair) -> None:
         group = "buffers" if pair.one.is_buffer else "parameters"
-        news = self.record(group, pair.one.where, self.state_distance(pair))
+        news = self.record(group, pair.one.location.identity, self.state_distance(pair))
         if not pair.one.is_buffer:
             self.new_in_state = max(self.new_in_state, news)
 

@@ -9,6 +9,8 @@ from orchestrator.analysis.differences.tensors import rounding_bounds
 from orchestrator.analysis.differences.tensors.pairs import Pair, TensorTrace, Window, align
 from orchestrator.analysis.differences.tensors.rounding_drift import RoundingDrift
 from orchestrator.analysis.differences.tensors.updates import Updates, differing_settings
+from orchestrator.records.locations import Identity
+from orchestrator.records.notes import Note
 
 _UNSEEN_LEAP = 1000
 
@@ -17,7 +19,7 @@ _UNSEEN_LEAP = 1000
 class Deviation:
     pair: Pair
     distance: float | None
-    settings: tuple[str, ...] = ()  # the optimizer's, where they differ
+    settings: tuple[Note, ...] = ()  # the optimizer's, where they differ
     update_norms: tuple[float, float] | None = None
 
 
@@ -84,7 +86,7 @@ class _Scanner:
         self._suspects: list[
             Deviation
         ] = []  # jumps inside a model, which count only if they reach its output or the loss
-        self._independent: set[str] = set()  # data that stayed equal while the models' outputs differed
+        self._independent: set[Identity] = set()  # data that stayed equal while the models' outputs differed
         self._rounded = False  # this step's passes differ in their bits
         self._outputs_differ = self._fed_back = self._flipped = False
 
@@ -185,7 +187,7 @@ class _Scanner:
         return found
 
     def _data(self, pair: Pair) -> Deviation | None:
-        noise, where = self._noise, pair.one.where
+        noise, where = self._noise, pair.one.location.identity
         if pair.same_bits:
             if noise.outputs and noise.level(pair.one.group, where) == 0:
                 self._independent.add(where)
@@ -224,7 +226,7 @@ class _Scanner:
         self._rounded = self._rounded or not pair.same_bits
         if entry.role != "inner":
             return self._output(pair, jumped, bar)
-        is_news = noise.record(entry.group, entry.where, distance)
+        is_news = noise.record(entry.group, entry.location.identity, distance)
         sizes = {tensor.size for tensor in pair.tensors if tensor}
         if jumped and (is_news or pair.finiteness_differs) and (pair.same_shape or len(sizes) > 1):
             self._suspects.append(jumped)
@@ -236,7 +238,7 @@ class _Scanner:
     def _forward_bars(self, pair: Pair) -> tuple[float, float]:
         """What smooth arithmetic could give, and what a flipped choice could give as well."""
         noise, entry = self._noise, pair.one
-        before, eps, least = max(noise.upstream(), noise.level(entry.group, entry.where)), noise.eps, 0.0
+        before, eps, least = max(noise.upstream(), noise.level(entry.group, entry.location.identity)), noise.eps, 0.0
         if entry.stage == "evaluation":
             before, eps = max(before, noise.evaluation), max(eps, self._evaluation_eps)
             # Running statistics lag behind a wandering bias, so they don't take it away as a batch's own do.
@@ -273,7 +275,7 @@ class _Scanner:
             if tensor.minimum != tensor.maximum:  # a head that starts at zero hides all before it
                 self._suspects.clear()
         self._outputs_differ = self._outputs_differ or not pair.same_bits
-        noise.record(entry.group, entry.where, distance)
+        noise.record(entry.group, entry.location.identity, distance)
         if entry.stage == "evaluation":
             noise.evaluation = max(noise.evaluation, distance)
         else:

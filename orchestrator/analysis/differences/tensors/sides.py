@@ -12,9 +12,9 @@ def side_of(
     candidate: TensorTrace, good: TensorTrace, bad: TensorTrace, difference: Difference
 ) -> Literal["good", "bad"] | None:
     """None where the candidate is near neither, or where the ends themselves don't differ there."""
-    place = (difference.step, difference.stage, difference.where)
+    place = (difference.step, difference.stage, difference.location and difference.location.identity)
     pairs = (Pair(key, seen, bad.keyed[key]) for key, seen in good.keyed.items() if key in bad.keyed)
-    ends = [pair for pair in pairs if (pair.one.step, pair.stage, pair.one.where) == place]
+    ends = [pair for pair in pairs if (pair.one.step, pair.stage, pair.one.location.identity) == place]
     farthest = max(map(_apart, ends), default=0.0)
     between = next((pair for pair in ends if _apart(pair) > _NEAR * farthest), None)
     if between is None or between.other is None or between.key not in candidate.keyed:

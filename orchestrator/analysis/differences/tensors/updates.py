@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from orchestrator.analysis.differences.tensors import rounding_bounds
 from orchestrator.analysis.differences.tensors.pairs import Pair, update_gap
 from orchestrator.analysis.differences.tensors.rounding_drift import RoundingDrift
+from orchestrator.records.locations import Identity
+from orchestrator.records.notes import Note
 
 _LINEAR = {"SGD", "ASGD"}
 _VALUE_BY_VALUE = {"Adam", "AdamW", "SparseAdam", "Adamax", "NAdam", "RAdam", "Adagrad", "Adadelta", "RMSprop"}
@@ -33,11 +35,11 @@ class Updates:
     def __init__(self, noise: RoundingDrift) -> None:
         self._noise = noise
         self._optimizer: Pair | None = None
-        self._histories: dict[str, _History] = {}
+        self._histories: dict[Identity, _History] = {}
         self._worst_gradient = 0.0
 
     def _history(self, pair: Pair) -> _History:
-        return self._histories.setdefault(pair.one.where, _History())
+        return self._histories.setdefault(pair.one.location.identity, _History())
 
     def use(self, optimizer: Pair) -> None:
         self._optimizer = optimizer
@@ -92,7 +94,7 @@ class Updates:
             return max(rounding_bounds.jump(self._worst_gradient), rounding_bounds.adaptive(self._worst_gradient, 0.0))
         before = max(history.gradient_distance, self._noise.outputs)
         optimizer = history.optimizer
-        kinds = {side.where for side in (optimizer.one, optimizer.other) if side} if optimizer else set()
+        kinds = {side.location.name for side in (optimizer.one, optimizer.other) if side} if optimizer else set()
         if differing_settings(optimizer):
             return 5 * before
         if kinds and kinds <= _LINEAR:
@@ -104,23 +106,18 @@ class Updates:
         return 0.0
 
 
-def differing_settings(optimizer: Pair | None) -> tuple[str, ...]:
-    """Each as "lr is 0.1 against 0.01". A setting that only one torch has is left out."""
+def differing_settings(optimizer: Pair | None) -> tuple[Note, ...]:
+    """A setting that only one torch has is left out."""
     if optimizer is None or optimizer.other is None:
         return ()
     one, other = optimizer.one.facts or {}, optimizer.other.facts or {}
-    kinds = (optimizer.one.where, optimizer.other.where)
-    found = [f"the optimizer is {kinds[0]} against {kinds[1]}"] if kinds[0] != kinds[1] else []
+    kinds = (optimizer.one.location.name, optimizer.other.location.name)
+    found = [Note("optimizer-classes", kinds=kinds)] if kinds[0] != kinds[1] else []
     for name in one:
         if name in other and not name.startswith(_IMPLEMENTATION) and not _alike(one[name], other[name]):
-            found.append(f"{name} is {_shown(one[name])} against {_shown(other[name])}")
+            found.append(Note("optimizer-setting", name=name, values=(one[name], other[name])))
     return tuple(found)
 
 
 def _alike(one: list[float], other: list[float]) -> bool:
     return len(one) == len(other) and all(math.isclose(a, b, rel_tol=1e-5) for a, b in zip(one, other, strict=True))
-
-
-def _shown(values: list[float]) -> str:
-    texts = [str(value) if isinstance(value, bool) else f"{value:.6g}" for value in values]
-    return texts[0] if len(texts) == 1 else f"({', '.join(texts)})"

@@ -52,7 +52,7 @@ class Forward:
         finally:
             calls.inner = None
         if current is not None:
-            recorder.closeup.leave(name, current, result)
+            recorder.closeup.leave(name, module, current, result)
         if recording and not (learning and (module.training or not model.seen_in_training_mode)):
             recorder.mark_evaluation(result)
         model.seen_in_training_mode = model.seen_in_training_mode or (learning and module.training)

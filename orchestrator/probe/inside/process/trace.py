@@ -30,7 +30,7 @@ def path_of(stem: str, rank: int = 0) -> str:
 def append(path: str, *lines: dict[str, Any]) -> None:
     """One write, so that lines from several processes never mix."""
     with open(path, "ab", buffering=0) as file:
-        header = [] if file.tell() else [{"type": "header", "format": 1}]
+        header = [] if file.tell() else [{"type": "header", "format": 2}]
         file.write("".join(json.dumps(line, separators=(",", ":")) + "\n" for line in [*header, *lines]).encode())
 
 

@@ -12,12 +12,12 @@ from ..inspection import random_streams, settings
 from ..inspection.fingerprints import fingerprint
 from ..inspection.tensors import Graph, is_plain, tensors_in
 from ..process.trace import guarded
-from .models import Model, Registry, Tracked
+from .models import Model, Registry, Tracked, unwrapped
 from .operands import OperandSpy
 from .passes import Pass, classify
 
 _FIRST_STEPS = 3
-_ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth")
+_MOST_INPUTS = 6
 _LARGEST_COPIED = 20_000_000  # values; beyond, an update's norm is estimated from its sketches
 _STAGES = {"input": "data", "target": "data", "inner": "forward", "output": "forward", "loss": "forward"}
 
@@ -59,7 +59,7 @@ class Closeup:
     def watch_operands(self, wanted: bool) -> None:
         self.spy.start() if wanted and self.may_spy else self.spy.stop()
 
-    def _add(self, role: str, where: str, tensor: Any, owner: Pass | None = None, **more: Any) -> Any:
+    def _add(self, role: str, location: dict[str, Any], tensor: Any, owner: Pass | None = None, **more: Any) -> Any:
         if tensor is not None and not self._is_affordable(role, tensor):
             self._partial = True
             return None
@@ -67,7 +67,7 @@ class Closeup:
         found = None if tensor is None else fingerprint(tensor, count_faint=role == "gradient")
         if role in ("inner", "output") and self._has_drawn():
             more["drew"] = True
-        self._records.append((owner, {"role": role, "where": where, "tensor": found, **more}))
+        self._records.append((owner, {"role": role, "location": location, "tensor": found, **more}))
         if found and role in ("input", "inner"):
             self._seen[id(tensor)] = (weakref.ref(tensor), _version_of(tensor), found["crc"])
         self.seconds += time.perf_counter() - started
@@ -84,8 +84,8 @@ class Closeup:
         room = most_records * (1 if role == "inner" else 2)
         return self._values <= most_values and (role not in _STAGES or len(self._records) < room)
 
-    def _note(self, role: str, where: str, facts: dict[str, Any], owner: Pass | None = None) -> None:
-        self._records.append((owner, {"role": role, "where": where, "facts": facts}))
+    def _note(self, role: str, location: dict[str, Any], facts: dict[str, Any], owner: Pass | None = None) -> None:
+        self._records.append((owner, {"role": role, "location": location, "facts": facts}))
 
     @guarded
     def catch_up(self) -> None:
@@ -103,13 +103,13 @@ class Closeup:
         pairs = [(tracked, tracked.tensor) for tracked in state if tracked.tensor is not None]
         may_copy = sum(tensor.numel() for _, tensor in pairs) <= _LARGEST_COPIED
         for tracked, tensor in pairs:
-            more: dict[str, Any] = {"step": step} if tracked.is_parameter else {"step": step, "buffer": True}
+            more: dict[str, Any] = {"step": step}
             if may_copy and tracked.is_parameter and tensor.layout == torch.strided and tensor.is_floating_point():
                 before, now = self._copies.get(tracked), tensor.detach().to("cpu", copy=True)
                 if before is not None and before.shape == now.shape:
                     more["moved"] = (now.double() - before.double()).norm().item()
                 self._copies[tracked] = now
-            self._add(role, tracked.name, tensor, **more)
+            self._add(role, tracked.location, tensor, **more)
 
     @guarded
     def enter(self, name: str, model: Model, module: Any, args: Any, kwargs: Any) -> Pass | None:
@@ -125,18 +125,18 @@ class Closeup:
         produced = set().union(*(one.outputs for one in self._passes[-8:]))
         self._passes.append(current)
         if len(self._passes) <= 8:
-            self._note("random", name, random_streams.positions(), current)
-        for label, tensor in _arguments(args, kwargs):
-            crc = self._add("inner" if tensor.grad_fn else "input", label.format(name), tensor, current)
+            self._note("random", _at("module", name, module), random_streams.positions(), current)
+        for location, tensor in _arguments(name, module, args, kwargs):
+            crc = self._add("inner" if tensor.grad_fn else "input", location, tensor, current)
             current.inputs.add(crc)
             if crc is not None and crc in produced:
                 self._records[-1][1]["role"] = "inner"
         return current
 
     @guarded
-    def leave(self, name: str, current: Pass, result: Any) -> None:
-        for place, tensor in tensors_in(result):
-            current.outputs.add(self._add("output", f"the output{place} of {name}", tensor, current))
+    def leave(self, name: str, module: Any, current: Pass, result: Any) -> None:
+        for location, tensor in _results(name, module, result):
+            current.outputs.add(self._add("output", location, tensor, current))
         current.outputs.discard(None)
         self.watch_operands(True)
 
@@ -146,21 +146,21 @@ class Closeup:
         found = self._registry.lookup(module)
         if found is None or found[0] == found[1].label:
             return
-        labelled = _arguments(*values) if not is_output else _results(values)
-        for label, tensor in labelled[:4]:
+        labelled = _arguments(found[0], module, *values) if not is_output else _results(found[0], module, values)
+        for location, tensor in labelled[:4]:
             known = self._seen.get(id(tensor))
             if known is None or known[0]() is not tensor or known[1] != _version_of(tensor):
-                self._add("inner", label.format(found[0]), tensor, self._passes[-1])
+                self._add("inner", location, tensor, self._passes[-1])
             elif not is_output and len(self._records) < self._limits[0]:
-                alias = {"role": "inner", "where": label.format(found[0]), "same_as": known[2]}
+                alias = {"role": "inner", "location": location, "same_as": known[2]}
                 self._records.append((self._passes[-1], alias))
 
     @guarded
-    def _operand(self, name: str, tensor: Any, produced: bool) -> None:
+    def _operand(self, location: dict[str, Any], tensor: Any, produced: bool) -> None:
         if self.on and is_plain(tensor) and not settings.is_tracing():
             self.catch_up()
             owner = self._passes[-1] if self._passes and not torch.is_grad_enabled() else None
-            crc = self._add("inner" if produced else "target", name, tensor, owner)
+            crc = self._add("inner" if produced else "target", location, tensor, owner)
             if crc is not None and self._passes:
                 if any(crc in one.outputs for one in self._passes[-8:]):
                     self._records[-1][1]["role"] = "inner"
@@ -177,24 +177,26 @@ class Closeup:
         graph = Graph(losses)
         on_tf32 = losses[0].is_cuda and settings.uses_tf32()
         rounding = sorted(dtypes | ({"tf32"} if on_tf32 else set()))
-        self._note("graph", "", {"kinks": graph.has_kinks, "choices": graph.has_choices, "rounding": rounding})
+        self._note(
+            "graph", {"role": "graph"}, {"kinks": graph.has_kinks, "choices": graph.has_choices, "rounding": rounding}
+        )
         if value is not None:
-            self._add("loss", "the loss", value)
+            self._add("loss", {"role": "loss"}, value)
 
     @guarded
     def gradients(self, parameters: list[Any], gradients: list[Any], optimizer: Any, skipped: bool) -> None:
         self.spy.stop()
         self.catch_up()
         if optimizer is not None:
-            self._note("optimizer", type(optimizer).__name__, _settings_of(optimizer))
+            self._note("optimizer", {"role": "optimizer", "name": type(optimizer).__name__}, _settings_of(optimizer))
         if skipped:
-            self._note("skipped", "", {})
+            self._note("skipped", {"role": "scaler"}, {})
             return
         # From the loss backwards, as they were computed.
         for parameter, gradient in reversed(list(zip(parameters, gradients))):
             tracked = self._registry.tracked(parameter)
             if tracked is not None and (gradient is None or is_plain(gradient)):
-                self._add("gradient", tracked.name, gradient)
+                self._add("gradient", tracked.location, gradient)
 
     def take(self, step: int, cut_short: bool = False, keep_training: bool = True) -> list[dict[str, Any]]:
         """The line for all since the last one, as part of `step`, which a crash or a stop may have cut short."""
@@ -222,18 +224,19 @@ def _version_of(tensor: Any) -> int:
     return 0 if hasattr(tensor, "is_inference") and tensor.is_inference() else int(tensor._version)
 
 
-def _arguments(args: Any, kwargs: Any) -> list[tuple[str, Any]]:
-    named = [(f"the {ordinal} input", value) for ordinal, value in zip(_ORDINALS, args)]
-    named += [(f"the input `{key}`", kwargs[key]) for key in sorted(kwargs)]
-    return [(_template(f"{name}{place}"), tensor) for name, value in named for place, tensor in tensors_in(value)]
+def _at(role: str, name: str, module: Any, /, **more: Any) -> dict[str, Any]:
+    """The fields of a Location."""
+    return {"role": role, "module": name, "module_class": type(unwrapped(module)).__name__, **more}
 
 
-def _results(result: Any) -> list[tuple[str, Any]]:
-    return [(_template(f"the output{place}"), tensor) for place, tensor in tensors_in(result)]
+def _arguments(name: str, module: Any, args: Any, kwargs: Any) -> list[tuple[dict[str, Any], Any]]:
+    given = [(_at("input", name, module, index=index), value) for index, value in enumerate(args[:_MOST_INPUTS])]
+    given += [(_at("input", name, module, name=key), kwargs[key]) for key in sorted(kwargs)]
+    return [({**at, "item": item}, tensor) for at, value in given for item, tensor in tensors_in(value)]
 
 
-def _template(text: str) -> str:
-    return text.replace("{", "{{").replace("}", "}}") + " of {}"
+def _results(name: str, module: Any, result: Any) -> list[tuple[dict[str, Any], Any]]:
+    return [(_at("output", name, module, item=item), tensor) for item, tensor in tensors_in(result)]
 
 
 def _settings_of(optimizer: Any) -> dict[str, Any]:

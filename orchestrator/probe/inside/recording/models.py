@@ -26,6 +26,7 @@ class Tracked:
 
     def __init__(self, name: str, table: Any, key: Any, is_parameter: bool) -> None:
         self.name, self.is_parameter = name, is_parameter
+        self.location = {"role": "parameter" if is_parameter else "buffer", "name": name}
         self._table, self._key = table, key
         tensor = self.tensor
         self.initial = checksum(tensor) if is_parameter and tensor is not None and tensor.requires_grad else None
@@ -151,9 +152,7 @@ class Registry:
 
     def _add_module(self, top: Any) -> None:
         """A wrapper takes the name of what it wraps, so names match with and without DDP or torch.compile."""
-        inner = top
-        while type(inner).__name__ in _WRAPPERS:
-            inner = inner._modules[_WRAPPERS[type(inner).__name__]]
+        inner = unwrapped(top)
         known = self.lookup(inner)
         if known:
             self._modules[id(top)] = (weakref.ref(top), *known)
@@ -171,6 +170,7 @@ class Registry:
                 for key, tensor in table.items():
                     if tensor is not None and not self.tracked(tensor):
                         self._track(model, ".".join([*prefix, key]), table, key, is_parameter)
+                        model.tracked[-1].location.update(module=name, module_class=type(unwrapped(module)).__name__)
         self._check_devices(top)
 
     def _track(self, model: Model, name: str, table: Any, key: Any, is_parameter: bool) -> None:
@@ -254,6 +254,11 @@ def _ailment(tracked: Tracked, moved: bool, backwards: int, noise: float) -> tup
     if backwards >= _STEPS_TO_JUDGE and tracked.had_gradient and not tracked.offered and not moved:
         return "no-update", "no-optimizer"
     return None
+
+
+def unwrapped(module: Any) -> Any:
+    key = _WRAPPERS.get(type(module).__name__)
+    return unwrapped(module._modules[key]) if key and key in module._modules else module
 
 
 def _named_modules(module: Any, path: str, seen: set[int]) -> Any:

@@ -27,8 +27,8 @@ class OperandSpy:
     """Operators are wrapped, for a loss written by hand. torch's loss functions are seen by their frames, as a script
     may have bound them to any name."""
 
-    def __init__(self, report: Callable[[str, Any, bool], None]) -> None:
-        self._report = report  # (name, tensor, whether the model produced it)
+    def __init__(self, report: Callable[[dict[str, Any], Any, bool], None]) -> None:
+        self._report = report  # (location, tensor, whether the model produced it)
         self._saved: dict[str, Any] | None = None
         self._inside: Any = None  # the frame of the loss function that is running
         self._busy = False
@@ -63,7 +63,7 @@ class OperandSpy:
                 data = right if left.requires_grad else left
                 # torch's own Python code differs between releases, so its operands wouldn't pair up.
                 if torch.is_grad_enabled() and not sys._getframe(1).f_code.co_filename.startswith(_TORCH):
-                    self._see(f"the operand of `{symbol}` that has no gradient", data, False)
+                    self._see({"role": "operand", "function": symbol}, data, False)
             return operator(left, *args, **kwargs)
 
         watched.__name__ = operator.__name__
@@ -79,14 +79,15 @@ class OperandSpy:
             for index, name in enumerate(code.co_varnames[: code.co_argcount]):
                 value = values.get(name)
                 if isinstance(value, torch.Tensor) and name not in _NOT_DATA:
-                    self._see(f"the {name} of {self._losses[code]}", value, index == 0 or value.requires_grad)
+                    location = {"role": "loss-argument", "name": name, "function": self._losses[code]}
+                    self._see(location, value, index == 0 or value.requires_grad)
         elif event == "return" and frame is self._inside:
             self._inside = None
 
-    def _see(self, name: str, tensor: Any, produced: bool) -> None:
+    def _see(self, location: dict[str, Any], tensor: Any, produced: bool) -> None:
         if not self._busy:
             self._busy = True
             try:
-                self._report(name, tensor, produced)
+                self._report(location, tensor, produced)
             finally:
                 self._busy = False
