@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from orchestrator.analysis.differences.locating import compare_cells
 from orchestrator.errors import InputError
 from orchestrator.records.differences import Comparison
 from orchestrator.records.plain import strict_json
 from orchestrator.report.text.notes import worded
-from orchestrator.workflows.sweep.locate import compare_cells
 from orchestrator.workflows.sweep.replays import Replays
 from orchestrator.workflows.sweep.session import Session
 

@@ -10,6 +10,7 @@ from orchestrator.analysis.bisect.boundaries import Boundary
 from orchestrator.analysis.bisect.ends import Criteria
 from orchestrator.analysis.bisect.lab import Stuck
 from orchestrator.analysis.bisect.search import search, with_doubts
+from orchestrator.analysis.differences.unverified import doubts_among
 from orchestrator.files import digest, write_atomically, write_json
 from orchestrator.records.bisection import Bisection, Culprit, Side
 from orchestrator.records.matrix import Matrix
@@ -27,7 +28,6 @@ from orchestrator.workflows.bisect.reproduction import write_reproduction
 from orchestrator.workflows.bisect.sides import BisectRequest
 from orchestrator.workflows.sweep.identity import sweep_key
 from orchestrator.workflows.sweep.session import Session
-from orchestrator.workflows.sweep.unverified import doubts_among
 
 _USUAL_SEEDS = 5
 

@@ -7,29 +7,28 @@ import numpy as np
 
 from orchestrator.analysis.differences import symptoms
 from orchestrator.analysis.differences.caveats import autocast_complaint, replica_disagreement
+from orchestrator.analysis.differences.locating import compare_cells, first_steps_differ
 from orchestrator.analysis.differences.log_warnings import nondeterministic_operations
 from orchestrator.analysis.differences.pairing import choose_pair, repeat_pairs
 from orchestrator.analysis.differences.reproducibility import assess_repeats
 from orchestrator.analysis.differences.scalar_gaps import find_parting, marks_of
 from orchestrator.analysis.differences.scope import when
+from orchestrator.analysis.differences.unverified import doubts_among
+from orchestrator.analysis.differences.verdicts import quick_verdict, with_tensors, withdrawn
 from orchestrator.analysis.metrics import is_cost
 from orchestrator.records.differences import Comparison, Symptom
 from orchestrator.records.events import ProbeWarning
-from orchestrator.records.findings import Findings, NextStep
+from orchestrator.records.findings import Findings
 from orchestrator.records.matrix import Cell
-from orchestrator.records.notes import Note
 from orchestrator.records.runs import Curve, Run, Trace
 from orchestrator.records.tasks import StoredCell
 from orchestrator.store.sweeps import Sweep
 from orchestrator.store.traces import ranks, read_trace
-from orchestrator.workflows.sweep.locate import compare_cells, first_steps_differ
 from orchestrator.workflows.sweep.next_commands import run_command
 from orchestrator.workflows.sweep.replays import Replays, log_of
 from orchestrator.workflows.sweep.session import Session
-from orchestrator.workflows.sweep.unverified import doubts_among
 from orchestrator.workflows.sweep.views import run_of
 
-_CLEAN = ("identical", "within-noise")
 _MOST_LOGS = 40
 _QUICK_PAIRS = 6
 
@@ -40,10 +39,7 @@ def add_evidence(
     case = _Evidence(Replays(session, sweep), cells, traces)
     pair = choose_pair(case.runs, findings, case.differ)
     findings = case.complete(findings, pair and case.compare(*pair))
-    first = findings.first_difference
-    if findings.verdict == "identical" and first:
-        findings = _not_identical(findings, first.stage == "evaluation" and first.kind == "material")
-    return case.with_doubts(findings)
+    return case.with_doubts(with_tensors(findings))
 
 
 def quick_findings(
@@ -52,38 +48,8 @@ def quick_findings(
     """One seed can't tell a divergence from chance, so the verdict is `identical` or `inconclusive`."""
     case = _Evidence(Replays(session, sweep), cells, traces)
     comparison = case.first_material_comparison()
-    first = comparison and comparison.first_difference
-    steps = max((trace.steps for trace in traces.values()), default=0)
-    extent = f"the first {steps} steps of one seed" if steps else "one seed"
-    whole = run_command(sweep.matrix)
-    findings = Findings(
-        verdict="inconclusive",
-        evidence="One seed can't tell whether that changes the outcome.",
-        next_steps=(NextStep(reason="Run it without --quick to see whether the outcome differs.", command=whole),),
-    )
-    if comparison and first:
-        code = "runs-part" if first.kind == "material" else "runs-differ-by-rounding"
-        summary = Note(code, labels=comparison.labels, step=first.step, stage=first.stage, where=first.where)
-    elif comparison:
-        summary = f"{' and '.join(comparison.labels)} differ, but orch can't tell where first."
-    elif len(case.runs) < 2 or any(run.failure for run in case.runs) or not any(run.curves for run in case.runs):
-        summary = "there are no two finished runs with numbers to compare."
-        findings = replace(findings, evidence="Add an axis, mend what failed, or name a number under `metrics`.")
-    else:
-        summary = f"{len(case.runs)} runs agree bit for bit in {extent}."
-        findings = replace(findings, verdict="identical", evidence="A later step or another seed may still differ.")
-    return case.with_doubts(case.complete(replace(findings, summary=summary), comparison), quick=True)
-
-
-def _not_identical(findings: Findings, in_evaluation: bool) -> Findings:
-    if not in_evaluation:
-        evidence = "The metrics agree bit for bit, but some tensors differ."
-        return replace(findings, verdict="within-noise", evidence=evidence)
-    remedy = "Print a result of the evaluation and name it under `metrics`, to see whether that matters."
-    summary = "training agrees bit for bit, but an evaluation pass differs, and no metric shows it."
-    return replace(
-        findings, verdict="inconclusive", summary=summary, evidence=remedy, next_steps=(NextStep(reason=remedy),)
-    )
+    findings = quick_verdict(case.runs, traces, comparison, run_command(sweep.matrix))
+    return case.with_doubts(case.complete(findings, comparison), quick=True)
 
 
 class _Evidence:
@@ -135,7 +101,9 @@ class _Evidence:
         pairs = [choose_pair(self.runs, Findings(verdict="inconclusive"), self.differ)]
         pairs += [choose_pair(self.runs, Findings(verdict="diverged", culprits=(axis,)), self.differ) for axis in axes]
         distinct = list({(p[0].id, p[1].id): p for p in pairs if p and self.differ(*p)}.values())
-        distinct.sort(key=lambda pair: not first_steps_differ((self._cells[pair[0].id], self._cells[pair[1].id])))
+        distinct.sort(
+            key=lambda pair: not first_steps_differ(self._replays, (self._cells[pair[0].id], self._cells[pair[1].id]))
+        )
         comparisons = []
         for one, other in distinct[:_QUICK_PAIRS]:
             comparisons.append(self.compare(one, other) or self._unwatched(one, other))
@@ -219,16 +187,7 @@ class _Evidence:
         warnings = [f"In {self._scope(cells)}, {doubt.what}. {doubt.remedy}" for doubt, cells in doubts.items()]
         warnings += [f"{text.removesuffix('.')} ({self._scope(cells)})." for text, cells in said.items()]
         findings = replace(findings, warnings=tuple(dict.fromkeys([*findings.warnings, *warnings])))
-        if not doubts or findings.verdict not in _CLEAN:
-            return findings
-        doubt = next(iter(doubts))
-        return replace(
-            findings,
-            verdict="inconclusive",
-            summary=f"the runs agree, but {doubt.what}.",
-            evidence=doubt.remedy,
-            next_steps=(NextStep(reason=doubt.remedy),),
-        )
+        return withdrawn(findings, list(doubts))
 
     def _scope(self, cells: Sequence[Cell]) -> str:
         text = when(cells, self._everyone)

@@ -9,10 +9,11 @@ from orchestrator.analysis.differences.tensors.pairs import TensorTrace, Window,
 from orchestrator.errors import OrchError
 from orchestrator.files import DamagedFile
 from orchestrator.phrases import counted
+from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import CellTask, StoredCell
 from orchestrator.store.cells import LOG_FILE
 from orchestrator.store.sweeps import Sweep
-from orchestrator.store.traces import read_close_lines
+from orchestrator.store.traces import ranks, read_close_lines, read_trace
 from orchestrator.workflows.sweep.session import Session
 
 _LOG_END = 2 * 2**20  # bytes read from each end of a log
@@ -53,7 +54,17 @@ class Replays:
         self._session, self._sweep, self._homes = session, sweep, homes or {}
         self._made: dict[str, list[StoredCell]] = {}
 
-    def run(self, cells: Sequence[StoredCell], windows: Sequence[Window], why: str) -> list[StoredCell] | None:
+    tensors, log = staticmethod(tensor_trace_of), staticmethod(log_of)
+
+    def ranks(self, stored: StoredCell) -> list[int]:
+        return ranks(stored.folder)
+
+    def trace(self, stored: StoredCell, rank: int = 0) -> Trace:
+        return read_trace(stored.folder, rank)
+
+    def run(
+        self, cells: Sequence[StoredCell], windows: Sequence[Window], why: str = "to see where they part"
+    ) -> list[StoredCell] | None:
         tasks = [watching(stored.task, windows) for stored in cells if stored.task]
         replayed = self.execute(cells, tasks, why) if len(tasks) == len(cells) else None
         for stored, replay in zip(cells, replayed or (), strict=False):

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from orchestrator.analysis.differences import locating
 from orchestrator.analysis.differences.tensors.scanning import scan
-from orchestrator.workflows.sweep import locate as locating
 from orchestrator.workflows.sweep.locate import locate, side_taken, watch_until
 from orchestrator.workflows.sweep.replays import tensor_trace_of
 from tests.probe.bench import HERE
