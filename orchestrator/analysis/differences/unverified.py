@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from orchestrator.analysis.differences.caveats import Caveat, caveats_of
+from orchestrator.records.cells import Cell
 from orchestrator.records.events import Ending, SavedOutside
-from orchestrator.records.matrix import Cell
 from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import StoredCell
 
