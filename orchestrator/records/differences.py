@@ -73,5 +73,5 @@ class Symptom:
     location: Location | None = None  # what `where` words; None in results of format 1
     step: int | None = None
     description: Note = NOTHING
-    when: str = ""  # which cells show it, such as "precision=bf16" or "every cell"
+    when: Note = NOTHING  # which cells show it, such as "precision=bf16" or "every cell"
     cells: int = 1

@@ -12,6 +12,7 @@ from orchestrator.analysis.differences.tensors.pairs import Pair, TensorTrace
 from orchestrator.records.cells import Cell
 from orchestrator.records.differences import Symptom
 from orchestrator.records.events import SymptomSeen
+from orchestrator.records.locations import Location
 from orchestrator.records.notes import Note
 from orchestrator.records.runs import Curve, Trace
 from orchestrator.records.tasks import CellResult
@@ -20,37 +21,40 @@ _MOST_OF_A_KIND = 20
 _STRETCHES = 5
 _LEAST_GROWTH = 2**20
 _LEAST_GROWTH_A_STEP = 2048  # a script's own lists of numbers stay below this
-_CAUSES = {
-    "none": "{} never got a gradient, although it is meant to be trained",
-    "zero": "{} got a gradient of exactly zero at every step",
-    "unchanged": "{} got gradients and never changed",
-    "no-optimizer": "{} gets gradients, but no optimizer steps it",
-}
-_SERIES = {"loss": "the loss", "grad_norm": "the gradient", "evaluation": "an evaluation pass"}
 
 
 def symptoms_of(trace: Trace, result: CellResult) -> Iterator[Symptom]:
     for event in trace.all(SymptomSeen):
         if event.kind == "mixed-devices":
-            places = "; ".join(f"{_some(modules)} on {device}" for device, modules in event.devices.items())
-            yield Symptom(kind="mixed-devices", where=" and ".join(event.devices), description=places)
+            yield Symptom(
+                kind=event.kind,
+                where=Note("places", names=tuple(event.devices)),
+                description=Note("mixed-devices", devices=event.devices),
+            )
         else:
             for name in event.names:
-                yield Symptom(kind=event.kind, where=name, description=_CAUSES[event.cause].format(name))
+                location, cause = (
+                    Location(role="parameter", name=name),
+                    Note(f"parameter-{event.kind}-{event.cause}", name=name),
+                )
+                yield Symptom(
+                    kind=event.kind, where=Note("location", location=location), location=location, description=cause
+                )
     if non_finite := first_non_finite(trace):
         yield non_finite
     for place in ("host", "device"):
         if (curve := trace.curves.get(f"{place}_memory")) and (growth := steady_growth(curve)):
-            amount = f"{growth / 2**20:.1f} MiB" if growth >= 2**20 else f"{growth / 1024:.0f} KiB"
-            yield Symptom(kind="memory-growth", where=place, description=f"{place} memory grows by {amount} a step")
+            yield Symptom(
+                kind="memory-growth",
+                where=Note("places", names=(place,)),
+                description=Note("memory-grows", place=place, rate=growth),
+            )
     if result.failure == "out-of-memory":
         place = "device" if any(word in (result.reason or "") for word in ("CUDA", "MPS", "HIP")) else "host"
-        description = f"the run ran out of {place} memory"
-        yield Symptom(kind="out-of-memory", where=place, step=trace.steps, description=description)
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if names[6:] else "")
+        description = Note("memory-ran-out", place=place)
+        yield Symptom(
+            kind="out-of-memory", where=Note("places", names=(place,)), step=trace.steps, description=description
+        )
 
 
 def first_non_finite(trace: Trace) -> Symptom | None:
@@ -59,11 +63,12 @@ def first_non_finite(trace: Trace) -> Symptom | None:
     for name, curve in (probed_series(trace) or trace.curves).items():
         bad = np.flatnonzero(~np.isfinite(curve.values))
         if len(bad) and name != "inputs":
-            found.append((int(curve.steps[bad[0]]), not name.startswith("loss"), _SERIES.get(name, name)))
+            found.append((int(curve.steps[bad[0]]), not name.startswith("loss"), name))
     if not found:
         return None
-    step, _, where = min(found)
-    return Symptom(kind="non-finite", where=where, step=step, description=f"{where} became NaN or infinite")
+    step, _, name = min(found)
+    where = Note("series", name=name)
+    return Symptom(kind="non-finite", where=where, step=step, description=Note("became-non-finite", series=where))
 
 
 def name_non_finite(symptom: Symptom, look: TensorTrace) -> Symptom:
@@ -102,7 +107,7 @@ def steady_growth(curve: Curve) -> float | None:
 
 def gather(found: Sequence[tuple[Cell, Symptom]], everyone: Sequence[Cell]) -> tuple[Symptom, ...]:
     """One entry for each kind and place, with the cells that show it."""
-    groups: dict[tuple[str, str], list[tuple[Cell, Symptom]]] = {}
+    groups: dict[tuple[str, Note | str], list[tuple[Cell, Symptom]]] = {}
     for cell, symptom in found:
         groups.setdefault((symptom.kind, "" if symptom.kind == "non-finite" else symptom.where), []).append(
             (cell, symptom)

@@ -19,10 +19,10 @@ def with_tensors(findings: Findings) -> Findings:
 
 def _not_identical(findings: Findings, in_evaluation: bool) -> Findings:
     if not in_evaluation:
-        evidence = "The metrics agree bit for bit, but some tensors differ."
+        evidence = Note("only-tensors-differ")
         return replace(findings, verdict="within-noise", evidence=evidence)
-    remedy = "Print a result of the evaluation and name it under `metrics`, to see whether that matters."
-    summary = "training agrees bit for bit, but an evaluation pass differs, and no metric shows it."
+    remedy = Note("print-an-evaluation")
+    summary = Note("only-evaluation-differs")
     return replace(
         findings, verdict="inconclusive", summary=summary, evidence=remedy, next_steps=(NextStep(reason=remedy),)
     )
@@ -33,23 +33,22 @@ def quick_verdict(
 ) -> Findings:
     first = comparison and comparison.first_difference
     steps = max((trace.steps for trace in traces.values()), default=0)
-    extent = f"the first {steps} steps of one seed" if steps else "one seed"
     findings = Findings(
         verdict="inconclusive",
-        evidence="One seed can't tell whether that changes the outcome.",
-        next_steps=(NextStep(reason="Run it without --quick to see whether the outcome differs.", command=whole),),
+        evidence=Note("one-seed-cannot-tell"),
+        next_steps=(NextStep(reason=Note("run-without-quick"), command=whole),),
     )
     if comparison and first:
         code = "runs-part" if first.kind == "material" else "runs-differ-by-rounding"
         summary = Note(code, labels=comparison.labels, step=first.step, stage=first.stage, where=first.where)
     elif comparison:
-        summary = f"{' and '.join(comparison.labels)} differ, but orch can't tell where first."
+        summary = Note("runs-differ-somewhere", labels=comparison.labels)
     elif len(runs) < 2 or any(run.failure for run in runs) or not any(run.curves for run in runs):
-        summary = "there are no two finished runs with numbers to compare."
-        findings = replace(findings, evidence="Add an axis, mend what failed, or name a number under `metrics`.")
+        summary = Note("no-two-runs")
+        findings = replace(findings, evidence=Note("get-two-runs"))
     else:
-        summary = f"{len(runs)} runs agree bit for bit in {extent}."
-        findings = replace(findings, verdict="identical", evidence="A later step or another seed may still differ.")
+        summary = Note("quick-runs-agree", runs=len(runs), steps=steps)
+        findings = replace(findings, verdict="identical", evidence=Note("later-steps-unseen"))
     return replace(findings, summary=summary)
 
 
@@ -60,7 +59,7 @@ def withdrawn(findings: Findings, doubts: Sequence[Caveat]) -> Findings:
     return replace(
         findings,
         verdict="inconclusive",
-        summary=f"the runs agree, but {doubt.what}.",
+        summary=Note("agreement-unverified", what=doubt.what),
         evidence=doubt.remedy,
         next_steps=(NextStep(reason=doubt.remedy),),
     )

@@ -80,7 +80,7 @@ def symptoms(findings: Findings) -> list[tuple[str, str]]:
 def _symptom(found: Symptom) -> str:
     text = _placed(words(found.where), words(found.description))
     step = "" if found.step is None or f"step {found.step}" in text else f"from step {found.step}"
-    scope = "; ".join(filter(None, (found.when or counted(found.cells, "cell"), step)))
+    scope = "; ".join(filter(None, (words(found.when) or counted(found.cells, "cell"), step)))
     return f"{text.removesuffix('.')} ({scope})."
 
 

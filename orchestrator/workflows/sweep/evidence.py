@@ -20,6 +20,7 @@ from orchestrator.records.differences import Comparison, Symptom
 from orchestrator.records.events import ProbeWarning
 from orchestrator.records.findings import Findings
 from orchestrator.records.matrix import Cell
+from orchestrator.records.notes import Note
 from orchestrator.records.runs import Curve, Run, Trace
 from orchestrator.records.tasks import StoredCell
 from orchestrator.store.sweeps import Sweep
@@ -184,14 +185,17 @@ class _Evidence:
             trace = self._traces[stored.id]
             for text in dict.fromkeys(self._said_by(stored, trace)):
                 said.setdefault(text, []).append(stored.cell)
-        warnings = [f"In {self._scope(cells)}, {doubt.what}. {doubt.remedy}" for doubt, cells in doubts.items()]
-        warnings += [f"{text.removesuffix('.')} ({self._scope(cells)})." for text, cells in said.items()]
+        warnings = [
+            Note("cells-unverified", cells=self._scope(cells), what=doubt.what, remedy=doubt.remedy)
+            for doubt, cells in doubts.items()
+        ]
+        warnings += [Note("warning-in-cells", warning=text, cells=self._scope(cells)) for text, cells in said.items()]
         findings = replace(findings, warnings=tuple(dict.fromkeys([*findings.warnings, *warnings])))
         return withdrawn(findings, list(doubts))
 
-    def _scope(self, cells: Sequence[Cell]) -> str:
-        text = when(cells, self._everyone)
-        return text if "cell" in text.partition("=")[0] else f"the cells with {text}"
+    def _scope(self, cells: Sequence[Cell]) -> Note:
+        scope = when(cells, self._everyone)
+        return Note("cells-with", axes=scope) if scope.code == "axis-values" else scope
 
     def _said_by(self, stored: StoredCell, trace: Trace) -> list[str]:
         texts = [warning.text for warning in trace.all(ProbeWarning)]

@@ -1,0 +1,47 @@
+"""The words for verdicts that follow from what the probe saw."""
+
+from orchestrator.report.text.notes import Catalogue
+
+
+def _axes(axes: dict[str, str]) -> str:
+    return " ".join(f"{axis}={value}" for axis, value in axes.items())
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if names[6:] else "")
+
+
+_SERIES = {"loss": "the loss", "grad_norm": "the gradient", "evaluation": "an evaluation pass"}
+SENTENCES: Catalogue = {
+    "places": lambda names: " and ".join(names),
+    "series": lambda name: _SERIES.get(name, name),
+    "became-non-finite": "{series} became NaN or infinite",
+    "mixed-devices": lambda devices: "; ".join(f"{_some(modules)} on {device}" for device, modules in devices.items()),
+    "parameter-no-gradient-none": "{name} never got a gradient, although it is meant to be trained",
+    "parameter-no-gradient-zero": "{name} got a gradient of exactly zero at every step",
+    "parameter-no-update-unchanged": "{name} got gradients and never changed",
+    "parameter-no-update-no-optimizer": "{name} gets gradients, but no optimizer steps it",
+    "memory-grows": lambda place, rate: (
+        f"{place} memory grows by {f'{rate / 2**20:.1f} MiB' if rate >= 2**20 else f'{rate / 1024:.0f} KiB'} a step"
+    ),
+    "memory-ran-out": "the run ran out of {place} memory",
+    "only-tensors-differ": "The metrics agree bit for bit, but some tensors differ.",
+    "print-an-evaluation": "Print a result of the evaluation and name it under `metrics`, to see whether that matters.",
+    "only-evaluation-differs": "training agrees bit for bit, but an evaluation pass differs, and no metric shows it.",
+    "one-seed-cannot-tell": "One seed can't tell whether that changes the outcome.",
+    "run-without-quick": "Run it without --quick to see whether the outcome differs.",
+    "no-two-runs": "there are no two finished runs with numbers to compare.",
+    "get-two-runs": "Add an axis, mend what failed, or name a number under `metrics`.",
+    "later-steps-unseen": "A later step or another seed may still differ.",
+    "agreement-unverified": "the runs agree, but {what}.",
+    "runs-differ-somewhere": "{labels:and} differ, but orch can't tell where first.",
+    "quick-runs-agree": lambda runs, steps: (
+        f"{runs} runs agree bit for bit in {f'the first {steps} steps of ' * bool(steps)}one seed."
+    ),
+    "every-cell": "every cell",
+    "axis-values": _axes,
+    "some-cells": lambda count, among, axes: f"{count} of {among} cells{' with ' * bool(axes)}{_axes(axes)}",
+    "cells-with": "the cells with {axes}",
+    "cells-unverified": "In {cells}, {what}. {remedy}",
+    "warning-in-cells": lambda warning, cells: f"{warning.removesuffix('.')} ({cells}).",
+}
