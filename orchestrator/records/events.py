@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from orchestrator.records.notes import Note
+
 
 @dataclass(frozen=True)
 class Marks:
@@ -34,7 +36,7 @@ class SavedOutside:
 
 @dataclass(frozen=True)
 class ProbeWarning:
-    text: str
+    note: Note
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.records.cells import Cell, CellSettings, PlacementRequest, Resources, SnapshotRequest
+from orchestrator.records.cells import PlacementRequest, Resources, SnapshotRequest
 from orchestrator.records.notes import Note
-
-__all__ = ["Cell", "CellSettings", "Matrix", "Resources"]
 
 
 @dataclass(frozen=True, kw_only=True)

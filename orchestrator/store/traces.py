@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from orchestrator.files import DamagedFile, check_format
-from orchestrator.records.events import EVENT_TYPES
+from orchestrator.records.events import EVENT_TYPES, ProbeWarning
 from orchestrator.records.locations import Location
 from orchestrator.records.runs import Curve, Trace
 from orchestrator.store.format_1_traces import location_of
@@ -52,6 +52,8 @@ def read_trace(folder: Path, rank: int = 0) -> Trace:
                 elif record["type"] == "observed":
                     observed |= {key: value for key, value in record.items() if key != "type"}
                 elif kind := EVENT_TYPES.get(record["type"]):
+                    if kind is ProbeWarning and "text" in record:
+                        record["note"] = record["text"]  # format 1 had no codes
                     events.append(_adapter(kind).validate_python(record))
             except (KeyError, TypeError, ValueError, AttributeError, OverflowError, IndexError) as error:
                 raise _damaged(folder / name, number) from error

@@ -16,6 +16,7 @@ from orchestrator.records.cells import Cell, CellSettings
 from orchestrator.records.environments import Environment
 from orchestrator.records.events import EVENT_TYPES
 from orchestrator.records.tasks import CellResult, CellTask, Placement, Snapshot, StoredCell
+from orchestrator.report.text.notes import words
 from orchestrator.store.traces import read_trace
 
 HERE = Path(__file__).resolve().parent
@@ -127,7 +128,7 @@ def events(stored, kind):
 
 
 def warnings_of(stored):
-    return [event.text for event in events(stored, "warning")]
+    return [words(event.note) for event in events(stored, "warning")]
 
 
 def _variables():

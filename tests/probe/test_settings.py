@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.analysis.differences.caveats import autocast_complaint
+from orchestrator.analysis.differences.mismatches import autocast_complaint
 from orchestrator.probe.inside.process.seeds import shift
+from orchestrator.report.text.notes import words
 from orchestrator.store.traces import read_trace
 from tests.probe.bench import HERE, curve, events, log_of, printed, warnings_of
 from tests.probe.scripts import LOOPS, PLAIN, script
@@ -124,8 +125,10 @@ policy.logits @ torch.ones(2, 2)
 def test_bf16_reaches_the_script_only_where_it_cannot_be_widened_and_a_crash_there_is_explained(bench):
     stored = bench.run(bench.script(POLICY), precision="bf16")
     assert "policy.logits @ torch.ones" in log_of(stored)
-    assert "orch's autocast" in autocast_complaint(stored.task, log_of(stored).splitlines()[-1])
-    assert "no bf16 kernel" in autocast_complaint(stored.task, "RuntimeError: could not create a primitive descriptor")
+    assert "orch's autocast" in words(autocast_complaint(stored.task, log_of(stored).splitlines()[-1]))
+    assert "no bf16 kernel" in words(
+        autocast_complaint(stored.task, "RuntimeError: could not create a primitive descriptor")
+    )
     assert autocast_complaint(stored.task, "KeyError: 'behalf'") is None
 
 

@@ -8,7 +8,7 @@ from orchestrator.analysis.bisect.ends import Criteria, Undecided, confirm, rema
 from orchestrator.analysis.bisect.lab import Lab, Stuck
 from orchestrator.analysis.bisect.narrowing import Narrowing, PartWay
 from orchestrator.analysis.bisect.trials import Ends, Trials
-from orchestrator.analysis.differences.caveats import Caveat
+from orchestrator.analysis.differences.mismatches import Caveat
 from orchestrator.records.bisection import Bisection, Point
 from orchestrator.records.notes import Note
 
@@ -25,9 +25,9 @@ def search(lab: Lab, good: Point, bad: Point, criteria: Criteria) -> tuple[Bisec
     return result, state.boundaries
 
 
-def with_doubts(result: Bisection, doubts: Iterable[Caveat]) -> Bisection:
+def with_caveats(result: Bisection, caveats: Iterable[Caveat]) -> Bisection:
     """Ends that weren't what they were asked to be, or weren't measured, aren't shown to be alike."""
-    warnings = [Note("some-runs-unverified", what=doubt.what, remedy=doubt.remedy) for doubt in doubts]
+    warnings = [Note("some-runs-unverified", what=caveat.what, remedy=caveat.remedy) for caveat in caveats]
     if warnings and result.verdict == "no-difference":
         result = replace(result, verdict="inconclusive", summary=Note("ends-unverified", **warnings.pop(0).fields))
     return replace(result, warnings=(*result.warnings, *warnings))

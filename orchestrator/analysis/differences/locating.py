@@ -41,7 +41,7 @@ class _RankScan:
 class Replayer(Protocol):
     """Reads stored runs, and runs them again. Where a replay gives None, `problem` says why."""
 
-    problem: str | None
+    problem: Note | None
 
     def ranks(self, stored: StoredCell) -> list[int]: ...
     def trace(self, stored: StoredCell, rank: int = 0) -> Trace: ...

@@ -3,26 +3,41 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from orchestrator.analysis.differences.caveats import Caveat, caveats_of
+from orchestrator.analysis.differences.mismatches import Caveat, autocast_complaint, mismatches_of, replica_disagreement
 from orchestrator.records.cells import Cell
-from orchestrator.records.events import Ending, SavedOutside
+from orchestrator.records.events import Ending, ProbeWarning, SavedOutside
+from orchestrator.records.notes import Note
 from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import StoredCell
 
 
-def doubts_among(
+def caveats_among(
     cells: Sequence[StoredCell], traces: Mapping[str, Trace], *, quick: bool = False
 ) -> dict[Caveat, list[Cell]]:
-    """Each doubt, with the cells that raise it. A `quick` look claims nothing of what is printed later."""
-    doubts = defaultdict(list)
+    """Each caveat, with the cells that raise it. A `quick` look claims nothing of what is printed later."""
+    caveats = defaultdict(list)
     for stored in cells:
-        for doubt in caveats_of(stored.task, traces[stored.id], stored.result.status == "done") if stored.task else ():
-            doubts[doubt].append(stored.cell)
-    for doubt, group in () if quick else _unprinted(cells, traces):
-        doubts[doubt] += [stored.cell for stored in group]
-    for doubt, group in _shared_files(cells, traces):
-        doubts[doubt] += [stored.cell for stored in group]
-    return dict(doubts)
+        for caveat in (
+            mismatches_of(stored.task, traces[stored.id], stored.result.status == "done") if stored.task else ()
+        ):
+            caveats[caveat].append(stored.cell)
+    for caveat, group in () if quick else _unprinted(cells, traces):
+        caveats[caveat] += [stored.cell for stored in group]
+    for caveat, group in _shared_files(cells, traces):
+        caveats[caveat] += [stored.cell for stored in group]
+    return dict(caveats)
+
+
+def warnings_of(stored: StoredCell, ranks: Sequence[Trace]) -> list[Note]:
+    """What a user should know of one cell, given each rank's trace. None of it bars a clean bill."""
+    warnings: list[Note | None] = [warning.note for warning in ranks[0].all(ProbeWarning)]
+    task = stored.task
+    in_shell = task and "torch" in task.environment.packages and any(word.endswith(".sh") for word in task.command)
+    if in_shell and stored.result.status == "done" and "python" not in ranks[0].observed:
+        warnings.append(Note("probe-lost-in-shell"))
+    if task and stored.result.failure == "crash":
+        warnings.append(autocast_complaint(task, stored.result.reason))
+    return list(dict.fromkeys(filter(None, [*warnings, replica_disagreement(ranks)])))
 
 
 def _shared_files(
@@ -35,8 +50,7 @@ def _shared_files(
     # A trial that was stopped sooner may just not have come to its checkpoint.
     caps = {stored.task.steps for stored in done if stored.task and saved[stored.id]}
     if readers := [stored for stored in done if stored.task and stored.task.steps in caps and not saved[stored.id]]:
-        remedy = "Delete that file, save it to a relative path or under {out}, and run again."
-        yield Caveat(f"the script may have read what another cell saved in {folders[0]}", remedy), readers
+        yield Caveat(Note("shared-file", folder=folders[0]), Note("delete-shared-file")), readers
 
 
 def _unprinted(cells: Sequence[StoredCell], traces: Mapping[str, Trace]) -> Iterator[tuple[Caveat, list[StoredCell]]]:
@@ -52,8 +66,6 @@ def _unprinted(cells: Sequence[StoredCell], traces: Mapping[str, Trace]) -> Iter
             if any(name in trace.curves for trace in own):
                 continue
             if stopped:
-                remedy = "Raise or drop `steps`, or shorten the run with the script's own option."
-                yield Caveat(f"`steps` stopped the script before it printed {name}", remedy), group
+                yield Caveat(Note("stopped-before-metric", name=name), Note("raise-steps")), group
             else:
-                remedy = "Check the name under `metrics` against `orch logs`, or give it a regular expression."
-                yield Caveat(f"no value of {name} was found in the output", remedy), group
+                yield Caveat(Note("metric-not-printed", name=name), Note("check-metric-name")), group

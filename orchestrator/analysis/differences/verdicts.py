@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from orchestrator.analysis.differences.caveats import Caveat
+from orchestrator.analysis.differences.mismatches import Caveat
 from orchestrator.records.differences import Comparison
 from orchestrator.records.findings import Findings, NextStep
 from orchestrator.records.notes import Note
@@ -52,14 +52,14 @@ def quick_verdict(
     return replace(findings, summary=summary)
 
 
-def withdrawn(findings: Findings, doubts: Sequence[Caveat]) -> Findings:
-    if not doubts or findings.verdict not in ("identical", "within-noise"):
+def withdrawn(findings: Findings, caveats: Sequence[Caveat]) -> Findings:
+    if not caveats or findings.verdict not in ("identical", "within-noise"):
         return findings
-    doubt = next(iter(doubts))
+    caveat = next(iter(caveats))
     return replace(
         findings,
         verdict="inconclusive",
-        summary=Note("agreement-unverified", what=doubt.what),
-        evidence=doubt.remedy,
-        next_steps=(NextStep(reason=doubt.remedy),),
+        summary=Note("agreement-unverified", what=caveat.what),
+        evidence=caveat.remedy,
+        next_steps=(NextStep(reason=caveat.remedy),),
     )

@@ -14,7 +14,7 @@ def _some(names: list[str]) -> str:
 _SERIES = {"loss": "the loss", "grad_norm": "the gradient", "evaluation": "an evaluation pass"}
 SENTENCES: Catalogue = {
     "places": lambda names: " and ".join(names),
-    "series": lambda name: _SERIES.get(name, name),
+    "series": lambda name: _SERIES.get(name) or name,
     "became-non-finite": "{series} became NaN or infinite",
     "mixed-devices": lambda devices: "; ".join(f"{_some(modules)} on {device}" for device, modules in devices.items()),
     "parameter-no-gradient-none": "{name} never got a gradient, although it is meant to be trained",

@@ -9,8 +9,8 @@ from dataclasses import replace
 from orchestrator.analysis.bisect.boundaries import Boundary
 from orchestrator.analysis.bisect.ends import Criteria
 from orchestrator.analysis.bisect.lab import Stuck
-from orchestrator.analysis.bisect.search import search, with_doubts
-from orchestrator.analysis.differences.unverified import doubts_among
+from orchestrator.analysis.bisect.search import search, with_caveats
+from orchestrator.analysis.differences.unverified import caveats_among
 from orchestrator.files import digest, write_atomically, write_json
 from orchestrator.records.bisection import Bisection, Culprit, Side
 from orchestrator.records.matrix import Matrix
@@ -73,7 +73,7 @@ def answer(
         session.say(words(Note("search-interrupted")))
         raise
     ran = [s for s in lab.stored.values() if s.result.status != "skipped" and s.result.failure != "environment"]
-    result = with_doubts(result, doubts_among(ran, {stored.id: read_trace(stored.folder) for stored in ran}))
+    result = with_caveats(result, caveats_among(ran, {stored.id: read_trace(stored.folder) for stored in ran}))
     from_cells = [stored_note(warning) for stored in lab.stored.values() for warning in stored.result.warnings]
     result = replace(
         _with_counts(result, lab, sweep),

@@ -15,7 +15,7 @@ from orchestrator.records.views import SweepView
 from orchestrator.report.text.notes import worded
 from orchestrator.store.mlflow.ledger import attempt_of
 from orchestrator.store.sweeps import Sweep
-from orchestrator.workflows.sweep.next_commands import next_command
+from orchestrator.workflows.sweep.next_commands import next_command, run_command
 from orchestrator.workflows.sweep.session import Session
 from orchestrator.workflows.sweep.views import read_traces, rules_of, table_of, view_of
 
@@ -63,18 +63,21 @@ def draw_findings(
     metric: str | None = None,
     evidence: bool = True,
 ) -> Findings:
+    from orchestrator.analysis.differences.evidence import add_evidence, quick_findings
     from orchestrator.analysis.verdict.sequential import judge_sweep
     from orchestrator.workflows.sweep.bisect_command import bisect_command
-    from orchestrator.workflows.sweep.evidence import add_evidence, quick_findings
+    from orchestrator.workflows.sweep.replays import Replays
 
     matrix, table = sweep.matrix, table_of(cells, traces)
     if sweep.manifest.kind == "quick" and evidence:
-        findings = quick_findings(session, sweep, cells, traces)
+        findings = quick_findings(
+            Replays(session, sweep), cells, traces, table_of(cells, traces).runs, run_command(matrix)
+        )
     else:
         judged = with_confounders(table, cells, traces, sweep.manifest.drifting)
         findings = judge_sweep(judged, matrix.seeds if matrix.auto_seeds else (), metric, rules_of(matrix))
         if evidence:
-            findings = add_evidence(session, sweep, cells, traces, findings)
+            findings = add_evidence(Replays(session, sweep), cells, traces, table_of(cells, traces).runs, findings)
     steps = [replace(step, command=step.command or next_command(matrix, step)) for step in findings.next_steps]
     if command := bisect_command(matrix, findings, table):
         steps.append(NextStep(reason=Note("bisect-for-release"), command=command))

@@ -9,6 +9,7 @@ from orchestrator.analysis.differences.tensors.pairs import TensorTrace, Window,
 from orchestrator.errors import OrchError
 from orchestrator.files import DamagedFile
 from orchestrator.phrases import counted
+from orchestrator.records.notes import Note, quotation
 from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import CellTask, StoredCell
 from orchestrator.store.cells import LOG_FILE
@@ -50,7 +51,7 @@ class Replays:
     """A replay that can't run is no reason to lose a verdict: `problem` then says why."""
 
     def __init__(self, session: Session, sweep: Sweep, homes: dict[Path, Sweep] | None = None) -> None:
-        self.problem: str | None = None
+        self.problem: Note | None = None
         self._session, self._sweep, self._homes = session, sweep, homes or {}
         self._made: dict[str, list[StoredCell]] = {}
 
@@ -81,11 +82,11 @@ class Replays:
             else:
                 replayed = [self._session.execute(h, [t], track=False)[0] for h, t in zip(homes, tasks, strict=True)]
         except OrchError as error:
-            self.problem = str(error)
+            self.problem = quotation(str(error))
             return None
         for stored, replay in zip(cells, replayed, strict=True):
             if replay.result.status != "done" and replay.result.failure != (stored.result.failure or ""):
-                self.problem = f"The replay of {stored.cell.label} failed: {replay.result.reason}"
+                self.problem = Note("replay-failed", cell=stored.cell.label, reason=replay.result.reason)
                 return None
         return replayed
 

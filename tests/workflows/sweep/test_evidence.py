@@ -6,12 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from orchestrator.analysis.differences.evidence import add_evidence, quick_findings
 from orchestrator.analysis.verdict.judging import judge
 from orchestrator.report.text.notes import worded
 from orchestrator.store.traces import read_trace
 from orchestrator.workflows.compare import is_unfinished
-from orchestrator.workflows.sweep.evidence import add_evidence, quick_findings
 from orchestrator.workflows.sweep.locate import locate
+from orchestrator.workflows.sweep.next_commands import run_command
+from orchestrator.workflows.sweep.replays import Replays
 from orchestrator.workflows.sweep.views import read_traces, table_of
 from tests.probe.bench import HERE, curve, printed
 from tests.probe.scripts import LOOPS, PLAIN, script
@@ -21,7 +23,13 @@ SWEEP = SimpleNamespace(matrix=SimpleNamespace(invocation=("matrix.yaml",)))
 
 def findings_for(bench, cells):
     traces = read_traces(cells)
-    return worded(add_evidence(bench, None, cells, traces, judge(table_of(cells, traces))))
+    table = table_of(cells, traces)
+    return worded(add_evidence(Replays(bench, None), cells, traces, table.runs, judge(table)))
+
+
+def quick_findings_for(bench, cells):
+    traces = read_traces(cells)
+    return quick_findings(Replays(bench, SWEEP), cells, traces, table_of(cells, traces).runs, run_command(SWEEP.matrix))
 
 
 def sweep(bench, source, axis, values, seeds=2, repeats=1, setting=None):
@@ -145,7 +153,7 @@ def test_a_metric_that_steps_cut_off_leaves_the_verdict_open_but_not_a_quick_loo
     cells = [bench.start(replace(task, metrics={"test_loss": None})) for task in tasks]
     findings = findings_for(bench, cells)
     assert findings.verdict == "inconclusive" and "before it printed test_loss" in findings.summary
-    assert quick_findings(bench, SWEEP, cells[:2], read_traces(cells[:2])).verdict == "identical"
+    assert quick_findings_for(bench, cells[:2]).verdict == "identical"
 
 
 def test_a_comparison_whose_replay_cannot_run_is_unfinished(bench):
@@ -179,7 +187,7 @@ def test_quick_looks_past_an_axis_that_only_rounds_and_witnesses_save_the_replay
         for axes in [{"rounding": rounding, "fault": fault}]
     ]
     bench.replays.clear()
-    found = quick_findings(bench, SWEEP, cells, read_traces(cells))
+    found = quick_findings_for(bench, cells)
     assert found.next_steps[0].command == "orch run matrix.yaml"
     assert (found.verdict, found.first_difference.stage) == ("inconclusive", "data")
     assert found.comparison.labels == ("fault=none", "fault=data")

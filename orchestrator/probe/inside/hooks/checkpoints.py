@@ -63,24 +63,17 @@ def _check_load(file: Any, own_folders: list[str], inputs: list[str]) -> None:
         return
     if os.path.isfile(path) and os.path.getmtime(path) < trace.cell_start():
         shown = os.path.relpath(path, os.path.realpath(own_folders[0])) if _lies_in(path, own_folders[:1]) else path
-        trace.warn(
-            f"The script loaded the checkpoint {shown}, which is older than the cell, so its runs may not start "
-            "afresh. Remove the file, or name it under `inputs` if every run should start from it.",
-            "load",
-        )
+        trace.warn("old-checkpoint", "load", path=shown)
 
 
 @trace.guarded
-def _check_save(file: Any, own_folders: list[str], what: str = "a checkpoint") -> None:
+def _check_save(file: Any, own_folders: list[str], what: str = "checkpoint") -> None:
     path = _path_of(file)
     if what in _noted or path is None or path == os.devnull or _lies_in(path, own_folders):
         return
     _noted.add(what)
     trace.append(trace.path_of("trace"), {"type": "saved", "folder": os.path.dirname(path)})
-    trace.warn(
-        f"The script saved {what} in {os.path.dirname(path)}, outside the cell's folder, where cells may "
-        "overwrite or read each other's. Save to a relative path, or under {out}."
-    )
+    trace.warn("saved-outside", folder=os.path.dirname(path), is_checkpoint=what == "checkpoint")
 
 
 def _path_of(file: Any) -> str | None:

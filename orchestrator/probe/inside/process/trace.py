@@ -34,21 +34,21 @@ def append(path: str, *lines: dict[str, Any]) -> None:
         file.write("".join(json.dumps(line, separators=(",", ":")) + "\n" for line in [*header, *lines]).encode())
 
 
-def warn(text: str, topic: str | None = None) -> None:
-    """Says each thing once."""
-    topic = topic or text
+def warn(code: str, topic: str = "", **fields: Any) -> None:
+    """Says each thing once. report/text/caveats.py has the words for each code."""
+    topic = f"{code} {topic or fields}"
     if topic in _warned or len(_warned) >= _MOST_WARNINGS:
         return
     _warned.add(topic)
     try:
-        append(path_of("trace"), {"type": "warning", "text": text})
+        append(path_of("trace"), {"type": "warning", "note": {"code": code, "fields": fields}})
     except OSError:
-        print(f"orch: {text}", file=sys.stderr)
+        print(f"orch: {code} {fields}", file=sys.stderr)
 
 
 def report_fault(doing: str, error: Exception) -> None:
     cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
-    warn(f"The probe failed in {doing} ({cause}). The script ran on, and its record may have gaps.", doing)
+    warn("probe-fault", doing, doing=doing, cause=cause)
 
 
 def guarded(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -189,7 +189,7 @@ class Recorder:
         self._lock = trace.claim(trace.path_of("trace", self._rank))
         if self._lock is None:
             self.muted = True
-            trace.warn("Several processes of one rank trained at once. The probe recorded only the first of them.")
+            trace.warn("several-processes")
             return
         self._write("trace", self._changes({**settings.versions(), **settings.hardware()}))
         self._write("trace", [{"type": "symptom", **symptom} for symptom in self.registry.take_placements()])
@@ -234,7 +234,7 @@ class Recorder:
             self._write("close", self.closeup.take(self.step, crashed or self.stopping, keep_training=crashed))
         self._write_block(everything=True)
         if self.backwards and self.step == self.first_step and not self.stopping:
-            trace.warn("The script ran backward passes, but no optimizer of it ever took a step.")
+            trace.warn("no-optimizer-step")
         for model in list(self.registry.models):
             self.registry.settle(model)
         earlier = trace.last_end(trace.path_of("trace", self._rank))

@@ -9,6 +9,7 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from orchestrator.records.events import InterpreterStarted, Overridden, ReplicaChecksums
+from orchestrator.records.notes import Note
 from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import CellTask
 
@@ -19,32 +20,28 @@ _HALVES = {"bf16": "bfloat16", "fp16": "float16"}
 class Caveat:
     """A reason not to trust a clean bill."""
 
-    what: str
-    remedy: str
+    what: Note
+    remedy: Note
 
 
-def caveats_of(task: CellTask, trace: Trace, finished: bool) -> Iterator[Caveat]:
+def mismatches_of(task: CellTask, trace: Trace, finished: bool) -> Iterator[Caveat]:
     observed, settings = trace.observed, task.settings
     applied = [name for name in ("precision", "deterministic") if getattr(settings, name) is not None]
     applied = [name for name in applied if name not in settings.script_applies]
     yield from _other_environment(task, trace)
     if "torch" not in observed:
         if finished and "python" not in observed and (applied or "torch" in settings.versions):
-            remedy = "Start Python without -I, -E or -S, and add to PYTHONPATH instead of replacing it."
-            yield Caveat("the probe never loaded, so it applied and saw nothing", remedy)
+            yield Caveat(Note("probe-not-loaded"), Note("let-probe-load"))
         elif finished and applied:
-            remedy = f"Put {{{applied[0]}}} in the command, so that the script applies it."
-            yield Caveat(f"{applied[0]} had no effect, as the script never imported torch", remedy)
+            yield Caveat(Note("torch-not-imported", axis=applied[0]), Note("use-placeholder", axis=applied[0]))
         return
     yield from _versions(task, observed)
     if not trace.steps:
         if finished:
-            remedy = "It counts optimizer steps and backward passes. Check that the script trains."
-            yield Caveat("the probe saw no training step", remedy)
+            yield Caveat(Note("no-training-step"), Note("check-script-trains"))
         return
-    remedy = "Let the script leave that setting alone, or pass it as a placeholder in the command."
     for asked, seen in _mismatches(task, [observed, *map(vars, trace.all(Overridden))]):
-        yield Caveat(f"{asked} was asked for, and the script ran with {seen}", remedy)
+        yield Caveat(Note("setting-not-in-force", asked=asked, seen=seen), Note("leave-setting-alone"))
 
 
 def _other_environment(task: CellTask, trace: Trace) -> Iterator[Caveat]:
@@ -57,16 +54,14 @@ def _other_environment(task: CellTask, trace: Trace) -> Iterator[Caveat]:
         prefix == environment.location or os.path.basename(prefix).startswith(environment.key) for prefix in prefixes
     ):
         # A launcher may make a new environment in each cell's own folder, so the path would differ from cell to cell.
-        remedy = "Start the script with plain `python`: no `activate`, `uv run`, `conda run` or program from elsewhere."
-        yield Caveat("the script ran under another Python than that of the cell's environment", remedy)
+        yield Caveat(Note("other-interpreter"), Note("use-plain-python"))
 
 
 def _versions(task: CellTask, observed: dict[str, Any]) -> Iterator[Caveat]:
     for name in ("torch", "numpy"):
         asked, seen = task.environment.packages.get(name), observed.get(name)
         if name in task.settings.versions and asked and seen and _release(asked) != _release(seen):
-            remedy = "Check that the command starts `python` by that name, and that nothing shadows the package."
-            yield Caveat(f"{name} {asked} was asked for, and the script imported {seen}", remedy)
+            yield Caveat(Note("other-version-imported", name=name, asked=asked, seen=seen), Note("check-shadowing"))
     asked, seen = task.settings.python, observed.get("python")
     if (
         asked
@@ -74,7 +69,7 @@ def _versions(task: CellTask, observed: dict[str, Any]) -> Iterator[Caveat]:
         and asked[0].isdigit()
         and asked.split(".")[:2] != seen.split(".")[: min(asked.count(".") + 1, 2)]
     ):
-        yield Caveat(f"Python {asked} was asked for, and the script ran under {seen}", "Start it as `python`.")
+        yield Caveat(Note("other-python-version", asked=asked, seen=seen), Note("start-as-python"))
 
 
 def _release(version: str) -> object:
@@ -84,7 +79,7 @@ def _release(version: str) -> object:
         return version
 
 
-def _mismatches(task: CellTask, states: Sequence[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+def _mismatches(task: CellTask, states: Sequence[dict[str, Any]]) -> Iterator[tuple[str, Note | str]]:
     """`states` are what was in force at the end, and at any time before the script changed it."""
     settings, observed = task.settings, states[0]
     for name in ("threads", "deterministic", "world_size"):
@@ -96,13 +91,13 @@ def _mismatches(task: CellTask, states: Sequence[dict[str, Any]]) -> Iterator[tu
             yield f"{name}={asked}".lower(), f"{name}={other[0]}".lower()
     devices = (observed.get("device") or "").split("+")
     if settings.backend and any(devices) and settings.backend not in devices:
-        yield f"backend={settings.backend}", f"its parameters on {' and '.join(devices)}"
+        yield f"backend={settings.backend}", Note("parameters-on", devices=tuple(devices))
     flags_count = "cuda" in devices or "precision" not in settings.script_applies
     if settings.precision and (seen_precision := _other_precision(settings.precision, observed, flags_count)):
         yield f"precision={settings.precision}", seen_precision
 
 
-def _other_precision(asked: str, observed: dict[str, Any], flags_count: bool) -> str | None:
+def _other_precision(asked: str, observed: dict[str, Any], flags_count: bool) -> Note | str | None:
     dtypes = [dtype for name in ("autocast", "dtype") for dtype in (observed.get(name) or "").split("+") if dtype]
     if asked in _HALVES:
         other = set(_HALVES.values()) - {_HALVES[asked]}
@@ -113,33 +108,26 @@ def _other_precision(asked: str, observed: dict[str, Any], flags_count: bool) ->
     if flags_count and (observed.get("tf32_matmul") or (asked == "fp32" and observed.get("tf32_cudnn"))) != (
         asked == "tf32"
     ):
-        return f"TF32 {'off' if asked == 'tf32' else 'on'}"
+        return Note("tf32-off") if asked == "tf32" else Note("tf32-on")
     return None
 
 
-def autocast_complaint(task: CellTask, reason: str | None) -> str | None:
+def autocast_complaint(task: CellTask, reason: str | None) -> Note | None:
     """For a crash over a dtype that only the probe's autocast brought in."""
     precision = task.settings.precision
     if precision not in _HALVES or "precision" in task.settings.script_applies:
         return None
     if "could not create a primitive" in (reason or ""):
-        return f"The crash is torch's own: it has no {precision} kernel for that layer on this CPU"
+        return Note("no-cpu-kernel", precision=precision)
     if not re.search(r"(?i)\b(b?float16|half)(tensor|type)?\b", reason or ""):
         return None
-    return (
-        f"The crash is over a dtype that orch's autocast brought in, and says nothing of how the model learns in "
-        f"{precision}. Cast that tensor, or put {{precision}} in the command and autocast in the script"
-    )
+    return Note("autocast-crash", precision=precision)
 
 
-def replica_disagreement(traces: Sequence[Trace]) -> str | None:
+def replica_disagreement(traces: Sequence[Trace]) -> Note | None:
     """Compares the ranks' last parameters. Buffers, such as BatchNorm's statistics, may rightly differ."""
     finals: list[dict[str, int]] = [next((e.parameters for e in reversed(t.all(ReplicaChecksums))), {}) for t in traces]
     for rank, final in enumerate(finals[1:], 1):
         if names := [name for name, crc in final.items() if finals[0].get(name, crc) != crc]:
-            others = f" and {len(names) - 1} more" if names[1:] else ""
-            return (
-                f"The replicas disagree: at the end, rank {rank} differs from rank 0 in {names[0]}{others}. "
-                "Unless the model is sharded on purpose, its gradients aren't averaged or it started unequal"
-            )
+            return Note("replicas-disagree", rank=rank, first=names[0], more=len(names) - 1)
     return None

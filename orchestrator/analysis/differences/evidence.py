@@ -1,68 +1,72 @@
-"""Adds to a verdict what the probe saw: first differences, reproducibility, symptoms and doubts."""
+"""Adds to a verdict what the probe saw: first differences, reproducibility, symptoms and caveats."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
 from orchestrator.analysis.differences import symptoms
-from orchestrator.analysis.differences.caveats import autocast_complaint, replica_disagreement
-from orchestrator.analysis.differences.locating import compare_cells, first_steps_differ
+from orchestrator.analysis.differences.locating import Replayer, compare_cells, first_steps_differ
 from orchestrator.analysis.differences.log_warnings import nondeterministic_operations
 from orchestrator.analysis.differences.pairing import choose_pair, repeat_pairs
 from orchestrator.analysis.differences.reproducibility import assess_repeats
 from orchestrator.analysis.differences.scalar_gaps import find_parting, marks_of
 from orchestrator.analysis.differences.scope import when
-from orchestrator.analysis.differences.unverified import doubts_among
+from orchestrator.analysis.differences.tensors.pairs import TensorTrace
+from orchestrator.analysis.differences.unverified import caveats_among, warnings_of
 from orchestrator.analysis.differences.verdicts import quick_verdict, with_tensors, withdrawn
 from orchestrator.analysis.metrics import is_cost
+from orchestrator.records.cells import Cell
 from orchestrator.records.differences import Comparison, Symptom
-from orchestrator.records.events import ProbeWarning
 from orchestrator.records.findings import Findings
-from orchestrator.records.matrix import Cell
 from orchestrator.records.notes import Note
 from orchestrator.records.runs import Curve, Run, Trace
-from orchestrator.records.tasks import StoredCell
-from orchestrator.store.sweeps import Sweep
-from orchestrator.store.traces import ranks, read_trace
-from orchestrator.workflows.sweep.next_commands import run_command
-from orchestrator.workflows.sweep.replays import Replays, log_of
-from orchestrator.workflows.sweep.session import Session
-from orchestrator.workflows.sweep.views import run_of
+from orchestrator.records.tasks import CellTask, StoredCell
 
 _MOST_LOGS = 40
 _QUICK_PAIRS = 6
 
 
+class Prober(Replayer, Protocol):
+    """A replayer that can also run a changed task, and look at one step of one run."""
+
+    def execute(self, cells: Sequence[StoredCell], tasks: Sequence[CellTask], why: str) -> list[StoredCell] | None: ...
+
+    def look_at(self, stored: StoredCell, step: int, why: str) -> TensorTrace | None: ...
+
+
 def add_evidence(
-    session: Session, sweep: Sweep, cells: Sequence[StoredCell], traces: Mapping[str, Trace], findings: Findings
+    replays: Prober, cells: Sequence[StoredCell], traces: Mapping[str, Trace], runs: Sequence[Run], findings: Findings
 ) -> Findings:
-    case = _Evidence(Replays(session, sweep), cells, traces)
+    case = _Evidence(replays, cells, traces, runs)
     pair = choose_pair(case.runs, findings, case.differ)
     findings = case.complete(findings, pair and case.compare(*pair))
-    return case.with_doubts(with_tensors(findings))
+    return case.with_caveats(with_tensors(findings))
 
 
 def quick_findings(
-    session: Session, sweep: Sweep, cells: Sequence[StoredCell], traces: Mapping[str, Trace]
+    replays: Prober, cells: Sequence[StoredCell], traces: Mapping[str, Trace], runs: Sequence[Run], whole: str | None
 ) -> Findings:
-    """One seed can't tell a divergence from chance, so the verdict is `identical` or `inconclusive`."""
-    case = _Evidence(Replays(session, sweep), cells, traces)
+    """With one seed the verdict is `identical` or `inconclusive`. `whole` runs it all."""
+    case = _Evidence(replays, cells, traces, runs)
     comparison = case.first_material_comparison()
-    findings = quick_verdict(case.runs, traces, comparison, run_command(sweep.matrix))
-    return case.with_doubts(case.complete(findings, comparison), quick=True)
+    findings = quick_verdict(case.runs, traces, comparison, whole)
+    return case.with_caveats(case.complete(findings, comparison), quick=True)
 
 
 class _Evidence:
     """A sweep's cells that ran."""
 
-    def __init__(self, replays: Replays, cells: Sequence[StoredCell], traces: Mapping[str, Trace]) -> None:
+    def __init__(
+        self, replays: Prober, cells: Sequence[StoredCell], traces: Mapping[str, Trace], runs: Sequence[Run]
+    ) -> None:
         self._replays, self._traces = replays, traces
         self._cells = {cell.id: cell for cell in cells if cell.id in traces and cell.result.failure != "environment"}
         self._everyone = [stored.cell for stored in self._cells.values()]
         self._differ: dict[tuple[str, str], bool] = {}
         self._marks: dict[str, dict[str, Curve]] = {}
-        self.runs = [run_of(stored, traces[stored.id]) for stored in self._cells.values()]
+        self.runs = [run for run in runs if run.id in self._cells]
 
     def differ(self, one: Run, other: Run) -> bool:
         if (one.id, other.id) not in self._differ:
@@ -140,7 +144,7 @@ class _Evidence:
             first = comparison.first_bit_difference if comparison else None
             operations = operations or self._ask_torch(self._cells[unequal[0].id], first.step if first else None)
         if not pairs:
-            flagged = [f"torch flags these operations as nondeterministic: {', '.join(operations)}."] * bool(operations)
+            flagged = [Note("nondeterministic-operations", operations=tuple(operations))] * bool(operations)
             return replace(findings, warnings=(*findings.warnings, *flagged))
         metric = "loss" if any("loss" in run.curves for run in self.runs) else findings.metric
         reproducibility = assess_repeats(self.runs, self.differ, metric, first, operations)
@@ -153,7 +157,11 @@ class _Evidence:
             if self._traces[stored.id].observed.get("deterministic") or stored.result.failure == "crash"
         ]
         distinct = list({tuple(stored.cell.axes.items()): stored for stored in strict}.values())[:_MOST_LOGS]
-        return list(dict.fromkeys(name for stored in distinct for name in nondeterministic_operations(log_of(stored))))
+        return list(
+            dict.fromkeys(
+                name for stored in distinct for name in nondeterministic_operations(self._replays.log(stored))
+            )
+        )
 
     def _ask_torch(self, stored: StoredCell, step: int | None) -> list[str]:
         """torch names such operations only in its deterministic mode, so this tries that, unless the matrix did."""
@@ -162,7 +170,7 @@ class _Evidence:
             return []
         strict = replace(task, settings=replace(task.settings, deterministic=True), steps=min(step + 1, 50))
         replayed = self._replays.execute([stored], [strict], "to ask torch which operations are nondeterministic")
-        return nondeterministic_operations(log_of(replayed[0])) if replayed else []
+        return nondeterministic_operations(self._replays.log(replayed[0])) if replayed else []
 
     def _symptoms(self, comparison: Comparison | None) -> tuple[Symptom, ...]:
         """The compared pair comes first, as its replays may already show the first non-finite value."""
@@ -177,35 +185,22 @@ class _Evidence:
                 found.append((stored.cell, symptom))
         return symptoms.gather(found, self._everyone)
 
-    def with_doubts(self, findings: Findings, *, quick: bool = False) -> Findings:
+    def with_caveats(self, findings: Findings, *, quick: bool = False) -> Findings:
         """Adds the warnings, and withdraws a clean bill if some cells weren't what they were asked to be."""
-        doubts = doubts_among(list(self._cells.values()), self._traces, quick=quick)
-        said: dict[str, list[Cell]] = {}
+        caveats = caveats_among(list(self._cells.values()), self._traces, quick=quick)
+        said: dict[Note, list[Cell]] = {}
         for stored in self._cells.values():
-            trace = self._traces[stored.id]
-            for text in dict.fromkeys(self._said_by(stored, trace)):
-                said.setdefault(text, []).append(stored.cell)
+            ranks = [self._replays.trace(stored, rank) for rank in self._replays.ranks(stored) if rank]
+            for warning in warnings_of(stored, [self._traces[stored.id], *ranks]):
+                said.setdefault(warning, []).append(stored.cell)
         warnings = [
-            Note("cells-unverified", cells=self._scope(cells), what=doubt.what, remedy=doubt.remedy)
-            for doubt, cells in doubts.items()
+            Note("cells-unverified", cells=self._scope(cells), what=caveat.what, remedy=caveat.remedy)
+            for caveat, cells in caveats.items()
         ]
-        warnings += [Note("warning-in-cells", warning=text, cells=self._scope(cells)) for text, cells in said.items()]
+        warnings += [Note("warning-in-cells", warning=each, cells=self._scope(cells)) for each, cells in said.items()]
         findings = replace(findings, warnings=tuple(dict.fromkeys([*findings.warnings, *warnings])))
-        return withdrawn(findings, list(doubts))
+        return withdrawn(findings, list(caveats))
 
     def _scope(self, cells: Sequence[Cell]) -> Note:
         scope = when(cells, self._everyone)
         return Note("cells-with", axes=scope) if scope.code == "axis-values" else scope
-
-    def _said_by(self, stored: StoredCell, trace: Trace) -> list[str]:
-        texts = [warning.text for warning in trace.all(ProbeWarning)]
-        task = stored.task
-        in_shell = task and "torch" in task.environment.packages and any(word.endswith(".sh") for word in task.command)
-        if in_shell and stored.result.status == "done" and "python" not in trace.observed:
-            texts.append("The probe never loaded. If the shell script sets PYTHONPATH, let it keep what is there")
-        if task and stored.result.failure == "crash":
-            texts += filter(None, [autocast_complaint(task, stored.result.reason)])
-        if len(numbers := ranks(stored.folder)) > 1:
-            traces = [trace, *(read_trace(stored.folder, rank) for rank in numbers[1:])]
-            texts += filter(None, [replica_disagreement(traces)])
-        return texts

@@ -1,0 +1,57 @@
+"""The words for what the probe warns of, and for cells that weren't what they were asked to be, with the remedies."""
+
+from orchestrator.report.text.notes import Catalogue
+
+SENTENCES: Catalogue = {
+    "probe-not-loaded": "the probe never loaded, so it applied and saw nothing",
+    "let-probe-load": "Start Python without -I, -E or -S, and add to PYTHONPATH instead of replacing it.",
+    "torch-not-imported": "{axis} had no effect, as the script never imported torch",
+    "use-placeholder": "Put {{{axis}}} in the command, so that the script applies it.",
+    "no-training-step": "the probe saw no training step",
+    "check-script-trains": "It counts optimizer steps and backward passes. Check that the script trains.",
+    "setting-not-in-force": "{asked} was asked for, and the script ran with {seen}",
+    "parameters-on": lambda devices: f"its parameters on {' and '.join(devices)}",
+    "tf32-on": "TF32 on",
+    "tf32-off": "TF32 off",
+    "leave-setting-alone": "Let the script leave that setting alone, or pass it as a placeholder in the command.",
+    "other-interpreter": "the script ran under another Python than that of the cell's environment",
+    "use-plain-python": (
+        "Start the script with plain `python`: no `activate`, `uv run`, `conda run` or program from elsewhere."
+    ),
+    "other-version-imported": "{name} {asked} was asked for, and the script imported {seen}",
+    "check-shadowing": "Check that the command starts `python` by that name, and that nothing shadows the package.",
+    "other-python-version": "Python {asked} was asked for, and the script ran under {seen}",
+    "start-as-python": "Start it as `python`.",
+    "shared-file": "the script may have read what another cell saved in {folder}",
+    "delete-shared-file": "Delete that file, save it to a relative path or under {{out}}, and run again.",
+    "stopped-before-metric": "`steps` stopped the script before it printed {name}",
+    "raise-steps": "Raise or drop `steps`, or shorten the run with the script's own option.",
+    "metric-not-printed": "no value of {name} was found in the output",
+    "check-metric-name": "Check the name under `metrics` against `orch logs`, or give it a regular expression.",
+    "no-cpu-kernel": "The crash is torch's own: it has no {precision} kernel for that layer on this CPU",
+    "autocast-crash": (
+        "The crash is over a dtype that orch's autocast brought in, and says nothing of how the model learns in "
+        "{precision}. Cast that tensor, or put {{precision}} in the command and autocast in the script"
+    ),
+    "replicas-disagree": lambda rank, first, more: (
+        f"The replicas disagree: at the end, rank {rank} differs from rank 0 in {first}"
+        f"{f' and {more} more' * bool(more)}. "
+        "Unless the model is sharded on purpose, its gradients aren't averaged or it started unequal"
+    ),
+    "nondeterministic-operations": lambda operations: (
+        f"torch flags these operations as nondeterministic: {', '.join(operations)}."
+    ),
+    "replay-failed": "The replay of {cell} failed: {reason}",
+    "probe-lost-in-shell": "The probe never loaded. If the shell script sets PYTHONPATH, let it keep what is there",
+    "probe-fault": "The probe failed in {doing} ({cause}). The script ran on, and its record may have gaps.",
+    "several-processes": "Several processes of one rank trained at once. The probe recorded only the first of them.",
+    "no-optimizer-step": "The script ran backward passes, but no optimizer of it ever took a step.",
+    "old-checkpoint": (
+        "The script loaded the checkpoint {path}, which is older than the cell, so its runs may not start afresh. "
+        "Remove the file, or name it under `inputs` if every run should start from it."
+    ),
+    "saved-outside": lambda folder, is_checkpoint: (
+        f"The script saved {'a checkpoint' if is_checkpoint else 'data'} in {folder}, outside the cell's folder, "
+        "where cells may overwrite or read each other's. Save to a relative path, or under {out}."
+    ),
+}
