@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from orchestrator.records.differences import Comparison, Difference, Reproducibility, Symptom
+from orchestrator.records.explanations import Explanation
 from orchestrator.records.notes import NOTHING, Note
 from orchestrator.records.plain import strict_json
 
@@ -79,6 +80,8 @@ class Findings:
     first_difference: Difference | None = None
     first_bit_difference: Difference | None = None
     comparison: Comparison | None = None  # the pair of runs behind those two
+    explanation: Explanation | None = None
+    explanation_notes: tuple[Note, ...] = ()  # why there is none, or only a coarse one
     symptoms: tuple[Symptom, ...] = ()
     warnings: tuple[Note, ...] = ()
     cells: CellCounts = field(default_factory=CellCounts)

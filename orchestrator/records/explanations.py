@@ -1,0 +1,58 @@
+"""The user's line at which two runs part. Field names are the keys of `explanation` in the JSON result."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestrator.records.differences import Stage
+from orchestrator.records.notes import NOTHING, Note
+
+Cause = Literal["result-differs", "code-differs", "precision-lost", "nondeterministic"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceLine:
+    file: str  # relative to the workdir
+    line: int
+    code: str = ""
+    function: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShownValue:
+    """One value, as each side had it."""
+
+    name: str  # a variable, an argument or a result
+    sides: tuple[str, str]  # such as "uint8[28, 28], 0 to 255"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proof:
+    change: Note
+    gap_closed: float | None = None
+    paste: str | None = None  # lines that make the change in the user's script
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation:
+    file: str  # the user's innermost line, on the second side; for a backward pass, the line that made the node
+    line: int
+    code: str
+    step: int
+    stage: Stage
+    cause: Cause
+    summary: Note = NOTHING  # what happens on the line, in a sentence
+    call: str | None = None  # the library function to blame
+    operator: str | None = None  # such as aten.cumsum
+    backward: bool = False  # the operator ran in the backward pass
+    module: str | None = None  # its path in the model
+    module_class: str | None = None
+    stack: tuple[SourceLine, ...] = ()  # the callers, innermost first
+    other_line: SourceLine | None = None  # what the first side ran instead
+    values: tuple[ShownValue, ...] = ()
+    cells: tuple[str, str] = ("", "")  # ids
+    labels: tuple[str, str] = ("", "")
+    closer_to_float64: str | None = None  # one of the labels
+    stepped_over: tuple[Note, ...] = ()
+    reproducer: str | None = None  # the path of repro.py
+    proof: Proof | None = None
+    notes: tuple[Note, ...] = ()

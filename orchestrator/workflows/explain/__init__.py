@@ -1,0 +1,1 @@
+"""Wires the search for an explanation to a session."""
