@@ -11,6 +11,7 @@ from typing import Any, Literal
 from orchestrator.matrix import values
 from orchestrator.matrix.axes import image_name
 from orchestrator.matrix.cells import MAX_CELLS
+from orchestrator.matrix.slurm import read_slurm
 from orchestrator.records.cells import Resources
 from orchestrator.records.runs import COST_METRICS
 from orchestrator.yaml_tree import YamlNode, shown
@@ -214,6 +215,7 @@ _TEXT_OR_NONE = {"type": ["string", "null"]}
 _COUNT = {"type": "integer", "minimum": 1}
 _NUMBER = {"type": ["number", "string"], "minimum": 0}
 _PATTERNS = _mapping_of(_TEXT_OR_NONE)
+_OPTIONS = _either(_TEXT_OR_NONE, _list_of(_TEXT))
 _RULES = _list_of(_mapping_of(SCALAR))
 
 KEYS = {
@@ -275,4 +277,10 @@ KEYS = {
         "list",
     ),
     "workdir_limit": Key("The largest workdir that orch copies. Default: 200MB.", _NUMBER, values.size),
+    "slurm": Key(
+        "What --slurm asks sbatch for: options for every job, those for each accelerator, and how many jobs.",
+        _with_keys(options=_OPTIONS, accelerators=_mapping_of(_OPTIONS), jobs=_COUNT, host=_TEXT),
+        read_slurm,
+        "mapping",
+    ),
 }

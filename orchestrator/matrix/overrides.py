@@ -49,6 +49,10 @@ class Overrides:
             raise node.error(f"'{key}' has no entry {shown(entry)}. Write --set {key}=VALUE.")
         if not dot:
             self._set_key(key, node)
+        elif key == "slurm":
+            group, _, name = entry.partition(".")
+            known = values.entries(self._entries(key).get(group, node.holding("")), group) if name else {}
+            self._set_entry(key, group, node.holding(known | {name: node}) if name else _structured(node, "[{"))
         elif key != "axes":
             self._set_entry(key, entry, node)
         elif node.value:

@@ -76,7 +76,14 @@ def _document(matrix: Matrix, folder: Path) -> dict[str, Any]:
         "better": matrix.better,
         "gate": list(matrix.gate),
         "workdir_limit": _size(matrix.workdir_limit),
+        "slurm": _slurm(matrix),
     }
+
+
+def _slurm(matrix: Matrix) -> dict[str, Any]:
+    accelerators = {name: shlex.join(options) for name, options in matrix.slurm.accelerators.items()}
+    written = asdict(matrix.slurm) | {"options": shlex.join(matrix.slurm.options), "accelerators": accelerators}
+    return {name: value for name, value in written.items() if value}
 
 
 def _is_secret(name: str, value: str) -> bool:

@@ -12,6 +12,14 @@ class Resources:
     memory: int | None = None  # bytes
 
 
+@dataclass(frozen=True, kw_only=True)
+class SlurmSettings:
+    options: tuple[str, ...] = ()  # of sbatch, for every job
+    accelerators: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the options that ask for each
+    jobs: int | None = None  # the most at once
+    host: str | None = None  # the address by which jobs reach the driver
+
+
 @dataclass(frozen=True)
 class PlacementRequest:
     runtime: Literal["process", "container", "auto"]

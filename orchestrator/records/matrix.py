@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.records.cells import PlacementRequest, Resources, SnapshotRequest
+from orchestrator.records.cells import PlacementRequest, Resources, SlurmSettings, SnapshotRequest
 from orchestrator.records.notes import Note
 
 
@@ -39,6 +39,7 @@ class Matrix:
     better: dict[str, str] = field(default_factory=dict)  # metric -> "higher" or "lower", where its name misleads
     gate: tuple[str, ...] = ()  # cost metrics that may fail a nightly sweep
     workdir_limit: int = 200 * 2**20  # bytes
+    slurm: SlurmSettings = field(default_factory=SlurmSettings)  # used only under --slurm
     environment_paths: dict[str, Path] = field(default_factory=dict)  # where each value of that axis leads
     warnings: tuple[Note, ...] = ()  # for the user: what is allowed, but probably not what was meant
 

@@ -9,6 +9,7 @@ from orchestrator.records.tasks import CellTask, Node
 
 IsReady = Callable[[CellTask, Node], bool]
 _ROUNDING = 1e-9
+POOL_LABEL = "pool"  # nodes that share it were asked for in one way, and come and go while a sweep runs
 
 
 @dataclass(eq=False)
@@ -38,6 +39,14 @@ def are_alike(one: Node, other: Node) -> bool:
     return hardware(one) == hardware(other)
 
 
+def _may_stand_in(node: Node, placed: Node, *, is_gone: bool) -> bool:
+    """Within a pool, a like node also helps out, and another CPU is better than a cell that never runs."""
+    same = (POOL_LABEL, "os", "accelerator")
+    if POOL_LABEL in placed.labels and all(node.labels.get(name) == placed.labels.get(name) for name in same):
+        return is_gone or are_alike(node, placed)
+    return is_gone and are_alike(node, placed)
+
+
 class Queue:
     """A cell waits for the node that its seed prefers. Only an idle node of the same hardware may take it instead."""
 
@@ -65,7 +74,7 @@ class Queue:
         newcomers = [
             node
             for node in live.values()
-            if not placed or (node.local and placed[0].local) or (not named and are_alike(node, placed[0]))
+            if not placed or (node.local and placed[0].local) or _may_stand_in(node, placed[0], is_gone=not named)
             if node.gpus >= (asked.gpus or 0) and node.memory >= (asked.memory or 0)
         ]
         return sorted(named + newcomers, key=lambda node: bool(placed) and not are_alike(node, placed[0]))
