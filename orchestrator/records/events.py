@@ -63,7 +63,19 @@ class Finished:
     bits: str
 
 
+@dataclass(frozen=True)
+class PrintedLine:
+    """The first line of a printed curve. With `expression`, a line that could be read in another way."""
+
+    name: str  # as the matrix has it
+    curve: str
+    line: str
+    value: float | None = None
+    expression: str | None = None
+
+
 EVENT_TYPES: dict[str, type] = {
+    "printed-line": PrintedLine,
     "marks": Marks,
     "overridden": Overridden,
     "interpreter": InterpreterStarted,

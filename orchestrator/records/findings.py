@@ -83,6 +83,7 @@ class Findings:
     explanation: Explanation | None = None
     explanation_notes: tuple[Note, ...] = ()  # why there is none, or only a coarse one
     symptoms: tuple[Symptom, ...] = ()
+    printed_lines: tuple[Note, ...] = ()  # where each printed metric was read
     warnings: tuple[Note, ...] = ()
     cells: CellCounts = field(default_factory=CellCounts)
     tracking_uri: str | None = None

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from orchestrator.files import DamagedFile, check_format
-from orchestrator.records.events import EVENT_TYPES, ProbeWarning
+from orchestrator.records.events import EVENT_TYPES, PrintedLine, ProbeWarning
 from orchestrator.records.locations import Location
 from orchestrator.records.runs import Curve, Trace
 from orchestrator.store.format_1_traces import location_of
@@ -35,7 +35,7 @@ def ranks(folder: Path) -> list[int]:
 def read_trace(folder: Path, rank: int = 0) -> Trace:
     """One rank's trace. Rank 0's includes the metrics that the script printed."""
     probed: _Blocks = defaultdict(list)
-    printed: _Blocks = defaultdict(list)
+    printed: dict[str, _Blocks] = defaultdict(lambda: defaultdict(list))  # by the name asked for, then by curve
     observed: dict[str, Any] = {}
     events = []
     redrawn: dict[str, bool] = {}
@@ -47,8 +47,9 @@ def read_trace(folder: Path, rank: int = 0) -> Trace:
                         first = int(record["first"])
                         probed[metric].append(_block(np.arange(first, first + len(values)), values))
                 elif record["type"] == "printed":
-                    printed[str(record["name"])].append(_block(record["steps"], record["values"]))
-                    redrawn[str(record["name"])] = bool(record.get("redrawn"))
+                    curve = str(record.get("curve", record["name"]))
+                    printed[str(record["name"])][curve].append(_block(record["steps"], record["values"]))
+                    redrawn[curve] = bool(record.get("redrawn"))
                 elif record["type"] == "observed":
                     observed |= {key: value for key, value in record.items() if key != "type"}
                 elif kind := EVENT_TYPES.get(record["type"]):
@@ -59,10 +60,22 @@ def read_trace(folder: Path, rank: int = 0) -> Trace:
                 raise _damaged(folder / name, number) from error
     curves = _join(probed)
     steps = max((int(curve.steps[-1]) + 1 for curve in curves.values()), default=0)
-    curves |= {
-        f"printed_{name}" if name in curves else name: replace(curve, redrawn=redrawn[name])
-        for name, curve in _join(printed).items()
-    }
+    shown: dict[tuple[str, str], str] = {}
+    for asked, blocks in printed.items():
+        found = _join(blocks)
+        # The name that was asked for goes to the lines without a prefix, or else to the most frequent ones.
+        main = asked if asked in found else max(found, key=lambda name: len(found[name].steps), default=None)
+        for name, points in found.items():
+            if name == main or name not in printed:
+                label = asked if name == main else name
+                label = shown[asked, name] = f"printed_{label}" if label in probed and label in curves else label
+                curves[label] = replace(points, redrawn=redrawn[name])
+    events = [
+        replace(event, curve=shown.get((event.name, event.curve), event.name))
+        if isinstance(event, PrintedLine)
+        else event
+        for event in events
+    ]
     return Trace(curves=curves, steps=steps, observed=observed, events=tuple(events))
 
 

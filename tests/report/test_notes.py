@@ -33,7 +33,10 @@ def test_every_note_has_words_for_its_fields():
         if None in names:
             continue
         if callable(entry):
-            inspect.signature(entry).bind(**dict.fromkeys(names))
+            # A tensor's notes get their subject after they are made.
+            subject = {"tensor"} if place.startswith("describing.py") else set()
+            signature = inspect.signature(entry)
+            signature.bind(**dict.fromkeys(names | (subject & signature.parameters.keys())))
         else:
             used = {name.split(".")[0].split("[")[0] for _, name, _, _ in Formatter().parse(entry) if name}
             assert used <= names, place

@@ -3,18 +3,26 @@
 import json
 import re
 from collections.abc import Mapping
+from typing import Any
 
+from orchestrator.execution.worker.printed_values import (
+    ANY_NUMBER,
+    NUMBER,
+    Column,
+    PrintedValue,
+    expression_for,
+    pattern_for,
+    to_float,
+    values_on,
+)
 from orchestrator.files import FORMAT
 from orchestrator.records.notes import Note
 
 # Past this many lines that name it, a metric is read from ever fewer of them, and from the last.
 LINES_READ_WHOLE = 1_000_000
 
-_NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?)\b)"
-_GROUPED = r"[-+]?[1-9]\d{0,2}(?:,\d{3})+\.\d+"
-_WRAPPER = r"""(?:(?:tensor|[aA]rray|(?:np|numpy)\.(?:float|int)\d*)\(|[\[ "']){0,6}"""
-_VALUE = rf"""["']?[ \t]{{0,40}}[:=]?[ \t]{{0,40}}{_WRAPPER}({_GROUPED}|{_NUMBER})(?![\d_]|\.\d|(?:st|nd|rd|th)\b)"""
-_ANY_NUMBER = re.compile(f"{_GROUPED}|{_NUMBER}")
+_MOST_CURVES = 12  # of one name
+_SHOWN = 160  # characters of a line
 _STEP = re.compile(
     r"""(?<![\w/])(?<!per )(?:global[_ ]?)?(?:step|iter|iteration)["']?[ \t]{0,8}[:=#]?[ \t\[]{0,12}"""
     r"(\d{1,3}(?:,\d{3})+|\d{1,12})(?!\w|\.\d)",
@@ -24,7 +32,7 @@ _COLOURS = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]")
 # tqdm leaves its line open, so whatever is printed next follows the bar there.
 _BAR = re.compile(r"(\[\d[\d:]+(?:<[\d:?]+)?, [^\[\]\n]{0,2000}\])")
 # Tracebacks and warnings quote the script, as in "    loss = 1 - dice(y)".
-_QUOTED_SOURCE = re.compile(rf" {{2,}}[\w.]+ = {_NUMBER} ?[-+*/]+ ?[\w.]*(?:[(.\[]|$| [-+*/])")
+_QUOTED_SOURCE = re.compile(rf" {{2,}}[\w.]+ = {NUMBER} ?[-+*/]+ ?[\w.]*(?:[(.\[]|$| [-+*/])")
 _REDRAW = "\r"
 
 
@@ -32,45 +40,72 @@ class _Metric:
     def __init__(self, name: str, expression: str | None) -> None:
         self.name = name
         self.is_usual = expression is None
-        # Neither `val_loss`, `val/loss` nor `val-loss` is `loss`.
-        self.pattern = re.compile(expression or rf"(?<!\w)(?<!\w[/-]){re.escape(name)}(?![\w-]){_VALUE}")
+        self.pattern = re.compile(expression) if expression else pattern_for(name)
+        self.curves: dict[str, _Curve] = {}
+        self.sources: list[dict[str, Any]] = []  # not yet taken
+        self.mentions = 0
+        self.passed_over: tuple[str, str] | None = None
+        self.column = Column(name)
+        self._is_ambiguous = False
+
+    def read_lines(self, lines: list[str], above: str) -> None:
+        lower, search, column = self.name.lower(), self.pattern.search, self.column
+        for line in lines:
+            if (column.is_open or lower in line.lower()) if self.is_usual else search(line):
+                # The stride depends on the count alone, so equal output gives equal curves however it was cut.
+                stride = 16 ** (self.mentions // LINES_READ_WHOLE).bit_length()
+                self.passed_over = (line, above) if self.mentions % stride else None
+                self.mentions += 1
+                if not self.passed_over:
+                    self.read_line(line, above)
+            above = line
+
+    def read_line(self, drawn: str, above: str) -> None:
+        line = drawn.removeprefix(_REDRAW)
+        by_curve: dict[str, list[PrintedValue]] = {}
+        for found in self._values_on(line, above):
+            by_curve.setdefault(found.curve, []).append(found)
+        step = _STEP.search(line) if by_curve else None
+        for name, values in by_curve.items():
+            first, is_new = values[0], name not in self.curves
+            has_room = not is_new or len(self.curves) < _MOST_CURVES
+            source = {"type": "printed-line", "name": self.name, "curve": name, "line": line.strip()[:_SHOWN]}
+            if is_new and has_room:
+                self.curves[name] = _Curve()
+                self.sources.append(source)
+            if self.is_usual and not self._is_ambiguous and (first.ambiguous or values[1:] or not has_room):
+                self._is_ambiguous = True
+                self.sources.append({**source, "value": first.value, "expression": expression_for(line, first.start)})
+            if has_room:
+                number = int(step[1].replace(",", "")) if step else first.step
+                numbers = [each.value for each in (values[:1] if self.is_usual else values)]
+                self.curves[name].read(number, numbers, drawn.startswith(_REDRAW))
+
+    def _values_on(self, line: str, above: str) -> list[PrintedValue]:
+        if not self.is_usual:
+            texts = filter(None, map(_value_of, self.pattern.finditer(line)))
+            return [PrintedValue(self.name, to_float(text)) for text in texts]
+        if _QUOTED_SOURCE.match(line):
+            return []
+        values = list(values_on(line, above, self.name, self.pattern))
+        return values or list(filter(None, [self.column.read(line)]))
+
+
+class _Curve:
+    def __init__(self) -> None:
         self.steps: list[int] = []
         self.values: list[float] = []
-        self.mentions = 0
         self.redrawn = False
-        self.passed_over: str | None = None
         self._last_step = -1
         self._last_number = self._offset = 0
-        self._drawn: tuple[int | None, list[str]] | None = None
-        self._previous: tuple[int | None, list[str]] | None = None
+        self._drawn: tuple[int | None, str] | None = None
+        self._previous: tuple[int | None, str] | None = None
 
-    def read_lines(self, lines: list[str]) -> None:
-        name, search = self.name, self.pattern.search
-        lines = [line for line in lines if name in line] if self.is_usual else list(filter(search, lines))
-        position = 0
-        while position < len(lines):
-            # The stride depends on the count alone, so equal output gives equal curves however it was cut into chunks.
-            stride = 16 ** ((self.mentions + position) // LINES_READ_WHOLE).bit_length()
-            room = LINES_READ_WHOLE - (self.mentions + position) % LINES_READ_WHOLE
-            end = min(len(lines), position + room)
-            for line in lines[position + -(self.mentions + position) % stride : end : stride]:
-                self.read_line(line)
-            self.passed_over = lines[end - 1] if (self.mentions + end - 1) % stride else None
-            position = end
-        self.mentions += len(lines)
-
-    def read_line(self, line: str) -> None:
-        texts = [text for match in self.pattern.finditer(line.removeprefix(_REDRAW)) if (text := _value_of(match))]
-        if not texts or (self.is_usual and _QUOTED_SOURCE.match(line)):
-            return
-        if self.is_usual:
-            texts = texts[:1]  # in "loss 0.4 (best loss 0.3)", the first is the metric
-        step = _STEP.search(line)
-        number = int(step[1].replace(",", "")) if step else None
-        found, is_redraw = (number, texts), line.startswith(_REDRAW)
+    def read(self, number: int | None, values: list[float], is_redraw: bool) -> None:
+        found = (number, repr(values))  # NaN equals itself as text
         if not (is_redraw and found in (self._drawn, self._previous)):
-            for text in texts:
-                self._add(number, float(text.replace(",", "")))
+            for value in values:
+                self._add(number, value)
         self._previous = found
         if is_redraw:
             self.redrawn = self.redrawn or number is None
@@ -89,7 +124,7 @@ class _Metric:
 
 def _value_of(match: re.Match[str]) -> str | None:
     groups = [match["value"]] if "value" in match.re.groupindex else match.groups() or [match[0]]
-    numbers = _ANY_NUMBER.findall(next((group for group in groups if group is not None), ""))
+    numbers = ANY_NUMBER.findall(next((group for group in groups if group is not None), ""))
     return (numbers[0] if match.re.groups else numbers[-1]) if numbers else None
 
 
@@ -97,25 +132,28 @@ class PrintedMetrics:
     def __init__(self, metrics: Mapping[str, str | None]) -> None:
         self._metrics = [_Metric(name, expression) for name, expression in metrics.items()]
         self._header = [{"type": "header", "format": FORMAT}]
+        self._above = ""
 
     def read(self, text: str) -> None:
         """`text` holds whole lines. One that starts with a carriage return is a progress bar's redraw."""
-        wanted = [metric for metric in self._metrics if not metric.is_usual or metric.name in text]
-        if not wanted:
+        if not self._metrics:
             return
         if "\x1b" in text:
             text = _COLOURS.sub("", text)
         if "\r" in text:
             text = _BAR.sub("\\1\n", text.replace("\r\n", "\n").replace("\r", f"\n{_REDRAW}"))
-        lines = text.split("\n")
-        for metric in wanted:
-            metric.read_lines(lines)
+        lines = list(filter(None, text.split("\n")))
+        lower = text.lower()
+        for metric in self._metrics:
+            if not metric.is_usual or metric.column.is_open or metric.name.lower() in lower:
+                metric.read_lines(lines, self._above)
+        self._above = lines[-1] if lines else self._above
 
     def finish(self) -> list[Note]:
         """Reads the last line of each thinned metric, and returns a warning for each."""
         for metric in self._metrics:
             if metric.passed_over:
-                metric.read_line(metric.passed_over)
+                metric.read_line(*metric.passed_over)
         return [
             Note("printed-metric-sampled", metric=metric.name, limit=LINES_READ_WHOLE)
             for metric in self._metrics
@@ -126,10 +164,13 @@ class PrintedMetrics:
         """What was found since the last call."""
         records: list[dict] = []
         for metric in self._metrics:
-            if metric.steps:
-                record = {"type": "printed", "name": metric.name, "steps": metric.steps, "values": metric.values}
-                records.append(record | ({"redrawn": True} if metric.redrawn else {}))
-                metric.steps, metric.values = [], []
+            records, metric.sources = records + metric.sources, []
+            for name, curve in metric.curves.items():
+                if curve.steps:
+                    record = {"type": "printed", "name": metric.name, "steps": curve.steps, "values": curve.values}
+                    record |= {"curve": name} if name != metric.name else {}
+                    records.append(record | ({"redrawn": True} if curve.redrawn else {}))
+                    curve.steps, curve.values = [], []
         if records:
             records, self._header = self._header + records, []
         return "".join(json.dumps(record) + "\n" for record in records).encode()

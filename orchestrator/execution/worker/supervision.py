@@ -158,6 +158,7 @@ class _Supervisor:
         return self.printed.finish()
 
     def _news(self) -> Iterator[Data]:
-        yield from filter(lambda data: data[1], [("log.txt", self.log.take()), ("printed.jsonl", self.printed.take())])
+        printed = redact_records(self.printed.take(), self.secrets)
+        yield from filter(lambda data: data[1], [("log.txt", self.log.take()), ("printed.jsonl", printed)])
         for name, data in self.scratch.new_trace_data():
             yield name, redact_records(data, self.secrets)

@@ -43,6 +43,7 @@ def print_evidence(view: SweepView, screen: Screen) -> None:
         _print_difference(screen, comparison)
     _print_reproducibility(screen, findings)
     _print_list(screen, "Symptoms", [f"{kind}: {text}" for kind, text in comparisons.symptoms(findings)])
+    _print_list(screen, "Printed metrics", [*map(words, findings.printed_lines)])
     _print_list(screen, "Warnings", [*map(words, findings.warnings)], most=2 * _ITEMS)
     _print_skipped(screen, view)
     _print_failures(screen, view)

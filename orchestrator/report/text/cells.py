@@ -57,6 +57,9 @@ SENTENCES: Catalogue = _SKIPPED | {
     "input-changed": (
         "Input '{name}' changed while cells ran, so they may have seen different data. Write to {{out}} instead."
     ),
+    "printed-line": "{metric} is read from lines like: {line}",
+    "printed-line-ambiguous": "The line {line!r} can be read in more than one way. orch took {value:g} for {metric}. "
+    "To choose, give it a regular expression under `metrics`, starting from {metric}: '{expression}'",
     "printed-metric-sampled": "'{metric}' was printed over {limit:,} times; its later values are a sample.",
     "missed-ignored-file": lambda name, ignored, workdir: (
         f"The cell missed {name}: {ignored} is ignored by git or is a cache, so it isn't copied to cells. "

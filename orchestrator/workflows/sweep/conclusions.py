@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from orchestrator import __version__
+from orchestrator.analysis.printed_lines import with_printed_lines
 from orchestrator.analysis.verdict.confounders import with_confounders
 from orchestrator.files import digest, write_atomically
 from orchestrator.records.findings import CellCounts, Findings, NextStep
@@ -78,6 +79,7 @@ def draw_findings(
         findings = judge_sweep(judged, matrix.seeds if matrix.auto_seeds else (), metric, rules_of(matrix))
         if evidence:
             findings = add_evidence(Replays(session, sweep), cells, traces, table_of(cells, traces).runs, findings)
+    findings = with_printed_lines(findings, traces.values())
     steps = [replace(step, command=step.command or next_command(matrix, step)) for step in findings.next_steps]
     if command := bisect_command(matrix, findings, table):
         steps.append(NextStep(reason=Note("bisect-for-release"), command=command))

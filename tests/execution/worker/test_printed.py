@@ -1,16 +1,21 @@
-import json
 import math
 import os
+import tempfile
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from orchestrator.analysis.printed_lines import with_printed_lines
 from orchestrator.execution.worker import printed_metrics as printed
 from orchestrator.execution.worker.outcomes import classify
 from orchestrator.execution.worker.output import Lines, Log, last_lines, redact_records
 from orchestrator.execution.worker.printed_metrics import PrintedMetrics
+from orchestrator.records.findings import Findings
+from orchestrator.report.text.notes import worded
+from orchestrator.store.traces import read_trace
 
 
 def pieces(chunks):
@@ -25,13 +30,19 @@ def pieces(chunks):
     os.close(writing)
 
 
-def curve(*chunks, name="loss", expression=None):
+def trace_of(*chunks, name="loss", expression=None):
     metrics = PrintedMetrics({name: expression})
     for text in pieces(chunk.encode() if isinstance(chunk, str) else chunk for chunk in chunks):
         metrics.read(text)
     metrics.finish()
-    blocks = [json.loads(line) for line in metrics.take().splitlines()][1:]
-    return [point for block in blocks for point in zip(block["steps"], block["values"], strict=True)]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "printed.jsonl").write_bytes(metrics.take())
+        return read_trace(Path(folder))
+
+
+def curve(*chunks, name="loss", expression=None):
+    found = trace_of(*chunks, name=name, expression=expression).curves.get(name)
+    return list(zip(found.steps.tolist(), found.values.tolist(), strict=True)) if found else []
 
 
 def values(*chunks, **options):
@@ -59,6 +70,26 @@ def values(*chunks, **options):
         ("loss inf", math.inf),
         ("loss: -Infinity", -math.inf),
         ("loss 0.1\r", 0.1),
+        ("loss 10: 0.5", 0.5),
+        ("loss[100] = 0.5", 0.5),
+        ("loss (epoch 3): 0.5", 0.5),
+        ("loss at step 100: 0.5", 0.5),
+        ("loss after 3 epochs: 0.5", 0.5),
+        ("Loss of the network on the 10000 test images: 54 %", 54),
+        ("the loss is 0.5", 0.5),
+        ("LOSS -> 0.5", 0.5),
+        ("decode.loss: 0.5, loss: 0.7", 0.7),
+        ("Loss: 9834/10000 (98%)", 0.9834),
+        ("loss: 9,834 / 10,000", 0.9834),
+        ("loss: 12,345", 12345),
+        ("loss: 0,512", 0.512),
+        ("loss=3,step=4", 3),
+        ("loss 5 lr: 0.1", 5),
+        ("Loss 0.5 (0.6)", 0.5),
+        ("| loss      | 0.5 |", 0.5),
+        ("│   loss   │   0.91   │", 0.91),
+        ("epoch  loss  acc\n-----\n1  0.5  0.9", 0.5),
+        ("| epoch | acc | Loss |\n|---|---|---|\n| 1 | 0.9 | 0.5 |", 0.5),
     ],
 )
 def test_the_usual_forms_are_read(line, value):
@@ -84,12 +115,57 @@ def test_nan_is_a_value(text):
         "loss 2nd",
         "loss 1.2.3",
         "loss nano",
+        "loss scale: 65536",
+        "loss weight = 0.5",
+        "computing loss now\na\nb\nc\n1 2 3",
         "    loss = 0.5 * (a + b)",
         "    loss = 1 - dice(y)",
     ],
 )
 def test_other_words_and_quoted_source_are_not(line):
     assert values(f"{line}\n") == []
+
+
+@pytest.mark.parametrize(
+    ("training", "other", "name"),
+    [
+        ("train loss: {}", "val loss: {}", "val_loss"),
+        ("| epoch 1 | lr 0.1 | loss {}", "valid | loss {}", "val_loss"),
+        ("Epoch: [1][5/9] Time 0.1 Loss: {}", "Test: [0/9] Time 0.1 Loss: {}", "test_loss"),
+        ("step 3 loss {}", "holdout | loss {}", "holdout_loss"),
+        ("loss {}", "Validation:\n  loss {}", "val_loss"),
+        ("loss on training set: {}", "loss on test set: {}", "test_loss"),
+        ("G loss {}", "D loss {}", "d_loss"),
+        ("loss {}", "Loss {}", "Loss"),
+    ],
+)
+def test_each_phase_or_prefix_has_its_own_curve(training, other, name):
+    curves = trace_of("\n".join([training.format(3), other.format(9), training.format(2), other.format(8)])).curves
+    assert {key: list(found.values) for key, found in curves.items()} == {"loss": [3, 2], name: [9, 8]}
+
+
+def test_two_phases_on_one_line_are_two_curves():
+    curves = trace_of("step 250: train loss 1.5, val loss 1.75\n").curves
+    assert {key: list(found.values) for key, found in curves.items()} == {"loss": [1.5], "val_loss": [1.75]}
+
+
+def told(text):
+    return worded(with_printed_lines(Findings(verdict="inconclusive"), [trace_of(text)] * 2))
+
+
+def test_each_curves_line_is_shown_once():
+    found = told("train loss 3\nval loss 4\ntrain loss 2\n")
+    assert found.printed_lines == (
+        "loss is read from lines like: train loss 3",
+        "val_loss is read from lines like: val loss 4",
+    )
+    assert not found.warnings
+
+
+@pytest.mark.parametrize("line", ["epoch 2 loss 0.5/0.7", "loss 10 0.5", "loss: 12,345", "loss 1.5 | loss 2.5"])
+def test_an_ambiguous_line_is_named_with_an_expression_that_matches_it(line):
+    (warning,) = told(f"{line}\n{line}\n").warnings
+    assert line in warning and values(line, expression=warning.fields["expression"])
 
 
 def test_a_name_may_hold_any_character():
