@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from orchestrator.matrix import values
 from orchestrator.placeholders import placeholders
-from orchestrator.records.cells import Cell, CellSettings
+from orchestrator.records.cells import Cell, CellSettings, Interruption
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.package_axes import axis_of, package_of
 from orchestrator.yaml_tree import YamlNode
@@ -17,6 +17,7 @@ from orchestrator.yaml_tree import YamlNode
 BACKENDS = ("cpu", "cuda", "mps")
 PRECISIONS = ("fp32", "tf32", "bf16", "fp16")
 _SWITCH = dict.fromkeys(("true", "on", "yes", "1"), True) | dict.fromkeys(("false", "off", "no", "0"), False)
+_NEVER = ("never", "none", "off", "no", "false")
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,25 @@ def _matching(pattern: str, expected: str, spelling: Callable[[str], str] = str)
 
 def _count(node: YamlNode, axis: str) -> int:
     return values.whole_number(node, axis, most=100_000)
+
+
+def _compiler(word: str) -> str | None:
+    """torch.compile's backend, or None for none."""
+    return {True: "inductor", False: None, None: word}[_SWITCH.get(word.lower())]
+
+
+def _compilation(node: YamlNode, axis: str) -> str | None:
+    expected = "off, on, or the name of a backend of torch.compile, such as aot_eager"
+    return _compiler(_matching(r"\w[\w.-]*", expected)(node, axis))
+
+
+def _interruption(node: YamlNode, axis: str) -> int | None:
+    word = values.text(node, axis).strip().lower()
+    if word in _NEVER:
+        return None
+    if not word[:1].isdigit():
+        raise values.wrong(node, axis, "never, or a step such as 20")
+    return values.whole_number(node, axis)
 
 
 image_name = _matching(r"\w[\w./:@+-]*", "an image's name, such as python:3.11-slim")
@@ -91,9 +111,21 @@ KINDS = {
 }
 
 
-def kind_of(axis: str) -> AxisKind:
+# A command that holds one of these names keeps it as its own, with any values.
+KINDS_UNLESS_HELD = {
+    "compile": AxisKind("torch.compile on the outermost modules: off, on or a backend.", _compilation, ("off", "on")),
+    "interrupt": AxisKind(
+        "never, or a step: the run is killed after its next checkpoint, and resumed.", _interruption, ("never", "20")
+    ),
+}
+
+
+def kind_of(axis: str, held: Collection[str] = ()) -> AxisKind:
+    """`held` are the command's placeholders."""
     if axis.startswith("pkg."):
         return PACKAGE
+    if axis in KINDS_UNLESS_HELD and axis not in held:
+        return KINDS_UNLESS_HELD[axis]
     return VARIABLE if axis.startswith("env.") else KINDS.get(axis, PLACEHOLDER)
 
 
@@ -110,26 +142,35 @@ def canonical_axis(name: str) -> str:
 
 def settings_for(matrix: Matrix, cell: Cell) -> CellSettings:
     held = {name: canonical_axis(name) for name in placeholders(matrix.command)}
-    word = {axis: value.strip() for axis, value in cell.axes.items()}
+    axes = matrix.spelled_out(cell.axes)
+    word = {axis: value.strip() for axis, value in axes.items()}
     lower = {axis: value.lower() for axis, value in word.items()}
     asked: dict[str, Any] = {axis: word.get(axis) for axis in ("image", "revision", "accelerator")}
     asked |= {axis: lower.get(axis) for axis in ("python", "backend")}
     asked |= {axis: _whole(word.get(axis, "")) for axis in ("threads", "world_size")}
     asked["precision"] = lower["precision"] if lower.get("precision") in PRECISIONS else None
+    names = placeholders(matrix.command_words)
+    filling = {name: axes[axis] for name in names if (axis := canonical_axis(name)) in axes}
+    applied = {axis: word[axis] for axis in KINDS_UNLESS_HELD if axis in word and axis not in (*names, *matrix.groups)}
     return CellSettings(
         **asked,
         versions={package: lower[axis] for axis in word if (package := package_of(axis))},
-        environment=environment_of(matrix, cell.axes["environment"]) if "environment" in word else None,
+        environment=environment_of(matrix, axes["environment"]) if "environment" in word else None,
         deterministic=_SWITCH.get(lower.get("deterministic", "")),
-        env=matrix.env | {axis[4:]: value for axis, value in cell.axes.items() if axis.startswith("env.")},
-        values={name: cell.axes[axis] for name, axis in held.items() if axis in word}
-        | cell.axes
-        | {"seed": str(cell.seed)},
+        env=matrix.env | {axis[4:]: value for axis, value in axes.items() if axis.startswith("env.")},
+        values=filling | axes | {"seed": str(cell.seed)},
         script_applies=tuple(
             dict.fromkeys(axis for axis in held.values() if axis == "seed" or kind_of(axis).script_may_apply)
         ),
         nonsense=_nonsense(asked),
+        compile=_compiler(applied.get("compile", "off")),
+        interruption=_interruption_at(_whole(applied.get("interrupt", "")), matrix, filling),
+        start=matrix.checkpoint,
     )
+
+
+def _interruption_at(step: int | None, matrix: Matrix, filling: dict[str, str]) -> Interruption | None:
+    return Interruption(step=step, resume=matrix.resume or matrix.command, values=filling) if step else None
 
 
 def environment_of(matrix: Matrix, value: str) -> Path:

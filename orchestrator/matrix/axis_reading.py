@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.errors import InputError, suggestion
 from orchestrator.matrix import values
-from orchestrator.matrix.axes import KINDS, PACKAGE, PLACEHOLDER, VARIABLE, canonical_axis, kind_of
+from orchestrator.matrix.axes import KINDS, KINDS_UNLESS_HELD, PACKAGE, PLACEHOLDER, VARIABLE, canonical_axis, kind_of
 from orchestrator.matrix.keys import KEYS, VARIABLE_NAME
 from orchestrator.redaction import is_secret_name, secret_values
 from orchestrator.yaml_tree import YamlNode, shown
@@ -31,6 +31,8 @@ class AxisReader:
         self._held = list(dict.fromkeys(canonical_axis(name) for name in placeholders))
         self._spellings: dict[str, dict[Hashable, str]] = {}
         self._known: set[tuple[str, str]] = set()
+        self._groups: dict[str, dict[str, dict[str, str]]] = {}
+        self._set_by: dict[str, str] = {}  # a setting -> the axis whose values set it
 
     def fields(self, keys: Mapping[str, YamlNode], removed: Sequence[str]) -> dict[str, Any]:
         """`removed` are the axes that `--set axes.NAME=` took out, whose `exclude` rules go with them."""
@@ -39,9 +41,11 @@ class AxisReader:
         gone = {self.name(axis) for axis in removed} - set(axes)
         include = [self._rule(rule) for rule in self._rules(keys, "include")]
         exclude = [self._exclusion(rule, axes) for rule in self._rules(keys, "exclude") if gone.isdisjoint(rule)]
+        self._check_set_once([listed, *self._rules(keys, "include")])
         environments = self._spellings.get("environment", {})
         return {
             "axes": axes,
+            "groups": self._groups,
             "include": tuple(include),
             "exclude": tuple(exclude),
             "environment_paths": {value: path for path, value in environments.items() if isinstance(path, Path)},
@@ -49,22 +53,53 @@ class AxisReader:
 
     def name(self, key: str) -> str:
         axis = canonical_axis(key)
-        return spelled_as_held(axis, self._held) if kind_of(axis) is PLACEHOLDER else axis
+        if kind_of(axis, [axis]) is not PLACEHOLDER:
+            return axis
+        axis = spelled_as_held(axis, self._held)
+        return axis.lower() if axis.lower() in KINDS_UNLESS_HELD and axis not in self._held else axis
+
+    def _group(self, axis: str, node: YamlNode) -> tuple[str, ...]:
+        """An axis whose values are names, each for several settings."""
+        example = f"`{axis}: {{whole: {{batch: 32, accum: 1}}, split: {{batch: 8, accum: 4}}}}`"
+        if kind_of(axis, self._held) is not PLACEHOLDER or axis.lower() in RESERVED:
+            raise values.wrong(node, axis, "a list (an axis that sets several things needs a name of your own)")
+        self._groups[axis] = {}
+        self._declare(axis, node)
+        for name, entry in values.entries(node, axis).items():
+            if not (isinstance(entry.value, dict) or entry.blank):
+                raise entry.error(f"{shown(name)} should hold the settings that it stands for, as in {example}.")
+            settings = values.entries(entry, f"{axis}.{name}", self.name)
+            for setting, value in settings.items():
+                if (other := self._set_by.setdefault(setting, axis)) != axis:
+                    raise value.error(f"both {shown(other)} and {shown(axis)} set {shown(setting)}. Keep it in one.")
+            self._groups[axis][name] = self._rule(settings)
+        if not any(self._groups[axis].values()):
+            raise node.error(f"the axis {shown(axis)} sets nothing. Write a list of values, or {example}.")
+        return tuple(self._groups[axis])
+
+    def _check_set_once(self, mappings: Sequence[Mapping[str, YamlNode]]) -> None:
+        for mapping in mappings:
+            for axis in mapping.keys() & self._set_by.keys():
+                raise mapping[axis].error(
+                    f"{shown(axis)} is set by the axis {shown(self._set_by[axis])} too. Give it in one place."
+                )
 
     def _values(self, axis: str, node: YamlNode) -> tuple[str, ...]:
+        if isinstance(node.value, dict):
+            return self._group(axis, node)
         self._declare(axis, node)
         if node.value in ("", []) and not node.quoted:
             raise node.error(f"the axis {shown(axis)} has no values. List them, as in `{axis}: [a, b]`.")
         if isinstance(node.value, str) and "," in node.value and not node.quoted:
             raise node.error(f"is {shown(node.value)} one value or several? Put a list in [ ], or one value in quotes.")
-        if isinstance(node.value, dict):
-            raise values.wrong(node, axis, "a list")
         listed = node.value if isinstance(node.value, list) else [node]
         return tuple(dict.fromkeys(self._value(axis, item) for item in listed))
 
     def _value(self, axis: str, node: YamlNode) -> str:
         """The first spelling of this value, so that `CPU` in a rule matches `cpu` on the axis."""
-        word, kind = values.text(node, axis), kind_of(axis)
+        word, kind = values.text(node, axis), kind_of(axis, self._held)
+        if axis in self._groups and word not in self._groups[axis]:
+            raise values.wrong(node, axis, f"one of {', '.join(self._groups[axis])}")
         # A value means one thing throughout, also a path of the file's that a flag repeats from another folder.
         if (axis, word) in self._known:
             return word
@@ -92,14 +127,14 @@ class AxisReader:
         self._spellings[axis] = {}
 
     def _name_problem(self, axis: str) -> str | None:
-        kind = kind_of(axis)
+        kind = kind_of(axis, self._held)
         if axis.lower() in RESERVED:
             return f"{shown(axis)} can't be an axis. {RESERVED[axis.lower()]}"
         if kind is PACKAGE and not re.fullmatch(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?", axis[4:]):
             return f"{shown(axis)} names no package. Write it as in pkg.numpy."
         if kind is VARIABLE and not VARIABLE_NAME.fullmatch(axis[4:]):
             return f"{shown(axis)} names no variable. Write it as in env.PYTHONHASHSEED."
-        if kind is PLACEHOLDER and axis not in self._held:
+        if kind is PLACEHOLDER and axis not in (*self._held, *self._groups):
             return f"the axis {shown(axis)} fills nothing in the command.{self._fix_for_unused(axis)}"
         return None
 
@@ -108,7 +143,8 @@ class AxisReader:
             return f" If you meant the key '{axis.lower()}', move it out of `axes`."
         prefix, dot, rest = axis.partition(".")
         prefixed = [f"pkg.{rest}", f"env.{rest}"] if dot and len(prefix) <= 8 else []
-        nearest = suggestion(axis[:200], [*KINDS, *(name for name in self._held if name not in RESERVED), *prefixed])
+        own = [name for name in self._held if name not in RESERVED]
+        nearest = suggestion(axis[:200], [*KINDS, *KINDS_UNLESS_HELD, *own, *prefixed])
         return (
             f"{nearest} Otherwise add {{{axis}}} to it, or write pkg.{axis} for a package or env.{axis} for a variable."
         )

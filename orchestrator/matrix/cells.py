@@ -28,6 +28,12 @@ def axis_names(matrix: Matrix) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*matrix.axes, *(axis for rule in matrix.include for axis in rule)]))
 
 
+def setting_names(matrix: Matrix) -> tuple[str, ...]:
+    """The axes, then what their values set."""
+    grouped = (name for group in matrix.groups.values() for settings in group.values() for name in settings)
+    return tuple(dict.fromkeys([*axis_names(matrix), *grouped]))
+
+
 def configurations(matrix: Matrix) -> list[dict[str, str]]:
     """Each distinct set of axis values, once."""
     most = MAX_CELLS // max(len(matrix.seeds) * matrix.repeats, 1)

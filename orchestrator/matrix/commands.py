@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orchestrator.errors import suggestion
 from orchestrator.matrix.axes import canonical_axis
-from orchestrator.matrix.cells import axis_names
+from orchestrator.matrix.cells import setting_names
 from orchestrator.matrix.values import nearest_file
 from orchestrator.placeholders import fill, placeholders
 from orchestrator.records.matrix import Matrix
@@ -26,7 +26,7 @@ _SHELL_FIX = "No shell sees the command: put such steps in a script, and run tha
 
 
 def check_placeholders(matrix: Matrix, configurations: Sequence[dict[str, str]], place: YamlNode) -> None:
-    axes = axis_names(matrix)
+    axes = setting_names(matrix)
     for name in placeholders(matrix.command):
         if name in BUILT_IN or name in matrix.inputs:
             continue
@@ -39,7 +39,9 @@ def check_placeholders(matrix: Matrix, configurations: Sequence[dict[str, str]],
             )
         if lacking := next((found for found in configurations if axis not in found), None):
             cell = " ".join(f"{key}={value}" for key, value in lacking.items())
-            raise place.error(f"nothing fills {{{name}}} in the cell {cell}. Give it '{axis}' under `include`.")
+            setters = (other for other, group in matrix.groups.items() if any(axis in each for each in group.values()))
+            where = next(setters, "include")
+            raise place.error(f"nothing fills {{{name}}} in the cell {cell}. Give it '{axis}' under `{where}`.")
 
 
 def command_warnings(command: Sequence[str]) -> list[Note]:
@@ -67,7 +69,7 @@ def script_of(command: Sequence[str]) -> str | None:
 
 
 def check_script(matrix: Matrix, configurations: Sequence[dict[str, str]], place: YamlNode) -> None:
-    axes = axis_names(matrix)
+    axes = setting_names(matrix)
     if re.match(r"\w+=", matrix.command[0]):
         raise place.error(f"no shell sees the command, so it can't set {matrix.command[0].split('=')[0]}. Use `env`.")
     if "revision" in axes:
@@ -125,7 +127,7 @@ def _check_program(program: str, matrix: Matrix, place: YamlNode) -> None:
     if os.path.isfile(matrix.workdir / program):
         runner = "python " if program.endswith(".py") else "./"
         raise place.error(f"{shown(program)} is a file of the workdir, not a program on PATH. Write {runner}{program}.")
-    axes = axis_names(matrix)
+    axes = setting_names(matrix)
     built = any(package_of(axis) or axis in ("python", "environment", "env.PATH") for axis in axes)
     if not (built or matrix.packages or matrix.base or "PATH" in matrix.env or _may_use_containers(matrix)):
         fix = suggestion(program[:200], ["python", *_LAUNCHERS]) or " Install it, or name its package in `packages`."

@@ -12,7 +12,7 @@ from orchestrator.matrix import values
 from orchestrator.matrix.axes import image_name
 from orchestrator.matrix.cells import MAX_CELLS
 from orchestrator.matrix.slurm import read_slurm
-from orchestrator.records.cells import Resources
+from orchestrator.records.cells import JobStart, Resources
 from orchestrator.records.runs import COST_METRICS
 from orchestrator.yaml_tree import YamlNode, shown
 
@@ -72,6 +72,16 @@ def _word(node: YamlNode) -> str:
     if isinstance(node.value, dict) and [item.value for item in node.value.values()] == [""]:
         return f"{{{next(iter(node.value))}}}"
     return values.text(node, "command")
+
+
+def read_checkpoint(node: YamlNode) -> tuple[Path, JobStart]:
+    if not isinstance(node.value, dict):
+        return values.existing_path(node, "checkpoint"), JobStart()
+    found = values.known_entries(node, "checkpoint", ("path", "step"))
+    if "path" not in found:
+        raise node.error("'checkpoint' needs its path. Write it as in {path: runs/last.pt, step: 40000}.")
+    step = values.whole_number(found["step"], "checkpoint.step", least=0) if "step" in found else None
+    return values.existing_path(found["path"], "checkpoint.path"), JobStart(step=step)
 
 
 def _inputs(node: YamlNode, what: str) -> dict[str, str]:
@@ -223,6 +233,17 @@ KEYS = {
     "workdir": Key("The folder that each cell gets a copy of. Default: this file's folder.", _TEXT, _workdir),
     "command": Key(
         "The training command, with {placeholders}. No shell sees it.", _either(_TEXT, _list_of(SCALAR)), _command
+    ),
+    "resume": Key(
+        "The command that goes on from a checkpoint. Default: the same command.",
+        _either(_TEXT, _list_of(SCALAR)),
+        _command,
+    ),
+    "checkpoint": Key(
+        "A long job's checkpoint, from which every cell starts with the `resume` command.",
+        _either(_TEXT, _with_keys(path=_TEXT, step={"type": "integer", "minimum": 0})),
+        None,
+        "mapping",
     ),
     "inputs": Key("Named paths, or URL#sha256=...: read-only, never copied.", _PATTERNS, _inputs, "mapping"),
     "packages": Key("Requirements that every cell gets.", _either(_TEXT, _list_of(_TEXT)), _packages, "list"),

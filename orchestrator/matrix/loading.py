@@ -9,8 +9,8 @@ from typing import Any
 from orchestrator.errors import InputError, suggestion
 from orchestrator.matrix import commands, values
 from orchestrator.matrix.axis_reading import AxisReader, spelled_as_held
-from orchestrator.matrix.cells import axis_names, configurations
-from orchestrator.matrix.keys import KEYS, read_design, read_seeds
+from orchestrator.matrix.cells import configurations, setting_names
+from orchestrator.matrix.keys import KEYS, read_checkpoint, read_design, read_seeds
 from orchestrator.matrix.overrides import Overrides, key_spelling, unknown_key
 from orchestrator.placeholders import placeholders
 from orchestrator.records.matrix import Matrix
@@ -34,7 +34,7 @@ def load_matrix(
     command: Sequence[str] = (),
 ) -> Matrix:
     """`settings`, `axes`, `seeds` and `command` are the words of `--set`, `--axis`, `--seeds` and `--`."""
-    overrides = Overrides(_read_file(path) if path else {})
+    overrides = Overrides(_read_file(path) if path else {}, command)
     overrides.add_axes(axes)
     for setting in settings:
         overrides.set(setting)
@@ -44,6 +44,8 @@ def load_matrix(
     if command:
         after_dashes = YamlNode("", "The command after --", Path.cwd(), quoted=True)
         keys["command"] = after_dashes.holding([after_dashes.holding(word) for word in command])
+    if "checkpoint" in keys and "resume" in keys:
+        keys["command"] = keys.pop("resume")
     if "command" not in keys:
         raise _no_command(path)
     matrix = _build(path, keys, overrides.removed_axes)
@@ -83,30 +85,53 @@ def _without_title(lines: list[str]) -> str:
 
 def _build(path: Path | None, keys: Mapping[str, YamlNode], removed_axes: Sequence[str]) -> Matrix:
     fields: dict[str, Any] = {name: read(node, name) for name, node in keys.items() if (read := KEYS[name].read)}
-    held = placeholders(fields["command"])
+    held = placeholders([*fields["command"], *fields.get("resume", ())])
     if len(held) > MAX_PLACEHOLDERS:
         raise keys["command"].error(f"the command is over the limit of {MAX_PLACEHOLDERS} placeholders. Use fewer.")
     if "inputs" in keys:
         names = values.entries(keys["inputs"], "inputs", lambda name: spelled_as_held(name, held))
         fields["inputs"] = dict(zip(names, fields["inputs"].values(), strict=True))
+    if "checkpoint" in keys:
+        if "checkpoint" in fields.get("inputs", ()):
+            raise keys["checkpoint"].error("an input is named 'checkpoint' too. Remove it: this key takes its place.")
+        location, fields["checkpoint"] = read_checkpoint(keys["checkpoint"])
+        fields["inputs"] = {**fields.get("inputs", {}), "checkpoint": str(location)}
     fields |= read_seeds(keys["seeds"]) if "seeds" in keys else {}
     fields |= read_design(keys["design"]) if "design" in keys else {}
     fields |= AxisReader(held).fields(keys, removed_axes)
     folder = path.parent.resolve() if path else Path.cwd()
     name = path.stem if path else Path(commands.script_of(fields["command"]) or "").stem or folder.name or "sweep"
     matrix = Matrix(**{"name": name, "workdir": folder, "source": folder / path.name if path else None, **fields})
-    return replace(matrix, runtime="container") if "image" in axis_names(matrix) and "runtime" not in keys else matrix
+    return (
+        replace(matrix, runtime="container") if "image" in setting_names(matrix) and "runtime" not in keys else matrix
+    )
 
 
 def _check(matrix: Matrix, keys: Mapping[str, YamlNode]) -> None:
-    if "image" in axis_names(matrix) and matrix.runtime == "process":
+    if "image" in setting_names(matrix) and matrix.runtime == "process":
         raise keys["runtime"].error("an `image` axis needs containers. Remove `runtime: process`.")
     if "inputs" in keys:
         _check_inputs(matrix, keys["inputs"])
     _check_metric_names(matrix, keys)
-    found = configurations(matrix)
-    commands.check_placeholders(matrix, found, keys["command"])
-    commands.check_script(matrix, found, keys["command"])
+    found = [matrix.spelled_out(axes) for axes in configurations(matrix)]
+    for key, command in (("command", matrix.command), ("resume", matrix.resume)):
+        if command:
+            commands.check_placeholders(replace(matrix, command=command), found, keys[key])
+            commands.check_script(replace(matrix, command=command), found, keys[key])
+    if matrix.checkpoint:
+        _check_checkpoint(matrix, keys["checkpoint"])
+
+
+def _check_checkpoint(matrix: Matrix, node: YamlNode) -> None:
+    """Each cell gets a copy, since a job that goes on overwrites its checkpoint."""
+    if "checkpoint" in setting_names(matrix):
+        raise node.error("an axis is named 'checkpoint' too, and this key fills {checkpoint}. Rename the axis.")
+    location = Path(matrix.inputs["checkpoint"])
+    if "checkpoint" not in placeholders(matrix.command) and matrix.workdir not in location.parents:
+        raise node.error(
+            "the checkpoint lies outside the workdir, so the `resume` command must take each cell's copy of it. "
+            "Write {checkpoint} there in place of its path."
+        )
 
 
 def _check_metric_names(matrix: Matrix, keys: Mapping[str, YamlNode]) -> None:
@@ -119,8 +144,8 @@ def _check_metric_names(matrix: Matrix, keys: Mapping[str, YamlNode]) -> None:
 
 
 def _check_inputs(matrix: Matrix, node: YamlNode) -> None:
-    held, axes = placeholders(matrix.command), axis_names(matrix)
-    for name, entry in zip(matrix.inputs, values.entries(node, "inputs").values(), strict=True):
+    held, axes = placeholders(matrix.command_words), setting_names(matrix)
+    for name, entry in zip(matrix.inputs, values.entries(node, "inputs").values(), strict=False):
         if name in commands.BUILT_IN or name in axes:
             raise entry.error(f"{{{name}}} is already filled by {'an axis' if name in axes else 'orch'}. Rename it.")
         # An input that the command doesn't hold is fine, but this one would leave the intended input as it was.
@@ -133,6 +158,8 @@ def _warnings(matrix: Matrix, keys: Mapping[str, YamlNode]) -> tuple[Note, ...]:
     found = commands.command_warnings(matrix.command)
     if matrix.image and "runtime" not in keys and matrix.runtime == "process":
         found.append(Note("image-unused"))
+    if matrix.resume and "interrupt" not in setting_names(matrix):
+        found.append(Note("resume-unused"))
     longest = max(matrix.axes, key=lambda axis: len(matrix.axes[axis]), default=None)
     if matrix.sample and longest and matrix.sample < (needed := len(matrix.axes[longest])):
         found.append(Note("sample-misses-values", sample=matrix.sample, axis=longest, needed=needed))

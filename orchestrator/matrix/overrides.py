@@ -1,5 +1,6 @@
 """Applies `--set`, `--axis` and `--seeds` to a file's keys, before anything is validated."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,8 +24,11 @@ def unknown_key(name: str, node: YamlNode, *, axis_form: str) -> InputError:
 
 
 class Overrides:
-    def __init__(self, keys: dict[str, YamlNode]) -> None:
+    def __init__(self, keys: dict[str, YamlNode], command: Sequence[str] = ()) -> None:
         self.keys = keys
+        self._command = command or [repr(keys["command"].value) if "command" in keys else ""]
+        written = keys["axes"].value if "axes" in keys else {}
+        self._written_axes = dict(written) if isinstance(written, dict) else {}
         self.removed_axes: list[str] = []
 
     def add_axes(self, flags: Sequence[str]) -> None:
@@ -32,8 +36,25 @@ class Overrides:
         listed: dict[str, list[YamlNode]] = {}
         for flag in flags:
             name, node = _split("--axis", flag, "torch=1.13.1,2.0.1")
-            given = listed.setdefault(canonical_axis(name), [])
-            given += values.items(_structured(node, "["), name)
+            self._set_axis(name, node, listed.setdefault(canonical_axis(name), []))
+
+    def _fills_command(self, name: str) -> bool:
+        """A placeholder's value is text, whatever brackets it has."""
+        return any(f"{{{name}}}".lower() in word.lower() for word in self._command)
+
+    def _set_axis(self, name: str, node: YamlNode, given: list[YamlNode]) -> None:
+        """On an axis whose values each set several things, a list chooses among them."""
+        if re.match(r"\s*\{[^{}]*\{", str(node.value)) and not self._fills_command(name):
+            self._set_entry("axes", name, _structured(node, "{"))
+            return
+        given += values.items(_structured(node, "["), name)
+        known = self._written_axes.get(_existing_name("axes", name, self._written_axes))
+        if known and isinstance(group := known.value, dict):
+            chosen = [values.text(item, name).strip() for item in given]
+            if unknown := [value for value in chosen if value not in group]:
+                raise values.wrong(node.holding(unknown[0]), name, f"one of {', '.join(group)}")
+            self._set_entry("axes", name, node.holding({value: group[value] for value in chosen}))
+        else:
             self._set_entry("axes", name, node.holding(given))
 
     def set_seeds(self, seeds: str) -> None:
@@ -56,7 +77,7 @@ class Overrides:
         elif key != "axes":
             self._set_entry(key, entry, node)
         elif node.value:
-            self._set_entry(key, entry, node.holding(values.items(_structured(node, "["), entry)))
+            self._set_axis(entry, node, [])
         else:
             self._remove_axis(entry, node)
 
@@ -92,6 +113,8 @@ class Overrides:
             return {}
         if key == "tolerance" and isinstance(node.value, str):
             return {"*": node}
+        if key == "checkpoint" and isinstance(node.value, str):
+            return {"path": node}
         if key != "metrics" or isinstance(node.value, dict):
             return values.entries(node, key)
         named: dict[str, YamlNode] = {}

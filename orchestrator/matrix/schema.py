@@ -2,16 +2,22 @@
 
 from typing import Any
 
-from orchestrator.matrix.axes import KINDS, PACKAGE, PLACEHOLDER, VARIABLE, AxisKind
+from orchestrator.matrix.axes import KINDS, KINDS_UNLESS_HELD, PACKAGE, PLACEHOLDER, VARIABLE, AxisKind
 from orchestrator.matrix.keys import KEYS, SCALAR
+
+_GROUP = {
+    "description": "Names, each for several settings.",
+    "type": "object",
+    "additionalProperties": {"type": ["object", "null"], "additionalProperties": SCALAR},
+}
 
 
 def json_schema() -> dict[str, Any]:
     properties = {name: {"description": key.about, **key.schema} for name, key in KEYS.items()}
     properties["axes"] |= {
-        "properties": {name: _axis(kind) for name, kind in KINDS.items()},
+        "properties": {name: _axis(kind) for name, kind in (KINDS | KINDS_UNLESS_HELD).items()},
         "patternProperties": {r"^pkg\.": _axis(PACKAGE), r"^env\.": _axis(VARIABLE)},
-        "additionalProperties": _axis(PLACEHOLDER),
+        "additionalProperties": {"anyOf": [_axis(PLACEHOLDER), _GROUP]},
     }
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",

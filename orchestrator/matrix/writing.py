@@ -48,20 +48,30 @@ def _document(matrix: Matrix, folder: Path) -> dict[str, Any]:
     def rules(listed: tuple[dict[str, str], ...]) -> list[dict[str, str]]:
         return [{axis: value_of(axis, value) for axis, value in rule.items()} for rule in listed]
 
+    def values_of(axis: str) -> Any:
+        if group := matrix.groups.get(axis):
+            return {name: rules((group[name],))[0] for name in matrix.axes[axis]}
+        return [value_of(axis, value) for value in matrix.axes[axis]]
+
+    inputs = {
+        name: _relative(Path(place), folder) if os.path.isabs(place) else place for name, place in matrix.inputs.items()
+    }
+    checkpoint: Any = matrix.checkpoint and inputs.pop("checkpoint")
+    if matrix.checkpoint and matrix.checkpoint.step is not None:
+        checkpoint = {"path": checkpoint, "step": matrix.checkpoint.step}
     resources = asdict(matrix.resources) | {"memory": matrix.resources.memory and _size(matrix.resources.memory)}
     return {
         "name": matrix.name,
         "workdir": _relative(matrix.workdir, folder),
         "command": " ".join(map(_quoted, matrix.command)),
-        "inputs": {
-            name: _relative(Path(place), folder) if os.path.isabs(place) else place
-            for name, place in matrix.inputs.items()
-        },
+        "resume": " ".join(map(_quoted, matrix.resume)),
+        "checkpoint": checkpoint,
+        "inputs": inputs,
         "packages": list(matrix.packages),
         "base": matrix.base and _relative(matrix.base, folder),
         "runtime": matrix.runtime,
         "image": matrix.image,
-        "axes": {axis: [value_of(axis, value) for value in listed] for axis, listed in matrix.axes.items()},
+        "axes": {axis: values_of(axis) for axis in matrix.axes},
         "include": rules(matrix.include),
         "exclude": rules(matrix.exclude),
         "design": {"sample": matrix.sample} if matrix.design == "sample" else matrix.design,

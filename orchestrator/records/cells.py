@@ -52,6 +52,22 @@ class Cell:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Interruption:
+    """The run is killed after its first checkpoint at or after `step`, and `resume` then runs in its folder."""
+
+    step: int
+    resume: tuple[str, ...]  # with its placeholders unfilled
+    values: dict[str, str] = field(default_factory=dict)  # those that axes give them, for the cell's identity
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobStart:
+    """The cell starts from the user's checkpoint, which is its input named `checkpoint`."""
+
+    step: int | None = None  # how many steps the job had made; None: the probe finds out
+
+
+@dataclass(frozen=True, kw_only=True)
 class CellSettings:
     """What one cell's axes mean. None is "not asked": orch leaves that setting alone."""
 
@@ -70,3 +86,10 @@ class CellSettings:
     values: dict[str, str] = field(default_factory=dict)  # for placeholders: every axis, and `seed`
     script_applies: tuple[str, ...] = ()  # those of seed, precision, deterministic and threads that the command holds
     nonsense: str | None = None  # why no node could run this cell, as with tf32 on cpu
+    compile: str | None = None  # the backend with which the probe compiles the outermost modules
+    interruption: Interruption | None = None
+    start: JobStart | None = None
+
+    @property
+    def resume(self) -> tuple[str, ...]:
+        return self.interruption.resume if self.interruption else ()

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.records.cells import PlacementRequest, Resources, SlurmSettings, SnapshotRequest
+from orchestrator.records.cells import JobStart, PlacementRequest, Resources, SlurmSettings, SnapshotRequest
 from orchestrator.records.notes import Note
 
 
@@ -42,10 +42,23 @@ class Matrix:
     slurm: SlurmSettings = field(default_factory=SlurmSettings)  # used only under --slurm
     environment_paths: dict[str, Path] = field(default_factory=dict)  # where each value of that axis leads
     warnings: tuple[Note, ...] = ()  # for the user: what is allowed, but probably not what was meant
+    groups: dict[str, dict[str, dict[str, str]]] = field(default_factory=dict)  # axis -> value -> all that it sets
+    resume: tuple[str, ...] = ()  # what goes on after an interruption; empty for `command` itself
+    checkpoint: JobStart | None = None  # with one, `command` is the `resume` command
+
+    @property
+    def command_words(self) -> tuple[str, ...]:
+        return (*self.command, *self.resume)
+
+    def spelled_out(self, axes: dict[str, str]) -> dict[str, str]:
+        """A cell's axes, with all that their values set."""
+        grouped = (self.groups.get(axis, {}).get(value, {}) for axis, value in axes.items())
+        return {name: value for settings in grouped for name, value in settings.items()} | axes
 
     @property
     def placement_request(self) -> PlacementRequest:
-        ready_made = (*self.axes.get("image", ()), *(cell["image"] for cell in self.include if "image" in cell))
+        rules = (*self.include, *(settings for group in self.groups.values() for settings in group.values()))
+        ready_made = (*self.axes.get("image", ()), *(rule["image"] for rule in rules if "image" in rule))
         return PlacementRequest(self.runtime, self.image, ready_made, self.resources, bool(self.packages or self.base))
 
     @property

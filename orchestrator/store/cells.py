@@ -47,7 +47,7 @@ def append(folder: Path, name: str, data: bytes) -> None:
 
 def finish(folder: Path, task: CellTask, result: CellResult) -> StoredCell:
     task = replace(task, snapshot=task.snapshot.bare())
-    secrets = secret_values(task.settings.env) + command_secrets(task.command)
+    secrets = secret_values(task.settings.env) + command_secrets((*task.command, *task.settings.resume))
     plain_task, plain_result = encode(task), encode(result)
     del plain_task["snapshot"]["archive"]
     plain_task["settings"]["env"] = redact_variables(task.settings.env)

@@ -75,8 +75,9 @@ class Sweep:
         secrets = secret_values(matrix.env | on_axes)
         plain = encode(manifest)
         plain["matrix"]["env"] = redact_variables(matrix.env)
-        for key in ("command", "invocation", "inputs", "packages", "axes", "include", "exclude", "env"):
-            plain["matrix"][key] = redact_data(plain["matrix"][key], secrets + command_secrets(matrix.command))
+        commands = ("command", "resume", "invocation")
+        for key in (*commands, "inputs", "packages", "axes", "groups", "include", "exclude", "env"):
+            plain["matrix"][key] = redact_data(plain["matrix"][key], secrets + command_secrets(matrix.command_words))
         write_json(self.folder / SWEEP_FILE, plain)
         self.manifest = decode(Manifest, plain, self.folder / SWEEP_FILE)
 

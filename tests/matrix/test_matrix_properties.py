@@ -97,7 +97,9 @@ def test_any_setting(load, key, entry, value):
 def test_every_key_is_written_and_read_back_from_another_folder(load, tmp_path):
     matrix = load(FULL)
     assert meaning(written_and_read(matrix, tmp_path / "elsewhere")) == meaning(matrix)
-    assert [line.split(":")[0] for line in to_yaml(matrix, tmp_path).splitlines() if line[0].isalpha()] == list(KEYS)
+    written = [line.split(":")[0] for line in to_yaml(matrix, tmp_path).splitlines() if line[0].isalpha()]
+    # A checkpoint makes `resume` the command, so those two are written back in test_equivalence_axes.py.
+    assert written == [key for key in KEYS if key not in ("resume", "checkpoint")]
 
 
 @given(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0")), min_size=1, unique=True, max_size=3))

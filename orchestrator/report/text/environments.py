@@ -46,6 +46,7 @@ def _tf32(side: str, having: Sequence[str], lacking: Sequence[str], also_having:
 SENTENCES: Catalogue = {
     "shell-operator-as-argument": "'{operator}' goes to {program} as an argument. "
     "No shell sees the command: put such steps in a script, and run that.",
+    "resume-unused": "`resume` isn't used. Add an `interrupt` axis, or a `checkpoint` to start from.",
     "image-unused": "`image` isn't used, since cells run as processes. Add `runtime: container`.",
     "sample-misses-values": "A sample of {sample} leaves out values of {axis}. One of {needed} covers them.",
     "line-taken-for-title": _title,
