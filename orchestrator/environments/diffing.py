@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from orchestrator.environments.interpreters import minor, numbers
 from orchestrator.environments.known_changes import known_changes
@@ -30,6 +33,8 @@ _NUMERICS = tuple(
     )
 )
 _PLATFORM = re.compile(r"python|os|libc|gcc|debug build")
+_PYTHON_TAG = re.compile(r"py[\d.]+")
+_REBUILD = re.compile(r"h[0-9a-f]{7,8}|py|[\d._]")
 _BUILD_TAG = re.compile(r"\+(cu\d+|cpu|rocm[\d.]+)$")
 _ALWAYS_IN_A_DUMP = re.compile(r".*(torch|numpy).*")  # collect_env lists only packages with certain words in their name
 
@@ -37,12 +42,24 @@ Values = dict[str, str]
 
 
 def diff_descriptions(good: Sequence[Description], bad: Sequence[Description]) -> EnvironmentDiff:
-    """A bad side's value that some good side shares is cleared. Every other is a suspect."""
+    """A bad side's value that some good side shares is cleared. One that is known to differ is a suspect."""
     stated = {id(description): values_of(description) for description in (*good, *bad)}
     packages = {name for description in (*good, *bad) for name in description.requirements}
+    # Without a build string, a conda package may be a library that pip never lists.
+    certain = {
+        name
+        for one in (*good, *bad)
+        for name in one.requirements
+        if name not in one.conda or name in one.builds or is_numerical(name)
+    }
+    maybe_native = packages - certain
 
     def side(descriptions: Sequence[Description], name: str) -> list[str]:
-        lacking = [NOT_INSTALLED if name in packages and _lacks(one, name) else "" for one in descriptions]
+        is_comparable = [one.kind.startswith("conda") or name not in maybe_native for one in descriptions]
+        lacking = [
+            NOT_INSTALLED if name in packages and comparable and _lacks(one, name) else ""
+            for one, comparable in zip(descriptions, is_comparable, strict=True)
+        ]
         values = (stated[id(one)].get(name, other) for one, other in zip(descriptions, lacking, strict=True))
         return _distinct([value for value in values if value])
 
@@ -50,13 +67,20 @@ def diff_descriptions(good: Sequence[Description], bad: Sequence[Description]) -
     for name in sorted(packages.union(*stated.values()), key=_rank):
         on_good, on_bad = side(good, name), side(bad, name)
         unshared = [value for value in on_bad if not any(_is_same(value, other) for other in on_good)]
+        differing = [value for value in unshared if not any(_may_be_same(value, other) for other in on_good)]
         contrast = SideValues(
-            name=name, good=tuple(on_good), bad=tuple(unshared or on_bad), numerics=is_numerical(name)
+            name=name, good=tuple(on_good), bad=tuple(differing or on_bad), numerics=is_numerical(name)
         )
-        if on_bad or on_good != [NOT_INSTALLED]:
-            (suspects if unshared else cleared if on_bad else unknown).append(contrast)
-    # Within each kind, what is known to differ comes before what only one side has or states.
-    suspects.sort(key=lambda one: (not one.numerics, not one.good or (NOT_INSTALLED,) in (one.good, one.bad)))
+        if differing and (on_good or name.startswith("env.")):  # a variable that a file sets is unset elsewhere
+            suspects.append(contrast)
+        elif builds := _other_builds(name, good, bad, contrast):
+            suspects.append(builds)
+        elif on_bad and not unshared:
+            cleared.append(contrast)
+        elif {*on_good, *on_bad} != {NOT_INSTALLED}:
+            unknown.append(contrast)
+    # Within each kind, what is known to differ comes before what only one side has.
+    suspects.sort(key=lambda one: (not one.numerics, (NOT_INSTALLED,) in (one.good, one.bad)))
     return EnvironmentDiff(
         suspects=tuple(suspects),
         cleared=tuple(cleared),
@@ -64,6 +88,23 @@ def diff_descriptions(good: Sequence[Description], bad: Sequence[Description]) -
         hints=known_changes([stated[id(one)] for one in good], [stated[id(one)] for one in bad]),
         notes=tuple(dict.fromkeys(note for description in (*good, *bad) for note in description.notes)),
     )
+
+
+def _other_builds(
+    name: str, good: Sequence[Description], bad: Sequence[Description], versions: SideValues
+) -> SideValues | None:
+    """One version of a conda package can be built in several ways, as with `blas=1.0=mkl` and `blas=1.0=openblas`."""
+    on_good, on_bad = ([one.builds.get(name, "") for one in side] for side in (good, bad))
+    # A mere rebuild is worth naming only where it could touch the numbers.
+    noise = _PYTHON_TAG if versions.numerics else _REBUILD
+    known = {noise.sub("", build) for build in on_good}
+    other = [build for build in dict.fromkeys(on_bad) if build and noise.sub("", build) not in known]
+    if not (all(on_good) and other and versions.bad):
+        return None
+    if name == "torch":
+        return SideValues(name="torch build", good=tuple(dict.fromkeys(on_good)), bad=tuple(other), numerics=True)
+    labelled = [tuple(f"{versions.bad[0]} ({build})" for build in dict.fromkeys(side)) for side in (on_good, other)]
+    return replace(versions, good=labelled[0], bad=labelled[1])
 
 
 def values_of(description: Description) -> Values:
@@ -104,7 +145,9 @@ def _torch_build(description: Description) -> Values:
 
 def _range(lines: Sequence[str]) -> str:
     needs = [Requirement(line) for line in lines]
-    return " or ".join(filter(None, (need.url or str(need.specifier) for need in needs)))
+    # conda's packages stand in `pip freeze` with the folder that they were built in, which says nothing.
+    stated = (need.url or str(need.specifier) for need in needs)
+    return " or ".join(text for text in stated if text and not text.startswith("file:"))
 
 
 def _lacks(description: Description, name: str) -> bool:
@@ -124,8 +167,23 @@ def _lacks(description: Description, name: str) -> bool:
 
 def _is_same(one: str, other: str) -> bool:
     """Two environments that both say `>=1.2` may hold different versions, so a range clears nothing."""
-    is_range = one.startswith(("<", ">", "=", "!", "~")) or (bool(numbers(one)) and one.endswith("*"))
-    return not is_range and same_version(one, other)
+    return not _is_range(one) and same_version(one, other)
+
+
+def _is_range(value: str) -> bool:
+    return value.startswith(("<", ">", "=", "!", "~")) or (bool(numbers(value)) and value.endswith("*"))
+
+
+def _may_be_same(one: str, other: str) -> bool:
+    """Whether either is a range that leaves room for the other. Of two ranges, their bounds are tried."""
+    for wide, narrow in ((one, other), (other, one)):
+        if _is_range(wide):
+            versions = re.findall(r"\d+(?:\.\d+)*", narrow) if _is_range(narrow) else [narrow]
+            with suppress(ValueError):
+                allowed = [SpecifierSet(f"=={part}" if part[0].isdigit() else part) for part in wide.split(" or ")]
+                if wide == narrow or any(rule.contains(v, prereleases=True) for rule in allowed for v in versions):
+                    return True
+    return False
 
 
 def _distinct(values: Sequence[str]) -> list[str]:

@@ -98,6 +98,7 @@ class Description:
     projects: tuple[str, ...] = ()  # local folders, with any extras, and addresses that name no package
     conda: tuple[str, ...] = ()  # those of `requirements` that came from conda, and may not be on a package index
     native: dict[str, str] = field(default_factory=dict)  # conda's packages that aren't Python's, such as mkl
+    builds: dict[str, str] = field(default_factory=dict)  # conda's build strings, where it states them
     facts: dict[str, str] = field(default_factory=dict)  # "gpu", "cuda", "driver", "os" and so on
     variables: dict[str, str] = field(default_factory=dict)
     sources: tuple[str, ...] = ()  # index options
@@ -130,7 +131,7 @@ class NextSweep:
 class EnvironmentDiff:
     suspects: tuple[SideValues, ...]
     cleared: tuple[SideValues, ...]
-    unknown: tuple[SideValues, ...] = ()  # the bad side's files don't say
+    unknown: tuple[SideValues, ...] = ()  # one side's files don't say enough to compare
     hints: tuple[Note, ...] = ()
     notes: tuple[Note, ...] = ()
     next_sweep: NextSweep | None = None

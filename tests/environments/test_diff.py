@@ -63,7 +63,7 @@ def test_torchs_version_is_apart_from_its_build_in_any_mix():
 def test_what_a_file_does_not_state_is_never_cleared():
     found = compare(["torch==2.0.1\nimageio==2.19.3\nnumpy==1"], ["PyTorch version: 2.0.1\n[pip3] numpy==1"])
     assert (names(found.suspects), names(found.unknown)) == ([], ["imageio"])
-    assert names(compare(["numpy>=1"], ["numpy>=1"]).suspects) == ["numpy"]
+    assert names(compare(["numpy>=1"], ["numpy>=1"]).unknown) == ["numpy"]
     assert names(compare(["numpy\nsix==1"], ["numpy\nsix==1"]).unknown) == ["numpy"]
 
 
@@ -105,3 +105,34 @@ def test_equal_environments_give_no_suspect_and_no_matrix(tmp_path):
     (tmp_path / "same.txt").write_text("numpy==1")
     result = orch_json("diff", "--good", "same.txt", "--bad", "same.txt", cwd=tmp_path)
     assert (result["suspects"], result["matrix"]) == ([], None)
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "suspects"),
+    [
+        ("blas=1.0=mkl\nidna=3.10=py38_0", "blas=1.0=openblas\nidna=3.10=py39h06a4308_1", ["blas"]),
+        ("libblas=3.9.0=16_linux64_mkl", "libblas=3.9.0=16_linux64_openblas", ["libblas"]),
+        ("numpy=1.22.1=py38h20f2e39_0", "numpy=1.22.1=py38h14f4228_0", ["numpy"]),
+        ("pytorch=2.0.1=cpu_mkl_py310_0", "pytorch=2.0.1=cpu_generic_py310_0", ["torch build"]),
+        ("idna=3.10=pyhd8ed1ab_0\nblas=1.0=mkl", "dependencies: [idna=3.10, blas=1.0]", []),
+        ("dependencies: [idna=3.10.1, numpy=1.22.1, snappy=1.1.9]", "idna==3.10.1\nnumpy==1.22.1", []),
+        ("dependencies: [numpy=1.21]", "dependencies: [numpy=1.22]", ["numpy"]),
+        ("numpy @ file:///croot/numpy_1682520569166/work", "numpy==1.24.3", []),
+        ("numpy", "numpy==1.24.3", []),
+        ("numpy>=1.20", "numpy==1.24.3", []),
+        ("numpy<1.20", "numpy==1.24.3", ["numpy"]),
+        ("torch==1.11.0", "PyTorch version: 1.11.0\nIs debug build: No\nPython version: 3.8", []),
+        (
+            "PyTorch version: 1.11.0\nIs debug build: No\nIs CUDA available: Yes",
+            "PyTorch version: 1.11.0\nIs debug build: False\nIs CUDA available: True",
+            [],
+        ),
+    ],
+)
+def test_only_what_is_known_to_differ_is_a_suspect(good, bad, suspects):
+    assert names(compare([good], [bad]).suspects) == names(compare([bad], [good]).suspects) == suspects
+
+
+def test_an_unstated_version_is_not_cleared_either():
+    found = compare(["torch==2.0.1\nnumpy @ file:///croot/work"], ["torch==2.0.1\nnumpy==1.24.3"])
+    assert (names(found.cleared), names(found.unknown)) == (["torch"], ["numpy"])

@@ -27,6 +27,7 @@ class DescriptionBuilder:
     projects: list[str] = field(default_factory=list)
     conda: set[str] = field(default_factory=set)
     native: dict[str, str] = field(default_factory=dict)
+    builds: dict[str, str] = field(default_factory=dict)
     facts: dict[str, str] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
     sources: list[str] = field(default_factory=list)
@@ -47,6 +48,7 @@ class DescriptionBuilder:
         name, version = canonical(requirement.name), pinned_version(requirement)
         if name in self.conda:
             self.conda.remove(name)
+            self.builds.pop(name, None)
             self.packages.pop(name, None)
             del self.requirements[name]
         earlier = self.requirements.get(name, ())
@@ -79,6 +81,7 @@ class DescriptionBuilder:
             projects=tuple(dict.fromkeys(self.projects)),
             conda=tuple(sorted(self.conda)),
             native=dict(sorted(self.native.items())),
+            builds=self.builds,
             facts=self.facts,
             variables=self.variables,
             sources=tuple(dict.fromkeys(self.sources)),

@@ -16,6 +16,7 @@ _PIP_ENTRY = re.compile(r"([A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?)\s*(?:==|\
 _GPU = re.compile(r"\bGPU \d+: *(.+)", re.IGNORECASE)
 _NUMBER = re.compile(r"\d+(\.\d+)+")
 _UNSTATED = ("", "n/a", "could not collect")
+_ANSWERS = {"Yes": "True", "No": "False"}  # as older releases put it
 _AS_WRITTEN = {"os": "os", "model name": "cpu", "is debug build": "debug build", "is cuda available": "cuda available"}
 _AS_NUMBERS = {
     "cuda used to build pytorch": "cuda",
@@ -60,7 +61,7 @@ def read_collect_env(text: str, builder: DescriptionBuilder) -> None:
 def _read_facts(stated: dict[str, str], gpus: list[str], builder: DescriptionBuilder) -> None:
     if python := _NUMBER.match(stated.get("python version", "")):
         builder.python = python[0]
-    builder.facts = {name: stated[key] for key, name in _AS_WRITTEN.items() if key in stated}
+    builder.facts = {name: _ANSWERS.get(stated[key], stated[key]) for key, name in _AS_WRITTEN.items() if key in stated}
     for key, name in _AS_NUMBERS.items():
         if number := _NUMBER.search(re.sub(r"\([^()]*\)", "", stated.get(key, "")[:200])):
             builder.facts[name] = number[0]

@@ -63,6 +63,8 @@ def add_conda_package(name: str, version: str, build: str, place: str, builder: 
     conda_name = canonical(name)
     name = _INDEX_NAMES.get(conda_name, conda_name)
     _note_cuda(name, version, build, builder)
+    if build and "*" not in build and (name not in builder.requirements or name in builder.conda):
+        builder.builds[name] = build
     if name == "python":
         stated = re.match(r"\d+(\.\d+){1,2}", version)
         builder.python = stated[0] if stated else None

@@ -27,7 +27,7 @@ def print_diff(found: EnvironmentDiff, good: Sequence[Path], bad: Sequence[Path]
         if contrasts:
             screen.heading(title, _some([_with_value(one) for one in contrasts]))
     if found.unknown:
-        screen.heading("Not stated on the bad side: ", _some([one.name for one in found.unknown]))
+        screen.heading("Not stated exactly on both sides, so not cleared: ", _some([one.name for one in found.unknown]))
     for title, sentences in (("Hints, not findings", found.hints), ("Warnings", found.notes)):
         if sentences:
             screen.heading(title)
@@ -42,6 +42,8 @@ def print_diff(found: EnvironmentDiff, good: Sequence[Path], bad: Sequence[Path]
 
 
 def _summary(found: EnvironmentDiff) -> str:
+    if not found.suspects and found.unknown:
+        return "No suspects among what both sides state. For the rest, compare `pip list` or `conda list` of each side."
     if not found.suspects:
         return "No suspects: a good side shares all that the bad side's files state. Look at the code, data and seeds."
     first = ", ".join(one.name for one in found.suspects[:3])
@@ -50,7 +52,7 @@ def _summary(found: EnvironmentDiff) -> str:
 
 
 def _is_one_sided(contrast: SideValues) -> bool:
-    return (NOT_INSTALLED,) in (contrast.good, contrast.bad) or not (contrast.good or contrast.numerics)
+    return (NOT_INSTALLED,) in (contrast.good, contrast.bad)
 
 
 def _row(contrast: SideValues) -> list[str]:
