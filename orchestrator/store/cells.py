@@ -9,7 +9,7 @@ from orchestrator.errors import OrchError
 from orchestrator.files import DamagedFile, read_json, write_failure, write_json
 from orchestrator.records.plain import encode
 from orchestrator.records.tasks import CellResult, CellTask, StoredCell
-from orchestrator.redaction import command_secrets, redact_data, redact_variables, secret_values
+from orchestrator.redaction import command_secrets, private_values, redact_data, redact_variables, secret_values
 from orchestrator.store.encoding import decode
 
 CELL_FILE = "cell.json"
@@ -50,11 +50,13 @@ def finish(folder: Path, task: CellTask, result: CellResult) -> StoredCell:
     secrets = secret_values(task.settings.env) + command_secrets((*task.command, *task.settings.resume))
     plain_task, plain_result = encode(task), encode(result)
     del plain_task["snapshot"]["archive"]
-    plain_task["settings"]["env"] = redact_variables(task.settings.env)
+    plain_task["settings"]["env"] = redact_variables(task.settings.env, task.cell.axes)
     for key in ("settings", "command", "inputs"):
         plain_task[key] = redact_data(plain_task[key], secrets)
     for key in ("reason", "command", "log_tail", "warnings"):
-        plain_result[key] = redact_data(plain_result[key], secrets)
+        plain_result[key] = redact_data(
+            plain_result[key], secrets + private_values(task.settings.env, task.cell.axes, words=False)
+        )
     sizes = {path.name: path.stat().st_size for path in folder.glob("*.jsonl")}
     write_json(folder / CELL_FILE, {"task": plain_task, "result": plain_result, "sizes": sizes})
     result = decode(CellResult, plain_result, folder / CELL_FILE)

@@ -16,7 +16,7 @@ from pathlib import Path
 from orchestrator.errors import InputError
 from orchestrator.files import FORMAT, DamagedFile, check_format, write_atomically
 from orchestrator.records.tasks import Snapshot
-from orchestrator.redaction import is_secret_name, redact
+from orchestrator.redaction import KNOWN_KEYS, is_secret_name, redact
 
 _INDEX = ".orch"  # the archive's last member; no workdir file of that name is ever packed
 _SECRET_FILE = re.compile(
@@ -25,10 +25,6 @@ _SECRET_FILE = re.compile(
     r"|(^|[/._-])(secrets?|credentials?|token|passwords?|api_?keys?)(\.(txt|json|ya?ml|toml|ini|cfg|csv))?$",
     re.IGNORECASE,
 )
-_KNOWN_KEYS = [
-    re.compile(rf"{start}(?<!\w{start})[\w-]{{{length},}}", re.ASCII)
-    for start, length in (("hf_", 34), ("gh[opsu]_", 36), ("github_pat_", 60), ("sk-", 32), ("AKIA", 16))
-]
 _SECRET_WORDS = ("token", "secret", "passw", "key")
 _ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]{1,60})["'\]]{0,2} *[:=] *(["']?)[^\s"'$<{(\[]{8}""")
 
@@ -83,7 +79,7 @@ def _may_hold_secret(name: str, content: bytes, secrets: Sequence[str]) -> bool:
     if _SECRET_FILE.search(name) or any(os.fsencode(secret) in content for secret in secrets):
         return True
     text = "" if b"\0" in content[:4096] else content.decode("latin-1")
-    if "PRIVATE KEY-----" in text or any(key.search(text) for key in _KNOWN_KEYS) or redact(text, []) != text:
+    if "PRIVATE KEY-----" in text or any(key.search(text) for key in KNOWN_KEYS) or redact(text, []) != text:
         return True
     lowered = text.lower()
     return any(word in lowered for word in _SECRET_WORDS) and any(

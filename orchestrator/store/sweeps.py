@@ -26,7 +26,15 @@ from orchestrator.records.matrix import Matrix
 from orchestrator.records.notes import Note
 from orchestrator.records.plain import encode
 from orchestrator.records.tasks import CellResult, CellTask, StoredCell
-from orchestrator.redaction import command_secrets, is_secret_name, redact_data, redact_variables, secret_values
+from orchestrator.redaction import (
+    command_secrets,
+    is_secret_name,
+    private_values,
+    redact,
+    redact_data,
+    redact_variables,
+    secret_values,
+)
 from orchestrator.store import cells
 from orchestrator.store.encoding import decode
 
@@ -78,6 +86,10 @@ class Sweep:
         commands = ("command", "resume", "invocation")
         for key in (*commands, "inputs", "packages", "axes", "groups", "include", "exclude", "env"):
             plain["matrix"][key] = redact_data(plain["matrix"][key], secrets + command_secrets(matrix.command_words))
+        plain["matrix"]["invocation"] = [
+            redact(word, private_values(matrix.env)) if "env" in word else word
+            for word in plain["matrix"]["invocation"]
+        ]
         write_json(self.folder / SWEEP_FILE, plain)
         self.manifest = decode(Manifest, plain, self.folder / SWEEP_FILE)
 

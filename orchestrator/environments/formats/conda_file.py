@@ -7,7 +7,7 @@ from orchestrator.environments.formats.builder import LINE_LIMIT, DescriptionBui
 from orchestrator.environments.formats.conda import add_conda_spec
 from orchestrator.environments.formats.requirements import read_requirements
 from orchestrator.errors import InputError, suggestion
-from orchestrator.redaction import redact_variables
+from orchestrator.redaction import MASK, is_secret_name, redact
 from orchestrator.yaml_tree import YamlNode, parse
 
 _KEYS = ("name", "channels", "dependencies", "prefix", "variables", "platforms", "category", "channel_priority")
@@ -38,7 +38,9 @@ def read_conda_file(text: str, builder: DescriptionBuilder) -> None:
             raise entry.error("only `pip:` can start a list among the dependencies.")
     read_requirements(pip_lines, builder.source.parent, builder)
     if "variables" in sections and isinstance(variables := sections["variables"].value, dict):
-        builder.variables = redact_variables({name: _text(value) for name, value in variables.items()})
+        builder.variables = {
+            name: MASK if is_secret_name(name) else redact(_text(value), []) for name, value in variables.items()
+        }
 
 
 def _without_title(text: str) -> str:

@@ -6,7 +6,7 @@ import json
 import os
 from collections import deque
 
-from orchestrator.redaction import redact, redact_data
+from orchestrator.redaction import redact, redact_data, spellings
 
 LOG_START = 8 * 2**20  # characters, which stream back while the cell runs
 LOG_END = 2 * 2**20  # characters, which follow when it has ended
@@ -87,7 +87,7 @@ class Log:
 
 def redact_records(data: bytes, secrets: list[str]) -> bytes:
     """Masks secrets in the texts of JSON Lines, such as a warning's. Keys and numbers stay, whatever they look like."""
-    marks = [b"://", *(json.dumps(secret)[1:-1].encode() for secret in secrets)]
+    marks = [b"://", *(json.dumps(text)[1:-1].encode() for secret in secrets for text in spellings(secret))]
 
     def cleared(line: bytes) -> bytes:
         if any(mark in line for mark in marks):

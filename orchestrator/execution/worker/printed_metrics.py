@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from orchestrator.execution.worker.printed_values import (
@@ -17,6 +17,7 @@ from orchestrator.execution.worker.printed_values import (
 )
 from orchestrator.files import FORMAT
 from orchestrator.records.notes import Note
+from orchestrator.redaction import redact
 
 # Past this many lines that name it, a metric is read from ever fewer of them, and from the last.
 LINES_READ_WHOLE = 1_000_000
@@ -37,8 +38,8 @@ _REDRAW = "\r"
 
 
 class _Metric:
-    def __init__(self, name: str, expression: str | None) -> None:
-        self.name = name
+    def __init__(self, name: str, expression: str | None, secrets: list[str]) -> None:
+        self.name, self._secrets = name, secrets
         self.is_usual = expression is None
         self.pattern = re.compile(expression) if expression else pattern_for(name)
         self.curves: dict[str, _Curve] = {}
@@ -69,17 +70,21 @@ class _Metric:
         for name, values in by_curve.items():
             first, is_new = values[0], name not in self.curves
             has_room = not is_new or len(self.curves) < _MOST_CURVES
-            source = {"type": "printed-line", "name": self.name, "curve": name, "line": line.strip()[:_SHOWN]}
             if is_new and has_room:
                 self.curves[name] = _Curve()
-                self.sources.append(source)
+                self.sources.append(self._source(name, line))
             if self.is_usual and not self._is_ambiguous and (first.ambiguous or values[1:] or not has_room):
                 self._is_ambiguous = True
-                self.sources.append({**source, "value": first.value, "expression": expression_for(line, first.start)})
+                expression = expression_for(redact(line[: first.start], self._secrets))
+                self.sources.append({**self._source(name, line), "value": first.value, "expression": expression})
             if has_room:
                 number = int(step[1].replace(",", "")) if step else first.step
                 numbers = [each.value for each in (values[:1] if self.is_usual else values)]
                 self.curves[name].read(number, numbers, drawn.startswith(_REDRAW))
+
+    def _source(self, curve: str, line: str) -> dict[str, Any]:
+        shown = redact(line, self._secrets).strip()[:_SHOWN]  # cut last, or half a secret would stay
+        return {"type": "printed-line", "name": self.name, "curve": curve, "line": shown}
 
     def _values_on(self, line: str, above: str) -> list[PrintedValue]:
         if not self.is_usual:
@@ -129,8 +134,8 @@ def _value_of(match: re.Match[str]) -> str | None:
 
 
 class PrintedMetrics:
-    def __init__(self, metrics: Mapping[str, str | None]) -> None:
-        self._metrics = [_Metric(name, expression) for name, expression in metrics.items()]
+    def __init__(self, metrics: Mapping[str, str | None], secrets: Sequence[str] = ()) -> None:
+        self._metrics = [_Metric(name, expression, list(secrets)) for name, expression in metrics.items()]
         self._header = [{"type": "header", "format": FORMAT}]
         self._above = ""
 

@@ -81,9 +81,9 @@ def _owner(before: str, aside: str, above: str) -> list[str]:
     return phases[-1:] + [word.lower() for word in words if not (_NEUTRAL.fullmatch(word) or _PHASE.fullmatch(word))]
 
 
-def expression_for(line: str, start: int) -> str:
-    """A regular expression for the number that starts there, for the user to adapt."""
-    lead = re.escape(line[:start].strip()[-40:]).replace("\\ ", " ")
+def expression_for(before: str) -> str:
+    """A regular expression for the number after that text, for the user to adapt."""
+    lead = re.escape(before.strip()[-40:]).replace("\\ ", " ")
     return re.sub(r"\d[\d\\.]*", lambda _: r"\S+", lead) + r" *([-+\d.e]+)"
 
 

@@ -22,7 +22,7 @@ from orchestrator.execution.worker.printed_metrics import PrintedMetrics
 from orchestrator.execution.worker.scratch import Scratch
 from orchestrator.records.notes import Note
 from orchestrator.records.tasks import CellResult, CellTask, Node
-from orchestrator.redaction import command_secrets, redact, secret_values
+from orchestrator.redaction import command_secrets, private_values, redact, secret_values
 
 Data = tuple[str, bytes]  # to append to that file of the cell's folder
 
@@ -36,6 +36,7 @@ def run_cell(
     """Yields data as it comes, None where what was yielded should be sent on now, and the result last."""
     base = CellResult(status="done", started=time.time()).on(node, task)
     secrets = secret_values({**outer, **task.settings.env}) + command_secrets(task.command)
+    secrets += private_values(task.settings.env, task.cell.axes, words=False)
     try:
         with contextlib.ExitStack() as stack:
             scratch = Scratch(task)
@@ -74,8 +75,9 @@ def _launch(
 class _Supervisor:
     def __init__(self, task: CellTask, scratch: Scratch, secrets: list[str], stack: contextlib.ExitStack) -> None:
         self.task, self.scratch, self.secrets, self.stack = task, scratch, secrets, stack
-        self.log = Log(secrets)
-        self.printed = PrintedMetrics(task.metrics)
+        in_output = secrets + private_values(task.settings.env, task.cell.axes)
+        self.log = Log(in_output)
+        self.printed = PrintedMetrics(task.metrics, in_output)
         self.pipes: list[Lines] = []
 
     def run(self, launch: Launch, result: CellResult) -> Generator[Data | None, None, CellResult]:
@@ -158,7 +160,6 @@ class _Supervisor:
         return self.printed.finish()
 
     def _news(self) -> Iterator[Data]:
-        printed = redact_records(self.printed.take(), self.secrets)
-        yield from filter(lambda data: data[1], [("log.txt", self.log.take()), ("printed.jsonl", printed)])
+        yield from filter(lambda data: data[1], [("log.txt", self.log.take()), ("printed.jsonl", self.printed.take())])
         for name, data in self.scratch.new_trace_data():
             yield name, redact_records(data, self.secrets)

@@ -12,6 +12,7 @@ from orchestrator.matrix.writing import to_yaml
 from orchestrator.records.bisection import ORIGIN, Point
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.package_axes import package_of
+from orchestrator.redaction import is_private
 from orchestrator.workflows.bisect.lab import SweepLab
 
 
@@ -20,7 +21,9 @@ def write_reproduction(lab: SweepLab, matrix: Matrix, boundary: Boundary, folder
     stem = re.sub(r"[^\w.-]+", "-", name.removeprefix("pkg."))
     points = {"good": boundary.good, "bad": boundary.bad}
     cells = {end: _settings(point) for end, point in points.items()}
-    base, packages, variables = matrix.base, matrix.packages, matrix.env
+    private = [variable for variable, value in matrix.env.items() if is_private(variable, value)]
+    variables = {variable: value for variable, value in matrix.env.items() if variable not in private}
+    base, packages = matrix.base, matrix.packages
     if lab.mixer.by_end:
         base, packages = _add_environments(lab, boundary, cells, folder / stem), ()
         environment = lab.mixer.resolved(boundary.good).environment
@@ -42,7 +45,8 @@ def write_reproduction(lab: SweepLab, matrix: Matrix, boundary: Boundary, folder
         environment_paths={},
     )
     path = folder / f"{stem}.yaml"
-    write_atomically(path, to_yaml(two_cells, folder))
+    reminder = f"# First export {', '.join(private)}, whose values orch doesn't store.\n" if private else ""
+    write_atomically(path, reminder + to_yaml(two_cells, folder))
     return path
 
 

@@ -1,18 +1,20 @@
 """What makes a cell the same cell, and a sweep the same sweep."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import MISSING, fields, is_dataclass, replace
 from typing import Any
 
 from orchestrator.errors import InputError
 from orchestrator.files import digest
+from orchestrator.matrix.loading import load_matrix
 from orchestrator.placeholders import placeholders
 from orchestrator.records.cells import Cell
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.plain import encode
 from orchestrator.records.tasks import NOT_IDENTITY, CellTask
-from orchestrator.redaction import MASK, is_secret_name, redact
+from orchestrator.redaction import MASK, command_secrets, is_secret_name, redact, redact_variables, secret_values
 
 _WORK_DIGITS = 12
 # The fields that format 1 had. `identify` hashes them as it did then, so that stored ids hold. Never add to this.
@@ -88,14 +90,26 @@ def without_secrets(cell: Cell) -> Cell:
     return replace(cell, axes=axes)
 
 
-def with_secrets(task: CellTask) -> CellTask:
-    """A stored task holds no secret. This takes them from the user's variables."""
-    if task.snapshot.archive:
+def with_secrets(task: CellTask, stored: Callable[[], Matrix]) -> CellTask:
+    """A stored task holds no private value. They come from the user's variables, or from the sweep's matrix file."""
+    masked = {name: value for name, value in task.settings.env.items() if MASK in value}
+    if task.snapshot.archive or not (masked or any(MASK in word for word in task.command)):
         return task
-    masked = [name for name, value in task.settings.env.items() if MASK in value]
-    missing = [name for name in masked if name not in os.environ]
-    if missing or any(MASK in word for word in task.command):
+    sources, command = [dict(os.environ)], task.command
+    with suppress(InputError):
+        if source := stored().source:
+            matrix = load_matrix(source)
+            sources.insert(0, matrix.env)
+            secrets = secret_values(matrix.env) + command_secrets(matrix.command)
+            if tuple(redact(word, secrets) for word in matrix.command) == command:
+                command = matrix.command
+    variables = dict(task.settings.env)
+    for name, shown in masked.items():
+        given = (source[name] for source in sources if name in source)
+        same = (value for value in given if "#" not in shown or redact_variables({name: value})[name] == shown)
+        variables[name] = next(same, shown)
+    missing = [name for name in masked if MASK in variables[name]]
+    if missing or any(MASK in word for word in command):
         fix = f"Export {', '.join(missing)}" if missing else "Pass it in a variable, not in the command,"
         raise InputError(f"Cell {task.id} needs a secret, which orch doesn't store. {fix} and try again.")
-    variables = task.settings.env | {name: os.environ[name] for name in masked}
-    return replace(task, settings=replace(task.settings, env=variables))
+    return replace(task, command=command, settings=replace(task.settings, env=variables))

@@ -19,7 +19,7 @@ from orchestrator.records.cells import Cell, CellSettings
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.notes import Sentence
 from orchestrator.records.tasks import CellResult, CellTask, Node, Placement, Snapshot, StoredCell
-from orchestrator.redaction import command_secrets, secret_values
+from orchestrator.redaction import command_secrets, private_values, secret_values
 from orchestrator.report.terminal.progress import CellProgress, say
 from orchestrator.report.text.notes import words
 from orchestrator.store import cells as cell_files
@@ -158,7 +158,7 @@ class Session:
     ) -> list[StoredCell]:
         """One result a task, in order. Only with `stop_early` may some be missing: see `ScoutsFailed`."""
         self.hold(sweep)
-        identified = [identify(with_secrets(task)) for task in tasks]
+        identified = [identify(with_secrets(task, lambda: sweep.matrix)) for task in tasks]
         distinct = {task.id: task for task in identified}
         _keep_code(sweep, [task for task in identified if task.snapshot.archive and not task.placement.skipped])
         earlier = StoredResults(self.store, sweep, retry_failures_before=self._retry_before)
@@ -229,5 +229,6 @@ class Session:
 def _keep_code(sweep: Sweep, tasks: Sequence[CellTask]) -> None:
     given = {(tuple(task.settings.env.items()), task.command) for task in tasks}
     secrets = {secret for env, command in given for secret in secret_values(dict(env)) + command_secrets(command)}
+    secrets.update(*(private_values(task.settings.env, task.cell.axes, words=False) for task in tasks))
     for snapshot in {task.snapshot.digest: task.snapshot for task in tasks}.values():
         keep_code(sweep.folder, snapshot, list(secrets))
