@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import SHARED
 
-pytest_plugins = ["tests.postgres", "tests.probe.fixtures"]
+pytest_plugins = ["tests.execution.simulated_gpus", "tests.postgres", "tests.probe.fixtures"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")

@@ -1,34 +1,23 @@
 """What this machine has, as far as this process may use it."""
 
 import contextlib
-import csv
 import os
 import platform
 import re
-import shutil
 import socket
 import subprocess
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.environments.platforms import local_platform
 from orchestrator.files import digest
-from orchestrator.records.tasks import Machine, Node
+from orchestrator.records.tasks import Gpu, Machine, Node
 
-_QUERY = "--query-gpu=index,uuid,name,driver_version"
-_CONSUMER_CARD = re.compile(r"\b(RTX|GTX)[ -]?(?:PRO )?(A?\d{3,4})(?: ?(Ti)\b)?", re.IGNORECASE)
+_CONSUMER_CARD = re.compile(r"\b(RTX|GTX)[ -]?(PRO)?[ -]?(A?\d{3,4})(?:[ -]?(Ti|Ada)\b)?", re.IGNORECASE)
 _DATA_CENTRE_CARD = re.compile(r"\b(?:(?:GH|GB|[ABHPV])\d{3}|A10G|L40S|[AKLMPT]\d{1,4})(?!\d)", re.IGNORECASE)
-# Drivers before 510 can't be asked for the compute capability.
+# For a node whose card is known only by a label.
 CAPABILITIES = {"K80": "3.7", "P100": "6.0", "V100": "7.0", "T4": "7.5", "A100": "8.0", "A30": "8.0", "H100": "9.0"}
-
-
-@dataclass(frozen=True)
-class Gpu:
-    index: str
-    uuid: str
-    name: str
-    driver: str
-    capability: str | None
 
 
 def accelerator_family(name: str) -> str:
@@ -36,30 +25,35 @@ def accelerator_family(name: str) -> str:
     if name.lower().startswith("apple"):
         return "apple"
     if match := _CONSUMER_CARD.search(name):
-        return f"{match[1]}{match[2]}".upper() + ("Ti" if match[3] else "")
+        return f"{match[1]}{match[2] or ''}{match[3]}".upper() + (match[4] or "").capitalize()
     if match := _DATA_CENTRE_CARD.search(name):
         return match[0].upper()
     return re.sub(r"^(NVIDIA|Tesla|GeForce| )+|[^A-Za-z0-9]", "", name) or "gpu"
 
 
-def parse_gpus(listing: str) -> list[Gpu]:
+def installed_gpus() -> list[Gpu]:
+    """Numbered as nvidia-smi numbers them. One that this process may not use, or that has failed, is left out."""
+    import pynvml
+
     gpus = []
-    for row in csv.reader(listing.splitlines(), skipinitialspace=True):
-        if len(row) >= 4 and row[0].isdigit() and not row[2].startswith("["):
-            stated = row[4].strip() if len(row) > 4 and row[4][:1].isdigit() else None
-            capability = stated or CAPABILITIES.get(accelerator_family(row[2]))
-            gpus.append(Gpu(row[0], row[1], row[2], row[3].strip(), capability))
+    with contextlib.suppress(pynvml.NVMLError), contextlib.ExitStack() as stack:
+        pynvml.nvmlInit()
+        stack.callback(pynvml.nvmlShutdown)
+        driver = pynvml.nvmlSystemGetDriverVersion()
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            with contextlib.suppress(pynvml.NVMLError):
+                card = pynvml.nvmlDeviceGetHandleByIndex(index)
+                capability = "{}.{}".format(*pynvml.nvmlDeviceGetCudaComputeCapability(card))
+                uuid, name = pynvml.nvmlDeviceGetUUID(card), pynvml.nvmlDeviceGetName(card)
+                gpus.append(Gpu(str(index), uuid, name, driver, capability))
     return gpus
 
 
-def installed_gpus() -> list[Gpu]:
-    if not shutil.which("nvidia-smi"):
-        return []
-    for query in (f"{_QUERY},compute_cap", _QUERY):
-        with contextlib.suppress(OSError, subprocess.SubprocessError):
-            command = ["nvidia-smi", query, "--format=csv,noheader"]
-            return parse_gpus(subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout)
-    return []
+def node_gpus() -> list[Gpu]:
+    """In a Ray worker: those that its node was started with. Ray changes the variable for each task."""
+    import psutil
+
+    return visible_gpus(installed_gpus(), psutil.Process().environ().get("CUDA_VISIBLE_DEVICES"))
 
 
 def visible_gpus(gpus: list[Gpu], visible: str | None) -> list[Gpu]:
@@ -120,7 +114,7 @@ def machine_id() -> str:
 
 
 def this_node(gpus: list[Gpu] | None = None) -> Node:
-    """Starts nothing but nvidia-smi. `gpus` are the ones to count, by default the visible ones."""
+    """`gpus` are the ones to count, by default the visible ones."""
     if gpus is None:
         gpus = visible_gpus(installed_gpus(), os.environ.get("CUDA_VISIBLE_DEVICES"))
     system = local_platform()
@@ -128,7 +122,7 @@ def this_node(gpus: list[Gpu] | None = None) -> Node:
     backends: tuple[str, ...] = ("cpu",)
     if gpus:
         backends = ("cpu", "cuda")
-        labels |= _gpu_labels(gpus)
+        labels |= gpu_labels(gpus)
         system = replace(system, driver=gpus[0].driver)
     elif (system.system, system.machine) == ("darwin", "arm64"):
         backends = ("cpu", "mps")
@@ -141,14 +135,15 @@ def this_node(gpus: list[Gpu] | None = None) -> Node:
         gpus=1 if "mps" in backends else len(gpus),
         memory=memory,
         backends=backends,
+        cards=tuple(gpus),
         labels=labels,
         machine=Machine(id=machine_id(), cpu=labels["cpu"], cpus=cpus, memory=memory, gpus=cards),
     )
 
 
-def _gpu_labels(gpus: list[Gpu]) -> dict[str, str]:
-    # A node with cards of two families answers to neither name, since a cell could get either card.
-    labels = {"accelerator": "_".join(sorted({accelerator_family(gpu.name) for gpu in gpus})), "driver": gpus[0].driver}
-    if capabilities := [gpu.capability for gpu in gpus if gpu.capability]:
-        labels["compute-capability"] = min(capabilities, key=float)
-    return labels
+def gpu_labels(gpus: Sequence[Gpu]) -> dict[str, str]:
+    return {
+        "accelerator": "_".join(sorted({accelerator_family(gpu.name) for gpu in gpus})),
+        "driver": gpus[0].driver,
+        "compute-capability": min((gpu.capability for gpu in gpus), key=float),
+    }

@@ -45,7 +45,7 @@ def probe_variables(
     inputs = [os.path.join(workdir, item.inside) if item.inside else item.location for item in task.inputs]
     orders = {
         **applied,
-        "backend": settings.backend or (task.placement.backend if settings.accelerator else None),
+        "backend": task.asked_backend or ("cpu" if task.placement.backend == "cpu" else None),
         "steps": task.steps,
         "watch": task.watch,
         "own_folders": [workdir, out],

@@ -8,6 +8,7 @@ from orchestrator.records.notes import Note
 from orchestrator.records.plain import strict_json
 
 NOT_INSTALLED = "not installed"  # a package's value in a Contrast
+TORCH_BUILD = "torch-build"  # stands among the drifting packages where one release has several CUDA builds
 # Each release of these needs its own torch. Each is imported by its name, and does nothing until it is.
 TORCH_COMPANIONS = ("torchvision", "torchaudio", "torchtext", "torchcodec", "torchdata", "xformers")
 
@@ -23,6 +24,14 @@ class Platform:
     libc: str | None = None  # glibc's version
 
 
+@dataclass(frozen=True, order=True)
+class GpuTarget:
+    """As much of an NVIDIA GPU as decides which torch builds run on it. Either may be empty, for unknown."""
+
+    capability: str
+    driver: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class EnvironmentRequest:
     platform: Platform
@@ -34,6 +43,7 @@ class EnvironmentRequest:
     python: str | None = None
     versions: tuple[tuple[str, str], ...] = ()  # from version axes: (canonical name, version or "latest")
     backend: str | None = None
+    gpus: frozenset[GpuTarget] = frozenset()  # those that a cuda cell may get
     portable: bool = False  # it must be built from its lock even if nothing is named, as in a container
     without: tuple[str, ...] = ()  # packages of the base to leave out, unless another package needs them
     exact: bool = False  # no pin moves to make room for another, whatever the packages declare

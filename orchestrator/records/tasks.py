@@ -44,6 +44,15 @@ class Machine:
     gpus: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class Gpu:
+    index: str  # nvidia-smi's
+    uuid: str
+    name: str
+    driver: str
+    capability: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Node:
     name: str
@@ -54,6 +63,8 @@ class Node:
     backends: tuple[str, ...] = ("cpu",)
     labels: dict[str, str] = field(default_factory=dict)  # accelerator, compute capability, driver, CPU, engine
     local: bool = True  # the driver's own machine, whose cells inherit the user's variables
+    cards: tuple[Gpu, ...] = ()  # the NVIDIA GPUs that orch found on it
+    assigned: tuple[Gpu, ...] = ()  # to one cell, where the cards are of several families and Ray can't choose
     containers: Containers = Containers()  # looked into only for a matrix that may use them
     machine: Machine = Machine()
 
@@ -73,6 +84,7 @@ class Placement:
     image_id: str | None = None
     ready_made: bool = False  # `image` runs as it is, so the cell needs no environment
     auto: bool = False  # a process will do where no container can run
+    gpus_stated: bool = field(default=False, metadata=NOT_IDENTITY)  # by `resources`, which then chose the backend
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,6 +126,12 @@ class CellTask:
     steps: int | None = None
     timeout: float | None = None
     watch: dict[str, Any] | None = None  # for a replay: what the probe should record closely
+
+    @property
+    def asked_backend(self) -> str | None:
+        """None where the matrix leaves the device to the script."""
+        is_implied = self.settings.accelerator or self.placement.gpus_stated
+        return self.settings.backend or (self.placement.backend if is_implied else None)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,7 +23,7 @@ _DROPPED = re.compile(
     r"|COMPILE_BYTECODE|REQUIRE_HASHES|INDEX_URL|DEFAULT_INDEX|EXTRA_INDEX_URL|FIND_LINKS|TORCH_BACKEND)"
 )
 _FIXED = {"UV_PYTHON_DOWNLOADS": "never", "UV_NO_WRAP": "1", "UV_NO_PROGRESS": "1", "NO_COLOR": "1"}
-_OLDEST_MACOS = "14.0"  # uv's own default is older than recent torch wheels need
+_OLDEST_MACOS = "14.0"  # with --python-platform, even on a Mac, uv assumes one older than recent torch wheels need
 _REASON_LENGTH = 1200
 _SEARCHING = Lock()  # uv's search uses sysconfig, whose first call isn't safe in threads
 
@@ -68,7 +68,11 @@ def run_uv(
 ) -> str:
     """uv's output. `folder` is where it runs, away from any project whose uv settings aren't meant for this."""
     variables = os.environ if variables is None else variables
-    given = {"MACOSX_DEPLOYMENT_TARGET": _OLDEST_MACOS} if sys.platform != "darwin" else {}
+    given = (
+        {"MACOSX_DEPLOYMENT_TARGET": _OLDEST_MACOS}
+        if any(word.startswith("--python-platform") for word in words)
+        else {}
+    )
     given |= {name: value for name, value in variables.items() if not _DROPPED.fullmatch(name)}
     given |= _FIXED | _cache_choice(variables) | settings.uv_variables()
     done = subprocess.run(

@@ -24,9 +24,18 @@ class ResolutionCache:
 
     def adopt_former_key(self, recipe: Recipe) -> None:
         """Format 1 hashed the words of a recipe's notes into its key. Its entries start with those words."""
+        if not recipe.gpus:
+            recipe.key = self._former_key(recipe)
+
+    def earlier(self, recipe: Recipe) -> Environment | None:
+        """What it resolved to last, perhaps before its GPUs had a say in the build."""
+        return self.last(recipe.key) or self.last(self._former_key(recipe))
+
+    def _former_key(self, recipe: Recipe) -> str:
         for notes in {notes[: len(recipe.notes)] for notes in self._format_1_notes} if recipe.notes else ():
             if (self.folder / f"one-{recipe.key_with(notes)}.json").exists():
-                recipe.key = recipe.key_with(notes)
+                return recipe.key_with(notes)
+        return recipe.key_with(recipe.notes)
 
     @cached_property
     def _format_1_notes(self) -> set[tuple[Note, ...]]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 from packaging.requirements import Requirement
 
@@ -14,7 +15,15 @@ from orchestrator.environments.resolve.locks import Lock, allows
 from orchestrator.environments.resolve.recipes import Recipe
 from orchestrator.environments.resolve.relaxing import loosen_widely, relax
 from orchestrator.environments.resolve.solver import Solver, SolverQuery
-from orchestrator.environments.torch_builds import build_of, public_version, suitable_build, undeclared_limits
+from orchestrator.environments.torch_builds import (
+    build_of,
+    cuda_of,
+    cuda_version,
+    public_version,
+    ranked_builds,
+    suits,
+    undeclared_limits,
+)
 from orchestrator.records.environments import TORCH_COMPANIONS
 
 _CAREFUL_ROUNDS = 3  # conflicts that are met one at a time, which moves the fewest packages
@@ -75,7 +84,10 @@ def _pin_latest(lock: Lock, solver: Solver) -> Lock:
 
 
 def _choose_torch_build(lock: Lock, solver: Solver) -> Lock:
-    """Left alone, a resolver takes the build whose name sorts last, whatever the node has."""
+    """The best build that suits all of the sweep's GPUs, else the node's own.
+
+    Left alone, a resolver takes the build whose name sorts last, whatever the node has.
+    """
     version, driver = lock.packages.get("torch"), lock.recipe.request.platform.driver
     stated = [*lock.asked.get("torch", ()), *lock.held.get("torch", ())]
     if (
@@ -88,9 +100,18 @@ def _choose_torch_build(lock: Lock, solver: Solver) -> Lock:
     if solver.settings(lock.recipe).torch_backend or (build_of(version) in ("", "cpu") and not driver):
         return lock
     builds = {name: _builds(lock, name, solver) for name in ("torch", *TORCH_COMPANIONS) if name in lock.pins}
-    build = suitable_build(builds["torch"], driver)
-    limits = [f"{name}==={found[build]}" for name, found in builds.items() if build is not None and build in found]
-    return limited(lock, limits, solver) or lock
+
+    @cache
+    def with_build(build: str) -> Lock:
+        limits = [f"{name}==={found[build]}" for name, found in builds.items() if build in found]
+        return limited(lock, limits, solver) or lock
+
+    ranked = ranked_builds(builds["torch"], driver)
+    for gpus in (lock.recipe.sweep_gpus, lock.recipe.gpus):
+        for build in ranked if gpus else ():
+            if suits(version, cuda_of(build) or cuda_version(with_build(build).packages), gpus):
+                return with_build(build)
+    return with_build(ranked[0]) if ranked else lock
 
 
 def _builds(lock: Lock, name: str, solver: Solver) -> dict[str, str]:

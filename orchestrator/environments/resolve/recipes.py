@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
@@ -31,7 +31,7 @@ from orchestrator.environments.resolve.editables import (
 from orchestrator.environments.torch_builds import is_torch_library, public_version
 from orchestrator.environments.versions import is_version
 from orchestrator.files import digest
-from orchestrator.records.environments import Description, EnvironmentRequest
+from orchestrator.records.environments import Description, EnvironmentRequest, GpuTarget
 from orchestrator.records.notes import Note
 from orchestrator.redaction import MASK
 
@@ -56,6 +56,8 @@ class Recipe:
     sources: list[str] = field(default_factory=list)
     origins: list[str] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
+    gpus: tuple[GpuTarget, ...] = ()  # those that its torch build must suit
+    sweep_gpus: tuple[GpuTarget, ...] = ()  # those that it should suit too, so that all cells share one build
 
     @property
     def can_link(self) -> bool:
@@ -83,7 +85,8 @@ class Recipe:
     @cached_property
     def key(self) -> str:
         """Equal for recipes that resolve alike. The backend is no part of it, since a node's backends share a build."""
-        return self.key_with(self.notes)
+        key = self.key_with(self.notes)
+        return digest([key, [*map(astuple, self.gpus)], [*map(astuple, self.sweep_gpus)]], 24) if self.gpus else key
 
     def key_with(self, notes: Sequence[object]) -> str:
         request = self.request

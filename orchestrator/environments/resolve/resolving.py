@@ -13,8 +13,17 @@ from orchestrator.environments.resolve.harmonizing import differing
 from orchestrator.environments.resolve.joint import axis_packages, families, resolve_together
 from orchestrator.environments.resolve.python_choice import is_free
 from orchestrator.environments.resolve.recipes import Recipe, RecipeReader
+from orchestrator.environments.torch_builds import public_version
 from orchestrator.files import digest
-from orchestrator.records.environments import TORCH_COMPANIONS, Environment, EnvironmentRequest, Resolution
+from orchestrator.records.environments import (
+    TORCH_BUILD,
+    TORCH_COMPANIONS,
+    Environment,
+    EnvironmentRequest,
+    GpuTarget,
+    Platform,
+    Resolution,
+)
 from orchestrator.records.notes import Note
 
 
@@ -27,6 +36,7 @@ def resolve(requests: Sequence[EnvironmentRequest], *, memory: Path, refresh: bo
     as_they_are = {request: found for request in requests if (found := _without_building(request, reader))}
     recipes = {request: reader.recipe(request) for request in requests if request not in as_they_are}
     cache = ResolutionCache(memory)
+    _note_gpus(list(recipes.values()))
     for recipe in recipes.values():
         cache.adopt_former_key(recipe)
     distinct = list({recipe.key: recipe for recipe in recipes.values()}.values())
@@ -34,9 +44,35 @@ def resolve(requests: Sequence[EnvironmentRequest], *, memory: Path, refresh: bo
     drift = _drift(distinct, built)
     codes = dict.fromkeys(TORCH_COMPANIONS, "torch-companion-drifts")
     warnings = [Note(codes.get(name, "package-drifts"), package=name, versions=tuple(drift[name])) for name in drift]
+    if builds := _differing_builds(
+        [(request, built[recipe.key]) for request, recipe in recipes.items() if request.gpus]
+    ):
+        drift[TORCH_BUILD] = builds
+        warnings.append(Note("torch-builds-differ", versions=tuple(builds)))
     environments = {request: as_they_are.get(request) or built[recipes[request].key] for request in requests}
     bypasses = (_bypass(request, environment) for request, environment in environments.items())
     return Resolution(environments, tuple(drift), (*warnings, *dict.fromkeys(filter(None, bypasses))))
+
+
+def _note_gpus(recipes: Sequence[Recipe]) -> None:
+    """A GPU node's cpu cells take the build of its cuda cells, or the build would move with the backend."""
+    by_platform: dict[Platform, set[GpuTarget]] = {}
+    for recipe in recipes:
+        by_platform.setdefault(recipe.request.platform, set()).update(recipe.request.gpus)
+    everywhere = tuple(sorted(set().union(*by_platform.values())))
+    for recipe in recipes:
+        if own := recipe.request.gpus or by_platform[recipe.request.platform]:
+            recipe.gpus, recipe.sweep_gpus = tuple(sorted(own)), everywhere
+
+
+def _differing_builds(on_gpus: Sequence[tuple[EnvironmentRequest, Environment]]) -> list[str]:
+    """The builds that one release has on different GPUs, although no axis asked for them."""
+    builds: dict[object, set[str]] = {}
+    for request, environment in on_gpus:
+        if torch := environment.packages.get("torch"):
+            asked = (public_version(torch), dict(request.versions).get("torch"), request.environment)
+            builds.setdefault(asked, set()).add(torch)
+    return sorted({build for found in builds.values() if len(found) > 1 for build in found})
 
 
 def _bypass(request: EnvironmentRequest, environment: Environment) -> Note | None:
@@ -80,7 +116,7 @@ def _describe(installation: Installation, request: EnvironmentRequest, reader: R
 def _built(recipes: Sequence[Recipe], cache: ResolutionCache, refresh: bool) -> dict[str, Environment]:
     if not refresh and (cached := cache.load(recipe.key for recipe in recipes)):
         return cached
-    earlier = {} if refresh else {recipe: last for recipe in recipes if (last := cache.last(recipe.key))}
+    earlier = {} if refresh else {recipe: last for recipe in recipes if (last := cache.earlier(recipe))}
     outcomes = {recipe.key: outcome for recipe, outcome in resolve_together(recipes, earlier).items()}
     exported = {key: outcome for key, outcome in outcomes.items() if not isinstance(outcome, str)}
     cache.save(exported, whole=len(exported) == len(recipes))

@@ -13,11 +13,11 @@ from orchestrator.errors import OrchError
 from orchestrator.execution.containers.engines import look_at_containers
 from orchestrator.execution.containers.images import provide_image
 from orchestrator.execution.guarded import Interrupted
-from orchestrator.execution.hardware import installed_gpus, this_node
+from orchestrator.execution.hardware import node_gpus, this_node
 from orchestrator.execution.ray.settings import REAL_HOME
 from orchestrator.execution.workdir.inputs import provide_input
 from orchestrator.execution.worker.supervision import run_cell
-from orchestrator.execution.worker.variables import node_variables
+from orchestrator.execution.worker.variables import cell_gpus, node_variables
 from orchestrator.records.tasks import CellTask, Containers, Input, Node
 from orchestrator.redaction import redact
 
@@ -58,8 +58,7 @@ def serve(asked: bytes, archive: bytes) -> Iterator[bytes]:
 
 
 def describe() -> Iterator[Node]:
-    # Ray hides the GPUs from a task that asked for none; its own count says how many cells may use.
-    node = this_node(installed_gpus())
+    node = this_node(node_gpus())
     yield replace(node, platform=replace(node.platform, pythons=installed_pythons()), local=False)
 
 
@@ -86,7 +85,7 @@ def provide_environment(task: CellTask, node: Node) -> Iterator[str | None]:
 
 
 def run(task: CellTask, node: Node, driver: Driver | None, archive: bytes) -> Iterator[Any]:
-    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "") if task.placement.backend == "cuda" else ""
+    gpus = cell_gpus(task, node, os.environ.get("CUDA_VISIBLE_DEVICES", ""))
     yield STARTED
     yield None
     with _as_the_user(driver) if driver else contextlib.nullcontext():

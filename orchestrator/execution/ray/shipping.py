@@ -6,6 +6,7 @@ import zipfile
 from pathlib import Path
 
 import platformdirs
+import pynvml
 
 import orchestrator
 from orchestrator.assets import asset_folder
@@ -19,6 +20,7 @@ def pack_code() -> tuple[str, bytes]:
     sources = [*package.glob("*.py"), *(path for name in _NODE_SIDE for path in (package / name).rglob("*"))]
     files = {str(path.relative_to(package.parent)): path for path in sources if "__pycache__" not in path.parts}
     files |= {f"platformdirs/{path.name}": path for path in library.glob("*.py")}
+    files["pynvml.py"] = Path(pynvml.__file__)
     files["orchestrator/shipped/docker/Dockerfile"] = asset_folder("docker") / "Dockerfile"
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:

@@ -1,40 +1,38 @@
-"""Which GPUs a torch build has kernels for."""
+"""What a torch build is known not to do on a node's GPU."""
 
-import re
-
-from orchestrator.records.environments import Environment
+from orchestrator.environments.interpreters import numbers
+from orchestrator.environments.torch_builds import cuda_version, has_kernels, published_build, runs_on
+from orchestrator.records.cells import CellSettings
+from orchestrator.records.environments import Environment, GpuTarget
 from orchestrator.records.notes import Note
 from orchestrator.records.tasks import Node
 
-# From this compute capability on, a GPU needs a build for at least this CUDA.
-_OLDEST_CUDA = (((10, 0), (12, 8)), ((9, 0), (11, 8)), ((8, 0), (11, 0)))
-_TURING = (7, 5)
+_FIRST_MPS_AUTOCAST = {"fp16": "2.5", "bf16": "2.6"}
 
 
-def _major_minor(version: str) -> tuple[int, int] | None:
-    match = re.match(r"(\d+)\.(\d+)", version)
-    return (int(match[1]), int(match[2])) if match else None
+def gpu_target(node: Node) -> GpuTarget:
+    return GpuTarget(node.labels.get("compute-capability", ""), node.labels.get("driver", ""))
 
 
-def cuda_version(environment: Environment) -> tuple[int, int] | None:
-    if match := re.search(r"cu(\d+)(\d)\b", f"{environment.packages.get('torch', '')} {environment.torch_backend}"):
-        return int(match[1]), int(match[2])
-    for name, version in environment.packages.items():
-        if name.startswith("nvidia-cuda-runtime"):
-            return _major_minor(version)
+def unfit_build(environment: Environment, node: Node) -> Note | None:
+    """Only for a build from an index. An installed one may be home-made, so the probe asks torch itself."""
+    torch, gpu = environment.packages.get("torch"), gpu_target(node)
+    cuda = cuda_version(environment.packages, environment.torch_backend)
+    if not (torch and cuda) or environment.kind != "built" or "torch" in environment.kept:
+        return None
+    if not has_kernels(torch, cuda, gpu.capability):
+        card = node.labels.get("accelerator", "GPU")
+        reason = Note("no-gpu-kernels", torch=torch, cuda=cuda, card=card, capability=gpu.capability)
+    elif gpu.driver and not runs_on(cuda, gpu.driver):
+        reason = Note("driver-too-old", torch=torch, cuda=cuda, driver=gpu.driver)
+    else:
+        return None
+    return Note("torch-build-unfit", reason=reason, build=published_build(torch, gpu))
+
+
+def missing_autocast(environment: Environment, settings: CellSettings) -> Note | None:
+    """On MPS. A script that applies the precision itself may do without autocast."""
+    torch, needed = environment.packages.get("torch"), _FIRST_MPS_AUTOCAST.get(settings.precision or "")
+    if torch and needed and "precision" not in settings.script_applies and numbers(torch) < numbers(needed):
+        return Note("no-mps-autocast", precision=settings.precision, needed=needed, torch=torch)
     return None
-
-
-def missing_kernels(environment: Environment, node: Node) -> Note | None:
-    """The reason, if the environment's torch is known not to run on the node's GPU."""
-    torch = _major_minor(environment.packages.get("torch", ""))
-    capability = _major_minor(node.labels.get("compute-capability", ""))
-    cuda = cuda_version(environment)
-    if not (torch and capability and cuda):
-        return None
-    dropped = capability < _TURING and (cuda >= (13, 0) or (cuda >= (12, 8) and torch >= (2, 11)))
-    too_new = any(capability >= since and cuda < oldest for since, oldest in _OLDEST_CUDA)
-    if not (dropped or too_new):
-        return None
-    card = {"card": node.labels.get("accelerator", "GPU"), "capability": node.labels["compute-capability"]}
-    return Note("no-gpu-kernels", torch=environment.packages["torch"], cuda=f"{cuda[0]}.{cuda[1]}", **card)

@@ -5,9 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from orchestrator.execution.hardware import accelerator_family
-from orchestrator.execution.scheduling.kernels import missing_kernels
+from orchestrator.execution.scheduling.card_families import by_family
+from orchestrator.execution.scheduling.kernels import missing_autocast, unfit_build
 from orchestrator.execution.scheduling.runtimes import (
     Packages,
     choose_base,
@@ -40,11 +42,11 @@ def place(
     request: PlacementRequest, cells: Sequence[tuple[Cell, CellSettings]], nodes: Sequence[Node]
 ) -> list[Placement]:
     """Cells of one seed prefer one node, so that the node moves with the seed and not with an axis."""
-    nodes = sorted((node for node in nodes if node.cpus > 0), key=lambda node: node.name)
+    nodes = sorted((part for node in nodes if node.cpus > 0 for part in by_family(node)), key=lambda node: node.name)
     most_ranks = max((settings.world_size or 1 for _, settings in cells), default=1)
     needs = [None if settings.nonsense else _needs(request, settings, nodes, most_ranks) for _, settings in cells]
     fitting = {need: _fitting(request, need, nodes) for need in set(needs) if need}
-    versatility = Counter(node.name for found, _ in fitting.values() for node in found)
+    versatility = Counter(_part(node) for found, _ in fitting.values() for node in found)
     placements = {
         need: _placement(request, need, found, versatility) if found else Placement(skipped=reason)
         for need, (found, reason) in fitting.items()
@@ -55,12 +57,14 @@ def place(
     ]
 
 
-def narrow(placement: Placement, environment: Environment) -> Placement:
-    """What the resolved environment settles: which GPUs its torch has kernels for, and which base image suits it."""
+def narrow(placement: Placement, environment: Environment, settings: CellSettings | None = None) -> Placement:
+    """What the resolved environment settles: which GPUs and precisions its torch can use, and its base image."""
     if placement.skipped or environment.error:
         return placement
+    if settings and placement.backend == "mps" and (reason := missing_autocast(environment, settings)):
+        return Placement(skipped=reason)
     if placement.backend == "cuda":
-        reasons = [missing_kernels(environment, node) for node in placement.nodes]
+        reasons = [unfit_build(environment, node) for node in placement.nodes]
         if all(reasons):
             return Placement(skipped=reasons[0])
         kept = tuple(node for node, reason in zip(placement.nodes, reasons, strict=True) if not reason)
@@ -157,10 +161,17 @@ def _capability(node: Node) -> float:
         return _AMPERE
 
 
-def _placement(request: PlacementRequest, need: _Needs, nodes: list[Node], versatility: Counter[str]) -> Placement:
+def _part(node: Node) -> tuple[str, str]:
+    return node.name, node.labels.get("accelerator", "")
+
+
+def _placement(
+    request: PlacementRequest, need: _Needs, nodes: list[Node], versatility: Counter[tuple[str, str]]
+) -> Placement:
     # The fewer of the sweep's cells a node can't take, the less it moves with an axis.
-    best = max(versatility[node.name] for node in nodes)
-    nodes = [node for node in nodes if versatility[node.name] == best]
+    best = max(versatility[_part(node)] for node in nodes)
+    nodes = [node for node in nodes if versatility[_part(node)] == best]
+    nodes = [next(parts) for _, parts in groupby(nodes, key=lambda node: node.name)]
     capacity: Counter[str] = Counter()
     for node in nodes:
         capacity[_system(node)] += int(node.cpus)
@@ -172,6 +183,7 @@ def _placement(request: PlacementRequest, need: _Needs, nodes: list[Node], versa
         threads=need.threads,
         resources=Resources(cpus=cpus, gpus=_gpus(request, need), memory=request.resources.memory),
         note=_unused_card(need, nodes),
+        gpus_stated=request.resources.gpus is not None,
     )
     placement = choose_runtime(request, placement, image=need.image, packages=need.packages)
     shared = _shared_platform([node.platform for node in placement.nodes])

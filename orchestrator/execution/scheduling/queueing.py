@@ -1,9 +1,11 @@
 """Which waiting cell starts next, and on which node. Pure."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
+from orchestrator.execution.scheduling.card_families import of_family, share_cards, with_cards_assigned
 from orchestrator.records.cells import Resources
 from orchestrator.records.tasks import CellTask, Node
 
@@ -59,7 +61,7 @@ class Queue:
             self._lane(task).append(QueuedCell(order, task))
 
     def _lane(self, task: CellTask) -> deque[QueuedCell]:
-        names = tuple(node.name for node in task.placement.nodes)
+        names = tuple((node.name, node.labels.get("accelerator")) for node in task.placement.nodes)
         return self._lanes.setdefault((names, task.placement.resources, environment_key(task)), deque())
 
     def waiting(self) -> list[deque[QueuedCell]]:
@@ -68,7 +70,7 @@ class Queue:
     def candidates(self, task: CellTask) -> list[Node]:
         """The live nodes that may run a cell, the preferred one first. A like node stands in for one that is gone."""
         placed = task.placement.nodes
-        live = {node.name: node for node in self.nodes if node.cpus > 0}
+        live = {node.name: of_family(node, placed) for node in self.nodes if node.cpus > 0}
         named = [live.pop(node.name) for node in placed if node.name in live]
         asked = task.placement.resources
         newcomers = [
@@ -100,7 +102,7 @@ class Queue:
             if node.name in reserved or not is_ready(task, node):
                 continue
             if not (lacking := self._lacks(task, node)):
-                return _on(lane.popleft(), node)
+                return self._on(lane.popleft(), node)
             if lacking != "gpus":
                 reserved.add(node.name)  # or smaller cells would keep passing this one
         has_own_cells = {nodes[0].name for _, nodes in lanes}
@@ -111,18 +113,21 @@ class Queue:
             for node in others:
                 is_idle = node.name not in has_own_cells and not self._lacks(task, node)
                 if is_idle and are_alike(node, preferred) and is_ready(task, node):
-                    return _on(lane.pop(), node)
+                    return self._on(lane.pop(), node)
         return None
+
+    def _running_on(self, node: Node) -> list[tuple[CellTask, Node]]:
+        return [(job.task, job.node) for job in self._running if job.node and job.node.name == node.name]
 
     def _lacks(self, task: CellTask, node: Node) -> str | None:
-        here = [job.task for job in self._running if job.node and job.node.name == node.name]
-        needs = [needs_on(other, node) for other in [task, *here]]
         for resource in ("gpus", "cpus", "memory"):
-            if sum(getattr(need, resource) for need in needs) > getattr(node, resource) + _ROUNDING:
-                return resource if here else None
+            rivals = [other for other, at in self._running_on(node) if resource != "gpus" or share_cards(at, node)]
+            needed = sum(getattr(needs_on(other, node), resource) for other in [task, *rivals])
+            if needed > getattr(node, resource) + _ROUNDING:
+                return resource if rivals else None
         return None
 
-
-def _on(job: QueuedCell, node: Node) -> QueuedCell:
-    job.node = node
-    return job
+    def _on(self, job: QueuedCell, node: Node) -> QueuedCell:
+        in_use = [card for _, at in self._running_on(node) for card in at.assigned]
+        job.node = with_cards_assigned(node, math.ceil(job.task.placement.resources.gpus or 0), in_use)
+        return job

@@ -54,8 +54,13 @@ class Limits:
         with contextlib.suppress(psutil.Error):
             root = psutil.Process(self._process.pid)
             tree = [root, *root.children(recursive=True)]
-            if sum(process.memory_info().rss for process in tree) > limit:
+            resident = [process.memory_info().rss for process in tree]
+            if sum(resident) <= limit:
+                return False
+            try:
                 # Slower, but it counts once the pages that DataLoader workers share.
                 sizes = [process.memory_full_info() for process in tree]
-                return bool(sum(getattr(size, "pss", size.uss) for size in sizes) > limit)
+            except psutil.AccessDenied:  # macOS tells only root
+                return bool(max(resident) > limit)
+            return bool(sum(getattr(size, "pss", size.uss) for size in sizes) > limit)
         return False

@@ -13,6 +13,12 @@ _OUT_OF_MEMORY = re.compile(
     r"(?i:out of memory)|OutOfMemoryError|MemoryError|(?:can't|[cC]annot) allocate memory|std::bad_alloc|_ALLOC_FAILED"
 )
 _PORT_TAKEN = re.compile(r"(?i:address already in use)|EADDRINUSE|server socket has failed to listen")
+# The machine or the build can't run the cell. The probe's own refusals start with "orch:".
+_UNFIT = re.compile(
+    r"^RuntimeError: orch: |NVIDIA driver on your system is too old|CUDA driver version is insufficient"
+    r"|no kernel image is available|Found no NVIDIA driver|PTX was compiled with an unsupported toolchain"
+    r"|unsupported display driver / cuda driver combination|forward compatibility was attempted"
+)
 _LAUNCHER_ERRORS = ("torch.distributed.elastic", "subprocess.CalledProcessError")
 _RANK_SIGNAL = re.compile(r"failed \(exitcode: -(\d+)\) local_rank")
 
@@ -35,6 +41,8 @@ def classify(status: int, log: str, *, short_of_memory: bool) -> tuple[Failure, 
     for line in (exception or "", last_line):
         if _OUT_OF_MEMORY.search(line) or (short_of_memory and "killed by signal: Killed" in line):
             return "out-of-memory", line
+    if _UNFIT.search(exception or last_line):
+        return "environment", (exception or last_line).removeprefix("RuntimeError: orch: ")
     if _PORT_TAKEN.search(exception or last_line):
         return "environment", "its port was taken, perhaps by another cell. Let it choose a free one, or use --jobs 1"
     if number:
@@ -45,6 +53,8 @@ def classify(status: int, log: str, *, short_of_memory: bool) -> tuple[Failure, 
 
 def _last_exception(log: str) -> str | None:
     log = re.sub(r"^\[rank\d+\]: ?", "", log, flags=re.MULTILINE)
+    if refusal := re.search(r"RuntimeError: orch: .{1,400}", log):
+        return refusal[0]  # it ended the process, whatever the script had caught and printed before
     for pattern in (_ANY_EXCEPTION, _EXCEPTION):
         if own := [line for line in pattern.findall(log) if not line.startswith(_LAUNCHER_ERRORS)]:
             return str(own[-1][:300].strip())

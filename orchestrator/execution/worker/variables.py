@@ -7,7 +7,8 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from orchestrator.records.tasks import CellTask
+from orchestrator.execution.hardware import installed_gpus, visible_gpus
+from orchestrator.records.tasks import CellTask, Node
 
 # With these, Lightning and torch would take the cell for one rank of the job that orch itself runs in.
 _OUTER_JOB = re.compile(
@@ -36,6 +37,16 @@ def _in_copy(entry: str, workdir: Path, copy: Path) -> str:
     return entry
 
 
+def cell_gpus(task: CellTask, node: Node, from_ray: str) -> str:
+    """For CUDA_VISIBLE_DEVICES. By UUID, since CUDA numbers the cards otherwise than nvidia-smi does."""
+    if task.placement.backend != "cuda":
+        return ""
+    gpus = node.assigned or ([] if "MIG-" in from_ray else visible_gpus(installed_gpus(), from_ray))
+    # torch 1.13 counts no GPU where they are named by UUID. CUDA_DEVICE_ORDER makes the numbers agree.
+    by_number = task.environment.packages.get("torch", "").startswith("1.13.")
+    return ",".join(gpu.index if by_number else gpu.uuid for gpu in gpus) or from_ray
+
+
 def cell_variables(task: CellTask, gpus: str) -> dict[str, str]:
     """What orch sets, in a process or a container. The matrix's `env` has the last word, but for the hidden GPUs."""
     variables = {"WANDB_MODE": "offline", "PYTHONUNBUFFERED": "1"}
@@ -43,7 +54,9 @@ def cell_variables(task: CellTask, gpus: str) -> dict[str, str]:
     variables |= dict.fromkeys(_THREADS, str(task.placement.threads))
     if task.settings.world_size:
         variables |= _rank_variables(task.settings.world_size)
-    hidden = {"CUDA_VISIBLE_DEVICES": ""} if task.settings.backend in ("cpu", "mps") else {}
+    hidden = {"CUDA_VISIBLE_DEVICES": ""} if task.asked_backend in ("cpu", "mps") else {}
+    if gpus:
+        variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     return variables | {"CUDA_VISIBLE_DEVICES": gpus} | task.settings.env | hidden
 
 

@@ -133,7 +133,7 @@ class SweepLab:
             settings=settings,
             snapshot=self._session.snapshot(self._matrix, settings.revision),
             environment=environment,
-            placement=narrow(placement, environment),
+            placement=narrow(placement, environment, settings),
             timeout=end.task.timeout or (None if point in (self.good, self.bad) else self._hang_seconds),
         )
 

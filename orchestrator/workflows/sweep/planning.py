@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.environments.resolve.resolving import resolve
+from orchestrator.execution.scheduling.kernels import gpu_target
 from orchestrator.execution.scheduling.placement import narrow
 from orchestrator.execution.workdir.inputs import describe_inputs
 from orchestrator.records.cells import Cell, CellSettings
@@ -41,6 +42,7 @@ def environment_request(matrix: Matrix, settings: CellSettings, placement: Place
         python=settings.python,
         versions=tuple(sorted(settings.versions.items())),
         backend=placement.backend,
+        gpus=frozenset(map(gpu_target, placement.nodes) if placement.backend == "cuda" else ()),
         portable=placement.runtime == "container",
     )
 
@@ -62,7 +64,7 @@ def make_plan(
     for (cell, settings, placement), request in zip(placed, requests, strict=True):
         if request:
             environment = resolution.environments[request]
-            placement = narrow(placement, environment)
+            placement = narrow(placement, environment, settings)
         elif placement.ready_made:
             environment = Environment(kind="image", key=placement.image_id or "")
         else:

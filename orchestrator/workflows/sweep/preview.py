@@ -19,7 +19,7 @@ def preview(matrix: Matrix, address: str | None) -> dict[str, Any]:
     asked = [(cell, settings_for(matrix, cell)) for cell in expand(matrix)]
     with closing(Cluster(address)) as cluster:
         placements = place(matrix.placement_request, asked, cluster.nodes(matrix.placement_request, pull=False))
-    if any(placement.backend == "cuda" and not placement.skipped for placement in placements):
+    if any(placement.backend in ("cuda", "mps") for placement in placements):
         placements = _with_kernels(matrix, [settings for _, settings in asked], placements)
     environments: dict[str, int] = {}
     cells = []
@@ -54,8 +54,8 @@ def _with_kernels(matrix: Matrix, asked: list[CellSettings], placements: list[Pl
     requests = [environment_request(matrix, *pair) for pair in zip(asked, placements, strict=True)]
     distinct = [request for request in dict.fromkeys(requests) if request]
     resolved = resolve(distinct, memory=Store().resolutions).environments
-    pairs = zip(placements, requests, strict=True)
-    return [narrow(placement, resolved[request]) if request else placement for placement, request in pairs]
+    cells = zip(placements, requests, asked, strict=True)
+    return [narrow(at, resolved[request], settings) if request else at for at, request, settings in cells]
 
 
 def _describe(matrix: Matrix, settings: CellSettings) -> str:

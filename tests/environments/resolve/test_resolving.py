@@ -2,11 +2,12 @@ import os
 import shutil
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from orchestrator.environments.platforms import local_platform
-from orchestrator.records.environments import Platform
+from orchestrator.records.environments import GpuTarget, Platform
 
 OWN_PYTHON = f"3.{sys.version_info[1]}"
 REMOTE = Platform(system="linux", machine="x86_64", pythons=("3.10.4", "3.12.1"), libc="2.31")
@@ -129,6 +130,44 @@ def test_a_nodes_backends_share_the_torch_build_that_suits_it(lab, builds, drive
     )
     assert cpu == cuda
     assert lab.run(cuda, "import torch; print(torch.__version__)") == f"2.9.0{expected}"
+
+
+def on_gpu(lab, capability, driver="580.1", backend="cuda"):
+    gpus = frozenset([GpuTarget(capability, driver)] if backend == "cuda" else [])
+    platform = replace(local_platform(), driver=driver)
+    return lab.request(packages=("torch==2.13.0",), platform=platform, backend=backend, gpus=gpus)
+
+
+@pytest.mark.parametrize(
+    ("cards", "builds"),
+    [
+        ([("8.0",)], ["+cu130"]),
+        ([("7.0",), ("7.0", "580.1", "cpu")], ["+cu126"] * 2),
+        ([("8.0",), ("7.0", "590.2")], ["+cu126"] * 2),
+        ([("8.0",), ("8.0", "535.1")], ["+cu126"] * 2),
+        ([("10.0",), ("7.0",)], ["+cu130", "+cu126"]),
+    ],
+)
+def test_a_sweeps_simulated_gpus_share_a_build_where_one_suits_them_all(lab, cards, builds):
+    lab.publish("torch", "2.13.0+cpu", "2.13.0+cu126", "2.13.0+cu130")
+    environments = lab.resolve(*(on_gpu(lab, *card) for card in cards))
+    assert versions_of("torch", environments) == [f"2.13.0{build}" for build in builds]
+    assert lab.resolution.drifting == ("torch-build",) * (len(set(builds)) > 1)
+    assert ["confounded" in warning for warning in lab.resolution.warnings] == [True] * (len(set(builds)) > 1)
+
+
+def test_a_plain_build_is_judged_by_the_cuda_that_it_brings(lab):
+    lab.publish("nvidia-cuda-runtime", "13.0.96")
+    lab.publish("torch", "2.13.0", requires=["nvidia-cuda-runtime==13.0.96"])
+    lab.publish("torch", "2.13.0+cu126")
+    assert versions_of("torch", lab.resolve(on_gpu(lab, "10.0"), on_gpu(lab, "7.0"))) == ["2.13.0", "2.13.0+cu126"]
+
+
+def test_a_simulated_mac_resolves_a_torch_for_macos_14_for_another_mac(lab, monkeypatch):
+    lab.publish("torch", "2.13.0", tag="py3-none-macosx_14_0_arm64")
+    monkeypatch.setattr("orchestrator.environments.index.uv.sys", SimpleNamespace(platform="darwin"))
+    mac = Platform(system="darwin", machine="arm64", pythons=("3.11.9",))
+    assert lab.one(packages=("torch",), platform=mac).packages == {"torch": "2.13.0"}
 
 
 def test_a_cpu_build_on_a_gpu_node_is_noted(lab):

@@ -212,11 +212,8 @@ def test_only_a_named_image_is_pulled_and_never_for_a_plan(simulated_docker, tmp
     assert calls().count("pull") == 1
 
 
-def test_a_container_is_given_only_its_own_simulated_gpus(tmp_path, monkeypatch):
-    listing = "".join(f"{index}, GPU-{index}a, Tesla T4, 535.1, 7.5\n" for index in range(3))
-    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{listing}'")
-    (tmp_path / "nvidia-smi").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
+def test_a_container_is_given_only_its_own_simulated_gpus(simulate_gpus):
+    simulate_gpus(*["Tesla T4,7.5"] * 3)
     assert gpu_options(Engine("docker"), "2,0") == ['--gpus="device=GPU-2a,GPU-0a"']
     assert gpu_options(Engine("podman"), "1") == ["--device=nvidia.com/gpu=GPU-1a"]
     assert gpu_options(Engine("docker"), "") == ["--env=NVIDIA_VISIBLE_DEVICES=void"]

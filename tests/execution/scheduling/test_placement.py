@@ -1,14 +1,15 @@
-"""Placement and queueing on described nodes, and detection on nvidia-smi's output. No GPU is used."""
+"""Placement and queueing on described nodes, and detection on simulated cards. No GPU is used."""
 
-import os
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from random import Random
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from orchestrator.environments.torch_builds import has_kernels
 from orchestrator.errors import InputError
 from orchestrator.execution.hardware import accelerator_family, this_node, usable_cpus
 from orchestrator.execution.ray.node_start import NodeOptions, node_labels, ray_command
@@ -20,6 +21,7 @@ from orchestrator.records.matrix import Matrix
 from orchestrator.records.tasks import CellTask, Containers, Image, Node, Snapshot
 from orchestrator.report.text.notes import worded, words
 from tests.execution.cells import placements
+from tests.execution.simulated_gpus import A100_CARD, V100_CARD
 
 LINUX = Platform(system="linux", machine="x86_64", pythons=("3.10.4", "3.11.2"))
 PLAIN = Node(name="plain", platform=LINUX, cpus=4, memory=2**33)
@@ -106,6 +108,11 @@ def test_one_set_of_wheels_suits_all_of_a_cells_nodes():
         ({"torch": "2.13.0", "nvidia-cuda-runtime": "13.0.96"}, V100, False),
         ({"torch": "2.11.0+cu128"}, V100, False),
         ({"torch": "2.10.0", "nvidia-cuda-runtime-cu12": "12.8.90"}, V100, True),
+        ({"torch": "2.7.1+cu128"}, V100, False),
+        ({"torch": "2.8.0+cu128"}, V100, True),
+        ({"torch": "2.8.0+cu128"}, card("P100", "6.0"), False),
+        ({"torch": "2.13.0+cu126"}, card("P100", "6.0"), True),
+        ({"torch": "2.13.0+cu126"}, card("B200", "10.0"), False),
         ({"torch": "2.13.0+cu130"}, A100, True),
         ({"torch": "1.10.0+cu102"}, A100, False),
         ({"torch": "1.13.1", "nvidia-cuda-runtime-cu11": "11.7.99"}, card("H100", "9.0"), False),
@@ -114,6 +121,34 @@ def test_one_set_of_wheels_suits_all_of_a_cells_nodes():
 def test_a_torch_build_with_no_kernels_for_the_gpu_is_skipped(packages, node, runs):
     skipped = narrow(placed([node], {})[0], Environment(kind="built", key="k", packages=packages)).skipped
     assert skipped is None if runs else f"no kernels for the {node.labels['accelerator']}" in words(skipped)
+
+
+def test_the_kernel_table_agrees_with_the_installed_torchs_own():
+    import torch
+
+    for cuda, by_machine in torch.cuda.PYTORCH_RELEASES_CODE_CC.items():
+        for gpu in (50, 52, 60, 61, 70, 75, 80, 86, 89, 90, 100, 120):
+            expected = any(torch.cuda._code_compatible_with_device(gpu, code) for code in by_machine["x86_64"])
+            assert has_kernels(torch.__version__, cuda, f"{gpu / 10}") == expected, (cuda, gpu)
+
+
+def test_a_skip_over_the_build_names_one_that_suits_and_an_installed_build_is_left_to_torch():
+    built = Environment(kind="built", key="k", packages={"torch": "2.13.0", "nvidia-cuda-runtime": "13.0.96"})
+    assert words(narrow(placed([V100], {})[0], built).skipped).endswith("download.pytorch.org/whl/cu126")
+    old_driver = replace(A100, labels=A100.labels | {"driver": "535.104.05"})
+    assert "newer NVIDIA driver than 535.104.05; its cu126" in words(narrow(placed([old_driver], {})[0], built).skipped)
+    for installed in (replace(built, kind="existing"), replace(built, kept={"torch": "/x"})):
+        assert not narrow(placed([V100], {})[0], installed).skipped
+
+
+@pytest.mark.parametrize(
+    ("torch", "skipped"), [("2.4.1", ["fp16", "bf16"]), ("2.5.0", ["bf16"]), ("2.6.0", []), ("2.13.0", [])]
+)
+def test_mps_cells_are_skipped_where_torch_cannot_autocast(torch, skipped):
+    environment = Environment(kind="built", key="k", packages={"torch": torch})
+    cells = placements(matrix_of({"precision": ("fp32", "fp16", "bf16")}), [MAC])
+    reasons = [narrow(placement, environment, settings).skipped for _, settings, placement in cells]
+    assert [words(reason).partition(" on mps needs torch")[0] for reason in reasons if reason] == skipped
 
 
 BASES = {"python:3.11-slim": Image(id="b", platform=replace(LINUX, pythons=("3.11.9",)))}
@@ -206,6 +241,11 @@ def test_one_seed_spills_over_to_like_nodes_only_when_its_own_is_full():
         "NVIDIA GeForce RTX 3080": "RTX3080",
         "NVIDIA GeForce GTX 1080 Ti": "GTX1080Ti",
         "NVIDIA RTX A1000 Laptop GPU": "RTXA1000",
+        "Quadro RTX 6000": "RTX6000",
+        "NVIDIA RTX A6000": "RTXA6000",
+        "NVIDIA RTX 6000 Ada Generation": "RTX6000Ada",
+        "NVIDIA RTX PRO 6000 Blackwell Server Edition": "RTXPRO6000",
+        "RTX-PRO-6000": "RTXPRO6000",
         "Quadro P1000": "P1000",
         "NVIDIA TITAN V": "TITANV",
     }.items(),
@@ -214,41 +254,36 @@ def test_a_cards_family(name, family):
     assert accelerator_family(name) == accelerator_family(family) == family
 
 
-TWO_A100 = """echo '0, GPU-1f0c2d9e-aa, NVIDIA A100-SXM4-80GB, 535.104.05, 8.0
-1, GPU-7b3e55d1-bb, NVIDIA A100-SXM4-80GB, 535.104.05, 8.0'"""
-OLD_DRIVER = """case "$1" in *compute_cap*) echo 'Field "compute_cap" is not a valid field to query.'; exit 2;; esac
-echo '0, GPU-90d1, GRID V100D-16Q, 470.82.01'"""
-NO_DRIVER = """echo "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver."; exit 9"""
-
-
-@pytest.fixture
-def simulate_nvidia_smi(tmp_path, monkeypatch):
-    def simulate(script, visible=None):
-        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / "nvidia-smi").chmod(0o755)
-        monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-        if visible is not None:
-            monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-        return this_node()
-
-    return simulate
-
-
-def test_detection_from_nvidia_smi(simulate_nvidia_smi):
-    def facts(node):
+def test_detection_of_simulated_cards(simulate_gpus):
+    def facts(*cards):
+        simulate_gpus(*cards)
+        node = this_node()
         return node.gpus, *map(node.labels.get, ("accelerator", "compute-capability", "driver"))
 
-    assert facts(simulate_nvidia_smi(TWO_A100)) == (2, "A100", "8.0", "535.104.05")
-    assert facts(simulate_nvidia_smi(OLD_DRIVER)) == (1, "V100", "7.0", "470.82.01")
-    assert "cuda" not in simulate_nvidia_smi(NO_DRIVER).backends
+    assert "cuda" not in this_node().backends  # the library is there, and no driver
+    assert facts(A100_CARD, A100_CARD) == (2, "A100", "8.0", "535.104.05")
+    assert facts("lost,0.0", V100_CARD) == (1, "V100", "7.0", "535.104.05")
 
 
-@pytest.mark.parametrize(
-    ("visible", "count"), [("1", 1), ("1,0", 2), ("GPU-7b3e", 1), ("", 0), ("-1", 0), ("0,7,1", 1)]
-)
-def test_orch_stays_within_the_visible_gpus(simulate_nvidia_smi, visible, count):
-    assert simulate_nvidia_smi(TWO_A100, visible).gpus == count
+@pytest.mark.parametrize(("visible", "count"), [("1", 1), ("1,0", 2), ("GPU-1", 1), ("", 0), ("-1", 0), ("0,7,1", 1)])
+def test_orch_stays_within_the_visible_gpus(simulate_gpus, visible, count):
+    simulate_gpus(A100_CARD, A100_CARD, visible=visible)
+    assert this_node().gpus == count
+
+
+def test_each_family_of_a_simulated_mixed_node_takes_its_own_cells(simulate_gpus):
+    simulate_gpus(V100_CARD, A100_CARD, V100_CARD)
+    nodes = [replace(this_node(), cpus=8)]
+    axes = {"accelerator": ("A100", "V100"), "precision": ("bf16",)}
+    assert [bool(found.skipped) for found in placed(nodes, axes)] == [False, True]
+    assert {found.nodes[0].labels["accelerator"] for found in placed(nodes, {}, seeds=(0, 1, 2))} == {"A100"}
+    assert placed(nodes, {"world_size": ("2",)})[0].nodes[0].labels["accelerator"] == "V100"
+    history = play(Queue(tasks_on(nodes, {"accelerator": ("A100", "V100")}, seeds=range(6)), nodes, None), Random(0))
+    for job, running in history:
+        (gpu,) = job.node.assigned
+        assert job.task.cell.axes["accelerator"] == job.node.labels["accelerator"] == accelerator_family(gpu.name)
+        assert len({other.node.assigned for other in running}) == len(running)
+    assert (len(history), max(len(running) for _, running in history)) == (12, 3)
 
 
 def test_orch_stays_within_its_slurm_allocation(monkeypatch):
@@ -256,8 +291,9 @@ def test_orch_stays_within_its_slurm_allocation(monkeypatch):
     assert usable_cpus() == 1
 
 
-def test_node_start_labels_the_node_and_a_given_label_overrides(simulate_nvidia_smi):
-    node = simulate_nvidia_smi(OLD_DRIVER)
+def test_node_start_labels_the_node_and_a_given_label_overrides(simulate_gpus):
+    simulate_gpus(V100_CARD)
+    node = this_node()
     node = replace(node, labels=node.labels | {"cpu": "Intel(R) Xeon(R) Gold 6248 CPU @ 2.50GHz"})
     labels = node_labels(node, "docker", ["driver=470", "rack=b2"])
     command = ray_command(node, NodeOptions(address="head:6379", cpus=0), labels)

@@ -5,7 +5,6 @@ import hashlib
 import http.server
 import json
 import os
-import shutil
 import subprocess
 import sys
 import threading
@@ -365,18 +364,16 @@ def test_the_private_ray_listens_on_loopback_and_an_error_in_the_sink_ends_every
     assert not folder.exists()
 
 
-@pytest.mark.skipif(shutil.which("nvidia-smi"), reason="needs a machine with no GPU")
-def test_each_cell_gets_one_of_the_visible_simulated_gpus_and_never_passes_on_the_cpu(tmp_path, monkeypatch):
-    listing = "".join(f"{index}, GPU-{index}a, Tesla T4, 535.1, 7.5\n" for index in range(4))
-    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{listing}'")
-    (tmp_path / "nvidia-smi").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,1")
+def test_each_cell_gets_a_visible_simulated_gpu_of_its_family_and_never_passes_on_the_cpu(tmp_path, simulate_gpus):
+    simulate_gpus("Tesla T4,7.5", "Tesla T4,7.5", "NVIDIA A100,8.0", "NVIDIA A100,8.0", visible="3,1")
     script = "import os; print(os.environ['CUDA_VISIBLE_DEVICES']); import torch; print('trained')"
     with closing(Cluster(jobs=2)) as cluster:
-        cells = run(cluster, write_project(tmp_path / "job", script, axes={"backend": ["cuda"]}, seeds=2))
-    assert sorted(cell.log.split()[0] for cell in cells) == ["1", "3"]
-    assert all(cell.result.status == "failed" and "trained\n" not in cell.log for cell in cells)
+        cells = run(cluster, write_project(tmp_path / "job", script, axes={"accelerator": ["T4", "A100"]}, seeds=1))
+    assert {(cell.result.node_labels["accelerator"], cell.log.split()[0]) for cell in cells} == {
+        ("T4", "GPU-1a"),
+        ("A100", "GPU-3a"),
+    }
+    assert all(cell.result.failure == "environment" and "trained\n" not in cell.log for cell in cells)
 
 
 def test_the_driver_never_imports_ray():
