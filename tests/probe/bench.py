@@ -10,6 +10,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from orchestrator.execution.workdir.handed_files import HANDED, handed_folder
 from orchestrator.placeholders import fill
 from orchestrator.probe.launch import install_probe, probe_variables
 from orchestrator.records.cells import Cell, CellSettings
@@ -77,6 +78,8 @@ class Bench:
         folder = self.folder / task.id
         work = folder / "work"
         work.mkdir(parents=True)
+        if handed := handed_folder(task):
+            (folder / HANDED).symlink_to(handed)
         variables = dict(task.settings.env)
         if probed:
             paths = {"probe_folder": self.folder / "probe", "trace_folder": folder, "workdir": work, "out": work}

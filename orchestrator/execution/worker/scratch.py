@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator.execution.workdir.archives import unpack
+from orchestrator.execution.workdir.handed_files import HANDED, SENT, take_out_handed
 from orchestrator.execution.workdir.inputs import path_on_node
 from orchestrator.files import cache_folder, digest
 from orchestrator.probe import launch
@@ -47,6 +48,7 @@ class Scratch:
         unpack(archive, self.copy)
         for folder in (self.out, self.traces):
             folder.mkdir()
+        take_out_handed(self.copy, self.traces)
         if not (self.probe / "sitecustomize.py").exists():
             _install_probe(self.probe)
         for item in task.inputs:
@@ -60,13 +62,15 @@ class Scratch:
 
     def new_trace_data(self) -> Iterator[tuple[str, bytes]]:
         """What the probe has appended since the last call."""
-        return self._new_data(self.traces, "")
+        return self._new_data(self.traces, "", left_out=(SENT, HANDED))
 
     def outputs(self) -> Iterator[tuple[str, bytes]]:
-        return self._new_data(self.out, "out/")
+        yield from self._new_data(self.out, "out/")
+        yield from self._new_data(self.traces / SENT, f"{SENT}/")
 
-    def _new_data(self, folder: Path, prefix: str) -> Iterator[tuple[str, bytes]]:
-        for parent, _, names in os.walk(folder):
+    def _new_data(self, folder: Path, prefix: str, left_out: tuple[str, ...] = ()) -> Iterator[tuple[str, bytes]]:
+        for parent, children, names in os.walk(folder):
+            children[:] = [name for name in children if name not in left_out]
             for path in sorted(Path(parent, name) for name in names):
                 if path.is_file() and not path.is_symlink():
                     yield from self._rest_of(path, prefix + path.relative_to(folder).as_posix())

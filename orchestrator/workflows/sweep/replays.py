@@ -1,24 +1,29 @@
 """Runs stored cells again with the probe watching closely, and reads what it saw."""
 
-from collections.abc import Sequence
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from orchestrator.analysis.differences.tensors.pairs import TensorTrace, Window, read_tensor_trace
 from orchestrator.errors import OrchError
+from orchestrator.execution.workdir.handed_files import HANDED, SENT, handed_folder
 from orchestrator.files import DamagedFile
 from orchestrator.phrases import counted
+from orchestrator.records.lockstep import Hold
 from orchestrator.records.notes import Note, quotation
 from orchestrator.records.runs import Trace
-from orchestrator.records.tasks import CellTask, StoredCell
-from orchestrator.store.cells import LOG_FILE
+from orchestrator.records.tasks import CellResult, CellTask, StoredCell
+from orchestrator.store.cells import CELL_FILE, LOG_FILE
 from orchestrator.store.sweeps import Sweep
-from orchestrator.store.traces import ranks, read_close_lines, read_trace
+from orchestrator.store.traces import ranks, read_close_lines, read_lines, read_trace
 from orchestrator.workflows.sweep.session import Session
 
 _LOG_END = 2 * 2**20  # bytes read from each end of a log
 _SLOWER = 5  # than the run itself, at worst
+Opened = TypeVar("Opened", bound="Replays")
 
 
 def tensor_trace_of(stored: StoredCell, rank: int = 0) -> TensorTrace:
@@ -47,6 +52,33 @@ def watching(task: CellTask, windows: Sequence[Window]) -> CellTask:
     return replace(task, steps=min(steps, task.steps or steps), watch=watch, timeout=timeout)
 
 
+def files_of(stored: StoredCell) -> Path:
+    return stored.folder / SENT
+
+
+def handing(task: CellTask, folder: Path) -> CellTask:
+    """The task, given every file under `folder`. Their age tells it from a task that got an earlier replay's."""
+    written = max((path.stat().st_mtime_ns for path in folder.rglob("*")), default=0)
+    return _ordered(task, {HANDED: {"folder": str(folder.absolute()), "written": written}})
+
+
+def leading(task: CellTask, hold: Hold) -> CellTask:
+    return _ordered(task, {"lockstep": {"role": "lead", **_plain(replace(hold, names={}))}})
+
+
+def following(task: CellTask, hold: Hold, leader: StoredCell) -> CellTask:
+    orders = {"role": "follow", "ranks": len(ranks(leader.folder)), **_plain(hold)}
+    return handing(_ordered(task, {"lockstep": orders}), files_of(leader))
+
+
+def _plain(hold: Hold) -> dict[str, Any]:
+    return {**vars(hold), "kinds": sorted(hold.kinds), "steps": [list(window) for window in hold.steps]}
+
+
+def _ordered(task: CellTask, orders: Mapping[str, Any] | None) -> CellTask:
+    return replace(task, watch={"steps": [], **(task.watch or {}), **(orders or {})})
+
+
 class Replays:
     """A replay that can't run is no reason to lose a verdict: `problem` then says why."""
 
@@ -54,6 +86,13 @@ class Replays:
         self.problem: Note | None = None
         self._session, self._sweep, self._homes = session, sweep, homes or {}
         self._made: dict[str, list[StoredCell]] = {}
+        self._with_files: list[StoredCell] = []
+
+    def __enter__(self: Opened) -> Opened:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.clean()
 
     tensors, log = staticmethod(tensor_trace_of), staticmethod(log_of)
 
@@ -72,6 +111,47 @@ class Replays:
             self._made.setdefault(stored.id, []).append(replay)
         return replayed
 
+    def lead(
+        self, stored: StoredCell, windows: Sequence[Window], hold: Hold, orders: Mapping[str, Any] | None = None
+    ) -> StoredCell | None:
+        if stored.task is None:
+            return None
+        task = leading(_ordered(watching(stored.task, windows), orders), hold)
+        return next(iter(self.execute([stored], [task], "for another to follow") or ()), None)
+
+    def follow(
+        self,
+        stored: StoredCell,
+        windows: Sequence[Window],
+        hold: Hold,
+        leader: StoredCell,
+        orders: Mapping[str, Any] | None = None,
+    ) -> StoredCell | None:
+        if stored.task is None:
+            return None
+        task = following(_ordered(watching(stored.task, windows), orders), hold, leader)
+        return next(iter(self.execute([stored], [task], "in lockstep") or ()), None)
+
+    def held(self, stored: StoredCell, rank: int = 0) -> Iterator[dict[str, Any]]:
+        """A line a step, on what a replay in lockstep drew and held."""
+        path = stored.folder / (f"lockstep.rank{rank}.jsonl" if rank else "lockstep.jsonl")
+        return (line for _, line in read_lines(path))
+
+    def unrun(self, task: CellTask) -> StoredCell:
+        """Stands for a task that is only ever replayed."""
+        folder = Path(os.devnull)
+        return StoredCell(id=task.id, cell=task.cell, folder=folder, result=CellResult(status="done"), task=task)
+
+    def clean(self) -> None:
+        """Deletes the replays that sent or got files. None could be used again without them."""
+        self.discard(self._with_files)
+
+    def discard(self, replays: Sequence[StoredCell]) -> None:
+        for replay in replays:
+            (replay.folder / CELL_FILE).unlink(missing_ok=True)
+            shutil.rmtree(replay.folder, ignore_errors=True)
+        self._with_files = [replay for replay in self._with_files if replay.folder.exists()]
+
     def execute(self, cells: Sequence[StoredCell], tasks: Sequence[CellTask], why: str) -> list[StoredCell] | None:
         steps = max(task.steps or 0 for task in tasks)
         self._session.say(f"Replaying {counted(len(tasks), 'run')} for {counted(steps, 'step')}, {why}.")
@@ -84,6 +164,9 @@ class Replays:
         except OrchError as error:
             self.problem = quotation(str(error))
             return None
+        self._with_files += [
+            replay for replay in replayed if files_of(replay).exists() or (replay.task and handed_folder(replay.task))
+        ]
         for stored, replay in zip(cells, replayed, strict=True):
             if replay.result.status != "done" and replay.result.failure != (stored.result.failure or ""):
                 self.problem = Note("replay-failed", cell=stored.cell.label, reason=replay.result.reason)

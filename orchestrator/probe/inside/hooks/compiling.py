@@ -7,16 +7,10 @@ import sys
 import types
 from typing import Any, Callable, Iterator
 
-import torch
-
+from ..inspection.compilation import is_compiling as is_compiling
 from ..process.imports import after_import
 
 _PROBE = __name__.partition(".")[0] + "."
-is_compiling: Callable[[], bool] = (
-    getattr(getattr(torch, "compiler", None), "is_compiling", None)
-    or getattr(torch._utils, "is_compiling", None)
-    or (lambda: False)
-)
 
 
 def stay_out_of_graphs(on_compile: Callable[[], None]) -> None:

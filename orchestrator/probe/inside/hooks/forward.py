@@ -38,6 +38,10 @@ class Forward:
         if recording and learning:
             model.trained = model.trained or model.has_trainable
             recorder.mark_inputs(args, kwargs)
+        lockstep = recorder.closeup.lockstep if recording else None
+        if lockstep:
+            recorder.closeup.hold_state()
+            lockstep.enter()
         if recording and recorder.closeup.on:
             current = recorder.closeup.enter(name, model, module, args, kwargs)
 
@@ -51,6 +55,8 @@ class Forward:
             result = call() if self._dtype is None else self._call_autocast(call, module)
         finally:
             calls.inner = None
+            if lockstep:
+                lockstep.leave()
         if current is not None:
             recorder.closeup.leave(name, module, current, result)
         if recording and not (learning and (module.training or not model.seen_in_training_mode)):

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 import time
 import weakref
-from typing import Any
+from typing import Any, Container
 
 import torch
 
 from ..inspection import random_streams, settings
 from ..inspection.fingerprints import fingerprint
+from ..inspection.rows import row_facts
 from ..inspection.tensors import Graph, is_plain, tensors_in
+from ..lockstep.holding import Lockstep
 from ..process.trace import guarded
 from .models import Model, Registry, Tracked, unwrapped
 from .operands import OperandSpy
@@ -27,7 +30,10 @@ class Closeup:
 
     def __init__(self, registry: Registry, watch: dict[str, Any] | None) -> None:
         self.windows = watch["steps"] if watch else [[0, _FIRST_STEPS - 1]]
-        self.starts = {first for first, _ in self.windows}
+        self.lockstep = Lockstep(registry, watch["lockstep"]) if watch and "lockstep" in watch else None
+        self._firsts = {first for first, _ in self.windows}
+        # The steps at which to be woken.
+        self.starts: Container[int] = range(sys.maxsize) if self.lockstep else self._firsts
         self.on = False
         self.seconds = 0.0
         self.spy = OperandSpy(self._operand)
@@ -50,11 +56,22 @@ class Closeup:
         self._step = step
         self.on = any(first <= step <= last + 1 for first, last in self.windows)
         self._state_is_due = self.on and updated
-        if self.on and updated and step in self.starts:
+        if self.on and updated and step in self._firsts:
             self._registry.fresh.clear()  # they were made while nothing watched
         if not self.on:
             self._copies.clear()
         self.watch_operands(self.on and (updated or self._is_replay) and not self._registry.has_modules)
+        if self.lockstep:
+            self.lockstep.move_to(step) if updated else self.lockstep.begin(step)
+            if updated and not self._registry.has_modules and self._registry.optimized:
+                self.hold_state()  # no module's call will come to ask for it
+
+    def hold_state(self) -> None:
+        """In lockstep. The script's own state is taken first, as that is what gets compared."""
+        if self.lockstep:
+            if self.on:
+                self.catch_up()
+            self.lockstep.hold_state()
 
     def watch_operands(self, wanted: bool) -> None:
         self.spy.start() if wanted and self.may_spy else self.spy.stop()
@@ -67,6 +84,10 @@ class Closeup:
         found = None if tensor is None else fingerprint(tensor, count_faint=role == "gradient")
         if role in ("inner", "output") and self._has_drawn():
             more["drew"] = True
+        if role in ("input", "target"):
+            more.update(row_facts(tensor))
+            if self.lockstep:
+                self.lockstep.hold_batch(tensor)
         self._records.append((owner, {"role": role, "location": location, "tensor": found, **more}))
         if found and role in ("input", "inner"):
             self._seen[id(tensor)] = (weakref.ref(tensor), _version_of(tensor), found["crc"])
@@ -191,18 +212,22 @@ class Closeup:
             self._note("optimizer", {"role": "optimizer", "name": type(optimizer).__name__}, _settings_of(optimizer))
         if skipped:
             self._note("skipped", {"role": "scaler"}, {})
-            return
         # From the loss backwards, as they were computed.
-        for parameter, gradient in reversed(list(zip(parameters, gradients))):
+        for parameter, gradient in reversed(list(zip(parameters, gradients))) if not skipped else ():
             tracked = self._registry.tracked(parameter)
             if tracked is not None and (gradient is None or is_plain(gradient)):
                 self._add("gradient", tracked.location, gradient)
+        if self.lockstep:
+            as_given = gradients if optimizer is None else [parameter.grad for parameter in parameters]
+            self.lockstep.hold_update(list(zip(parameters, as_given)), optimizer, skipped)
 
     def take(self, step: int, cut_short: bool = False, keep_training: bool = True) -> list[dict[str, Any]]:
         """The line for all since the last one, as part of `step`, which a crash or a stop may have cut short."""
         for one in self._passes if cut_short else ():
             if one.with_gradients and one.in_training_mode and one.backward is None and one.model.trained:
                 one.backward = -1
+        if self.lockstep:
+            self.lockstep.move_to(step + 1)
         classify(self._passes)
         records, begun = [], False
         for owner, record in self._records:

@@ -1,0 +1,13 @@
+"""Whether torch.compile is tracing the caller."""
+
+from __future__ import annotations
+
+from typing import Callable
+
+import torch
+
+is_compiling: Callable[[], bool] = (
+    getattr(getattr(torch, "compiler", None), "is_compiling", None)
+    or getattr(torch._utils, "is_compiling", None)
+    or (lambda: False)
+)

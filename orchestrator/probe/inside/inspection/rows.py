@@ -1,0 +1,32 @@
+"""Tells a batch's samples apart, so that a step's batch can be known however it was split."""
+
+from __future__ import annotations
+
+import base64
+import ctypes
+import struct
+import zlib
+from typing import Any
+
+import torch
+
+from .fingerprints import flat
+
+_MOST_ROWS = 2048
+_MOST_VALUES = 2**26
+
+
+def row_facts(tensor: Any) -> dict[str, Any]:
+    """A checksum for each row. For whole numbers, also how many aren't negative and aren't zero, as padding is."""
+    if not tensor.dim() or not 0 < tensor.numel() <= _MOST_VALUES or tensor.layout != torch.strided:
+        return {}
+    values = flat(tensor).cpu().contiguous()
+    facts: dict[str, Any] = {}
+    if not values.is_floating_point():
+        facts["counts"] = [int((values.long() >= 0).sum()), int((values != 0).sum())]
+    count = tensor.shape[0]
+    if count <= _MOST_ROWS and values.data_ptr():
+        width = values.numel() // count * values.element_size()
+        rows = [zlib.crc32(ctypes.string_at(values.data_ptr() + row * width, width)) for row in range(count)]
+        facts["rows"] = base64.b64encode(struct.pack(f"<{count}I", *rows)).decode()
+    return facts

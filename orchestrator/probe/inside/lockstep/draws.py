@@ -1,0 +1,205 @@
+"""Holds random draws to the leader's values, which works between devices and releases as a generator's state doesn't.
+
+The follower always draws for itself first, so its streams move as they would alone. Draws pair up by distribution,
+and row by row, so that four passes of 8 rows take the masks of one pass of 32. A draw from a generator state that was
+met before repeats that draw: activation checkpointing relies on it, and a sampler that never reshuffles still shows.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from typing import Any, Callable
+
+import torch
+
+from ..inspection.fingerprints import checksum
+from ..inspection.tensors import is_plain
+from ..process.trace import guarded
+from .activity import busy
+from .channel import Channel, overwrite
+from .tensor_files import TensorFile, can_write, size_of
+
+_MOST_BYTES_A_STEP = 512 * 2**20
+_ALIKE = 1e-3  # between the tensors of probabilities, means or spreads behind two draws
+
+
+class Draws:
+    def __init__(self, channel: Channel, holds: bool, without_dropout: bool) -> None:
+        self._channel, self._holds, self.without_dropout = channel, holds, without_dropout
+        self.has_begun = False  # whether a model has been called
+        self.initial_laws: dict[int, str] = {}  # of what was drawn in place before that, by checksum
+        self.sizes: set[int] = set()
+        self._step = 0
+        self._earlier: dict[tuple[Any, ...], tuple[int, str, int] | None] = {}  # by generator state: step, queue, row
+        self._in_pass: Counter[str] | None = None
+        self._stream: tuple[int, ...] = ()
+        self._start_step(0)
+
+    def _start_step(self, step: int) -> None:
+        self._step = step
+        self._tally: dict[tuple[str, bool], dict[str, int]] = {}
+        self._hidden: list[int] = []
+        self._queues: dict[str, list[Any]] = {}
+        self._checksums: dict[str, list[list[int]]] = {}  # for each draw: its checksum and the row after it
+        self._rows: Counter[str] = Counter()
+        self._bytes = 0
+        self._file: TensorFile | None = None
+        self._theirs: dict[str, Any] = {}
+
+    def turn_to(self, step: int) -> dict[str, Any]:
+        """Ends a step, and gives its facts."""
+        if self._queues:
+            queues = {name: torch.cat(parts) for name, parts in self._queues.items()}
+            self._channel.send(f"{self._step}-draws", queues, self._checksums, stream="draws")
+        draws = [{"law": law, "inside": inside, **counts} for (law, inside), counts in self._tally.items()]
+        facts = {"draws": draws, "hidden": self._hidden}
+        self._start_step(step)
+        return facts
+
+    def renumber(self, step: int) -> None:
+        """A later process of the cell learns its first step only when it meets a model."""
+        if step != self._step:
+            self._step, self._file, self._theirs = step, None, {}
+
+    def enter(self) -> None:
+        self.has_begun, self._in_pass, self._stream = True, Counter(), _state_of(None)
+
+    def leave(self) -> None:
+        self._notice_hidden(_state_of(None))
+        self._in_pass = None
+
+    def _notice_hidden(self, now: tuple[int, ...]) -> None:
+        """Kernels and compiled code draw where no wrapper sees it. The stream's state tells what they got."""
+        if self._in_pass is not None and now != self._stream and len(self._hidden) < 64:
+            self._hidden.append(hash((self._stream, now)))
+
+    def count(self, law: str, values: int) -> dict[str, int]:
+        counts = self._tally.setdefault((law, self._in_pass is not None), {"values": 0, "replaced": 0, "unheld": 0})
+        counts["values"] += values
+        return counts
+
+    def draw(self, law: str, run: Callable[[], Any], generator: Any, given: list[Any], in_place: bool) -> Any:
+        with busy():
+            state = _state_of(generator)
+        result = run()
+        if is_plain(result) and can_write(result) and result.numel():
+            with busy():
+                self._drew(law, result, state, generator, given, in_place)
+        return result
+
+    @guarded
+    def _drew(self, law: str, result: Any, state: Any, generator: Any, given: list[Any], in_place: bool) -> None:
+        self.sizes.update((result.numel(), result.numel() if result._base is None else result._base.numel()))
+        if in_place and result.is_floating_point() and (not self.has_begun or isinstance(result, torch.nn.Parameter)):
+            self.initial_laws[checksum(result)] = law
+        elif (held := self._exchange(law, result.detach(), state, generator, given)) is not None:
+            overwrite(result, held)
+        if generator is None:
+            self._notice_hidden(state)
+            self._stream = _state_of(None)
+
+    def dropout(self, law: str, run: Callable[[Any], Any], tensor: Any, share: float, in_place: bool) -> Any:
+        with busy():
+            state = _state_of(None)
+            self._notice_hidden(state)
+            mask = None
+            if self._holds:
+                saved = [(source, source.get_rng_state()) for source in _sources()]
+                own = run(torch.ones_like(tensor, requires_grad=False)) != 0
+                mask = self._exchange(law, own, state, None, [])
+                for source, before in saved if mask is None else ():
+                    source.set_rng_state(before)
+            else:
+                self.count(law, tensor.numel())["unheld"] += 1
+            factor = None if mask is None else mask.to(tensor).div_(1 - share)
+        result = run(tensor) if factor is None else tensor.mul_(factor) if in_place else tensor * factor
+        with busy():
+            self._stream = _state_of(None)
+        return result
+
+    @guarded
+    def _exchange(self, law: str, own: Any, state: Any, generator: Any, given: list[Any]) -> Any:
+        """The leader's values, where there are some and they aren't our own already."""
+        counts = self.count(law, own.numel())
+        counts["seed"] = torch.initial_seed() if generator is None else generator.initial_seed()
+        if not (self._holds and self._channel.has_twin):
+            counts["unheld"] += 1
+            return None
+        rows = own[None] if given or not own.dim() else own
+        repeat = (law, tuple(own.shape), state)
+        is_new = repeat not in self._earlier
+        queue = self._queue_for(law, rows, generator, given) if is_new else ""
+        if self._channel.leads:
+            if is_new:
+                self._earlier[repeat] = None
+                self._keep(queue, rows, given)
+            return None
+        if is_new:
+            self._earlier[repeat] = self._claim(queue, rows, given)
+        if (place := self._earlier[repeat]) is None:
+            counts["unheld"] += 1
+            return None
+        held = self._read(place[0], place[1])[place[2] : place[2] + len(rows)].reshape(own.shape).to(own)
+        if torch.equal(held, own):
+            return None
+        counts["replaced"] += 1
+        return held
+
+    def _queue_for(self, law: str, rows: Any, generator: Any, given: list[Any]) -> str:
+        turn = None
+        if self._in_pass is not None:
+            turn = self._in_pass[law]
+            self._in_pass[law] += 1
+        shapes = [list(rows.shape[1:]), *(list(tensor.shape) for tensor in given)]
+        return f"{law} {shapes} {turn} {'global' if generator is None else 'own'}"
+
+    def _keep(self, queue: str, rows: Any, given: list[Any]) -> None:
+        parts = {queue: rows, **{f"{queue} {index}": tensor.detach()[None] for index, tensor in enumerate(given)}}
+        self._bytes += sum(map(size_of, parts.values()))
+        if self._bytes <= _MOST_BYTES_A_STEP:
+            for name, part in parts.items():
+                self._queues.setdefault(name, []).append(part.to("cpu", copy=True))
+            self._rows[queue] += len(rows)
+            self._checksums.setdefault(queue, []).append([checksum(rows), self._rows[queue]])
+
+    def _claim(self, queue: str, rows: Any, given: list[Any]) -> tuple[int, str, int] | None:
+        self._file = self._file or self._channel.receive(f"{self._step}-draws")
+        if self._file is None or queue not in self._file.names:
+            return None
+        own, start = checksum(rows), self._rows[queue]
+        # Where one side draws more often, a draw that both made puts them back in step.
+        if rows.numel() >= 8:
+            start = next((end - len(rows) for crc, end in self._file.facts[queue] if crc == own), start)
+        if start + len(rows) > self._file.shape(queue)[0]:
+            return None
+        self._rows[queue] = start + len(rows)
+        theirs = [self._read(self._step, f"{queue} {index}")[start] for index in range(len(given))]
+        return (self._step, queue, start) if all(map(_are_alike, given, theirs)) else None
+
+    def _read(self, step: int, queue: str) -> Any:
+        if f"{step} {queue}" not in self._theirs:
+            file = self._file if step == self._step and self._file else self._channel.receive(f"{step}-draws")
+            assert file is not None
+            self._theirs[f"{step} {queue}"] = file.read(queue)
+        return self._theirs[f"{step} {queue}"]
+
+
+def _are_alike(own: Any, theirs: Any) -> bool:
+    own, theirs = own.detach().cpu().double(), theirs.double()
+    return bool((own - theirs).norm() <= _ALIKE * theirs.norm())
+
+
+def _sources() -> list[Any]:
+    """The modules whose global generators are in use."""
+    sources = [torch, *([torch.cuda] if torch.cuda.is_initialized() else [])]
+    with contextlib.suppress(AttributeError):
+        if torch.backends.mps.is_available():
+            sources.append(torch.mps)
+    return sources
+
+
+def _state_of(generator: Any) -> tuple[int, ...]:
+    if generator is not None:
+        return (checksum(generator.get_state()),)
+    return tuple(checksum(source.get_rng_state()) for source in _sources())

@@ -1,0 +1,160 @@
+"""Carries out a replay's lockstep orders, and writes down what it held. records/lockstep.py describes them."""
+
+from __future__ import annotations
+
+import weakref
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from ..inspection.fingerprints import checksum, flat
+from ..process import trace
+from ..process.trace import guarded
+from . import samplers
+from .activity import busy
+from .channel import Channel
+from .draws import Draws
+from .state import HeldState
+from .tensor_files import can_write
+
+if TYPE_CHECKING:
+    from ..recording.models import Model, Registry, Tracked
+
+_QUANTILES = 33
+_MOST_SORTED = 2**14
+
+
+class Lockstep:
+    def __init__(self, registry: Registry, orders: dict[str, Any]) -> None:
+        self._registry, self._kinds, self._windows = registry, set(orders["kinds"]), orders["steps"]
+        self._channel = Channel(orders)
+        self._state = HeldState(self._channel, registry, orders["names"])
+        self._draws = Draws(self._channel, "random" in self._kinds, orders["without_dropout"])
+        self._met: weakref.WeakSet[Model] = weakref.WeakSet()
+        self._loaded: set[int] = set()  # ids of the tensors that a state dict filled
+        self._start_step(0)
+        samplers.report_to(self._draws)
+        self._notice_loading()
+
+    def _start_step(self, step: int) -> None:
+        self._step = step
+        self._held: dict[str, bool] = {}
+        self._initial: dict[str, Any] = {}
+        self._turns: Counter[str] = Counter()
+        self._batch: dict[str, Any] = {}
+
+    def _notice_loading(self) -> None:
+        original = torch.nn.Module._load_from_state_dict
+
+        def load(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+            result = original(module, *args, **kwargs)
+            self._loaded.update(map(id, [*module._parameters.values(), *module._buffers.values()]))
+            return result
+
+        torch.nn.Module._load_from_state_dict = load
+
+    def _turn(self, name: str) -> int:
+        self._turns[name] += 1
+        return self._turns[name] - 1
+
+    def _is_due(self, kind: str) -> bool:
+        """Steps on the leader's gradients keep parameters and optimizer together, and show any update that differs."""
+        once = "gradients" in self._kinds and kind in ("parameters", "optimizer")
+        return kind in self._kinds and any(
+            first <= self._step <= (first if once else last) for first, last in self._windows
+        )
+
+    def _note(self, kind: str, held: bool) -> None:
+        self._held[kind] = held and self._held.get(kind, True)
+
+    def _stream(self, kind: str) -> str:
+        return "" if any(first <= self._step <= first + 1 for first, _ in self._windows) else kind
+
+    @guarded
+    def begin(self, step: int) -> None:
+        self._step = step
+        self._draws.renumber(step)
+
+    @guarded
+    def enter(self) -> None:
+        with busy():
+            self._draws.enter()
+
+    @guarded
+    def leave(self) -> None:
+        with busy():
+            self._draws.leave()
+
+    @guarded
+    def hold_state(self) -> None:
+        with busy():
+            fresh = [item for model in self._registry.models if model not in self._met for item in model.tracked]
+            self._met.update(self._registry.models)
+            if fresh:
+                self._hold_initial(fresh)
+            if self._turn("state"):
+                return
+            left_out = set(fresh) if "init" in self._kinds else set()
+            for kind in filter(self._is_due, ("parameters", "buffers")):
+                state = [item for item in self._registry.everything() if item.is_parameter == (kind == "parameters")]
+                state = [item for item in state if item not in left_out]
+                self._note(kind, self._state.modules(f"{self._step}-{kind}", state, self._stream(kind)))
+
+    def _hold_initial(self, fresh: list[Tracked]) -> None:
+        self._initial.update({item.name: self._origin(item.tensor) for item in fresh if item.tensor is not None})
+        if "init" in self._kinds:
+            self._note("init", self._state.initial(self._step, self._turn("init"), fresh))
+
+    def _origin(self, tensor: Any) -> dict[str, Any]:
+        """What tells other draws of one distribution from another distribution, or from other stored weights."""
+        law = self._draws.initial_laws.get(checksum(tensor))
+        is_drawn = bool(law) or (tensor.numel() in self._draws.sizes and id(tensor) not in self._loaded)
+        if not (is_drawn and tensor.is_floating_point()):
+            return {"drawn": False}
+        sample = flat(tensor)[:: tensor.numel() // _MOST_SORTED | 1].cpu().double().sort().values
+        places = [round(index * (len(sample) - 1) / (_QUANTILES - 1)) for index in range(_QUANTILES)]
+        return {"drawn": True, "law": law, "quantiles": sample[places].tolist(), "sampled": len(sample)}
+
+    @guarded
+    def hold_batch(self, tensor: Any) -> None:
+        """Gives the tensor other storage, as it may be a view of the data set."""
+        if not (self._is_due("batches") and torch.is_grad_enabled() and can_write(tensor)):
+            return
+        kind = f"{list(tensor.shape)} {'real' if tensor.is_floating_point() else 'whole'}"
+        name = f"{kind} {self._turn(kind)}"
+        with busy():
+            if self._channel.leads:
+                self._batch[name] = tensor.detach().to("cpu", copy=True)
+                return
+            file = self._channel.receive(f"{self._step}-batch") if self._channel.has_twin else None
+            self._note("batches", file is not None and name in file.names)
+            if file is not None and name in file.names:
+                tensor.data = file.read(name).to(tensor)
+
+    @guarded
+    def hold_update(self, pairs: list[tuple[Any, Any]], optimizer: Any, skipped: bool) -> None:
+        """Just before the update. `pairs` are the parameters with their gradients."""
+        name = f"{self._step}-{self._turn('update')}"
+        with busy():
+            if optimizer is not None and self._is_due("optimizer"):
+                self._note("optimizer", self._state.optimizer(f"{name}-optimizer", optimizer))
+            if optimizer is not None and self._is_due("schedule"):
+                self._note("schedule", self._state.schedule(f"{name}-schedule", optimizer))
+            if self._is_due("gradients") and not skipped:
+                scale, stream = getattr(optimizer, "grad_scale", None), self._stream("gradients")
+                self._note("gradients", self._state.gradients(f"{name}-gradients", pairs, scale, stream))
+
+    @guarded
+    def move_to(self, step: int) -> None:
+        if step <= self._step:
+            return
+        with busy():
+            if self._batch:
+                self._channel.send(f"{self._step}-batch", self._batch, stream="batches")
+            line = {"type": "lockstep", "step": self._step, **self._draws.turn_to(step)}
+        line["held"] = sorted(kind for kind, held in self._held.items() if held)
+        if self._initial:
+            line.update(initial=self._initial, names=self._state.names)
+        trace.append(trace.path_of("lockstep", trace.rank()), line)
+        self._start_step(step)

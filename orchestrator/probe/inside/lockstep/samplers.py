@@ -1,0 +1,144 @@
+"""Wraps torch's functions that draw random numbers, and names the distribution of each draw."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+from typing import Any, Callable
+
+import torch
+
+from ..inspection import settings
+from ..inspection.compilation import is_compiling
+from ..inspection.tensors import is_plain
+from .activity import is_busy
+
+_UNIT, _STANDARD = {"from": 0, "to": 1}, {"mean": 0, "std": 1}
+# The family, how many leading arguments are no parameters (None: all), and the parameters with their defaults.
+_FUNCTIONS: dict[str, tuple[str, int | None, dict[str, Any]]] = {
+    "rand": ("uniform", None, _UNIT),
+    "rand_like": ("uniform", None, _UNIT),
+    "randn": ("normal", None, _STANDARD),
+    "randn_like": ("normal", None, _STANDARD),
+    "normal": ("normal", 0, _STANDARD),
+    "randint": ("integer", 0, {"low": 0, "high": None}),
+    "randint_like": ("integer", 1, {"low": 0, "high": None}),
+    "randperm": ("permutation", 0, {"n": None}),
+    "bernoulli": ("bernoulli", 0, {"input": None, "p": None}),
+    "multinomial": ("multinomial", 0, {"input": None, "num_samples": None, "replacement": False}),
+    "poisson": ("poisson", 0, {"input": None}),
+}
+_METHODS: dict[str, tuple[str, int | None, dict[str, Any]]] = {
+    "uniform_": ("uniform", 1, _UNIT),
+    "normal_": ("normal", 1, _STANDARD),
+    "random_": ("integer", 1, {"from": 0, "to": None}),
+    "bernoulli_": ("bernoulli", 1, {"p": 0.5}),
+    "exponential_": ("exponential", 1, {"lambd": 1}),
+    "bernoulli": _FUNCTIONS["bernoulli"],
+    "multinomial": _FUNCTIONS["multinomial"],
+}
+_DROPOUTS = ("dropout", "dropout_", "feature_dropout", "feature_dropout_")
+_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+_listener: Any = None
+
+
+def report_to(listener: Any) -> None:
+    """`listener` is a `Draws`. A forked child puts its own in its parent's place."""
+    global _listener
+    is_first, _listener = _listener is None, listener
+    if not is_first:
+        return
+    with contextlib.suppress(ImportError, AttributeError):
+        # `with torch.device(...)` knows the factories by identity, and remembers the first that it sees.
+        importlib.import_module("torch.utils._device")._device_constructors()
+    for name, law in _FUNCTIONS.items():
+        _replace([torch], name, functools.partial(_sample, name, *law))
+    for name, law in _METHODS.items():
+        _replace([torch.Tensor], name, functools.partial(_sample, name, *law))
+    for name in _DROPOUTS:
+        _replace([torch, torch._VF], name, functools.partial(_dropout, name))
+    for name in _RECURRENT:
+        _replace([torch._VF], name, _recurrent)
+    if hasattr(torch.nn.functional, "scaled_dot_product_attention"):
+        _replace([torch.nn.functional], "scaled_dot_product_attention", _attention)
+
+
+def _replace(owners: list[Any], name: str, handle: Callable[..., Any]) -> None:
+    original = getattr(owners[0], name)
+
+    def sampler(*args: Any, **kwargs: Any) -> Any:
+        return handle(original, args, kwargs)
+
+    sampler.__name__ = sampler.__qualname__ = name
+    sampler.__module__, sampler.__doc__ = getattr(original, "__module__", "torch"), original.__doc__
+    torch.jit._builtins._register_builtin(sampler, f"aten::{name}")  # TorchScript can't compile it
+    for owner in owners:
+        setattr(owner, name, sampler)
+
+
+def _is_eager() -> bool:
+    return not (is_compiling() or is_busy() or settings.is_tracing() or torch.utils.data.get_worker_info())
+
+
+def _sample(
+    name: str, family: str, skipped: int | None, defaults: dict[str, Any], original: Any, args: Any, kwargs: Any
+) -> Any:
+    if not _is_eager():
+        return original(*args, **kwargs)
+    given = [] if skipped is None else [item for item in args[skipped:] if not isinstance(item, (tuple, list))]
+    keys = list(defaults)
+    if family == "integer" and len(given) == 1 and keys[1] not in kwargs:
+        keys = keys[1:]  # a single bound is the upper one
+    parameters = {**defaults, **dict(zip(keys, given)), **{key: kwargs[key] for key in defaults if key in kwargs}}
+    values = [value for value in parameters.values() if value is not None]
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    law = f"{family}({', '.join(map(_shown, values))})"
+    return _listener.draw(law, lambda: original(*args, **kwargs), kwargs.get("generator"), tensors, name[-1] == "_")
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, torch.Tensor):
+        return "tensor"
+    return str(value) if isinstance(value, int) else f"{float(value):.6g}"
+
+
+def _dropout(name: str, original: Any, args: Any, kwargs: Any) -> Any:
+    bound = {**dict(zip(("input", "p", "train"), args)), **kwargs}
+    tensor, share = bound["input"], bound["p"]
+    if not (bound["train"] and 0 < share < 1):
+        return original(*args, **kwargs)
+    law = f"{name.rstrip('_')}({_shown(share)})"
+    if _listener.without_dropout:
+        _note_fused(law, tensor)
+        return tensor
+    if not (_is_eager() and is_plain(tensor)):
+        return original(*args, **kwargs)
+    return _listener.dropout(law, lambda values: original(values, share, True), tensor, share, name[-1] == "_")
+
+
+def _attention(original: Any, args: Any, kwargs: Any) -> Any:
+    share = args[4] if len(args) > 4 else kwargs.get("dropout_p")
+    if share:
+        _note_fused(f"dropout({_shown(share)})", None)
+        if _listener.without_dropout:
+            args, kwargs = (
+                ((*args[:4], 0.0, *args[5:]), kwargs) if len(args) > 4 else (args, {**kwargs, "dropout_p": 0.0})
+            )
+    return original(*args, **kwargs)
+
+
+def _recurrent(original: Any, args: Any, kwargs: Any) -> Any:
+    """Its one argument that is a float is the dropout, and the next says whether it trains."""
+    at = next((index for index, value in enumerate(args) if isinstance(value, float)), None)
+    if at is not None and args[at] and args[at + 1] and args[at - 1] > 1:
+        _note_fused(f"dropout({_shown(args[at])})", None)
+        if _listener.without_dropout:
+            args = (*args[:at], 0.0, *args[at + 1 :])
+    return original(*args, **kwargs)
+
+
+def _note_fused(law: str, tensor: Any) -> None:
+    """A mask that no one sees, since it lies within a kernel or was never drawn."""
+    if _is_eager():
+        _listener.count(law, tensor.numel() if tensor is not None else 0)

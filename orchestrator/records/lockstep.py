@@ -1,0 +1,41 @@
+"""What a following replay takes from the leading one, and what the two then show."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from orchestrator.records.differences import Difference
+from orchestrator.records.notes import Note
+
+SEED = frozenset({"init", "random"})
+STATE = frozenset({"parameters", "buffers", "optimizer"})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hold:
+    """`init` and `random` hold for the whole run. `parameters`, `buffers`, `optimizer`, `schedule`, `gradients`
+    and `batches` hold in `steps`, which must be watched closely.
+
+    With `gradients`, parameters and optimizer are held only where a window of steps starts.
+    """
+
+    kinds: frozenset[str] = SEED
+    steps: tuple[tuple[int, int], ...] = ()  # first and last
+    names: dict[str, str] = field(default_factory=dict)  # the leader's name for each of the follower's tensors
+    without_dropout: bool = False  # on both sides, where its masks can't be held
+
+    @classmethod
+    def at(cls, step: int) -> "Hold":
+        return cls(kinds=SEED | STATE, steps=((step, step),))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LockstepResult:
+    verdict: Literal["same", "different", "inconclusive"]
+    steps: int = 0  # how many were compared
+    first_difference: Difference | None = None
+    stepped_over: tuple[Note, ...] = ()
+    gradient_scale: float | None = None  # where the second side's gradient is a plain multiple of the first's
+    could_miss: float | None = None  # the relative difference in a gradient that would have passed as rounding
+    notes: tuple[Note, ...] = ()
+    hold: Hold = field(default_factory=Hold)  # under which the first difference shows
+    replays: tuple[str, ...] = ()  # the ids of the last leader and follower
