@@ -54,6 +54,7 @@ class Comparison:
     layers: tuple[LayerMap, ...] = ()
     one_sided_warnings: dict[str, tuple[str, ...]] = field(default_factory=dict)  # Python's, by label
     notes: tuple[Note, ...] = ()  # such as a run that didn't match its own replay
+    differ: bool = False  # whether the stored runs differ at all, even where no place was found
 
 
 @dataclass(frozen=True, kw_only=True)

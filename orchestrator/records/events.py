@@ -59,8 +59,26 @@ class Ending:
 
 
 @dataclass(frozen=True)
+class LossRule:
+    """Says that `loss` leaves out discarded backward passes, which it didn't in format 1."""
+
+
+@dataclass(frozen=True)
+class WeightSketch:
+    size: int
+    sketch: str
+    moved: float  # from its first value
+
+
+@dataclass(frozen=True)
+class LastWeights:
+    tensors: tuple[WeightSketch, ...]
+
+
+@dataclass(frozen=True)
 class Finished:
-    bits: str
+    bits: str  # eight digits for the last parameters and buffers, and eight for the losses
+    summed_bits: str = ""  # the same by format 1's rule for `loss`, if that differs
 
 
 @dataclass(frozen=True)
@@ -85,5 +103,7 @@ EVENT_TYPES: dict[str, type] = {
     "symptom": SymptomSeen,
     "replica": ReplicaChecksums,
     "ending": Ending,
+    "loss-rule": LossRule,
+    "weights": LastWeights,
     "end": Finished,
 }

@@ -43,6 +43,10 @@ class Trace:
     def bits(self) -> str | None:
         return next((end.bits for end in reversed(self.all(Finished))), None)
 
+    @property
+    def weight_bits(self) -> str | None:
+        return self.bits and self.bits[:8]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Run:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from orchestrator.analysis.differences.pairing import differing_axes
 from orchestrator.analysis.metrics import final_value, outcome_metrics
 from orchestrator.phrases import counted
 from orchestrator.records.runs import Curve, Run
@@ -141,10 +142,17 @@ def groupings(view: SweepView) -> list[Axes]:
     findings, runs = view.findings, view.table.runs
     ranked = [term.term for term in findings.ranking if term.term in view.table.axes]
     together = [findings.culprits[:2], *findings.confounded]
-    candidates = [*together, *((axis,) for axis in (*findings.culprits, *ranked, *view.table.axes))]
+    candidates = [*together, *((axis,) for axis in (*findings.culprits, *ranked, *_compared(view), *view.table.axes))]
     # What varied unasked, such as the node, may be confounded with an axis and isn't in the table.
     candidates = [tuple(axis for axis in axes if axis in view.table.axes) for axes in candidates]
     return [axes for axes in dict.fromkeys(candidates) if len(levels(runs, axes)) > 1] or [()]
+
+
+def _compared(view: SweepView) -> list[str]:
+    """The axes between the two runs of the first difference. With one seed, nothing else ranks them."""
+    comparison = view.findings.comparison
+    pair = [run.axes for run in view.table.runs if comparison and run.id in comparison.cells]
+    return differing_axes(*pair) if len(pair) == 2 else []
 
 
 def plotted_metrics(view: SweepView) -> list[str]:

@@ -25,9 +25,14 @@ def compare(session: Session, one: str, other: str) -> Comparison:
 
 
 def is_unfinished(comparison: Comparison) -> bool:
-    """Whether a replay that couldn't run may have hidden a material difference."""
+    """Whether a replay that couldn't run, or didn't match its stored run, may have hidden a material difference."""
     first = comparison.first_difference
-    return not (first and first.kind == "material") and any(note.code == "no-replay" for note in comparison.notes)
+    doubts = ("no-replay", "replay-differs", "not-repeated-here")
+    return not (first and first.kind == "material") and any(note.code in doubts for note in comparison.notes)
+
+
+def is_unplaced(comparison: Comparison) -> bool:
+    return comparison.differ and comparison.first_difference is None
 
 
 def to_json(comparison: Comparison) -> dict[str, Any]:

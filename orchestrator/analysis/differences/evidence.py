@@ -122,15 +122,13 @@ class _Evidence:
     def complete(self, findings: Findings, comparison: Comparison | None) -> Findings:
         findings = replace(findings, symptoms=self._symptoms(comparison))
         if comparison:
-            unsteady = [
-                note for note in comparison.notes if note.code in ("replay-differs", "replay-differs-by-rounding")
-            ]
+            unsteady = [note for note in comparison.notes if note.code == "replay-differs"]
             findings = replace(
                 findings,
                 comparison=comparison,
                 first_difference=comparison.first_difference,
                 first_bit_difference=comparison.first_bit_difference,
-                warnings=(*findings.warnings, *(unsteady if comparison.first_difference is None else ())),
+                warnings=(*findings.warnings, *unsteady),
             )
         return self._with_repeats(findings)
 

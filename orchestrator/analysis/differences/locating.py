@@ -4,9 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from orchestrator.analysis.differences.fidelity import Departure, departure, order
+from orchestrator.analysis.differences.former_loss import with_one_loss_rule
+from orchestrator.analysis.differences.last_weights import weights_agree
 from orchestrator.analysis.differences.log_warnings import one_sided_warnings
 from orchestrator.analysis.differences.pairing import differing_axes
-from orchestrator.analysis.differences.scalar_gaps import find_parting, gaps, windows_for
+from orchestrator.analysis.differences.scalar_gaps import find_parting, gaps, probed_series, windows_for
+from orchestrator.analysis.differences.stored_numbers import stored_differences
 from orchestrator.analysis.differences.tensors.describing import Labels, describe, subject_of
 from orchestrator.analysis.differences.tensors.layers import layer_maps
 from orchestrator.analysis.differences.tensors.pairs import Pair, TensorTrace, Window
@@ -23,7 +27,6 @@ _VALUES_A_REPLAY = 5e9
 _MOST_ROUNDS = 4
 _MOST_POINTS = 12
 _MOST_WITNESSES = 12
-_ORDER = {"init": 0, "data": 1, "forward": 2, "gradients": 3, "update": 4, "evaluation": 5}
 
 Cells = tuple[StoredCell, StoredCell]
 
@@ -60,16 +63,19 @@ def compare_cells(replays: Replayer, cells: Cells, witnesses: Sequence[StoredCel
         one_sided_warnings=one_sided_warnings((replays.log(cells[0]), replays.log(cells[1])), labels),
         notes=tuple(_lengths(cells, traces, labels)),
     )
-    view = _view(replays, cells)
-    if not all(look.records for look in view.looks) and not all(trace.steps for trace in traces):
-        return comparison
+    stored = _view(replays, cells)
+    if not all(look.records for look in stored.looks) and not all(trace.steps for trace in traces):
+        return _accounted_for(comparison, cells, traces)
     are_repeats = cells[0].cell.axes == cells[1].cell.axes and _same_work(cells)
+    view = stored
     if not (_is_settled(view, traces) and (are_repeats or _is_witnessed(replays, view, witnesses))):
         view = _search(replays, view, traces)
     comparison = _filled(comparison, view, replays)
-    if view.cells is not cells and not are_repeats:
-        comparison = _checked(replays, comparison, cells, view)
-    return comparison
+    if view is not stored:
+        comparison = _checked(replays, comparison, stored, view, are_repeats)
+    elif replays.problem and not stored.scan.material:
+        comparison = _from_stored_numbers(replays, comparison, stored)
+    return _accounted_for(comparison, cells, traces)
 
 
 def first_steps_differ(replays: Replayer, cells: Cells) -> bool:
@@ -108,7 +114,7 @@ def _view(replays: Replayer, cells: Cells) -> _RankScan:
 
 
 def _position(found: Deviation | None) -> tuple[float, int]:
-    return (found.pair.one.step, _ORDER.get(found.pair.one.stage, 3)) if found else (float("inf"), 0)
+    return order(found.pair.one.step, found.pair.one.stage) if found else (float("inf"), 0)
 
 
 def _is_settled(view: _RankScan, traces: Sequence[Trace]) -> bool:
@@ -169,7 +175,7 @@ def _points(view: _RankScan, traces: Sequence[Trace]) -> tuple[list[int], list[i
     if view.scan.first_bit is None:
         if parting.first_bit is not None:
             weights[parting.first_bit] = float("inf")
-        elif traces[0].bits != traces[1].bits and traces[0].steps == traces[1].steps:
+        elif traces[0].weight_bits != traces[1].weight_bits and traces[0].steps == traces[1].steps:
             weights[max(parting.steps - 1, 0)] = 1.0
     if any(
         stored.result.failure == "crash" and trace.steps < other.steps
@@ -227,7 +233,7 @@ def _lengths(cells: Cells, traces: Sequence[Trace], labels: Labels) -> list[Note
         if stored.result.status == "failed" and "torch" in trace.observed:
             notes.append(Note("failed-in-step", label=label, step=trace.steps))
     if not notes and not any(trace.steps for trace in traces):
-        notes += [Note("no-steps-to-compare"), *_printed_partings(traces)]
+        notes += [Note("no-steps-to-compare")]
     elif not notes and traces[0].steps != traces[1].steps:
         notes.append(Note("lengths-differ", steps=(traces[0].steps, traces[1].steps)))
     return notes
@@ -235,32 +241,69 @@ def _lengths(cells: Cells, traces: Sequence[Trace], labels: Labels) -> list[Note
 
 def _printed_partings(traces: Sequence[Trace]) -> list[Note]:
     notes = []
-    for name in sorted(filter(is_outcome, traces[0].curves.keys() & traces[1].curves.keys())):
+    printed = traces[0].curves.keys() - probed_series(traces[0]).keys()
+    for name in sorted(filter(is_outcome, printed & traces[1].curves.keys())):
         one, other = (trace.curves[name] for trace in traces)
         if len(apart := gaps(one, other, int(one.steps[-1]) + 1).nonzero()[0]):
             notes.append(Note("printed-metric-differs", name=name, step=int(apart[0])))
     return notes
 
 
-def _checked(replays: Replayer, comparison: Comparison, cells: Cells, view: _RankScan) -> Comparison:
-    """A run that differs from its own replay up to the difference would differ from any other run too."""
+def _accounted_for(comparison: Comparison, cells: Cells, traces: Sequence[Trace]) -> Comparison:
+    """Says whether the stored runs differ at all, and whether their weights end the same in spite of it."""
+    one, other = with_one_loss_rule(traces)
     first = comparison.first_difference
-    for stored, replay, look, label in zip(cells, view.cells, view.looks, comparison.labels, strict=True):
-        original = replays.tensors(stored, view.rank)
-        own = scan(original, look)
-        parting = find_parting(replays.trace(stored, view.rank), replays.trace(replay, view.rank))
-        reach = (first.step, _ORDER[first.stage]) if first else (parting.steps, 0)
-        last_step = reach[0] + (reach[1] == _ORDER["update"])
-        leaps = [step for step in parting.leaps if step <= last_step and not original.covers(step)]
-        starts = [own.first_bit.pair.one.step] if own.first_bit and _position(own.first_bit) <= reach else []
-        starts += [parting.first_bit] if parting.first_bit is not None and parting.first_bit <= last_step else []
-        if not starts:
-            continue
-        if _position(own.material) <= reach or leaps:
-            note = Note(
-                "replay-differs", label=label, step=min(starts), tensor=own.material and subject_of(own.material.pair)
-            )
-            return replace(comparison, first_difference=None, first_bit_difference=None, notes=(note,))
-        note = Note("replay-differs-by-rounding", label=label, step=min(starts))
-        comparison = replace(comparison, notes=(note, *comparison.notes))
-    return comparison
+    printed = [] if first else _printed_partings((one, other))
+    same_ends = cells[0].result.failure == cells[1].result.failure and one.steps == other.steps
+    same_bits = not (one.bits and other.bits) or one.bits == other.bits
+    differ = bool(first or printed) or not (same_ends and same_bits) or find_parting(one, other).first_bit is not None
+    harmless = first and first.kind == "material" and first.stage != "evaluation" and weights_agree(one, other)
+    notes = [*comparison.notes, *printed, *([Note("weights-end-alike")] if harmless else [])]
+    return replace(comparison, differ=differ, notes=tuple(notes))
+
+
+def _checked(
+    replays: Replayer, comparison: Comparison, stored: _RankScan, view: _RankScan, are_repeats: bool
+) -> Comparison:
+    """What the replays show counts only as far as each matches its stored run."""
+    first = comparison.first_difference
+    material = first if first and first.kind == "material" else None
+    until = (material.step, material.stage) if material else None
+    sides = zip(stored.cells, view.cells, comparison.labels, strict=True)
+    left = [
+        (found, replay, label)
+        for cell, replay, label in sides
+        if (found := departure(replays, cell, replay, until, view.rank))
+    ]
+    if not left:
+        return comparison
+    evidence = _from_stored_numbers(replays, replace(comparison, notes=()), stored)
+    own = evidence.first_difference
+    if own and first and own.kind == first.kind and abs(own.step - first.step) <= 1 and are_repeats:
+        return comparison  # repeats that differ can't match their replays, which still show them part in the same way
+    found, replay, label = min(left, key=lambda side: (not side[0].is_material, side[0].step))
+    if not found.is_material and own and (material or (first and own.kind == "rounding")):
+        notes = [found.note(label) for found, _, label in left if not are_repeats]
+        return replace(comparison, notes=(*notes, *comparison.notes))
+    lengths = _lengths(stored.cells, [replays.trace(cell) for cell in stored.cells], comparison.labels)
+    if found.is_material and not are_repeats and not _repeats_here(replays, stored, view, replay, found):
+        # It would differ from any other run too, so no place says anything of the axis.
+        notes = [found.note(label), *lengths]
+        return replace(evidence, first_difference=None, first_bit_difference=None, notes=tuple(notes))
+    return replace(evidence, notes=(Note("not-repeated-here", label=label, step=found.step), *lengths))
+
+
+def _repeats_here(replays: Replayer, stored: _RankScan, view: _RankScan, replay: StoredCell, left: Departure) -> bool:
+    """Tells a run that was made under other conditions from one that never does the same twice."""
+    cell = stored.cells[view.cells.index(replay)]
+    again = replays.run([cell], [(0, 2), (left.step + 3, left.step + 3)])
+    found = again and departure(replays, replay, again[0], (left.step + 1, "evaluation"), view.rank)
+    return not (found and found.is_material)
+
+
+def _from_stored_numbers(replays: Replayer, comparison: Comparison, stored: _RankScan) -> Comparison:
+    one, other = (replays.trace(cell, stored.rank) for cell in stored.cells)
+    material, bits = stored_differences((one, other), stored.looks, comparison.labels, stored.rank)
+    first = material or bits
+    layers = layer_maps(stored.scan.pairs, first.step if first else None)
+    return replace(comparison, first_difference=first, first_bit_difference=bits, layers=layers)

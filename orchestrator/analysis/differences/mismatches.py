@@ -92,12 +92,12 @@ def _mismatches(task: CellTask, states: Sequence[dict[str, Any]]) -> Iterator[tu
     devices = (observed.get("device") or "").split("+")
     if settings.backend and any(devices) and settings.backend not in devices:
         yield f"backend={settings.backend}", Note("parameters-on", devices=tuple(devices))
-    flags_count = "cuda" in devices or "precision" not in settings.script_applies
-    if settings.precision and (seen_precision := _other_precision(settings.precision, observed, flags_count)):
+    if settings.precision and (seen_precision := _other_precision(settings.precision, observed, "cuda" in devices)):
         yield f"precision={settings.precision}", seen_precision
 
 
-def _other_precision(asked: str, observed: dict[str, Any], flags_count: bool) -> Note | str | None:
+def _other_precision(asked: str, observed: dict[str, Any], on_cuda: bool) -> Note | str | None:
+    """The TF32 flags are CUDA's, and change nothing elsewhere."""
     dtypes = [dtype for name in ("autocast", "dtype") for dtype in (observed.get(name) or "").split("+") if dtype]
     if asked in _HALVES:
         other = set(_HALVES.values()) - {_HALVES[asked]}
@@ -105,7 +105,7 @@ def _other_precision(asked: str, observed: dict[str, Any], flags_count: bool) ->
         return None if _HALVES[asked] in seen or not seen else seen[0]
     if unasked := [dtype for dtype in dtypes if dtype not in ("float32", "complex64")]:
         return unasked[0]
-    if flags_count and (observed.get("tf32_matmul") or (asked == "fp32" and observed.get("tf32_cudnn"))) != (
+    if on_cuda and (observed.get("tf32_matmul") or (asked == "fp32" and observed.get("tf32_cudnn"))) != (
         asked == "tf32"
     ):
         return Note("tf32-off") if asked == "tf32" else Note("tf32-on")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from orchestrator.analysis.differences.former_loss import SUMMED, with_one_loss_rule
 from orchestrator.analysis.differences.tensors.pairs import Window
 from orchestrator.records.events import Marks
 from orchestrator.records.runs import Curve, Trace
@@ -16,6 +17,7 @@ _LEAST_LEAP = 1e-5
 _APART = 0.1
 _BEFORE = 3  # steps watched ahead of a leap, whose cause may show a little late
 _GRID = 12
+_PROJECTIONS = ("inputs", "evaluation", "weights")
 _INDEPENDENT = ("inputs", "lr", "further_lr")  # of the model's state, as a rule
 
 
@@ -39,6 +41,8 @@ def marks_of(trace: Trace) -> dict[str, Curve]:
     columns: dict[str, tuple[list[int], list[float | None]]] = {}
     for event in trace.all(Marks):
         for name, block in event.values.items():
+            if name.startswith(SUMMED):
+                continue
             steps, values = columns.setdefault(name, ([], []))
             steps += range(event.first, event.first + len(block))
             values += block
@@ -65,14 +69,28 @@ def gaps(one: Curve, other: Curve, steps: int, *, against_typical: bool = False)
     return result
 
 
-def find_parting(one: Trace, other: Trace) -> Parting:
+def gaps_by_name(one: Trace, other: Trace) -> dict[str, NDArray[Any]]:
+    """The gaps in each of the probe's series, over the steps that both runs took."""
     steps = min(one.steps, other.steps)
-    mine, theirs = probed_series(one), probed_series(other)
+    mine, theirs = map(probed_series, with_one_loss_rule([one, other]))
     by_name = {
-        name: gaps(mine[name], theirs[name], steps, against_typical=name in ("inputs", "evaluation"))
+        name: gaps(mine[name], theirs[name], steps, against_typical=name in _PROJECTIONS)
         for name in mine
         if name in theirs
     }
+    if "weights" in by_name and by_name["weights"][:4].any():
+        del by_name["weights"]  # the two may have sampled other tensors, and the first steps are watched anyway
+    return by_name
+
+
+def blur_of(name: str) -> float:
+    """The probe's own sums may round differently under another torch, so they must differ by more than that."""
+    return 1e-5 if "grad_norm" in name else 1e-12 if name in _PROJECTIONS else 0.0
+
+
+def find_parting(one: Trace, other: Trace) -> Parting:
+    steps = min(one.steps, other.steps)
+    by_name = gaps_by_name(one, other)
     training = _largest([gap for name, gap in by_name.items() if name.startswith(("loss", "grad_norm"))], steps)
     before = _so_far(training)
     drifted = _so_far(_largest([gap for name, gap in by_name.items() if name.startswith("loss")], steps)) > _APART
@@ -80,9 +98,7 @@ def find_parting(one: Trace, other: Trace) -> Parting:
     ratios += [_leaps(by_name[name], _so_far(by_name[name]), 1e-6) for name in _INDEPENDENT if name in by_name]
     if (evaluation := by_name.get("evaluation")) is not None:
         ratios.append(_leaps(evaluation, np.maximum(_so_far(evaluation), np.maximum(before, training)), _LEAST_LEAP))
-    # The probe's own sums may round differently under another torch, so they must differ by more than that.
-    blur = {name: 1e-5 if "grad_norm" in name else 1e-12 if name in ("inputs", "evaluation") else 0 for name in by_name}
-    differing = np.flatnonzero(_largest([gap > blur[name] for name, gap in by_name.items()], steps))
+    differing = np.flatnonzero(_largest([gap > blur_of(name) for name, gap in by_name.items()], steps))
     leaps = _largest(ratios, steps)
     return Parting(
         steps, int(differing[0]) if len(differing) else None, {int(at): leaps[at] for at in leaps.nonzero()[0]}

@@ -32,6 +32,8 @@ def compare(
     else:
         print_comparison(comparison)
     if workflow.is_unfinished(comparison):
-        raise OrchError("The comparison is unfinished: it needs a replay, which couldn't run.")
+        raise OrchError("The comparison is unfinished: it needs a replay, and the runs can't be repeated here.")
+    if check and workflow.is_unplaced(comparison):
+        raise OrchError("The runs differ, but orch can't tell where first.")
     if check and comparison.first_difference and comparison.first_difference.kind == "material":
         raise typer.Exit(1)

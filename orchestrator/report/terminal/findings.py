@@ -87,6 +87,8 @@ def _print_difference(screen: Screen, comparison: Comparison) -> None:
             screen.table(table[1:], header=table[0], right=range(3, len(table[0])), optional=[6, 2, 5])
         else:
             screen.say(f"Between {between}.")
+    elif comparison.differ:
+        screen.say(f": {between} differ, but orch can't tell where first.", lead=title, indent=0, hang=2)
     else:
         screen.say(f": none found between {between}.", lead=title, indent=0, hang=2)
     for note in comparisons.comparison_notes(comparison):

@@ -12,7 +12,25 @@ def _some(names: list[str]) -> str:
 
 
 _SERIES = {"loss": "the loss", "grad_norm": "the gradient", "evaluation": "an evaluation pass"}
+_STORED = {
+    "weights": "the weights",
+    "inputs": "the model's inputs",
+    "grad_norm": "the gradient norm",
+    "lr": "the learning rate",
+    "further_lr": "a further optimizer's learning rate",
+    "loss": "the loss",
+    "evaluation": "the evaluation's outputs",
+}
 SENTENCES: Catalogue = {
+    "stored-series": lambda name: _STORED.get(name) or name,
+    "stored-series-differs": "The stored numbers first differ in {series}.",
+    "or-the-update-before": "These numbers can't rule out that it began in the update before.",
+    "not-repeated-here": (
+        "The run with {label} can't be repeated here: its replay differs from it from step {step}. So this answer "
+        "comes from the stored numbers alone. Something that orch didn't record was different when it ran, such as "
+        "the machine, a variable of the shell or a file. Compare them there to see the tensor."
+    ),
+    "weights-end-alike": "The weights still end the same, up to rounding, so this doesn't change what is learned.",
     "places": lambda names: " and ".join(names),
     "series": lambda name: _SERIES.get(name) or name,
     "became-non-finite": "{series} became NaN or infinite",

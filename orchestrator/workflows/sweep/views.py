@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from orchestrator.analysis.differences.former_loss import with_one_loss_rule
 from orchestrator.analysis.metrics import MetricRules
 from orchestrator.errors import InputError
 from orchestrator.records.findings import Findings
@@ -25,7 +26,8 @@ def rules_of(matrix: Matrix) -> MetricRules:
 
 
 def read_traces(cells: Sequence[StoredCell]) -> dict[str, Trace]:
-    return {stored.id: read_trace(stored.folder) for stored in cells if stored.result.status != "skipped"}
+    traces = {stored.id: read_trace(stored.folder) for stored in cells if stored.result.status != "skipped"}
+    return dict(zip(traces, with_one_loss_rule(traces.values()), strict=True))
 
 
 def run_of(stored: StoredCell, trace: Trace) -> Run:

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from orchestrator.analysis.differences.evidence import add_evidence, quick_findings
+from orchestrator.analysis.differences.mismatches import mismatches_of
 from orchestrator.analysis.verdict.judging import judge
 from orchestrator.report.text.notes import worded
 from orchestrator.store.traces import read_trace
@@ -136,15 +137,23 @@ def test_equal_runs_are_identical_and_reproducible(bench):
         (script("torch.set_num_threads(1)" + PLAIN), "threads", [1, 2], "threads=2 was asked for"),
         (script("torch.use_deterministic_algorithms(False)" + PLAIN), "deterministic", [False, True], "ran with det"),
         (script("model.double(); x, y = x.double(), y.double()" + PLAIN), "precision", ["bf16", "fp16"], "float64"),
-        (script("torch.backends.cuda.matmul.allow_tf32 = True" + PLAIN), "precision", ["fp32", "tf32"], "TF32 on"),
         (script("model(x)"), "threads", [1, 2], "no training step"),
     ],
-    ids=["threads", "deterministic", "precision", "tf32", "no step"],
+    ids=["threads", "deterministic", "precision", "no step"],
 )
 def test_a_cell_that_was_not_as_asked_gets_no_clean_bill(bench, source, axis, values, words):
     found = sweep(bench, source, axis, values, setting=True)
     assert found.verdict == "inconclusive"
     assert any(words in warning for warning in found.warnings), found.warnings
+
+
+def test_the_tf32_flags_count_only_on_cuda(bench):
+    source = script("torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True" + PLAIN)
+    stored = bench.run(bench.script(source), precision="fp32")
+    trace = read_trace(stored.folder)
+    simulated_cuda = replace(trace, observed=trace.observed | {"device": "cuda"})
+    assert list(mismatches_of(stored.task, trace, True)) == []
+    assert "TF32 on" in worded(next(mismatches_of(stored.task, simulated_cuda, True)).what)
 
 
 def test_a_metric_that_steps_cut_off_leaves_the_verdict_open_but_not_a_quick_look(bench):

@@ -14,6 +14,7 @@ from orchestrator.records.locations import Identity, Location
 
 Window = tuple[int, int]  # first and last step
 Key = tuple[int, str, Identity, int]  # step, group, place and occurrence
+_MAY_REPEAT = ("inner", "target", "loss")
 
 
 @dataclass(frozen=True)
@@ -234,7 +235,7 @@ def align(one: TensorTrace, other: TensorTrace) -> list[Pair]:
     for key, entry in mine.items():
         if not (watched[key[0]] or (entry.role == "update" and watched[key[0] + 1])):
             continue
-        if key in theirs and (entry.role not in ("inner", "target") or counts[0][key[:3]] == counts[1][key[:3]]):
+        if key in theirs and (entry.role not in _MAY_REPEAT or counts[0][key[:3]] == counts[1][key[:3]]):
             pairs.append(Pair(key, entry, theirs[key]))
         elif key not in theirs and entry.role in ("init", "skipped") and theirs:
             pairs.append(Pair(key, entry, None))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import torch
 
@@ -25,6 +25,7 @@ class Stepping:
         self._scaler = LossScaler() if recorder.orders.get("precision") == "fp16" else None
         self._script_scale: Any = None
         self._scaled: tuple[Any, Any] | None = None  # the script's last scaled loss, and what it was before
+        self._witness: tuple[Any, int] | None = None  # a gradient on a device, and its version after the last pass
 
     @guarded
     def made(self, optimizer: Any) -> None:
@@ -53,6 +54,8 @@ class Stepping:
                 run(tensors)
         finally:
             self.in_backward = False
+        if recorder.blocks.waits:
+            self._choose_witness()
         if not len(recorder.optimizers) and not recorder.muted:
             recorder.measure_by_hand(None, self._take_overflow())
             recorder.end_step()
@@ -98,7 +101,29 @@ class Stepping:
         recorder.closeup.spy.stop()
         recorder.blocks.scaled = self._script_scale is not None
         value = self._value(losses, weights)
-        recorder.add_loss(losses, value, is_fallback or losses[0].numel() != 1)
+        is_fallback = is_fallback or losses[0].numel() != 1
+        if "loss" in recorder.row and value is not None and not is_fallback and self._gradients_are_gone():
+            recorder.discard_loss()
+        recorder.add_loss(losses, value, is_fallback)
+
+    def _gradients(self) -> Iterator[Any]:
+        return (item.grad for item in self._recorder.optimizers.parameters() if item.grad is not None)
+
+    @guarded
+    def _choose_witness(self) -> None:
+        gradient = next(self._gradients(), None)
+        self._witness = None if gradient is None else (weakref.ref(gradient), gradient._version)
+
+    @guarded
+    def _gradients_are_gone(self) -> bool:
+        """However the script cleared them. A gradient on a device is read only if it was touched, as reading waits."""
+        for gradient in self._gradients():
+            untouched = self._witness and self._witness[0]() is gradient and self._witness[1] == gradient._version
+            if not is_plain(gradient) or untouched:
+                return False
+            if (gradient._values() if gradient.is_sparse else gradient).ne(0).any():
+                return False
+        return True
 
     @guarded
     def _value(self, losses: list[Any], weights: Any) -> Any:

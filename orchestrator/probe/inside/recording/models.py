@@ -13,6 +13,7 @@ from ..inspection.fingerprints import checksum
 from ..inspection.settings import dtype_name
 from ..inspection.tensors import is_plain
 from ..process.trace import guarded
+from .weights import last_weight, sketch_of
 
 _WRAPPERS = {"DataParallel": "module", "DistributedDataParallel": "module", "OptimizedModule": "_orig_mod"}
 _MOST_MODELS = 64  # a script that copies its model at every step must not fill the memory
@@ -30,6 +31,7 @@ class Tracked:
         self._table, self._key = table, key
         tensor = self.tensor
         self.initial = checksum(tensor) if is_parameter and tensor is not None and tensor.requires_grad else None
+        self.first_sketch = None if self.initial is None else sketch_of(tensor)
         self.offered = 0  # steps at which it could have had a gradient
         self.had_gradient = False
         self.largest_gradient = 0.0
@@ -58,6 +60,7 @@ class Registry:
         self.has_modules = False
         self.final: dict[str, int] = {}  # each parameter's last checksum
         self.bits = 0
+        self.last_weights: list[dict[str, Any]] = []
         self.devices: set[str] = set()
         self.dtypes: set[str] = set()
         self.optimized: set[int] = set()  # ids of the parameters that optimizers were given
@@ -206,6 +209,8 @@ class Registry:
                 if tracked.is_parameter:
                     self.final[tracked.name] = last
                     self._settled.append((tracked, last != tracked.initial))
+                if tracked.first_sketch:
+                    self.last_weights.append(last_weight(tensor, tracked.first_sketch))
             tracked._table = {}
         model.tracked = []
 

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import zlib
+from itertools import zip_longest
 from typing import IO, Any
 
 import torch
@@ -16,12 +17,13 @@ from ..inspection.tensors import Graph, is_plain, tensors_in
 from ..process import trace
 from ..process.trace import guarded
 from .closeup import Closeup
-from .models import Registry
+from .models import Registry, Tracked
 from .optimizers import Optimizers, TrackedOptimizer, parameters_of
 from .scalars import BLOCK, INPUT_SAMPLES, OUTPUT_SAMPLES, Blocks, Norms, TotalNorm, mark, number, on_host, plus
 
 _EARLY_STEPS = 4
 _MARKS_A_STEP = 4
+_MARKED_WEIGHTS, _WEIGHT_SAMPLES = 8, 6
 _OVERRIDABLE = ("threads", "deterministic")
 
 
@@ -38,11 +40,13 @@ class Recorder:
         self.autocast: set[str] = set()
         self.blocks = Blocks(0)
         self.row: dict[str, Any] = {}
-        self._rank = self._marks = self._losses_crc = 0
+        self._rank = self._marks = self._losses_crc = self._sums_crc = 0
         self._lock: IO[bytes] | None = None
         self._observed: dict[str, Any] = {}
         self._step_began = time.perf_counter()
         self._fallback_loss: Any = None
+        self._summed: Any = None  # the loss with its discarded passes, once there has been one
+        self._marked: list[Tracked] = []
 
     @guarded
     def begin(self) -> None:
@@ -65,12 +69,23 @@ class Recorder:
 
     @guarded
     def mark_inputs(self, args: Any, kwargs: Any) -> None:
+        if "weights" not in self.row and not self.blocks.waits:
+            self._mark_weights()
         if self._marks < _MARKS_A_STEP:
             simple = len(args) == 1 and not kwargs and is_plain(args[0])
             for tensor in args if simple else (tensor for _, tensor in tensors_in((args, kwargs))):
                 if self._marks < _MARKS_A_STEP and tensor.grad_fn is None and tensor.layout == torch.strided:
                     self._marks += 1
                     self._add(self.row, "inputs", mark(tensor, INPUT_SAMPLES))
+
+    def _mark_weights(self) -> None:
+        """A few values, as the step finds them. They tell a fault in the last update from one in this pass."""
+        if self.is_early:
+            trained = [tracked for tracked in self.registry.everything() if tracked.first_sketch]
+            self._marked = trained[:: len(trained) // (_MARKED_WEIGHTS + 1) + 1]
+        tensors = (tensor for tracked in self._marked if (tensor := tracked.tensor) is not None and on_host(tensor))
+        readable = [tensor for tensor in tensors if tensor.dtype is torch.float32 and tensor.is_contiguous()]
+        self.row["weights"] = sum(mark(tensor, _WEIGHT_SAMPLES) for tensor in readable) if readable else None
 
     @guarded
     def mark_evaluation(self, result: Any) -> None:
@@ -94,10 +109,17 @@ class Recorder:
             self.blocks.waits = self.blocks.waits or not on_host(value)
         elif value is not None:
             self._add(self.row, "loss", number(value))
+            if self._summed is not None:
+                self._summed = plus(self._summed, number(value))
         if not len(self.optimizers) and (self.is_early or self.step % 100 == 0 or not self.registry.has_modules):
             self.registry.adopt_leaves(Graph(losses).leaves)
         if self.closeup.on:
             self.closeup.backward(losses, value, self.autocast)
+
+    def discard_loss(self) -> None:
+        """The gradients of this step's passes so far were thrown away."""
+        loss = self.row.pop("loss")
+        self._summed = loss if self._summed is None else self._summed
 
     @guarded
     def identify(self, optimizer: Any) -> tuple[TrackedOptimizer, bool]:
@@ -120,11 +142,15 @@ class Recorder:
             self.registry.note_gradients(self.registry.models)
         row, suffix, rate = self.row, "", "lr"
         if not leads:
-            row, loss = self.blocks.rows[-1], self._take_loss()
+            row, (loss, summed) = self.blocks.rows[-1], self._take_loss()
             rate = "further_lr"
             if loss is not None:
                 suffix = f"_{self.optimizers.number(known)}"
-                row[f"loss{suffix}"] = plus(row.get(f"loss{suffix}"), loss)
+                name = f"loss{suffix}"
+                if summed is not None or f"summed_{name}" in row:
+                    earlier = row.get(f"summed_{name}", row.get(name))
+                    row[f"summed_{name}"] = plus(earlier, loss if summed is None else summed)
+                row[name] = plus(row.get(name), loss)
         if (value := optimizer.param_groups[0].get("lr")) is not None:
             row[rate] = number(value)
         scale = getattr(optimizer, "grad_scale", None)  # a fused optimizer unscales for itself
@@ -157,15 +183,19 @@ class Recorder:
             tracked = [self.registry.tracked(parameter) for parameter in parameters]
             self.row["grad_norm"] = [Norms(parameters, tracked, gradients=gradients)]
 
-    def _take_loss(self) -> Any:
-        loss, self._fallback_loss = self.row.pop("loss", self._fallback_loss), None
-        return loss
+    def _take_loss(self) -> tuple[Any, Any]:
+        """The loss, and if passes were discarded, the sum with them: that is what format 1's runs can be held to."""
+        taken = self.row.pop("loss", self._fallback_loss), self._summed
+        self._fallback_loss = self._summed = None
+        return taken
 
     @guarded
     def end_step(self) -> None:
         now = time.perf_counter()
-        loss = self._take_loss()
+        loss, summed = self._take_loss()
         row, self.row, self._marks = self.row, {}, 0
+        if summed is not None:
+            row["summed_loss"] = summed
         row.update(loss=loss, step_time=max(now - self._step_began - self.closeup.seconds, 0.0))
         self.step += 1
         self.closeup.seconds = 0.0
@@ -191,7 +221,7 @@ class Recorder:
             self.muted = True
             trace.warn("several-processes")
             return
-        self._write("trace", self._changes({**settings.versions(), **settings.hardware()}))
+        self._write("trace", [*self._changes({**settings.versions(), **settings.hardware()}), {"type": "loss-rule"}])
         self._write("trace", [{"type": "symptom", **symptom} for symptom in self.registry.take_placements()])
 
     def _write(self, stem: str, lines: list[dict[str, Any]]) -> None:
@@ -201,8 +231,10 @@ class Recorder:
     def _write_block(self, everything: bool = False) -> None:
         observes = everything or self.is_early or self.blocks.first // BLOCK != self.step // BLOCK
         lines = self.blocks.take(everything)
-        for loss in lines[0]["values"].get("loss", ()) if lines else ():
+        columns = {name: column for line in lines for name, column in line["values"].items()}
+        for loss, summed in zip_longest(columns.get("loss", ()), columns.get("summed_loss", ())):
             self._losses_crc = zlib.crc32(repr(loss).encode(), self._losses_crc)
+            self._sums_crc = zlib.crc32(repr(loss if summed is None else summed).encode(), self._sums_crc)
         self._write("trace", [*lines, *(self._changes({}) if observes else ())])
 
     def _changes(self, more: dict[str, Any]) -> list[dict[str, Any]]:
@@ -244,7 +276,12 @@ class Recorder:
             lines.append({"type": "replica", "parameters": self.registry.final})
         steps = max(self.step, earlier.get("steps", 0))
         lines.append({"type": "ending", "stopped": self.stopping, "modules": self.registry.has_modules})
-        self._write("trace", [*lines, {"type": "end", "bits": f"{bits:08x}{self._losses_crc:08x}", "steps": steps}])
+        lines.append({"type": "weights", "tensors": self.registry.last_weights})
+        end = {"type": "end", "bits": f"{bits:08x}{self._losses_crc:08x}", "steps": steps}
+        former = zlib.crc32(f"{earlier.get('summed_bits', earlier.get('bits'))} {self.registry.bits}".encode())
+        if (former, self._sums_crc) != (bits, self._losses_crc):
+            end["summed_bits"] = f"{former:08x}{self._sums_crc:08x}"
+        self._write("trace", [*lines, end])
         self.muted = True
 
     def stop(self) -> None:

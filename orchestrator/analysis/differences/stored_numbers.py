@@ -1,0 +1,119 @@
+"""Where two runs part by what they stored alone: the first steps' tensors, and a few numbers of every step."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestrator.analysis.differences.last_weights import weights_agree
+from orchestrator.analysis.differences.scalar_gaps import blur_of, gaps_by_name
+from orchestrator.analysis.differences.tensors import rounding_bounds
+from orchestrator.analysis.differences.tensors.describing import Labels, describe
+from orchestrator.analysis.differences.tensors.pairs import TensorTrace
+from orchestrator.analysis.differences.tensors.scanning import scan
+from orchestrator.records.differences import Difference, Stage
+from orchestrator.records.events import Ending
+from orchestrator.records.notes import Note
+from orchestrator.records.runs import Trace
+
+Traces = tuple[Trace, Trace]
+_SERIES: dict[str, Stage] = {  # in the order of a step
+    "inputs": "data",
+    "loss": "forward",
+    "grad_norm": "gradients",
+    "lr": "update",
+    **{f"loss_{number}": "forward" for number in range(2, 9)},
+    **{f"grad_norm_{number}": "gradients" for number in range(2, 9)},
+    "further_lr": "update",
+    "weights": "update",
+    "evaluation": "evaluation",
+}
+
+
+@dataclass(frozen=True)
+class _Gap:
+    step: int
+    name: str
+    size: float
+    is_material: bool
+
+
+def stored_differences(
+    traces: Traces, looks: tuple[TensorTrace, TensorTrace], labels: Labels, rank: int = 0
+) -> tuple[Difference | None, Difference | None]:
+    """The first material difference, and the first of any size."""
+    found = scan(*looks)
+    material = found.material and describe(found.material, found, labels, rank)
+    bits = found.first_bit and describe(found.first_bit, found, labels, rank)
+    if material and not found.unseen:
+        return material, bits
+    for gap in _gaps(traces, rounded=bits is not None):
+        if material and gap.step >= material.step:
+            break
+        if all(look.covers(gap.step) and look.records and not look.partial for look in looks):
+            continue  # its tensors have said more than these numbers can
+        bits = bits or _difference(gap, rank)
+        if gap.is_material:
+            return _difference(gap, rank), bits
+    return material, bits
+
+
+def _weight_gaps(traces: Traces, marked: NDArray[Any] | None) -> NDArray[Any]:
+    """After each step's update. The probe reads them as the next step begins, and whole at the end."""
+    after = np.zeros(min(trace.steps for trace in traces))
+    if marked is not None:
+        after[:-1] = marked[1:]
+    one, other = ((trace.steps, [ending.stopped for ending in trace.all(Ending)]) for trace in traces)
+    if one == other and len(after) and len({trace.weight_bits for trace in traces} - {None}) == 2:
+        after[-1] = rounding_bounds.FLOAT32 if weights_agree(*traces) is not False else 1.0
+    return after
+
+
+def _gaps(traces: Traces, rounded: bool) -> Iterator[_Gap]:
+    """Each gap in the order of execution. One is material if it leaps beyond what the rounding so far could give."""
+    by_name = gaps_by_name(*traces)
+    by_name["weights"] = _weight_gaps(traces, by_name.get("weights"))
+    names = [name for name in _SERIES if name in by_name]
+    table = np.array([np.where(by_name[name] > blur_of(name), by_name[name], 0.0) for name in names])
+    dtypes = "+".join(trace.observed.get(key) or "" for trace in traces for key in ("dtype", "autocast"))
+    on_tf32 = any("cuda" in (t.observed.get("device") or "") and t.observed.get("tf32_cudnn") for t in traces)
+    eps = max(rounding_bounds.FLOAT32, *map(rounding_bounds.epsilon, [*dtypes.split("+"), "tf32" * on_tf32]))
+    noise, exposure = eps * rounded, 0.0
+    largest = dict.fromkeys(names, 0.0)
+    for step in map(int, np.flatnonzero(table.any(axis=0))):
+        exposure += noise
+        for name, size in zip(names, table[:, step].tolist(), strict=True):
+            if not size:
+                continue
+            is_rate = name.endswith("lr") and noise <= rounding_bounds.CHOICES_FLIP
+            before = 0.0 if is_rate else max(noise, largest[name])
+            bar = max(rounding_bounds.floor(0.0 if is_rate else eps), 1e-4, rounding_bounds.jump(before))
+            if before and (name != "inputs" or noise > rounding_bounds.CHOICES_FLIP):
+                bar = max(bar, rounding_bounds.kink(before, exposure + before))
+            if name == "weights" and (rounded or any(largest.values())):
+                continue  # a few sampled values can't tell a leap from drift
+            leaps = math.isinf(size) or (size > bar and noise <= rounding_bounds.DRIFTED)
+            if name == "weights":
+                # They also place what the next step's loss or gradient shows.
+                later = [by_name[other][step + 1 :][:1].sum() for other in ("loss", "grad_norm") if other in by_name]
+                leaps = leaps or max(later, default=0.0) > bar
+            yield _Gap(step, name, size, bool(leaps))
+            largest[name] = max(largest[name], size)
+        noise = max([noise, *(size for name, size in largest.items() if not name.endswith("lr"))])
+
+
+def _difference(gap: _Gap, rank: int) -> Difference:
+    series = Note("stored-series", name=gap.name)
+    found = Difference(
+        step=gap.step,
+        stage=_SERIES[gap.name],
+        where=series,
+        kind="material" if gap.is_material else "rounding",
+        description=Note("stored-series-differs", series=series),
+        distance=gap.size if math.isfinite(gap.size) and gap.name != "weights" else None,
+        rank=rank,
+    )
+    return replace(found, notes=(Note("or-the-update-before"),)) if found.stage == "forward" else found
