@@ -27,13 +27,14 @@ QUIET = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "
 class Bench:
     """Stands in for a Session too: `execute` runs tasks here, one after another."""
 
-    def __init__(self, folder, python=sys.executable):
+    def __init__(self, folder, python=sys.executable, imports=()):
+        """`imports` names slow modules to load once, before any script runs."""
         self.folder, self.python = Path(folder), str(python)
         self.replays = []
         self._count = 0
         install_probe(self.folder / "probe")
         self._server = subprocess.Popen(
-            [self.python, HERE / "fork_server.py"],
+            [self.python, HERE / "fork_server.py", *imports],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

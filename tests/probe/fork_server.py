@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import gc
 import json
 import os
 import runpy
@@ -12,6 +13,9 @@ import torch
 
 with contextlib.suppress(ImportError):
     import torch._dynamo  # noqa: F401 (the first optimizer would import it, in every child)
+for name in sys.argv[1:]:
+    __import__(name)
+gc.freeze()  # or each child's collector would walk, and so copy, all that was imported
 
 
 def run(job):

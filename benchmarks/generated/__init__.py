@@ -1,0 +1,1 @@
+"""Seeded pairs of small training scripts, each with its known answer."""

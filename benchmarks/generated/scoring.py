@@ -1,0 +1,57 @@
+"""Runs a pair under the real probe, and holds each of orch's answers against the truth."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from benchmarks.generated.pairs import SIDES, ScriptPair
+from orchestrator.records.differences import Comparison
+from orchestrator.workflows.compare import is_unfinished, is_unplaced
+from orchestrator.workflows.sweep.locate import locate
+
+Grade = Literal["right", "can't tell", "wrong"]
+_DOUBTS = ("jump-may-be-rounding", "gap-hides-faults", "parted-unwatched")
+
+
+@dataclass(frozen=True)
+class Score:
+    grade: Grade
+    answer: str  # what orch said, for the list of misses
+
+
+class PairRun:
+    """A pair's two runs. `bench` is a `tests.probe.bench.Bench`, which stands in for a session."""
+
+    def __init__(self, bench: Any, pair: ScriptPair) -> None:
+        self.bench, self.pair, self.truth = bench, pair, pair.truth
+        self.script = bench.script(pair.source)
+        first, second = (bench.run(self.script, side, axes={"side": side}) for side in SIDES)
+        self.cells = (first, second)
+        for stored in self.cells:
+            if stored.result.status != "done":
+                raise RuntimeError(f"The script of seed {pair.seed} failed:\n{stored.result.log_tail}")
+
+    @cached_property
+    def comparison(self) -> Comparison:
+        no_sweep: Any = None
+        return locate(self.bench, no_sweep, *self.cells)
+
+
+def score_compare(run: PairRun) -> Score:
+    """A fault needs its step and its stage. A rewriting needs no material difference, or word that it is harmless."""
+    comparison, truth = run.comparison, run.truth
+    first, codes = comparison.first_difference, [note.code for note in comparison.notes]
+    answer = f"{first.kind} at step {first.step}, {first.stage}, {first.where}" if first else "no place"
+    answer += "".join(f"; {code}" for code in codes)
+    if first and first.kind == "material" and "weights-end-alike" not in codes:
+        return Score("right" if (first.step, first.stage) == (truth.step, truth.stage) else "wrong", answer)
+    if is_unfinished(comparison) or is_unplaced(comparison):
+        return Score("can't tell", answer)
+    if not truth.is_fault:
+        return Score("right", answer)
+    return Score("can't tell" if any(code in _DOUBTS for code in codes) else "wrong", answer)
+
+
+# A scorer gives None for a pair that asks it nothing.
+SCORERS: dict[str, Callable[[PairRun], Score | None]] = {"compare": score_compare}
