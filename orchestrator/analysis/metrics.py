@@ -26,7 +26,7 @@ _COST = re.compile(
 )
 _LOWER = re.compile(r"loss|err(or)?|nll|perplexity|ppl|r?mse|mae|mape|wer|cer|fid|bpc|bpb|kl|regret")
 _HIGHER = re.compile(
-    r"acc(uracy)?|auc|auroc|f|precision|recall|map|m?iou|dice|bleu|rouge|psnr|ssim|reward|return|score|ndcg|mrr|top"
+    r"acc(uracy)?|auc|auroc|f|precision|recall|m?ap|m?iou|dice|bleu|rouge|psnr|ssim|reward|return|score|ndcg|mrr|top"
     r"|throughput|mfu|tflops"
 )
 
@@ -53,6 +53,7 @@ class MetricRules:
 
     tolerance: Mapping[str, float] = field(default_factory=dict)  # "*" stands for every metric but the costs
     better: Mapping[str, str] = field(default_factory=dict)  # "higher" or "lower"
+    own: tuple[str, ...] = ()  # those that the user named, which come before the probe's
 
     def describe(self, name: str) -> Metric:
         way = {"higher": 1, "lower": -1}.get(self.better.get(name, "")) or direction(name)
@@ -95,10 +96,10 @@ def direction(metric: str) -> int:
 
 
 def outcome_metrics(runs: Iterable[Run], rules: MetricRules = BY_NAME) -> list[str]:
-    """The outcomes that any of the runs recorded, `loss` first."""
+    """The outcomes that any of the runs recorded: the user's own, then `loss`, then the rest."""
     names = {name for run in runs for name, curve in run.curves.items() if len(curve.values)}
     outcomes = [name for name in names if rules.describe(name).kind == "outcome"]
-    return sorted(outcomes, key=lambda name: (name != "loss", name))
+    return sorted(outcomes, key=lambda name: ([*rules.own, name].index(name), name != "loss", name))
 
 
 def final_value(curve: Curve) -> float:

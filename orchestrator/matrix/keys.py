@@ -273,6 +273,7 @@ KEYS = {
         _metrics,
         "mapping",
     ),
+    "metric": Key("The one metric that decides the verdict. Default: every outcome.", _TEXT, _name),
     "env": Key("Variables that every cell gets.", _mapping_of(SCALAR), _env, "mapping"),
     "steps": Key("Stops each cell cleanly after so many steps.", _COUNT, values.whole_number),
     "timeout": Key("Fails a cell after so many seconds, or a time such as 20m.", _NUMBER, values.seconds),

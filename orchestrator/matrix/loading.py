@@ -136,7 +136,8 @@ def _check_checkpoint(matrix: Matrix, node: YamlNode) -> None:
 
 def _check_metric_names(matrix: Matrix, keys: Mapping[str, YamlNode]) -> None:
     metrics = {*matrix.metrics, "loss", "grad_norm", *COST_METRICS}
-    for key, names in (("tolerance", matrix.tolerance), ("better", matrix.better)):
+    deciding = [matrix.metric] if matrix.metric else []
+    for key, names in (("tolerance", matrix.tolerance), ("better", matrix.better), ("metric", deciding)):
         for name in names:
             if name not in metrics and not _PROBE_METRIC.fullmatch(name):
                 fix = suggestion(name[:200], sorted(metrics)) or " Add it to `metrics`."

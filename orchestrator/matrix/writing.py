@@ -84,6 +84,7 @@ def _document(matrix: Matrix, folder: Path) -> dict[str, Any]:
         "resources": {name: amount for name, amount in resources.items() if amount is not None},
         "tolerance": matrix.tolerance["*"] if list(matrix.tolerance) == ["*"] else matrix.tolerance,
         "better": matrix.better,
+        "metric": matrix.metric,
         "gate": list(matrix.gate),
         "workdir_limit": _size(matrix.workdir_limit),
         "slurm": _slurm(matrix),

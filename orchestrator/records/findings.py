@@ -31,7 +31,7 @@ class MetricFindings:
     """The ranking for one outcome."""
 
     metric: str
-    aspect: str = "final"  # final, speed, non-finite or failure
+    aspect: str = "final"  # or failure, non-finite, length, learners, spikes, speed or spread
     verdict: Verdict
     culprits: tuple[str, ...] = ()
     ranking: tuple[Term, ...] = ()

@@ -31,6 +31,7 @@ class Matrix:
     auto_seeds: bool = False
     repeats: int = 1
     metrics: dict[str, str | None] = field(default_factory=dict)  # name -> regular expression, or None for the usual
+    metric: str | None = None  # the one that decides the verdict; None for all
     env: dict[str, str] = field(default_factory=dict)
     steps: int | None = None
     timeout: float | None = None

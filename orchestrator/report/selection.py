@@ -98,7 +98,8 @@ def other_outcomes(findings: Findings) -> list[MetricFindings]:
     def adds_something(found: MetricFindings) -> bool:
         final = finals.get(found.metric)
         same_cause = final is not None and final.verdict == "diverged" and set(found.culprits) <= set(final.culprits)
-        return found.aspect == "final" or (found.verdict == "diverged" and not (found.aspect == "speed" and same_cause))
+        is_echo = found.aspect in ("speed", "spread", "spikes", "learners")
+        return found.aspect == "final" or (found.verdict == "diverged" and not (is_echo and same_cause))
 
     own = (findings.metric or "", findings.aspect)
     return [found for found in findings.metrics if (found.metric, found.aspect) != own and adds_something(found)]

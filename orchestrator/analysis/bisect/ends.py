@@ -129,7 +129,7 @@ def _clearest(
     diverged = [
         (found, EndContrast(found.metric, found.aspect, good, bad, rules))
         for found in findings.metrics
-        if found.culprits
+        if found.culprits and found.aspect in ("failure", "non-finite", "final", "speed")  # what one trial can show
     ]
     for aspect in ("failure", "non-finite"):
         for _, contrast in diverged:

@@ -11,7 +11,7 @@ from orchestrator.analysis.verdict.contrasts import Factor, factors_of
 from orchestrator.analysis.verdict.inference import Estimate, Sample
 from orchestrator.analysis.verdict.layout import Array, Layout
 from orchestrator.analysis.verdict.measures import Measure
-from orchestrator.analysis.verdict.terms import ALPHA, Examiner, TermTest
+from orchestrator.analysis.verdict.terms import Examiner, TermTest
 from orchestrator.analysis.verdict.variance_shares import split_variance
 from orchestrator.records.findings import MetricFindings, Term
 
@@ -50,7 +50,10 @@ def assess(layout: Layout, measure: Measure, *, bystanders: Sequence[str] = (), 
     kept, configuration = np.unique(layout.configuration[present], return_inverse=True)
     raw = Sample(values, configuration, layout.seed[present], binary=measure.is_binary)
     factors = factors_of(layout, kept.tolist())
-    logged = _log_scale(values, configuration, layout.seed[present], raw)
+    if measure.logarithms is None:
+        logged = None if measure.aspect == "length" else _log_scale(values, configuration, layout.seed[present], raw)
+    else:
+        logged = Sample(measure.logarithms[present], configuration, layout.seed[present])
     shares = split_variance(values, configuration, factors)
     examiner = Examiner(measure, raw, logged, factors, spend)
     trials = examiner.examine(list(shares)) if factors else []
@@ -159,7 +162,7 @@ def _detectable(examiner: Examiner, trials: Sequence[TermTest]) -> float | None:
     """The effect of one axis that would be named four times in five, for the axis on which that is hardest."""
     mains = [trial for trial in trials if trial.is_main] or trials
     sizes = [
-        max(examiner.threshold(trial.shown), errors.reach(ALPHA * examiner.spend / trial.correction, POWER))
+        max(examiner.threshold(trial.shown), errors.reach(examiner.alpha(trial), POWER))
         for trial in mains
         if (errors := trial.shown.gap_errors) and trial.p is not None
     ]

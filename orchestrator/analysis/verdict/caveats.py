@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import special
 
 from orchestrator.analysis.verdict.assessment import Assessment
 from orchestrator.analysis.verdict.layout import Array, Layout
@@ -12,8 +13,9 @@ from orchestrator.analysis.verdict.measures import Measure
 from orchestrator.records.notes import Note
 from orchestrator.records.runs import Run, Table
 
-_WIDER = 10
-_FEWEST_SEEDS = 4  # with four a side, chance gives that ratio once in 300
+_WIDER = 4
+_BY_CHANCE = 0.005  # how often normal noise may give the ratio of two deviations
+_FEWEST_SEEDS = 4
 
 
 def lost_levels(table: Table, runs: Sequence[Run]) -> tuple[Note, ...]:
@@ -37,6 +39,8 @@ def caveats_of(layout: Layout, metrics: Sequence[str], assessments: Sequence[Ass
             caveats.append(Note(code, metric=measure.metric, count=count, runs=len(layout.runs)))
         if measure.aspect == "final" and (step := measure.horizon) is not None:
             caveats.append(Note("compared-up-to-step", metric=measure.metric, step=step, left_out=measure.too_short))
+        if measure.aspect == "final" and measure.shared_steps:
+            caveats.append(Note("compared-on-shared-steps", metric=measure.metric, count=measure.shared_steps))
     caveats += _own_ends(layout, assessments)
     finished = [run for run in layout.runs if not run.failure]
     recorded = Counter(name for run in finished for name, curve in run.curves.items() if len(curve.values))
@@ -59,8 +63,10 @@ def _own_ends(layout: Layout, assessments: Sequence[Assessment]) -> list[Note]:
     return [Note("compared-at-own-ends", fewest=min(steps), most=max(steps))] if len(set(steps)) > 1 else []
 
 
-def uneven_spread(layout: Layout, measure: Measure) -> Note | None:
+def uneven_spread(layout: Layout, measure: Measure, outcomes: int) -> Note | None:
     """The axis whose levels differ most in their seed deviation, which a comparison of means can't show."""
+    freedom = max(layout.seed_count, _FEWEST_SEEDS) - 1
+    wider = max(_WIDER, math.sqrt(special.fdtri(freedom, freedom, 1 - _BY_CHANCE / 2 / outcomes)))
     found = []
     for axis in layout.axes:
         levels = np.array(layout.level(axis))
@@ -69,7 +75,7 @@ def uneven_spread(layout: Layout, measure: Measure) -> Note | None:
             for level in dict.fromkeys(levels.tolist())
             if (spread := _deviation(layout, measure.values, levels == level)) > measure.floor
         )
-        if spreads and spreads[-1][0] > max(_WIDER * spreads[0][0], measure.tolerance or 0.0):
+        if spreads and spreads[-1][0] > max(wider * spreads[0][0], measure.tolerance or 0.0):
             found.append((spreads[-1][0] / spreads[0][0], axis, spreads[0], spreads[-1]))
     if not found:
         return None

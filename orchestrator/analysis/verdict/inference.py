@@ -29,6 +29,7 @@ class Sample:
         self.configuration, self.seed = np.divmod(keys, width)
         self.values = _means(values, unit)
         self.counts = np.bincount(self.configuration)
+        self.freedom = int((self.counts - 1).sum())  # of the seed deviation
         self.means = _means(self.values, self.configuration)
         self.residuals = self.values - self.means[self.configuration]
         self.independent = bool(width == len(keys))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import compress
+from itertools import chain, compress
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from orchestrator.analysis.verdict.contrasts import Factor, factors_of
 from orchestrator.analysis.verdict.layout import Layout, configuration_of, lay_out
 from orchestrator.analysis.verdict.measures import Measure, measure_costs, measure_outcomes
 from orchestrator.analysis.verdict.separation import first_non_finite_step, separation_step
+from orchestrator.analysis.verdict.terms import LEAST_FREEDOM
 from orchestrator.errors import InputError, suggestion
 from orchestrator.records.findings import CellCounts, Findings, NextStep
 from orchestrator.records.notes import Note
@@ -24,7 +25,7 @@ from orchestrator.records.runs import Run, Table
 # With no seed spread to measure by, only a gap of this part of the value is beyond what a seed might have done.
 _GAP_WITHOUT_SEEDS = 0.25
 _SEEDS_FOR_UNEVEN_SPREAD = 20  # enough to show a level that fails in two seeds of five
-_ASPECT_ORDER = ("failure", "non-finite", "final", "speed")
+_ASPECT_ORDER = ("failure", "non-finite", "final", "length", "learners", "spikes", "speed", "spread")
 
 
 def judge(table: Table, *, metric: str | None = None, rules: MetricRules = BY_NAME, spend: float = 1.0) -> Findings:
@@ -59,7 +60,7 @@ def judge(table: Table, *, metric: str | None = None, rules: MetricRules = BY_NA
         + ((Note("seed-noise-unknown"),) if dead_seeds else ()),
     )
     if any(assessment.suspects for assessment in assessments):
-        return _diverged(findings, layout, factors, assessments)
+        return _diverged(findings, layout, factors, assessments, rules.own)
     if len(layout.configurations) == 1 < len({configuration_of(run, table.axes) for run in table.runs}):
         return _stuck(findings, "one-configuration-started", "mend-what-stopped-runs")
     return _not_diverged(findings, layout, assessments, dead_seeds)
@@ -79,7 +80,7 @@ def _assess_all(
 ) -> list[Assessment]:
     assessments: list[Assessment] = []
     for measure in measures:
-        if dead_seeds and not measure.is_binary and measure.tolerance is None:
+        if dead_seeds and not measure.is_binary and measure.aspect != "length" and measure.tolerance is None:
             measure = replace(measure, floor=_GAP_WITHOUT_SEEDS * float(np.nanmax(np.abs(measure.values))))
         if measure.aspect == "speed":
             # A mean over many steps can be far steadier than the outcome, which is the yardstick that matters.
@@ -103,10 +104,10 @@ def _led_by(findings: Findings, lead: Assessment) -> Findings:
 
 
 def _diverged(
-    findings: Findings, layout: Layout, factors: Sequence[Factor], assessments: Sequence[Assessment]
+    findings: Findings, layout: Layout, factors: Sequence[Factor], assessments: Sequence[Assessment], own: Sequence[str]
 ) -> Findings:
     guilty = [assessment for assessment in assessments if assessment.suspects]
-    lead = min(guilty, key=lambda one: _lead_order(one, findings.metric))
+    lead = min(guilty, key=lambda one: _lead_order(one, findings.metric, own))
     guilty.sort(key=lambda assessment: assessment is not lead)
     culprits = tuple(dict.fromkeys(axis for assessment in guilty for axis in assessment.findings.culprits))
     causes = [group for assessment in guilty for group in assessment.confounded if not set(group) & set(culprits)]
@@ -115,6 +116,16 @@ def _diverged(
     clear = [trial for trial in lead.trials if trial.clear and set(summaries.axes_of(trial, layout)) <= set(axes)]
     trial = min(clear or lead.trials, key=lambda trial: 1.0 if trial.adjusted_p is None else trial.adjusted_p)
     sides = summaries.sides_of(layout, lead.measure, axes, trial)
+    # A metric that is printed once has no step to give, and the loss may.
+    losses = [one.measure for one in guilty[1:] if (one.measure.metric, one.measure.aspect) == ("loss", "final")]
+    partings = chain(
+        [_separation(layout, lead.measure, sides)],
+        (
+            _separation(layout, loss, summaries.sides_of(layout, loss, axes))
+            for loss in losses
+            if lead.measure.metric in own
+        ),
+    )
     mimicked = [(axis, pair) for axis in culprits if (pair := mimicking_pair(factors, axis, culprits))]
     steps = [advice.untie(layout, group) for group in causes] + [advice.rule_out(layout, *each) for each in mimicked]
     return replace(
@@ -124,7 +135,7 @@ def _diverged(
         evidence=summaries.gap(layout, lead, sides, trial),
         culprits=culprits,
         confounded=tuple(_distinct([*causes, *findings.confounded])),
-        separation_step=_separation(layout, lead.measure, sides),
+        separation_step=next((step for step in partings if step is not None), None),
         next_steps=tuple(steps),
     )
 
@@ -140,11 +151,12 @@ def _lasts(lead: Assessment, assessments: Sequence[Assessment]) -> bool:
     return same_order and late.p < 0.05 and late.effect >= early.effect / 2
 
 
-def _lead_order(assessment: Assessment, primary: str | None) -> tuple[float, ...]:
-    """A crash before a number, the fuller answer first, then the first metric unless another is far plainer."""
+def _lead_order(assessment: Assessment, primary: str | None, own: Sequence[str]) -> tuple[float, ...]:
+    """A crash, then the user's own metric, the fuller answer, and the first metric unless another is far plainer."""
     found = assessment.findings
     noise = round(found.noise_share or 0.0, 9) - (0.25 if found.metric == primary else 0.0)
-    return (not found.culprits, _ASPECT_ORDER.index(found.aspect), -len(found.culprits), noise)
+    standing = 0 if assessment.measure.is_binary else 1 if found.metric in own else 2
+    return (not found.culprits, standing, _ASPECT_ORDER.index(found.aspect), -len(found.culprits), noise)
 
 
 def _distinct(groups: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:
@@ -154,9 +166,11 @@ def _distinct(groups: Sequence[tuple[str, ...]]) -> list[tuple[str, ...]]:
 def _separation(
     layout: Layout, measure: Measure, sides: tuple[summaries.ComparedSide, summaries.ComparedSide]
 ) -> int | None:
-    if measure.aspect == "failure":
+    if measure.aspect in ("failure", "length", "spread"):
         return None
     lower, higher = sorted(sides, key=lambda side: side.mean)
+    if measure.aspect == "spikes":
+        return min((step for index in higher.runs for step in measure.spikes[index].steps), default=None)
     if measure.aspect == "non-finite":
         bad = [index for index in higher.runs if measure.values[index]]
         return first_non_finite_step([layout.runs[index].curves[measure.metric] for index in bad])
@@ -194,7 +208,7 @@ def _not_diverged(findings: Findings, layout: Layout, assessments: Sequence[Asse
         return _one_configuration(findings, layout, lead)
     judged = [assessment.measure.metric for assessment in finals if assessment.trials]
     summary = Note("no-axis-matters", axes=axes, metrics=judged, tolerance=lead.measure.tolerance)
-    uneven = list(filter(None, (uneven_spread(layout, assessment.measure) for assessment in finals)))
+    uneven = list(filter(None, (uneven_spread(layout, assessment.measure, len(finals)) for assessment in finals)))
     if uneven and layout.seed_count < _SEEDS_FOR_UNEVEN_SPREAD:
         step = advice.run_seeds(_SEEDS_FOR_UNEVEN_SPREAD)
         summary = Note("level-unsteady", remedy=step.reason)
@@ -220,6 +234,8 @@ def _open(findings: Findings, layout: Layout, lead: Assessment) -> Findings:
     summary = Note("gap-may-be-chance", axes=axes, remedy=steps[0].reason)
     if (count := trial.shown.seeds[0]) < 3:
         summary = Note("too-few-replicates", **summary.fields, **summaries.replicates(layout, count))
+    elif (repeated := len(layout.runs) - len(layout.configurations)) < LEAST_FREEDOM:
+        summary = Note("noise-barely-measured", repeated=repeated, remedy=steps[0].reason)
     return replace(
         _led_by(findings, lead),
         summary=summary,

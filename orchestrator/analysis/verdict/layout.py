@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -89,12 +89,9 @@ def lay_out(runs: Sequence[Run], axes: Sequence[str], *, whole: bool = False, ru
     costs = {name for name in {name for run in runs for name in run.curves} if rules.describe(name).kind == "cost"}
     fingerprints = tuple(_fingerprint(run, costs) for run in runs)
     seeds: list[Hashable] = []
-    seen: Counter[Hashable] = Counter()
-    for index, (run, level, fingerprint) in enumerate(zip(runs, levels, fingerprints, strict=True)):
-        # Runs with no seed are independent, unless two configurations match in more digits than chance allows.
-        seen[level, fingerprint] += 1
-        copy = (fingerprint, seen[level, fingerprint])
-        seeds.append(run.seed if run.seed is not None else copy if _is_distinctive(run) else index)
+    for index, (run, fingerprint) in enumerate(zip(runs, fingerprints, strict=True)):
+        # Runs with no seed are independent, unless two match in more digits than chance allows.
+        seeds.append(run.seed if run.seed is not None else fingerprint if _is_distinctive(run) else index)
     configurations = tuple(dict.fromkeys(levels))
     return Layout(tuple(runs), tuple(axes), configurations, numbered(levels), numbered(seeds), fingerprints, whole)
 

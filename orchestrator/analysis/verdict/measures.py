@@ -1,15 +1,24 @@
 """Turns curves into the numbers that are judged: one a run, for each aspect of each metric."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from orchestrator.analysis.metrics import Metric, MetricRules, early_mean, final_value
+from orchestrator.analysis.verdict.aspects.learners import among_learners
+from orchestrator.analysis.verdict.aspects.spikes import Spikes, find_spikes
+from orchestrator.analysis.verdict.aspects.spread import is_uneven, seed_distances
+from orchestrator.analysis.verdict.aspects.steps import at_steps, cut, horizon_of, longest_interval, shared_steps
 from orchestrator.analysis.verdict.layout import Array, Layout
 from orchestrator.records.runs import Curve, Run
 
-_SPEED_WEIGHT = 0.15  # of a metric's part of the false alarms
+# Of a metric's part of the false alarms.
+_WEIGHTS = {"final": 0.86, "speed": 0.1, "spread": 0.04}
+# What an aspect takes from the others where runs give cause to judge it. It spends half: such numbers aren't normal.
+_TAKEN = {"spikes": 0.25, "learners": 0.4, "length": 0.2}
+_SHORTER = 0.2  # a run stops early if it lacks this part of the steps
+_SLIGHTEST_SPREAD = 0.002  # relative
 _SHORTEST_FOR_SPEED = 5
 _ROUNDING = 2e-6  # relative: some float32 epsilons
 
@@ -17,7 +26,7 @@ _ROUNDING = 2e-6  # relative: some float32 epsilons
 @dataclass(frozen=True, eq=False)
 class Measure:
     metric: str
-    aspect: str  # final, speed, non-finite or failure
+    aspect: str  # as in MetricFindings
     values: Array  # by run; NaN where the run has none
     weight: float = 1.0  # its part of the false alarms allowed
     floor: float = 0.0  # a smaller gap never counts
@@ -26,6 +35,9 @@ class Measure:
     too_short: int = 0  # runs left out because they end before it
     with_non_finite: bool = False  # a failure measure that counts those ends too
     direction: int = -1  # as a metric's; fewer mishaps are better
+    logarithms: Array | None = None  # tested in place of the values
+    spikes: Mapping[int, Spikes] = field(default_factory=dict)  # by run
+    shared_steps: int | None = None  # how many were compared, where configurations log at other steps
 
     @property
     def is_binary(self) -> bool:
@@ -33,12 +45,37 @@ class Measure:
 
 
 def measure_outcomes(layout: Layout, metrics: Sequence[str], rules: MetricRules) -> list[Measure]:
-    """The first metric gets half of the false alarms allowed, so that a long list of others can't drown it."""
-    measures = _mishaps(layout.runs, metrics)
-    for metric in metrics:
-        weight = 1.0 if len(metrics) == 1 else 0.5 if metric == metrics[0] else 0.5 / (len(metrics) - 1)
-        measures += _curve_measures(layout, rules.describe(metric), weight)
-    return measures
+    lengths = _lengths(layout, metrics)
+    # `loss` is logged at every step, so it is the one to say when a run went NaN.
+    measures = _mishaps(layout.runs, sorted(metrics, key=lambda name: name != "loss"))
+    for metric, weight in _weights(metrics, rules).items():
+        measures += _curve_measures(layout, rules.describe(metric), weight * (1 - _TAKEN["length"] * len(lengths)))
+    return measures + lengths
+
+
+def _weights(metrics: Sequence[str], rules: MetricRules) -> dict[str, float]:
+    """The user's own metrics get half, and the first of each kind half of that, so that no long list drowns it."""
+    kinds = [kind for own in (True, False) if (kind := [name for name in metrics if (name in rules.own) == own])]
+    return {
+        name: (1.0 if len(kind) == 1 else 0.5 if name == kind[0] else 0.5 / (len(kind) - 1)) / len(kinds)
+        for kind in kinds
+        for name in kind
+    }
+
+
+def _lengths(layout: Layout, metrics: Sequence[str]) -> list[Measure]:
+    """The last step of runs that may have been cut off. A script that stops by itself is judged where it stops."""
+    if layout.whole:
+        return []
+    logged = [[curve for name in metrics if (curve := _finished_curve(run, name))] for run in layout.runs]
+    ends = np.array([max((curve.steps[-1] for curve in own), default=np.nan) for own in logged], dtype=float)
+    if np.isnan(ends).all() or np.nanmin(ends) == np.nanmax(ends):
+        return []
+    densest = [max(own, key=lambda curve: len(curve.steps)) for own in logged if own]
+    floor = max(_SHORTER * float(np.nanquantile(ends, 0.75)), longest_interval(densest))
+    if np.nanmax(ends) - np.nanmin(ends) <= floor:
+        return []
+    return [Measure(metrics[0], "length", ends, _TAKEN["length"] / 2, floor, direction=1)]
 
 
 def measure_costs(layout: Layout, rules: MetricRules) -> list[Measure]:
@@ -94,10 +131,15 @@ def _curve_measures(layout: Layout, metric: Metric, weight: float) -> list[Measu
     }
     if not whole:
         return []
-    horizon = _horizon(whole, layout.configuration)
-    curves = whole if horizon is None else _cut(whole, horizon)
+    horizon = horizon_of(whole, layout.configuration)
+    curves = whole if horizon is None else cut(whole, horizon)
+    if (steps := shared_steps({index: whole[index] for index in curves}, layout.configuration)) is not None:
+        steps = steps if horizon is None or steps[0] > horizon else steps[steps <= horizon]
+        curves = {index: at_steps(whole[index], steps) for index in curves}
+        if np.ptp([curve.steps[-1] for curve in whole.values()]) <= longest_interval(whole.values()):
+            horizon = None
     # A script that stops early has its outcome where it stops. A run from elsewhere may only have been cut off.
-    ending, end = (whole, None) if layout.whole else (curves, horizon)
+    ending, end = (whole, None) if layout.whole and horizon is not None else (curves, horizon)
     finals, areas, starts = np.full((3, len(layout.runs)), np.nan)
     for index, curve in ending.items():
         finals[index], starts[index] = metric.value(curve), curve.values[0]
@@ -108,37 +150,46 @@ def _curve_measures(layout: Layout, metric: Metric, weight: float) -> list[Measu
         return []
     floor = max(_ROUNDING * _typical(finals), 1e-9 * _typical(starts))
     final = replace(_final(metric, finals, weight, floor), horizon=end, too_short=len(whole) - len(ending))
-    if np.isfinite(areas).sum() < len(curves):
-        return [final]
-    speed = replace(final, aspect="speed", values=areas, weight=weight * _SPEED_WEIGHT, horizon=horizon)
-    return [replace(final, weight=weight - speed.weight), replace(speed, floor=max(floor, _ROUNDING * _typical(areas)))]
+    usual = [replace(final, shared_steps=None if steps is None else len(steps)), *_spread(layout, final)]
+    if np.isfinite(areas).sum() == len(curves):
+        slightest = max(floor, _ROUNDING * _typical(areas))
+        usual.insert(1, replace(final, aspect="speed", values=areas, horizon=horizon, floor=slightest))
+    occasional = [*_spikes(final, curves), *_learners(layout, final)]
+    left = 1 - sum(_TAKEN[measure.aspect] for measure in occasional)
+    return [
+        *(replace(measure, weight=weight * left * _WEIGHTS[measure.aspect]) for measure in usual),
+        *(replace(measure, weight=weight * _TAKEN[measure.aspect] / 2) for measure in occasional),
+    ]
+
+
+def _spikes(final: Measure, curves: Mapping[int, Curve]) -> list[Measure]:
+    spikes = find_spikes(curves, final.direction)
+    if sum(bool(own.steps) for own in spikes.values()) < 2:
+        return []
+    heights, logarithms = np.full((2, len(final.values)), np.nan)
+    for index, own in spikes.items():
+        heights[index], logarithms[index] = sum(own.heights), np.log1p(own.strength)
+    # Bumps that every run has, as at a schedule's restarts, may differ a little in height.
+    floor = max(0.5 * float(np.nanmean(heights)), final.tolerance or 0.0)
+    return [Measure(final.metric, "spikes", heights, floor=floor, logarithms=logarithms, spikes=spikes)]
+
+
+def _learners(layout: Layout, final: Measure) -> list[Measure]:
+    values = among_learners(layout, final.values, final.direction)
+    return [] if values is None else [replace(final, aspect="learners", values=values)]
+
+
+def _spread(layout: Layout, final: Measure) -> list[Measure]:
+    distances = seed_distances(layout, final.values)
+    floor = max(_SLIGHTEST_SPREAD * _typical(final.values), final.floor, final.tolerance or 0.0)
+    if not (distances > floor).any():
+        return []
+    # The offset keeps two seeds that fall together by chance from counting as a far narrower spread.
+    logarithms = np.log(distances + 0.05 * np.nanmean(distances))
+    spread = Measure(final.metric, "spread", distances, floor=floor, logarithms=logarithms)
+    return [spread] if is_uneven(layout, logarithms) else []
 
 
 def _typical(values: Array) -> float:
     finite = np.abs(values[np.isfinite(values)])
     return float(np.quantile(finite, 0.25, method="lower")) if len(finite) else 0.0
-
-
-def _horizon(curves: Mapping[int, Curve], configuration: Array) -> int | None:
-    """The last step that every configuration reached, if they differ. The odd short run doesn't set it."""
-    ends = np.array([curve.steps[-1] for curve in curves.values()])
-    if ends.min() == ends.max() or any(curve.redrawn for curve in curves.values()):
-        return None
-    owners = configuration[list(curves)]
-    reached = []
-    for owner in np.unique(owners):
-        own = np.sort(ends[owners == owner])
-        reached.append(own[max(len(own) // 5, int((own < np.median(own) / 2).sum()))])
-    horizon = int(ends.min() if ends.min() >= 0.9 * min(reached) else min(reached))
-    # A number that is printed once, at the end, is compared as it is.
-    lengths = [len(curve.steps) for curve in curves.values()]
-    return None if np.median(lengths) < 2 or any(curve.steps[0] > horizon for curve in curves.values()) else horizon
-
-
-def _cut(curves: Mapping[int, Curve], horizon: int) -> dict[int, Curve]:
-    kept = {}
-    for index, curve in curves.items():
-        if curve.steps[-1] >= horizon:
-            count = np.searchsorted(curve.steps, horizon, side="right")
-            kept[index] = Curve(curve.steps[:count], curve.values[:count])
-    return kept

@@ -55,14 +55,14 @@ def _is_settled(findings: Findings, count: int, rules: MetricRules) -> bool:
     return all(
         term.term in blamed or _is_cleared(term, _size(found, rules), count)
         for found in findings.metrics
-        if found.aspect != "speed"
+        if found.aspect not in ("speed", "spread", "spikes", "length")
         for term in found.ranking
         if ":" not in term.term
     )
 
 
 def _size(found: MetricFindings, rules: MetricRules) -> float:
-    stated = rules.describe(found.metric).tolerance if found.aspect == "final" else None
+    stated = rules.describe(found.metric).tolerance if found.aspect in ("final", "learners") else None
     return (found.seed_deviation or 0.0) if stated is None else stated
 
 

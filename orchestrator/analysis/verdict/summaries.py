@@ -86,8 +86,19 @@ def gap(layout: Layout, assessment: Assessment, sides: Sequence[ComparedSide], t
     if measure.is_binary:
         hit, runs = [round(side.mean * len(side.runs)) for side in sides], [len(side.runs) for side in sides]
         return Note("mishap-counts", **compared, failure=_failure(layout, measure), hit=hit, runs=runs)
+    if measure.aspect == "spikes":
+        heights = [[height for index in side.runs for height in measure.spikes[index].heights] for side in sides]
+        hit = [sum(bool(measure.spikes[index].steps) for index in side.runs) for side in sides]
+        counts = {"counts": [len(own) for own in heights], "hit": hit, "runs": [len(side.runs) for side in sides]}
+        return Note("spike-counts", **compared, **counts, highest=[max(own, default=0.0) for own in heights])
+    if measure.aspect in ("length", "spread"):
+        code = "last-steps" if measure.aspect == "length" else "seed-distances"
+        return Note(code, **compared, means=[side.mean for side in sides], **replicates(layout, trial.shown.seeds[0]))
     values, steps = [side.mean for side in sides], _unequal_ends(layout, measure, sides)
     means = Note("side-means", **compared, aspect=measure.aspect, horizon=measure.horizon, means=values, steps=steps)
+    if measure.aspect == "learners":
+        learnt = int(np.isfinite(measure.values).sum())
+        means = Note("among-learners", means=means, learnt=learnt, runs=len(layout.runs))
     if trial.p is None:
         return Note("gap-in-one-seed", means=means)
     distance, seeds = abs(values[0] - values[1]), replicates(layout, trial.shown.seeds[0])

@@ -15,6 +15,9 @@ from orchestrator.analysis.verdict.measures import Measure
 
 # Below the 5% that is promised, which leaves room for noise that isn't normal.
 ALPHA = 0.04
+# Five seeds need all of that to find three deviations 19 times in 20. More seeds do so with far fewer false alarms.
+_MANY_SEEDS, _PART_WITH_MANY_SEEDS = 8, 0.4
+LEAST_FREEDOM = 4  # of the seed deviation, for a clean bill: two configurations of three seeds
 _SUGGESTIVE = 0.1
 _NEAR_COPY = 0.3  # seed deviations
 _MOST_COMPARED = 300  # configurations, in the test of all against all
@@ -68,6 +71,10 @@ class Examiner:
         """The terms of these factors, as if there were no others."""
         terms = [*combinations(factors, 1), *combinations(factors, 2)]
         return [self._decide(trial) for term in terms if (trial := self._trial(term, factors))]
+
+    def alpha(self, trial: TermTest) -> float:
+        plenty = trial.tested.seeds[0] >= _MANY_SEEDS and self.measure.aspect in ("final", "speed", "learners")
+        return ALPHA * self.spend / trial.correction * (_PART_WITH_MANY_SEEDS if plenty else 1.0)
 
     def threshold(self, shown: Estimate) -> float:
         """The gap, in the metric's unit, above which a term counts."""
@@ -123,7 +130,7 @@ class Examiner:
             p = 2.0 ** (1 - 2 * tested.seeds[0]) if shown.effect > self.measure.floor else 1.0
             return replace(trial, p=p, clear=large and p <= ALPHA, open=large and p > ALPHA)
         trial = replace(trial, p=errors.p, correction=max(self._burden / trial.weight, 1.0) / self.measure.weight)
-        alpha = ALPHA * self.spend / trial.correction
+        alpha = self.alpha(trial)
         steady = errors.p <= alpha and (self.measure.tolerance is not None or self._outgrows_seeds(tested))
         enough = tested.seeds[0] >= (3 if self.measure.is_binary else 2)
         clear = large and enough and (errors.unpaired_p <= alpha or steady)
@@ -139,8 +146,12 @@ class Examiner:
         suggestive = (trial.adjusted_p or 0.0) <= _SUGGESTIVE or measure.tolerance is not None
         if self._is_large(trial) and (suggestive or (measure.is_binary and trial.is_main)):
             return True
+        if measure.aspect in ("spikes", "length"):
+            return trial.is_main and self._is_large(trial) and (trial.p or 0.0) <= 0.05
         if not trial.is_main or tested.gap_errors is None or measure.aspect != "final":
             return False
+        if tested.seeds[0] >= 3 and self.raw.freedom < LEAST_FREEDOM:
+            return True
         # Two seeds clear only an axis that changes next to nothing.
         if tested.seeds[0] < 3 and tested.effect + tested.gap_errors.reach(0.05) > self._size(tested):
             return True

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from orchestrator.analysis.metrics import is_cost
 from orchestrator.phrases import counted, listed
@@ -11,6 +12,7 @@ from orchestrator.report.text.formatting import number, numbers, percent, senten
 from orchestrator.report.text.notes import words
 
 _YES_OR_NO = ("failure", "non-finite")
+_VERDICT_ORDER = ("diverged", "inconclusive", "within-noise", "identical")
 
 
 def p_value(term: Term) -> str:
@@ -28,6 +30,10 @@ def outcome(findings: Findings | MetricFindings) -> str:
         "speed": f"how fast {metric} moves",
         "non-finite": f"whether {metric} ends NaN or infinite",
         "failure": "whether a run fails",
+        "length": "the step at which runs stop",
+        "learners": f"{metric} among the runs that learn",
+        "spikes": f"the summed height of {metric}'s spikes",
+        "spread": f"the distance between seeds in {metric}",
     }
     return phrases.get(findings.aspect, metric)
 
@@ -68,6 +74,31 @@ def affected(outcomes: Sequence[MetricFindings]) -> str:
     return "; ".join(
         ", ".join(names) + (f" (by {listed(cause)})" if cause else "") for cause, names in by_cause.items()
     )
+
+
+def metric_lines(findings: Findings) -> list[str]:
+    """One for each judged metric, in the order of judging, where the verdict alone doesn't speak for them all."""
+    by_metric: dict[str, list[MetricFindings]] = {
+        found.metric: [] for found in findings.metrics if found.aspect == "final"
+    }
+    for found in findings.metrics:
+        if found.aspect not in ("failure", "length"):
+            by_metric.setdefault(found.metric, []).append(found)
+    if len(by_metric) < 2 or findings.verdict == "identical":
+        return []
+    return [f"{metric}: {_standing(aspects)}" for metric, aspects in by_metric.items()]
+
+
+def _standing(aspects: Sequence[MetricFindings]) -> str:
+    found = min(aspects, key=lambda one: (_VERDICT_ORDER.index(one.verdict), one.aspect != "final"))
+    text = found.verdict + (f" by {listed(found.culprits)}" if found.culprits else "")
+    text += f", in {outcome(found)}" if found.aspect != "final" else ""
+    if not found.ranking:
+        return f"{text}."
+    term = next((term for term in found.ranking if term.culprit), found.ranking[0])
+    named = replace(term, levels={f"{term.term}={level}": mean for level, mean in term.levels.items()}, odd_level=None)
+    noise = f" (seed {deviation(found)})" if found.aspect == "final" and found.seed_deviation is not None else ""
+    return f"{text}. {levels(named, found.aspect, most=4)}{noise}."
 
 
 def _cost_ratio(found: MetricFindings) -> str:

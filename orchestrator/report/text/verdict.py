@@ -12,6 +12,8 @@ _FAILURES = {
     "killed": "get killed",
     "timeout": "time out",
     "out-of-memory": "run out of memory",
+    "pruned": "get pruned",
+    "unfinished": "stop before they are done",
     "any-or-non-finite": "fail or end non-finite",
 }
 _SEED_REMEDY = "Make the script use its seed, or state a `tolerance`."
@@ -38,6 +40,10 @@ def _culprits(
         "non-finite": ("decide", f"whether {metric} ends NaN or infinite"),
         "speed": ("change", f"how fast {metric} moves, with no clear gap at the end"),
         "final": ("change", f"{metric} {_yardstick(tolerance)}"),
+        "length": ("decide", "how soon runs stop"),
+        "learners": ("change", f"{metric} among the runs that learn, {_yardstick(tolerance)}"),
+        "spikes": ("decide", f"how much {metric} spikes"),
+        "spread": ("change", f"how far apart seeds end in {metric}"),
     }[aspect]
     what = f"{metric} throughout the run" if aspect == "speed" and lasts else what
     text = f"{listed(axes)}{' together' * together} {verb}{'s' * (len(axes) == 1)} {what}."
@@ -67,6 +73,18 @@ def _means(
     return f"{quantity} is {worse}, against {better}: a gap of {gap:.3g}"
 
 
+def _spike_counts(
+    metric: str, sides: Sequence[Mapping[str, str]],
+    counts: Sequence[int], hit: Sequence[int], runs: Sequence[int], highest: Sequence[float],
+) -> str:  # fmt: skip
+    worse, better = (
+        f"{hit[at]} of {runs[at]} runs with {_label(sides[at])}"
+        + f" ({counted(counts[at], 'spike')}, by up to {highest[at]:.3g})" * bool(counts[at])
+        for at in (0, 1)
+    )
+    return f"{metric} spikes in {worse}, against {better}."
+
+
 SENTENCES: Catalogue = {
     # Summaries
     "axes-change-outcome": _culprits,
@@ -81,6 +99,7 @@ SENTENCES: Catalogue = {
         f"{_replicates(count, seeded)} can't tell an effect of {listed(axes)} from chance. {remedy}"
     ),
     "gap-may-be-chance": "{axes:and} may matter, but the gap could still be chance. {remedy}",
+    "noise-barely-measured": "with only {repeated:#run} of a configuration run before, seed noise is unknown. {remedy}",
     "repeats-differ-in-one-seed": "repeats differ, and one seed can't tell whether that matters.",
     "only-repeats-differ": "repeats of the one configuration differ, and there is no axis to blame.",
     "no-run-started": "no run got as far as starting.",
@@ -95,6 +114,16 @@ SENTENCES: Catalogue = {
     # Evidence
     "mishap-counts": _mishaps,
     "side-means": _means,
+    "among-learners": lambda means, learnt, runs: f"{learnt} of {runs} runs learn. Of these: {means}",
+    "spike-counts": _spike_counts,
+    "last-steps": lambda metric, sides, means, count, seeded: (
+        f"Runs end at step {means[0]:,.0f} with {_label(sides[0])}, against {means[1]:,.0f} with {_label(sides[1])} "
+        f"(means of {_replicates(count, seeded)})."
+    ),
+    "seed-distances": lambda metric, sides, means, count, seeded: (
+        f"A run's final {metric} lies {means[0]:.2g} from the median with {_label(sides[0])}, against {means[1]:.2g} "
+        f"with {_label(sides[1])} (means of {_replicates(count, seeded)})."
+    ),
     "gap-in-one-seed": "{means}, with no second seed to compare it to.",
     "gap-in-every-seed": lambda means, count, seeded: f"{means}, the same in each of {_replicates(count, seeded)}.",
     "gap-in-seed-deviations": lambda means, ratio, logged, count, seeded: (
@@ -124,6 +153,7 @@ SENTENCES: Catalogue = {
         f"Runs differ in length: {metric} is compared up to step {step}"
         + (f", without {counted(left_out, 'run')} that ended sooner." if left_out else ".")
     ),
+    "compared-on-shared-steps": "Runs log {metric} at other steps, so it is compared at {count:#step} that all cover.",
     "compared-at-own-ends": (
         "Runs end after {fewest:,} to {most:,} steps, and each one's outcome is taken at its own end."
     ),

@@ -45,7 +45,7 @@ def _best_and_worst(matrix: Matrix, findings: Findings, table: Table, axes: list
     for run in table.runs:
         if run.failure != "environment" and run.axes.keys() >= set(axes):
             groups[tuple(run.axes[axis] for axis in axes)].append(run)
-    if len(groups) < 2:
+    if len(groups) < 2 or findings.aspect in ("learners", "spikes", "spread"):  # which a search can't follow
         return None
     metric = rules_of(matrix).describe(findings.metric or "loss")
     lost = {levels: _lost_share(runs, metric.name) for levels, runs in groups.items()}

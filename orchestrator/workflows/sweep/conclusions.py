@@ -29,7 +29,7 @@ def conclude(session: Session, sweep: Sweep, cells: Sequence[StoredCell], *, evi
     attempts = [[stored.id, attempt_of(stored.result)] for stored in cells]
     matrix = sweep.matrix
     settings = [matrix.tolerance, matrix.better, matrix.auto_seeds, matrix.invocation, sweep.manifest.warnings]
-    basis = digest([__version__, attempts, settings, evidence])
+    basis = digest([__version__, attempts, settings, matrix.metric, evidence])
     stored_findings = sweep.findings(basis)
     findings = replace(
         stored_findings or draw_findings(session, sweep, cells, traces, evidence=evidence),
@@ -76,7 +76,9 @@ def draw_findings(
         )
     else:
         judged = with_confounders(table, cells, traces, sweep.manifest.drifting)
-        findings = judge_sweep(judged, matrix.seeds if matrix.auto_seeds else (), metric, rules_of(matrix))
+        findings = judge_sweep(
+            judged, matrix.seeds if matrix.auto_seeds else (), metric or matrix.metric, rules_of(matrix)
+        )
         if evidence:
             findings = add_evidence(Replays(session, sweep), cells, traces, table_of(cells, traces).runs, findings)
     findings = with_printed_lines(findings, traces.values())

@@ -17,6 +17,7 @@ from orchestrator.errors import InputError
 from orchestrator.records.plain import encode
 from orchestrator.records.runs import Curve, Run, Table
 from orchestrator.report.text.notes import worded
+from orchestrator.report.text.rankings import metric_lines
 
 STEPS = np.arange(100)
 
@@ -234,9 +235,56 @@ def test_a_loss_that_explodes_by_a_different_order_for_each_seed():
     assert answer(table) == ("diverged", ["a"])
 
 
-def test_a_seed_that_fails_everywhere_does_not_hide_a_gap_behind_a_clean_bill():
-    table = sweep(A, lambda at, seed: 3.0 if seed == 2 else usual(seed, at) + 0.2 * int(at["a"]))
-    assert judge(table).verdict == "inconclusive"
+@pytest.mark.parametrize(("metric", "failed"), [("loss", 3.0), ("loss", 1.35), ("accuracy", 0.1), ("margin", 0.1)])
+def test_a_seed_that_fails_everywhere_does_not_hide_a_gap(metric, failed):
+    def table(shift, seeds):
+        return sweep(
+            A, lambda at, seed: {metric: failed if seed % 3 == 2 else usual(seed, at) + shift * int(at["a"])}, seeds
+        )
+
+    findings = judge(table(0.1, 6))
+    assert (findings.culprits, findings.aspect) == (("a",), "learners")
+    assert findings.evidence.startswith(f"8 of 12 runs learn. Of these: Final {metric} is ")
+    assert answer(table(0, 6)) == ("within-noise", [])
+    assert judge(table(0.2, 3)).verdict != "within-noise"
+
+
+def spiky(at, seed, height, shape):
+    values = 0.02 * noise(at, seed, size=400) + usual(seed, at) + np.exp(-np.arange(400) / 30)
+    for start in (100 + 7 * seed, 220 - 5 * seed):
+        values[start : start + len(shape)] += height * np.array(shape)
+    return values
+
+
+@pytest.mark.parametrize("shape", [[1], 0.7 ** np.arange(12)], ids=["one step", "recovering"])
+@pytest.mark.parametrize(("metric", "sign"), [("loss", 1), ("reward", -1)])
+def test_spikes_on_one_side(shape, metric, sign):
+    findings = judge(sweep(AB, lambda at, seed: {metric: sign * spiky(at, seed, int(at["a"]), shape)}))
+    assert (findings.summary, findings.separation_step) == (f"a decides how much {metric} spikes.", 100)
+    assert "10 of 10 runs with a=1 (20 spikes" in findings.evidence and "0 of 10 runs with a=0." in findings.evidence
+    assert answer(sweep(AB, lambda at, seed: {metric: sign * spiky(at, seed, 1, shape)})) == ("within-noise", [])
+
+
+def test_a_wider_spread_around_the_same_mean():
+    def outcome(at, seed):
+        return 1 + (-1) ** seed * abs(noise(seed // 2, at)) * (0.1 if at["a"] == "1" else 0.01)
+
+    assert judge(sweep(A, outcome, 20)).summary == "a changes how far apart seeds end in loss."
+    assert judge(sweep(A, outcome, 6)).verdict != "within-noise"
+    assert answer(sweep(A, outcome, 20), rules=MetricRules(tolerance={"*": 0.5})) == ("within-noise", [])
+
+
+def test_the_users_own_metric_comes_first_and_leads_where_it_differs():
+    def table(shift):
+        return sweep(
+            A, lambda at, seed: {"loss": usual(seed, at) + int(at["a"]), "return": usual(seed) + shift * int(at["a"])}
+        )
+
+    rules = MetricRules(own=("return",))
+    assert judge(table(0.1), rules=rules).summary == "a changes return by more than seeds do."
+    lines = metric_lines(judge(table(0), rules=rules))
+    assert [line.partition(".")[0] for line in lines] == ["return: within-noise", "loss: diverged by a"]
+    assert answer(table(0), rules=rules, metric="return") == ("within-noise", [])
 
 
 @pytest.mark.parametrize("fault", [lambda a, b: a & b, lambda a, b: a ^ b], ids=["and", "xor"])
@@ -365,8 +413,28 @@ def test_the_step_at_which_curves_separate():
 
 def test_curves_of_unequal_length_are_compared_at_the_same_step():
     findings = judge(sweep(A, lambda at, seed: (usual(seed) - STEPS / 200)[: 100 - 40 * int(at["a"])]))
-    assert findings.verdict == "within-noise"
+    assert {found.aspect for found in findings.metrics if found.verdict != "within-noise"} == {"length"}
+    assert findings.summary == "a decides how soon runs stop."
+    assert findings.evidence == "Runs end at step 59 with a=1, against 99 with a=0 (means of 5 seeds)."
     assert "up to step 59" in findings.warnings[0]
+
+
+@pytest.mark.parametrize("is_whole", [False, True])
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [((9, 10), (49, 50)), ((0, 10), (0, 250)), ((0, 1), (100, 100)), ((5, 10), (0, 50)), ((0, 10), (990, 10))],
+)
+def test_curves_are_compared_on_steps_that_both_sides_have(one, other, is_whole):
+    def table(shift):
+        runs = []
+        for (level, (first, every)), seed in product({"0": one, "1": other}.items(), range(5)):
+            steps = np.arange(first, 1000, every)
+            loss = Curve(steps, usual(seed) + 3 * np.exp(-steps / 500) + shift * int(level))
+            runs.append(Run(id=f"{level}{seed}", axes={"a": level}, seed=str(seed), curves={"loss": loss}))
+        return Table(tuple(runs), ("a",), whole=is_whole)
+
+    assert answer(table(0)) == ("within-noise", [])
+    assert answer(table(0.1)) == ("diverged", ["a"])
 
 
 def test_a_level_that_never_started_is_not_taken_for_a_missing_axis():

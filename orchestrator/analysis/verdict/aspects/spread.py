@@ -1,0 +1,35 @@
+"""The spread between seeds, as each run's distance from the other seeds of its configuration."""
+
+import numpy as np
+
+from orchestrator.analysis.verdict.layout import Array, Layout
+
+FEWEST_SEEDS = 5
+_WIDER = 2.5
+
+
+def seed_distances(layout: Layout, finals: Array) -> Array:
+    """From the nearest middle seed, so that seeds which fail to learn move no other's. NaN with too few seeds."""
+    distances = np.full(len(finals), np.nan)
+    present = np.flatnonzero(~np.isnan(finals))
+    present = present[np.argsort(layout.configuration[present], kind="stable")]
+    for runs in np.split(present, np.flatnonzero(np.diff(layout.configuration[present])) + 1):
+        seeds = np.unique(layout.seed[runs], return_inverse=True)[1]
+        if (count := seeds.max(initial=-1) + 1) >= FEWEST_SEEDS:
+            values = np.bincount(seeds, np.clip(finals[runs], -1e60, 1e60)) / np.bincount(seeds)
+            ordered, low, high = np.sort(values), (count - 1) // 2, count // 2
+            apart = np.minimum(np.abs(ordered - ordered[low]), np.abs(ordered - ordered[high]))
+            for middle in (low, high):
+                apart[middle] = np.diff(ordered[middle - 1 : middle + 2]).min()
+            distances[runs] = apart[np.argsort(np.argsort(values))][seeds]
+    return distances
+
+
+def is_uneven(layout: Layout, logarithms: Array) -> bool:
+    """Whether the seeds of some level typically lie several times as far apart as those of another."""
+    present = ~np.isnan(logarithms)
+    for axis in layout.axes:
+        levels = np.unique(np.array(layout.level(axis))[present], return_inverse=True)[1]
+        if np.ptp(np.bincount(levels, logarithms[present]) / np.bincount(levels)) > np.log(_WIDER):
+            return True
+    return False
