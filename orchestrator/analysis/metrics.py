@@ -18,7 +18,8 @@ MISSING_DATA = ("environment",)
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _DIAGNOSTIC = re.compile(
     r"(.* )?((grad|gradient|param|weight) norm|lr|learning rate|loss scale)( .*)?"
-    r"|((global|train|training|trainer|val|eval|test|current|total|num|printed) )*(epochs?|steps?|iter|iteration|flos)"
+    r"|((global|train|training|trainer|val|eval|test|current|total|num|printed) )*"
+    r"(epochs?|steps?|iter|iteration|flos|(time ?steps|episodes) total|input tokens seen)"
 )
 _COST = re.compile(
     r"system .*|(.* )?(time|timestamp|runtime|seconds|secs?|ms|duration|elapsed|latency|throughput|mfu|tflops"
@@ -55,6 +56,15 @@ class MetricRules:
     better: Mapping[str, str] = field(default_factory=dict)  # "higher" or "lower"
     own: tuple[str, ...] = ()  # those that the user named, which come before the probe's
 
+    def place(self, name: str) -> int:
+        """Among the user's own metrics, or after them. Asking for `loss` may give `train_loss` and `val_loss`."""
+        return next(
+            (at for at, own in enumerate(self.own) if f"_{name}".lower().endswith(f"_{own}".lower())), len(self.own)
+        )
+
+    def is_own(self, name: str) -> bool:
+        return self.place(name) < len(self.own)
+
     def describe(self, name: str) -> Metric:
         way = {"higher": 1, "lower": -1}.get(self.better.get(name, "")) or direction(name)
         # A name in `better` misleads, as `survival_time` does.
@@ -68,26 +78,26 @@ class MetricRules:
 BY_NAME = MetricRules()
 
 
-def _words(metric: str) -> list[str]:
+def name_words(metric: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(metric)]
 
 
 def is_cost(metric: str) -> bool:
     """Time and memory, which differ between any two runs."""
-    words = _words(metric)
+    words = name_words(metric)
     return metric in COST_METRICS or (bool(_COST.fullmatch(" ".join(words))) and not any(map(_LOWER.fullmatch, words)))
 
 
 def is_outcome(metric: str) -> bool:
     """False for costs, and for diagnostics such as the gradient norm and the learning rate."""
-    words = _words(metric)
+    words = name_words(metric)
     diagnostic = _DIAGNOSTIC.fullmatch(" ".join(words)) and ("scale" in words or direction(metric) == 0)
     return not is_cost(metric) and not diagnostic
 
 
 def direction(metric: str) -> int:
     """1 where higher is better, -1 where lower is, and 0 where the name doesn't say."""
-    words = _words(metric)
+    words = name_words(metric)
     if any(map(_LOWER.fullmatch, words)):
         return -1
     if any(map(_HIGHER.fullmatch, words)) or (is_cost(metric) and re.search(r"per s(ec|econd)?$", " ".join(words))):
@@ -99,7 +109,7 @@ def outcome_metrics(runs: Iterable[Run], rules: MetricRules = BY_NAME) -> list[s
     """The outcomes that any of the runs recorded: the user's own, then `loss`, then the rest."""
     names = {name for run in runs for name, curve in run.curves.items() if len(curve.values)}
     outcomes = [name for name in names if rules.describe(name).kind == "outcome"]
-    return sorted(outcomes, key=lambda name: ([*rules.own, name].index(name), name != "loss", name))
+    return sorted(outcomes, key=lambda name: (rules.place(name), name != "loss", name))
 
 
 def final_value(curve: Curve) -> float:

@@ -136,7 +136,9 @@ def _check_checkpoint(matrix: Matrix, node: YamlNode) -> None:
 
 def _check_metric_names(matrix: Matrix, keys: Mapping[str, YamlNode]) -> None:
     metrics = {*matrix.metrics, "loss", "grad_norm", *COST_METRICS}
-    deciding = [matrix.metric] if matrix.metric else []
+    deciding = [
+        name for name in [matrix.metric] if name and not name.endswith(tuple(f"_{own}" for own in matrix.metrics))
+    ]
     for key, names in (("tolerance", matrix.tolerance), ("better", matrix.better), ("metric", deciding)):
         for name in names:
             if name not in metrics and not _PROBE_METRIC.fullmatch(name):

@@ -1,7 +1,6 @@
 """Reads an MLflow experiment as a table of runs, whoever wrote it."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from orchestrator.errors import InputError, OrchError, suggestion
+from orchestrator.readers.parameters import named, seed_among, varying
 from orchestrator.readers.table_runs import AUTO, MOST_RUNS
 from orchestrator.records.notes import Note
 from orchestrator.records.runs import Curve, Run, Table
@@ -18,8 +18,6 @@ from orchestrator.store.mlflow.client import connect, is_server, sqlite_path
 
 PAGE = 500
 
-_SEED = re.compile(r"(.*[._/-])?seed|random_state", re.IGNORECASE)
-_BOOKKEEPING = re.compile(r"(.*[._/-])?(repeat|run_name|run_id|(output|logging|log|save|out)_dir)", re.IGNORECASE)
 _FAILURES = {"FAILED": "crash", "KILLED": "killed"}
 
 
@@ -34,11 +32,11 @@ def read_experiment(
         client = connect(uri)
         found = list(_all_runs(client, _experiment_id(client, name, uri), source))
         ended, params, warnings = _training_runs(found, source)
-        seed_name = _seed_param(params, seed, source)
-        chosen = _named(axes, params, source, "param") or _varying(params, seed_name, warnings)
+        seed_name = seed_among(params) if seed == AUTO else seed and named([seed], params, source, "param")[0]
+        chosen, passed_over = (named(axes, params, source, "param"), []) if axes else varying(params, seed_name)
         if seed_name in chosen:
             raise InputError(f"{source}: '{seed_name}' is what the axes are measured against. Take it off the axes.")
-        only = _named([metric], [run.data.metrics for run in ended], source, "metric") if metric else None
+        only = named([metric], [run.data.metrics for run in ended], source, "metric") if metric else None
         with ThreadPoolExecutor(8 if is_server(uri) else 1) as pool:
             curves = list(pool.map(lambda run: _curves(client, run, only), ended))
     except OrchError:
@@ -46,7 +44,7 @@ def read_experiment(
     except Exception as error:  # MLflow passes on whatever its HTTP and SQL libraries raise
         reason = str(error).splitlines()[0][:300] if str(error) else type(error).__name__
         raise OrchError(f"Can't read MLflow at {redact(uri)}: {redact(reason)}") from error
-    return _table(ended, params, curves, chosen, seed_name), warnings
+    return _table(ended, params, curves, chosen, seed_name), warnings + passed_over
 
 
 def _experiment_id(client: Any, name: str, uri: str) -> str:
@@ -88,37 +86,6 @@ def _training_runs(found: Sequence[Any], source: str) -> tuple[list[Any], list[d
         params.append({name: redact(value, secrets) for name, value in own.items() if not is_secret_name(name)})
     left_out = {"runs-still-running": len(leaves) - len(over), "runs-without-metrics": len(over) - len(ended)}
     return ended, params, [Note(code, count=n, runs=len(leaves)) for code, n in left_out.items() if n]
-
-
-def _named(asked: Sequence[str], logged: Sequence[dict[str, Any]], source: str, kind: str) -> list[str]:
-    known = sorted({name for names in logged for name in names})
-    for name in asked:
-        if name not in known:
-            raise InputError(
-                f"{source} has no {kind} '{name}'.{suggestion(name, known)} It has: {', '.join(known[:20])}."
-            )
-    return list(asked)
-
-
-def _seed_param(params: Sequence[dict[str, str]], seed: str | None, source: str) -> str | None:
-    if seed != AUTO:
-        return seed and _named([seed], params, source, "param")[0]
-    names = sorted(
-        {name for own in params for name in own if _SEED.fullmatch(name)}, key=lambda name: (len(name), name)
-    )
-    return max(names, key=lambda name: len({own.get(name) for own in params}), default=None)
-
-
-def _varying(params: Sequence[dict[str, str]], seed: str | None, warnings: list[Note]) -> list[str]:
-    names = sorted({name for own in params for name in own if name != seed and not _SEED.fullmatch(name)})
-    counts = {name: len({own.get(name) for own in params}) for name in names if not _BOOKKEEPING.fullmatch(name)}
-    varying = [name for name, count in counts.items() if count > 1]
-    # A path or a time stamp would make each run a configuration of its own.
-    labels = [name for name in varying if counts[name] == len(params) > 2]
-    if labels and labels != varying:
-        warnings.append(Note("params-new-in-every-run", params=labels))
-        return [name for name in varying if name not in labels]
-    return varying
 
 
 def _curves(client: Any, run: Any, only: Sequence[str] | None) -> dict[str, Curve]:

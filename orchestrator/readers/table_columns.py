@@ -19,6 +19,8 @@ MOST_VALUES = 200_000_000
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "--", "\u2013", "\u2014"}
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200c\u200d\u2060\ufeff"))
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:([,. '\u2019\u00a0\u202f])\d{3})(?:\1\d{3})*")
+_CELLS_SNIFFED = 200
+_NUMBER_LIKE = re.compile(r"[+-]?([\d.,'\u2019 ]*\d[.,]?(e[+-]?\d+)? ?%?|nan|inf(inity)?)|true|false")
 _WRAPPED = re.compile(r"(?:tensor|np\.float\d+)\(([^,()]+)(?:,.*)?\)|=\"(.*)\"|'(.*)")
 
 
@@ -114,6 +116,16 @@ class Sheet:
             values[present] = plain
             return values, present
         return self._spelt_numbers(name, texts)
+
+    def is_mostly_numbers(self, name: str) -> bool:
+        """True also of a column of numbers with a slip in it, which `numbers` then names."""
+        column = self._column(name)
+        if pd.api.types.is_numeric_dtype(column.dtype):
+            return self.nan_may_be_missing(name) or bool(column.notna().any())
+        filled = column.dropna()
+        texts = (_bare(str(value)).lower() for value in filled[filled.astype(str) != ""].iloc[:_CELLS_SNIFFED])
+        numeric = [bool(_NUMBER_LIKE.fullmatch(text)) for text in texts if text not in _MISSING]
+        return 2 * sum(numeric) > len(numeric)
 
     def counts(self, name: str) -> tuple[NDArray[Any], NDArray[Any]]:
         """As `numbers`, for a column in which 1,000 can only be a thousand."""

@@ -10,18 +10,30 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from orchestrator.analysis.metrics import direction, is_outcome
 from orchestrator.errors import InputError
+from orchestrator.readers.duplicates import without_duplicates
+from orchestrator.readers.parameters import is_bookkeeping, is_seed, likeliest_seed
 from orchestrator.readers.table_columns import Sheet
+from orchestrator.readers.table_status import UNSETTLED, failure_of, is_blank, status_column
 from orchestrator.records.notes import Note
 from orchestrator.records.runs import Curve, Run, Table
 
 AUTO = "auto"  # for `seed` and `step`: use the usual column if there is one
 MOST_RUNS = 100_000
 SEED_NAMES = ("seed", "random_seed", "manual_seed")
-STEP_NAMES = ("step", "global_step", "_step", "iteration", "iter", "epoch")
+STEP_NAMES = (
+    *("step", "global_step", "_step", "trainer/global_step", "train/global_step"),
+    *("iteration", "iter", "training_iteration", "epoch", "train/epoch", "metrics.epoch"),
+)
 
-_RUN_NAMES = {"run": ("run", "run_id"), "repeat": ("repeat",), "failure": ("failure",), "bits": ("bits",)}
-_NO_FAILURE = ("", "0", "false", "no", "none", "nan", "null")
+_RUN_NAMES = {
+    "run": ("run", "run_id", "run_uuid", "trial_id"),
+    "repeat": ("repeat",),
+    "failure": ("failure",),
+    "bits": ("bits",),
+}
+_LABELS = ("run_name", "tags.mlflow.runName", "trial_name", "name")  # which, unlike an id, several runs may share
 
 Array = NDArray[Any]
 
@@ -31,62 +43,86 @@ class Columns:
     """What each column is for."""
 
     axes: dict[str, str]  # the axis, as the user wrote it -> its column
-    facts: dict[str, str]  # seed, run, repeat, failure or bits -> its column
+    facts: dict[str, str]  # seed, run, name, repeat, failure, status or bits -> its column
     step: str | None
     rest: list[str]
+    rows_are_runs: bool = False  # `step` only says how far each run got
 
 
-def assign_columns(sheet: Sheet, axes: Sequence[str], *, seed: str | None, step: str | None) -> Columns:
-    """With `seed=None`, a seed column only tells runs apart."""
-    chosen = {axis: sheet.require(axis) for axis in axes}
-    seed_column, step_column = (
-        sheet.find(*usual) if asked == AUTO else asked and sheet.require(asked)
-        for asked, usual in ((seed, SEED_NAMES), (step, STEP_NAMES))
-    )
+def assign_columns(sheet: Sheet, axes: Sequence[str] | None, *, seed: str | None, step: str | None) -> Columns:
+    """With `seed=None`, a seed column only tells runs apart. With `axes=None`, none are looked for."""
+    chosen = {axis: sheet.require(axis) for axis in axes or ()}
+    free = [name for name in sheet.names if name not in chosen.values()]
+    usual_seed = likeliest_seed(free, lambda name: len(sheet.labels(name)[1])) or sheet.find(*SEED_NAMES)
+    seed_column = usual_seed if seed == AUTO else seed and sheet.require(seed)
+    step_column = sheet.find(*STEP_NAMES) if step == AUTO else step and sheet.require(step)
     if seed_column in chosen.values():
         raise InputError(
             f"{sheet.source}: '{seed_column}' is what the axes are measured against. Take it off the axes."
         )
     found = {fact: sheet.find(*names) for fact, names in _RUN_NAMES.items()} | {"seed": seed_column}
+    found |= {"name": sheet.find(*_LABELS), "status": None if found["failure"] else status_column(sheet, free)}
     if not seed_column:
-        found["replicate"] = sheet.find(*SEED_NAMES)
+        found["replicate"] = usual_seed
     if not sheet.find("failure"):
         del found["bits"]  # on its own, that is a quantized model's setting
     facts = {fact: column for fact, column in found.items() if column and column not in chosen.values()}
     step_column = None if step_column in chosen.values() else step_column or None
     rest = [name for name in sheet.names if name not in (*chosen.values(), *facts.values(), step_column)]
-    return Columns(chosen or _exported_axes(sheet, rest), facts, step_column, rest)
+    if axes is not None and not chosen:
+        chosen = _exported_axes(sheet, rest, is_tracked="status" in facts)
+    return Columns(chosen, facts, step_column, [name for name in rest if name not in chosen.values()])
 
 
-def _exported_axes(sheet: Sheet, rest: list[str]) -> dict[str, str]:
-    """`orch report --format csv` puts the axes between `run` and `seed`. Any other table must name them."""
+def _exported_axes(sheet: Sheet, rest: list[str], *, is_tracked: bool) -> dict[str, str]:
+    """`orch report --format csv` puts the axes between `run` and `seed`, and a tracker lists hyperparameters."""
     names = sheet.names
     if names[:1] != ["run"] or not {"seed", "repeat", "failure", "bits"} <= set(names):
-        likely = [name for name in rest[:50] if 1 < len(sheet.labels(name)[1]) <= min(8, max(2, len(sheet) // 2))]
-        example = f"--axes {','.join(likely)}" if likely else "--axes torch,backend"
+        settings = [name for name in rest[:500] if is_outcome(name) or name in ("lr", "learning_rate", "epochs")]
+        likely = [
+            name
+            for name in settings
+            if not (is_bookkeeping(name) or is_seed(name) or (direction(name) and "precision" not in name.lower()))
+            and 1 < len(sheet.labels(name)[1]) <= min(8, max(2, len(sheet) // 2))
+            and not _marks_failures(sheet, name)
+        ]
+        if likely and is_tracked:
+            return {name: name for name in likely}
+        example = f"--axes {','.join(likely[:8])}" if likely else "--axes torch,backend"
         raise InputError(f"{sheet.source}: say which columns are the axes, as in {example}.")
     axes = names[1 : names.index("seed")]
-    rest[:] = [name for name in rest if name not in axes]
     return {name.removeprefix("axis."): name for name in axes}
 
 
-def read_runs(sheet: Sheet, columns: Columns, metrics: dict[str, str]) -> tuple[Table, list[Note]]:
-    """The runs, with `metrics` (name -> column) as their curves, and warnings."""
+def _marks_failures(sheet: Sheet, name: str) -> bool:
+    """A result that is the same wherever it isn't missing is no axis."""
+    return len([text for text in sheet.labels(name)[1] if text]) < 2
+
+
+def read_runs(
+    sheet: Sheet, columns: Columns, metrics: dict[str, str], doubtful: Sequence[str] = ()
+) -> tuple[Table, list[Note]]:
+    """The runs, with `metrics` (name -> column) and the `doubtful` columns as their curves, and warnings."""
     labels = {name: _compact(*sheet.labels(name)) for name in (*columns.axes.values(), *columns.facts.values())}
     if "seed" in columns.facts:
         labels[columns.facts["seed"]] = _whole_seeds(*labels[columns.facts["seed"]])
     numbers = {metric: sheet.numbers(column) for metric, column in metrics.items()}
-    if columns.step:
-        steps = _steps(sheet, columns.step)
-        keys = [codes for name, (codes, _) in labels.items() if name != columns.facts.get("failure")]
+    steps = step_numbers(sheet, columns.step) if columns.step else np.zeros(len(sheet), dtype=np.int64)
+    if columns.step and not columns.rows_are_runs:
+        endings = (columns.facts.get("failure"), columns.facts.get("status"))
+        keys = [np.zeros(len(sheet), int), *(codes for name, (codes, _) in labels.items() if name not in endings)]
         unnamed = [name for name in columns.rest if name not in metrics.values()]
         owner, warnings = _owners(sheet, combined(keys), steps, numbers, unnamed, "seed" in columns.facts)
     else:
-        steps, owner, warnings = np.zeros(len(sheet), dtype=np.int64), np.arange(len(sheet)), []
+        owner, warnings = np.arange(len(sheet)), []
+    metrics = metrics | {name: name for name in doubtful}
+    numbers |= {name: sheet.numbers(name) for name in doubtful}
     if owner.max() >= MOST_RUNS:
         raise InputError(f"{sheet.source} is over the limit of {MOST_RUNS:,} runs. If rows are steps, name --step.")
     order = np.lexsort((steps, owner))
     runs: list[Run] = []
+    run_names: list[str] = []
+    unsettled: Counter[str] = Counter()
     repeats: Counter[tuple[Any, ...]] = Counter()
     for rows in np.split(order, np.flatnonzero(np.diff(owner[order])) + 1):
         texts = {name: names[codes[rows[-1]]] for name, (codes, names) in labels.items()}
@@ -97,7 +133,11 @@ def read_runs(sheet: Sheet, columns: Columns, metrics: dict[str, str]) -> tuple[
             for metric, (values, present) in numbers.items()
             if (curve := _curve(steps, values, rows[present[rows]], sheet.nan_may_be_missing(metrics[metric])))
         }
-        failure = None if facts.get("failure", "").lower() in _NO_FAILURE else facts["failure"]
+        failure = None if is_blank(facts.get("failure", "")) else facts["failure"]
+        if "status" in facts and (failure := failure_of(columns.facts["status"], facts["status"])) == UNSETTLED:
+            # It stays, with no outcome, so that a level of which no run is over gets no clean bill.
+            curves, failure = {}, None
+            unsettled[facts["status"]] += 1
         # A row with neither a value nor a full set of labels is a note below the table.
         if curves or failure or (len(axes) == len(columns.axes) and facts.get("seed", "none")):
             seed = facts.get("seed") or None
@@ -107,7 +147,10 @@ def read_runs(sheet: Sheet, columns: Columns, metrics: dict[str, str]) -> tuple[
                 Run(id=str(len(runs)), axes=axes, seed=seed, repeat=repeat, curves=curves, failure=failure, bits=bits)
             )
             repeats[key] += 1
-    return Table(tuple(runs), tuple(columns.axes)), warnings + _blank_axes(runs, columns)
+            run_names.append(facts.get("run") or facts.get("name", ""))
+    warnings += [Note("runs-not-over", count=unsettled.total(), states=list(unsettled))] * bool(unsettled)
+    runs, doubled = without_duplicates(runs, run_names)
+    return Table(tuple(runs), tuple(columns.axes)), warnings + doubled + _blank_axes(runs, columns)
 
 
 def _compact(codes: Array, names: list[str]) -> tuple[Array, list[str]]:
@@ -126,7 +169,7 @@ def _blank_axes(runs: Sequence[Run], columns: Columns) -> list[Note]:
     return [Note("axis-empty-in-runs", axis=axis, count=n, runs=len(runs)) for axis, n in blank.items() if n]
 
 
-def _steps(sheet: Sheet, name: str) -> Array:
+def step_numbers(sheet: Sheet, name: str) -> Array:
     """Fractions, such as a trainer's epochs, become their ranks. A row with no step comes after the last."""
     values, present = sheet.counts(name)
     known = present & np.isfinite(values)

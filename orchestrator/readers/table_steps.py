@@ -1,25 +1,60 @@
-"""Notices a table whose rows are steps under an unusual name. Taken as runs, they would make any gap look certain."""
+"""Whether a table's rows are steps or runs. Steps that are taken for runs would make any gap look certain."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from orchestrator.errors import InputError
 from orchestrator.readers.table_columns import Sheet
-from orchestrator.readers.table_runs import MOST_RUNS, Array, Columns, combined
+from orchestrator.readers.table_runs import MOST_RUNS, Array, Columns, combined, step_numbers
 
 _FEWEST_STEPS = 8
 _MOST_COLUMNS = 100
+
+
+def settle_rows(sheet: Sheet, columns: Columns, metrics: Sequence[str]) -> Columns:
+    """A table with a step column may still have one row a run, which then says where that run stopped."""
+    assert columns.step
+    name = columns.facts.get("name")
+    unnamed = replace(columns, facts={fact: column for fact, column in columns.facts.items() if fact != "name"})
+    is_unique = name is not None and len(sheet.labels(name)[1]) == len(sheet)
+    owner, steps = _owner(sheet, unnamed), step_numbers(sheet, columns.step)
+    rows, next_rows = _neighbours(owner, np.argsort(owner, kind="stable"))
+    if not len(rows) or len(sheet) > MOST_RUNS:
+        return unnamed if is_unique else columns
+    moves = steps[next_rows] - steps[rows]
+    by_step = _neighbours(owner, np.lexsort((steps, owner)))
+    strides = steps[by_step[1]] - steps[by_step[0]]
+    if (strides > 0).mean() > 0.9 and np.unique(strides, return_counts=True)[1].max() >= 0.8 * len(strides):
+        return unnamed if is_unique else columns  # evenly spaced, as a checkpoint's name may be
+    is_in_order = max((moves >= 0).mean(), (moves <= 0).mean()) >= 0.9
+    is_anonymous = not columns.facts.keys() - {"status", "failure"} and not is_in_order
+    # Several curves of one configuration all start at the same step.
+    if is_anonymous and (steps == steps.min()).sum() <= owner.max() + 1:
+        is_unique = not any(_is_a_curve(sheet, metric, owner, *by_step) for metric in metrics)
+    return replace(columns, rows_are_runs=is_unique)
+
+
+def _owner(sheet: Sheet, columns: Columns) -> Array:
+    telling = [column for fact, column in columns.facts.items() if fact not in ("status", "failure")]
+    return combined(
+        [np.zeros(len(sheet), int), *(sheet.labels(name)[0] for name in (*columns.axes.values(), *telling))]
+    )
+
+
+def _neighbours(owner: Array, order: Array) -> tuple[Array, Array]:
+    """The rows that another of the same run follows, and those others."""
+    follows = np.diff(owner[order]) == 0
+    return order[:-1][follows], order[1:][follows]
 
 
 def refuse_unnamed_steps(sheet: Sheet, columns: Columns, metrics: Sequence[str]) -> None:
     """Raises InputError if some column counts up alike in all runs, and rows share a run's name or form a curve."""
     if len(sheet) > MOST_RUNS:  # refused anyway, and sooner
         return
-    owner = combined([sheet.labels(name)[0] for name in (*columns.axes.values(), *columns.facts.values())])
-    order = np.argsort(owner, kind="stable")
-    follows = np.diff(owner[order]) == 0
-    rows, next_rows = order[:-1][follows], order[1:][follows]
+    owner = _owner(sheet, columns)
+    rows, next_rows = _neighbours(owner, np.argsort(owner, kind="stable"))
     if len(rows) < _FEWEST_STEPS:
         return
     if "run" not in columns.facts and not any(_is_a_curve(sheet, name, owner, rows, next_rows) for name in metrics):

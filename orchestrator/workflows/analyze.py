@@ -10,18 +10,16 @@ from pathlib import Path
 
 import pandas as pd
 
-from orchestrator.analysis.metrics import MetricRules, direction, is_cost, is_outcome
-from orchestrator.analysis.verdict.judging import judge
+from orchestrator.analysis.metrics import MetricRules
+from orchestrator.analysis.verdict.imported.doubts import judge_with_doubts, keeping
 from orchestrator.errors import InputError, suggestion
 from orchestrator.files import digest, home_folder, write_atomically
 from orchestrator.matrix.axes import PLACEHOLDER, kind_of
 from orchestrator.readers.mlflow_experiments import read_experiment
-from orchestrator.readers.table_columns import Sheet, name_key
 from orchestrator.readers.table_files import read_sheet, sheet_of
-from orchestrator.readers.table_runs import AUTO, SEED_NAMES, STEP_NAMES, Columns, assign_columns, read_runs
-from orchestrator.readers.table_steps import refuse_unnamed_steps
+from orchestrator.readers.table_runs import AUTO, SEED_NAMES, STEP_NAMES
+from orchestrator.readers.tables import ReadRuns, read_table
 from orchestrator.records.findings import Findings, NextStep
-from orchestrator.records.notes import Note
 from orchestrator.records.runs import Table
 from orchestrator.records.views import SweepView
 from orchestrator.redaction import redact
@@ -47,7 +45,7 @@ def analyze(
 ) -> Findings:
     """The verdict on a table of runs: a data frame or a file, with a row for each run or for each step.
 
-    `axes`, `metric`, `seed` and `step` name columns. With no `metric`, every loss and score is judged. Seed and step
+    `axes`, `metric`, `seed` and `step` name columns. With no `metric`, every outcome is judged. Seed and step
     columns are used where present; with `seed=None`, runs are independent replicates. `tolerance` is the gap that
     doesn't matter, for all metrics or by name. Nothing is written. Raises `InputError` for a table that can't be read.
     """
@@ -72,46 +70,7 @@ def view_table(
         name, sheet = "frame", sheet_of(given, "The frame")
     else:
         raise InputError(f"Give a pandas DataFrame or a file's path, not a {type(given).__name__}.")
-    columns = assign_columns(sheet, list(dict.fromkeys(axes)), seed=seed, step=step)
-    metrics, unjudged = _metric_columns(sheet, columns, metric)
-    if step == AUTO and not columns.step:
-        refuse_unnamed_steps(sheet, columns, list(metrics.values()))
-    table, warnings = read_runs(sheet, columns, metrics)
-    if not any(run.failure or (metric in run.curves if metric else run.curves) for run in table.runs):
-        raise InputError(f"{sheet.source} has no value of {' or '.join(metrics.values()) or 'any metric'}.")
-    view = _judged(name, sheet.source, table, metric, tolerance, warnings + unjudged)
-    # Rows of one seed may differ in what the table doesn't say, unless it calls them repeats.
-    return view if "repeat" in columns.facts else replace(view, findings=replace(view.findings, reproducible=None))
-
-
-def _metric_columns(sheet: Sheet, columns: Columns, metric: str | None) -> tuple[dict[str, str], list[Note]]:
-    """Metric -> column, and a warning of those passed over. A setting's column must not be taken for an outcome."""
-    if metric:
-        column = sheet.require(metric)
-        if column not in columns.rest:
-            raise InputError(f"{sheet.source}: '{column}' can't be the metric, since it tells runs or steps apart.")
-        plotted = {name: found for name in ("grad_norm",) if (found := sheet.find(name)) in columns.rest}
-        return {metric: column} | {name: found for name, found in plotted.items() if found and found != column}, []
-    if "bits" in columns.facts and columns.step:  # orch's own export, where the metrics follow the step
-        exported = sheet.names[sheet.names.index(columns.step) + 1 :]
-        return {name.removeprefix("metric."): name for name in exported if name in columns.rest}, []
-    named = [name for name in columns.rest if is_outcome(name) and direction(name) and name_key(name) != "precision"]
-    numeric = [name for name in columns.rest if name not in named and _is_numeric(sheet, name)]
-    unknown = [name for name in numeric if is_outcome(name)]
-    if not named and len(unknown) != 1:
-        choices = f" These hold numbers: {', '.join(numeric[:20])}." if numeric else " No other column holds numbers."
-        raise InputError(f"{sheet.source}: say which column to judge, with --metric.{choices}")
-    extras = [name for name in numeric if is_cost(name) or name_key(name) == "grad_norm"]
-    passed_over = [Note("columns-not-judged", columns=unknown)] if named and unknown else []
-    usual = {sheet.find(name): name for name in ("loss", "grad_norm")}
-    return {usual.get(name, name): name for name in (named or unknown) + extras}, passed_over
-
-
-def _is_numeric(sheet: Sheet, name: str) -> bool:
-    try:
-        return not re.fullmatch(r"unnamed:_\d+|index|id", name_key(name)) and bool(sheet.numbers(name)[1].any())
-    except InputError:
-        return False
+    return _judged(name, sheet.source, read_table(sheet, axes, metric=metric, seed=seed, step=step), metric, tolerance)
 
 
 def view_experiment(
@@ -125,8 +84,8 @@ def view_experiment(
 ) -> SweepView:
     uri = tracking_uri(chosen_uri, home_folder())
     table, warnings = read_experiment(uri, name, axes=list(dict.fromkeys(axes)), metric=metric, seed=seed)
-    view = _judged(name, f"Experiment '{name}'", table, metric, tolerance, warnings)
-    return replace(view, findings=replace(view.findings, tracking_uri=redact(uri), experiment=name, reproducible=None))
+    view = _judged(name, f"Experiment '{name}'", ReadRuns(table, warnings), metric, tolerance)
+    return replace(view, findings=replace(view.findings, tracking_uri=redact(uri), experiment=name))
 
 
 def view_sweep(text: str | None, *, metric: str | None, tolerance: Mapping[str, float]) -> SweepView:
@@ -156,14 +115,17 @@ def with_report(view: SweepView, path: Path | None) -> SweepView:
     return view
 
 
-def _judged(
-    name: str, source: str, table: Table, metric: str | None, tolerance: Mapping[str, float], warnings: Sequence[Note]
-) -> SweepView:
+def _judged(name: str, source: str, read: ReadRuns, metric: str | None, tolerance: Mapping[str, float]) -> SweepView:
+    table = keeping(read.table, read.doubtful, False)
     _check_design(table, source)
-    _check_tolerance(tolerance, table)
-    findings = judge(table, metric=metric, rules=MetricRules(tolerance=tolerance))
-    steps = tuple(_with_command(step, table) for step in findings.next_steps)
-    findings = replace(findings, next_steps=steps, warnings=(*warnings, *findings.warnings))
+    _check_tolerance(tolerance, read.table)
+    findings = judge_with_doubts(read.table, read.doubtful, metric, MetricRules(tolerance=tolerance))
+    findings = replace(
+        findings,
+        next_steps=tuple(_with_command(step, table) for step in findings.next_steps),
+        warnings=(*read.warnings, *findings.warnings),
+        reproducible=findings.reproducible if read.has_repeats else None,
+    )
     return SweepView(name=name, findings=worded(findings), table=table)
 
 

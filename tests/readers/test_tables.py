@@ -114,7 +114,8 @@ def test_a_frames_nan_is_an_outcome_only_where_a_value_was_due(saved):
 def test_a_settings_column_is_not_taken_for_an_outcome():
     frame = FRAME.assign(loss=1 + 0.01 * FRAME.seed, batch=np.where(FRAME.python == "3.1", 32, 64))
     findings = orchestrator.analyze(frame, ["python", "site"])
-    assert (findings.verdict, findings.warnings) == ("identical", ("Not judged: batch. Name one with --metric.",))
+    assert (findings.verdict, len(findings.warnings)) == ("identical", 1)
+    assert findings.warnings[0].startswith("Taken for settings, and not judged: batch.")
 
 
 def test_runs_that_differ_in_a_column_that_is_no_axis_stay_apart():

@@ -60,7 +60,7 @@ def judge(table: Table, *, metric: str | None = None, rules: MetricRules = BY_NA
         + ((Note("seed-noise-unknown"),) if dead_seeds else ()),
     )
     if any(assessment.suspects for assessment in assessments):
-        return _diverged(findings, layout, factors, assessments, rules.own)
+        return _diverged(findings, layout, factors, assessments, rules)
     if len(layout.configurations) == 1 < len({configuration_of(run, table.axes) for run in table.runs}):
         return _stuck(findings, "one-configuration-started", "mend-what-stopped-runs")
     return _not_diverged(findings, layout, assessments, dead_seeds)
@@ -104,10 +104,10 @@ def _led_by(findings: Findings, lead: Assessment) -> Findings:
 
 
 def _diverged(
-    findings: Findings, layout: Layout, factors: Sequence[Factor], assessments: Sequence[Assessment], own: Sequence[str]
+    findings: Findings, layout: Layout, factors: Sequence[Factor], assessments: Sequence[Assessment], rules: MetricRules
 ) -> Findings:
     guilty = [assessment for assessment in assessments if assessment.suspects]
-    lead = min(guilty, key=lambda one: _lead_order(one, findings.metric, own))
+    lead = min(guilty, key=lambda one: _lead_order(one, findings.metric, rules))
     guilty.sort(key=lambda assessment: assessment is not lead)
     culprits = tuple(dict.fromkeys(axis for assessment in guilty for axis in assessment.findings.culprits))
     causes = [group for assessment in guilty for group in assessment.confounded if not set(group) & set(culprits)]
@@ -123,7 +123,7 @@ def _diverged(
         (
             _separation(layout, loss, summaries.sides_of(layout, loss, axes))
             for loss in losses
-            if lead.measure.metric in own
+            if rules.is_own(lead.measure.metric)
         ),
     )
     mimicked = [(axis, pair) for axis in culprits if (pair := mimicking_pair(factors, axis, culprits))]
@@ -151,11 +151,11 @@ def _lasts(lead: Assessment, assessments: Sequence[Assessment]) -> bool:
     return same_order and late.p < 0.05 and late.effect >= early.effect / 2
 
 
-def _lead_order(assessment: Assessment, primary: str | None, own: Sequence[str]) -> tuple[float, ...]:
+def _lead_order(assessment: Assessment, primary: str | None, rules: MetricRules) -> tuple[float, ...]:
     """A crash, then the user's own metric, the fuller answer, and the first metric unless another is far plainer."""
     found = assessment.findings
     noise = round(found.noise_share or 0.0, 9) - (0.25 if found.metric == primary else 0.0)
-    standing = 0 if assessment.measure.is_binary else 1 if found.metric in own else 2
+    standing = 0 if assessment.measure.is_binary else 1 if rules.is_own(found.metric) else 2
     return (not found.culprits, standing, _ASPECT_ORDER.index(found.aspect), -len(found.culprits), noise)
 
 

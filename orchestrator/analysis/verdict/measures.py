@@ -55,7 +55,7 @@ def measure_outcomes(layout: Layout, metrics: Sequence[str], rules: MetricRules)
 
 def _weights(metrics: Sequence[str], rules: MetricRules) -> dict[str, float]:
     """The user's own metrics get half, and the first of each kind half of that, so that no long list drowns it."""
-    kinds = [kind for own in (True, False) if (kind := [name for name in metrics if (name in rules.own) == own])]
+    kinds = [kind for own in (True, False) if (kind := [name for name in metrics if rules.is_own(name) == own])]
     return {
         name: (1.0 if len(kind) == 1 else 0.5 if name == kind[0] else 0.5 / (len(kind) - 1)) / len(kinds)
         for kind in kinds

@@ -19,6 +19,7 @@ ALPHA = 0.04
 _MANY_SEEDS, _PART_WITH_MANY_SEEDS = 8, 0.4
 LEAST_FREEDOM = 4  # of the seed deviation, for a clean bill: two configurations of three seeds
 _SUGGESTIVE = 0.1
+_WORTH_A_LOOK = {"spikes": 0.05, "length": 0.05, "spread": 0.02}  # uncorrected: a few runs seldom prove these
 _NEAR_COPY = 0.3  # seed deviations
 _MOST_COMPARED = 300  # configurations, in the test of all against all
 
@@ -132,7 +133,9 @@ class Examiner:
         trial = replace(trial, p=errors.p, correction=max(self._burden / trial.weight, 1.0) / self.measure.weight)
         alpha = self.alpha(trial)
         steady = errors.p <= alpha and (self.measure.tolerance is not None or self._outgrows_seeds(tested))
-        enough = tested.seeds[0] >= (3 if self.measure.is_binary else 2)
+        enough = tested.seeds[0] >= (
+            3 if self.measure.is_binary else _MANY_SEEDS if self.measure.aspect == "spread" else 2
+        )
         clear = large and enough and (errors.unpaired_p <= alpha or steady)
         return replace(trial, clear=clear, open=not clear and self._is_open(trial))
 
@@ -146,8 +149,11 @@ class Examiner:
         suggestive = (trial.adjusted_p or 0.0) <= _SUGGESTIVE or measure.tolerance is not None
         if self._is_large(trial) and (suggestive or (measure.is_binary and trial.is_main)):
             return True
-        if measure.aspect in ("spikes", "length"):
-            return trial.is_main and self._is_large(trial) and (trial.p or 0.0) <= 0.05
+        if measure.aspect in _WORTH_A_LOOK:
+            unlikely = trial.is_main and (trial.p or 0.0) <= _WORTH_A_LOOK[measure.aspect]
+            return unlikely and (
+                self._is_large(trial) or (measure.aspect == "spread" and trial.shown.effect > measure.floor)
+            )
         if not trial.is_main or tested.gap_errors is None or measure.aspect != "final":
             return False
         if tested.seeds[0] >= 3 and self.raw.freedom < LEAST_FREEDOM:

@@ -8,6 +8,7 @@ from orchestrator.analysis.verdict.layout import Array, Layout
 
 # The gap between the worst that learnt and the best that didn't, in deviations, by the deviation's degrees of freedom.
 _DEVIATIONS = {2: 20, 3: 12, 4: 6}
+_PART_OF_VALUE = 0.1
 _MOST_CUTS = 8
 
 
@@ -19,7 +20,8 @@ def among_learners(layout: Layout, finals: Array, direction: int) -> Array | Non
         gaps = np.diff(ordered)
         for cut in np.sort(np.argsort(gaps)[-_MOST_CUTS:]):
             learnt, failed = badness <= ordered[cut], badness > ordered[cut]
-            if gaps[cut] > _least_gap(layout, badness, learnt) and _by_seed(layout, learnt, failed):
+            least = max(_least_gap(layout, badness, learnt), _PART_OF_VALUE * abs(ordered[cut]))
+            if gaps[cut] > least and _by_seed(layout, learnt, failed):
                 return np.where(learnt, finals, np.nan)
     return None
 

@@ -1,0 +1,1 @@
+"""What a verdict needs besides, on runs that orch did not make."""
