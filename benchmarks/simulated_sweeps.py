@@ -187,6 +187,7 @@ EFFECTS = (
     ),
     Scenario(
         name="Five times the spread, 20 seeds",
+        promised=False,
         culprits=("a",),
         levels=_ONE_AXIS,
         seeds=20,

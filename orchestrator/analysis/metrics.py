@@ -55,6 +55,7 @@ class MetricRules:
     tolerance: Mapping[str, float] = field(default_factory=dict)  # "*" stands for every metric but the costs
     better: Mapping[str, str] = field(default_factory=dict)  # "higher" or "lower"
     own: tuple[str, ...] = ()  # those that the user named, which come before the probe's
+    deciding: str | None = None  # the one to judge, in place of every outcome
 
     def place(self, name: str) -> int:
         """Among the user's own metrics, or after them. Asking for `loss` may give `train_loss` and `val_loss`."""

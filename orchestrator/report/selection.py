@@ -111,8 +111,10 @@ def next_steps(findings: Findings) -> list[NextStep]:
 
 
 def also_differing(findings: Findings) -> dict[str, list[MetricFindings]]:
-    """The other outcomes that diverged, and the costs that did, each under its title."""
-    groups = {"Also differs": other_outcomes(findings), "Costs differ": list(findings.costs)}
+    """The other outcomes that diverged and have no line of their own, and the costs that did, each under its title."""
+    has_lines = bool(rankings.metric_lines(findings))
+    others = [found for found in other_outcomes(findings) if not has_lines or found.aspect in ("failure", "length")]
+    groups = {"Also differs": others, "Costs differ": list(findings.costs)}
     diverged = {title: [found for found in group if found.verdict == "diverged"] for title, group in groups.items()}
     return {title: group for title, group in diverged.items() if group}
 

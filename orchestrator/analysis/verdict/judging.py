@@ -33,6 +33,7 @@ def judge(table: Table, *, metric: str | None = None, rules: MetricRules = BY_NA
 
     `spend` is the part of the 5% of false alarms that this call may use, for callers that make several.
     """
+    metric = metric or rules.deciding
     runs = [run for run in table.runs if run.failure not in MISSING_DATA]
     failed = sum(run.failure is not None for run in table.runs)
     counts = CellCounts(done=len(table.runs) - failed, failed=failed)

@@ -185,9 +185,9 @@ def _spread(layout: Layout, final: Measure) -> list[Measure]:
     if not (distances > floor).any():
         return []
     # The offset keeps two seeds that fall together by chance from counting as a far narrower spread.
-    logarithms = np.log(distances + 0.05 * np.nanmean(distances))
+    logarithms = np.log(distances + 0.3 * np.nanmean(distances))
     spread = Measure(final.metric, "spread", distances, floor=floor, logarithms=logarithms)
-    return [spread] if is_uneven(layout, logarithms) else []
+    return [spread] if is_uneven(layout, distances) else []
 
 
 def _typical(values: Array) -> float:

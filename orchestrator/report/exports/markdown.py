@@ -60,6 +60,7 @@ def _ranking(findings: Findings) -> Iterator[str]:
         cells = [[row.name + " (culprit)" * row.culprit, percent(row.share), row.effect, row.p] for row in rows]
         yield markdown_table(["Axis or pair", "Share", selection.effect_title(rows).capitalize(), "p"], cells)
     yield from (markdown_text(f"By {row.name}: {row.levels}.") for row in rows if row.levels)
+    yield from map(markdown_text, rankings.metric_lines(findings))
     for title, outcomes in selection.also_differing(findings).items():
         yield markdown_text(f"{title}: {rankings.affected(outcomes)}.")
 

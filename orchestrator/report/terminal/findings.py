@@ -35,6 +35,7 @@ def print_view(view: SweepView, screen: Screen | None = None) -> None:
 def print_evidence(view: SweepView, screen: Screen) -> None:
     """All that follows the ranking."""
     findings = view.findings
+    _print_list(screen, "Each metric", rankings.metric_lines(findings), most=2 * _ITEMS)
     for title, outcomes in selection.also_differing(findings).items():
         screen.say(f"{title}: {rankings.affected(outcomes)}.", hang=2)
     print_curves(screen, view)

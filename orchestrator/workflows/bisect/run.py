@@ -60,6 +60,7 @@ def answer(
     deadline = None if budget is None else time.monotonic() + budget
     endpoints = resolve_ends(session, question.matrix, question.good, question.bad, refresh=fresh)
     matrix = endpoints.matrix
+    metric = metric or matrix.metric
     ends = [[end.axes, end.resolved and end.resolved.environment.key] for end in endpoints.ends.values()]
     sweep = _open(session, matrix, digest([ends, metric, salt]), fresh=fresh, alone=bool(salt))
     lab = SweepLab(session, sweep, endpoints, deadline)

@@ -76,9 +76,7 @@ def draw_findings(
         )
     else:
         judged = with_confounders(table, cells, traces, sweep.manifest.drifting)
-        findings = judge_sweep(
-            judged, matrix.seeds if matrix.auto_seeds else (), metric or matrix.metric, rules_of(matrix)
-        )
+        findings = judge_sweep(judged, matrix.seeds if matrix.auto_seeds else (), metric, rules_of(matrix))
         if evidence:
             findings = add_evidence(Replays(session, sweep), cells, traces, table_of(cells, traces).runs, findings)
     findings = with_printed_lines(findings, traces.values())

@@ -22,7 +22,9 @@ UI_ADDRESS = "http://127.0.0.1:5000"  # where `orch ui` serves by default
 
 
 def rules_of(matrix: Matrix) -> MetricRules:
-    return MetricRules(tolerance=matrix.tolerance, better=matrix.better)
+    return MetricRules(
+        tolerance=matrix.tolerance, better=matrix.better, own=tuple(matrix.metrics), deciding=matrix.metric
+    )
 
 
 def read_traces(cells: Sequence[StoredCell]) -> dict[str, Trace]:

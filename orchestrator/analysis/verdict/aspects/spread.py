@@ -5,7 +5,7 @@ import numpy as np
 from orchestrator.analysis.verdict.layout import Array, Layout
 
 FEWEST_SEEDS = 5
-_WIDER = 2.5
+_WIDER = 2
 
 
 def seed_distances(layout: Layout, finals: Array) -> Array:
@@ -25,11 +25,12 @@ def seed_distances(layout: Layout, finals: Array) -> Array:
     return distances
 
 
-def is_uneven(layout: Layout, logarithms: Array) -> bool:
-    """Whether the seeds of some level typically lie several times as far apart as those of another."""
-    present = ~np.isnan(logarithms)
+def is_uneven(layout: Layout, distances: Array) -> bool:
+    """Whether the seeds of some level lie over twice as far apart as those of another."""
+    present = ~np.isnan(distances)
     for axis in layout.axes:
         levels = np.unique(np.array(layout.level(axis))[present], return_inverse=True)[1]
-        if np.ptp(np.bincount(levels, logarithms[present]) / np.bincount(levels)) > np.log(_WIDER):
+        means = np.bincount(levels, distances[present]) / np.bincount(levels)
+        if means.max() > _WIDER * means.min():
             return True
     return False
