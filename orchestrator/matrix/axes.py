@@ -15,7 +15,7 @@ from orchestrator.records.package_axes import axis_of, package_of
 from orchestrator.yaml_tree import YamlNode
 
 BACKENDS = ("cpu", "cuda", "mps")
-PRECISIONS = ("fp32", "tf32", "bf16", "fp16")
+PRECISIONS = ("fp32", "tf32", "tf32-emulated", "bf16", "fp16")
 _SWITCH = dict.fromkeys(("true", "on", "yes", "1"), True) | dict.fromkeys(("false", "off", "no", "0"), False)
 _NEVER = ("never", "none", "off", "no", "false")
 

@@ -147,7 +147,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(load, project, saved):
         ("axes:\n  seed: [1, 2]", 3, "`seeds` key"),
         ("axes:\n  device: [cpu]", 3, "`backend`"),
         ("axes:\n  backend:\n    - cpu\n    - cdua", 5, "Did you mean 'cuda'?"),
-        ("axes:\n  precision: [fp64]", 3, "fp32, tf32, bf16, fp16"),
+        ("axes:\n  precision: [fp64]", 3, "fp32, tf32, tf32-emulated, bf16, fp16"),
         ("axes:\n  torch: ['>=2']", 3, "an exact version"),
         ("axes:\n  threads: [0]", 3, "at least 1"),
         ("axes:\n  threads: []", 3, "has no values"),

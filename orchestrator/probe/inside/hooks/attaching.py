@@ -15,7 +15,7 @@ import torch
 from ..inspection import random_streams, settings
 from ..process import trace
 from ..recording.recorder import Recorder
-from . import checkpoints, compiling, precision
+from . import checkpoints, compiling, operators, precision
 from .compiling import is_compiling
 from .forward import Forward
 from .stepping import Stepping
@@ -50,6 +50,8 @@ def attach() -> None:
     random_streams.note_untouched()
     checkpoints.watch(orders["own_folders"], orders["inputs"])
     _wrap_modules()
+    if stepping := operators.attach(_probe.recorder):
+        _probe.stepping, _probe.forward = stepping, Forward(_probe.recorder, stepping)
     _wrap_autograd()
     _wrap_optimizers()
     _wrap_scaler()

@@ -19,7 +19,7 @@ def apply(orders: dict[str, Any]) -> None:
         _hide_mps()
     if precision in ("bf16", "fp16") and not hasattr(torch, "autocast") and (precision, backend) != ("fp16", "cuda"):
         fail(f"torch {torch.__version__} can't autocast to {precision} here; that takes torch 1.10")
-    if precision in ("fp32", "tf32"):
+    if precision in ("fp32", "tf32", "tf32-emulated"):
         # The older switches set the newer ones too, so a script may still read either.
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
     if orders.get("threads"):
@@ -76,7 +76,12 @@ def is_tracing() -> bool:
 
 def is_intercepted() -> bool:
     """Whether a dispatch mode sees every operation, as torch.compile's fake tensors and selective checkpointing do."""
-    return bool(_dispatch_modes())
+    count = _dispatch_modes()
+    return bool(count) and not all(hasattr(torch._C._get_dispatch_stack_at(at), "is_orchs") for at in range(count))
+
+
+def emulates_tf32() -> bool:
+    return any(hasattr(torch._C._get_dispatch_stack_at(at), "emulates_tf32") for at in range(_dispatch_modes()))
 
 
 def uses_tf32() -> bool:

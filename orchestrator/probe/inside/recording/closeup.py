@@ -196,7 +196,7 @@ class Closeup:
             one.backward = self._backwards if one.backward is None else one.backward
         self._backwards += 1
         graph = Graph(losses)
-        on_tf32 = losses[0].is_cuda and settings.uses_tf32()
+        on_tf32 = settings.emulates_tf32() or (losses[0].is_cuda and settings.uses_tf32())
         rounding = sorted(dtypes | ({"tf32"} if on_tf32 else set()))
         self._note(
             "graph", {"role": "graph"}, {"kinks": graph.has_kinks, "choices": graph.has_choices, "rounding": rounding}

@@ -1,0 +1,188 @@
+"""Finds the operator behind a difference, by replaying both sides with every operator watched."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from orchestrator.analysis.explain.replaying import Answer, Investigator, ReplayRequest, Suspect
+from orchestrator.analysis.explain.streams import contrast, precision
+from orchestrator.analysis.explain.streams.faults import Fault, Streams, explanation_of
+from orchestrator.analysis.explain.streams.non_finite import first_non_finite, non_finite_fault, non_finite_note
+from orchestrator.analysis.explain.streams.reading import Operator, read_stream
+from orchestrator.analysis.explain.streams.reproducers import Against, reproducer_of
+from orchestrator.records.notes import Note
+from orchestrator.records.runs import Trace
+from orchestrator.records.tasks import StoredCell
+
+_OLDEST_TORCH = (1, 13)
+_MOST_AMPLIFIERS = 3
+_LATEST_GUESS = 1000  # a step that nothing points at isn't worth a longer replay
+
+
+def by_operators(replays: Investigator, suspect: Suspect) -> Answer:
+    traces = [replays.trace(stored) for stored in suspect.cells]
+    for version in (str(trace.observed.get("torch", "0.0")) for trace in traces):
+        if tuple(int(part) for part in version.split(".")[:2]) < _OLDEST_TORCH:
+            return Answer(notes=(Note("torch-too-old-for-operators", torch=version),))
+    search = _OperatorSearch(replays, suspect)
+    for steps in _rounds(suspect, traces):
+        for streams in search.watch(steps):
+            if answer := search.judge(streams):
+                return answer
+    return Answer(notes=tuple(dict.fromkeys(search.notes)))
+
+
+def _rounds(suspect: Suspect, traces: Sequence[Trace]) -> list[list[int]]:
+    """The steps to watch in each replay, likeliest first. An evaluation opens the stream of the step after it."""
+    difference = suspect.difference
+    first = [difference.step + (difference.stage == "evaluation")]
+    if suspect.are_repeats:
+        return [sorted({0, *first})]
+    settings = [
+        (*map(trace.observed.get, ("dtype", "autocast")), _precision_of(stored))
+        for trace, stored in zip(traces, suspect.cells, strict=True)
+    ]
+    if difference.kind == "material" and settings[0] == settings[1]:
+        return [first]
+    # Rounding may turn harmful only later: as the model sharpens, on a rare batch, or in the evaluation.
+    failures = [step for trace in traces if (step := _turns_non_finite(trace)) is not None]
+    if failures:
+        return [list(dict.fromkeys([max(min(failures) - 1, 0), min(failures), *first]))]
+    length = min(trace.steps for trace in traces)
+    later = sorted({step for step in (length // 8, length // 2, length) if first[0] < step <= _LATEST_GUESS})
+    return [first, later] if later else [first]
+
+
+def _precision_of(stored: StoredCell) -> str | None:
+    return stored.task and stored.task.settings.precision
+
+
+def _turns_non_finite(trace: Trace) -> int | None:
+    """The step from which the loss stays so."""
+    curve = trace.curves.get("loss")
+    if curve is None or not len(curve.values) or np.isfinite(curve.values[-1]):
+        return None
+    finite = np.isfinite(curve.values).nonzero()[0]
+    return int(curve.steps[finite[-1] + 1 if len(finite) else 0])
+
+
+class _OperatorSearch:
+    def __init__(self, replays: Investigator, suspect: Suspect) -> None:
+        self.notes: list[Note] = []
+        self._replays, self._suspect = replays, suspect
+        rank = suspect.difference.rank
+        self._file = f"operators.rank{rank}.jsonl" if rank else "operators.jsonl"
+        self._steps: list[int] = []
+
+    def watch(self, steps: list[int]) -> Iterator[Streams]:
+        self._steps = steps
+        orders = {"repeat": True} if self._suspect.are_repeats else {}
+        replayed = self._replay({0: orders, 1: orders}, max(steps), "to watch their operators")
+        lines = [self._lines(stored, "operators") for stored in replayed]
+        for step in steps if lines else ():
+            one, other = (next((line for line in side if line["step"] == step), None) for side in lines)
+            if one and other:
+                yield read_stream(one), read_stream(other)
+
+    def _replay(self, orders: Mapping[int, Mapping[str, Any]], last: int, why: str) -> list[StoredCell]:
+        """Watching may move a last bit, so each replay watches the same earlier steps."""
+        steps = sorted(step for step in self._steps if step <= last)
+        requests = [
+            ReplayRequest(self._suspect.cells[side], [(last, last)], {"operators": {"steps": steps, **more}})
+            for side, more in orders.items()
+        ]
+        return self._replays.replay(requests, why) or []
+
+    def _lines(self, stored: StoredCell, kind: str) -> list[dict[str, Any]]:
+        return [line for line in self._replays.records(stored, self._file) if line["type"] == kind]
+
+    def judge(self, streams: Streams) -> Answer | None:
+        if not all(stream.is_whole and stream.has_float64 for stream in streams):
+            self.notes.append(Note("step-too-large-for-operators"))
+        if self._suspect.are_repeats:
+            return self._answer(streams, contrast.nondeterministic(streams), "itself")
+        labels = self._suspect.labels
+        for side in (1, 0):
+            if operator := first_non_finite(streams, side):
+                if fault := non_finite_fault(streams, side, operator, labels[side]):
+                    return self._answer(streams, fault, "other" if fault.closer is None else "float64")
+                if operator.site:
+                    made = non_finite_note(streams[side], operator, labels[side])
+                    self.notes.append(Note("first-non-finite", at=operator.site.stack[0], made=made))
+                return None
+        for side in (1, 0):
+            if fault := contrast.cut_gradient(streams, side, labels[side]):
+                return self._answer(streams, fault, None)
+            for loss in precision.losses_of(streams, side)[:_MOST_AMPLIFIERS]:
+                if answer := self._lost_precision(streams, loss):
+                    return answer
+        difference = self._suspect.difference
+        if difference.kind == "material" and streams[1].step - difference.step in (0, 1):
+            fault = contrast.differing(streams)
+            return self._answer(streams, fault, "float64" if fault and fault.closer == 0 else "other")
+        return None
+
+    def _lost_precision(self, streams: Streams, loss: precision.Loss) -> Answer | None:
+        """A line is to blame if a float64 run that rounds on that line alone ends up where the real one did."""
+        side, stream = loss.side, streams[loss.side]
+        label, tf32 = self._suspect.labels[side], str(_precision_of(self._suspect.cells[side])).startswith("tf32")
+        if loss.end[0] == "update":
+            return self._answer(streams, precision.precision_fault(streams, loss, loss.amplifier, label, tf32), None)
+        cut = self._excerpt(streams, {side: loss.amplifier}, "float64")
+        if side not in cut:
+            return None
+        operator = precision.blamed(stream, loss, dict(self._lines(cut[side], "excerpt")[0]["harm"]))
+        orders = {"inject": {"step": stream.step, "sites": precision.sites_like(stream, operator)}}
+        for stored in self._replay({side: orders}, stream.step, f"to test the rounding of {operator.name}"):
+            line = next((line for line in self._lines(stored, "operators") if line["step"] == stream.step), None)
+            left = precision.error_at(read_stream(line), loss.end) if line else None
+            if left is not None and left < loss.error / 2:
+                fault = precision.precision_fault(streams, loss, operator, label, tf32)
+                return self._answer(streams, fault, None if tf32 else "float64", cut)
+        return None
+
+    def _excerpt(self, streams: Streams, last: Mapping[int, Operator], against: Against) -> dict[int, StoredCell]:
+        """Replays that keep each side's operator, and those before it if their rounding is in question."""
+        orders = {}
+        for side, operator in last.items():
+            indices = precision.around(streams[side], operator) if against == "float64" else [operator.index]
+            errors = [value.error for value in operator.outputs]
+            slot = errors.index(max(errors)) if against == "float64" else 0
+            wanted = {"step": streams[side].step, "operators": indices, "name": operator.name}
+            orders[side] = {"excerpt": {**wanted, "slot": slot, "against": against}}
+        replayed = self._replay(orders, streams[1].step, "to cut the operators out")
+        return {side: stored for side, stored in zip(last, replayed, strict=False) if self._lines(stored, "excerpt")}
+
+    def _answer(
+        self, streams: Streams, fault: Fault | None, against: Against | None, cut: Mapping[int, StoredCell] = {}
+    ) -> Answer | None:
+        evaluated = self._suspect.difference.stage == "evaluation"
+        found = fault and explanation_of(fault, streams, self._suspect.labels, evaluated)
+        if not (fault and found):
+            return None
+        if against and fault.cause != "code-differs":
+            found = replace(found, reproducer=self._reproducer(streams, fault, against, cut))
+        if fault.cause == "precision-lost":
+            found = replace(found, stepped_over=(Note("harmless-rounding"),))
+        return Answer(found)
+
+    def _reproducer(self, streams: Streams, fault: Fault, against: Against, cut: Mapping[int, StoredCell]) -> str | None:
+        last, apart = {fault.side: fault.operator}, 0.0
+        if against == "other":
+            if not fault.counterpart:
+                return None
+            last[1 - fault.side] = fault.counterpart
+            apart = fault.operator.outputs[0].distance(fault.counterpart.outputs[0])
+        cut = cut or self._excerpt(streams, last, against)
+        if cut.keys() != last.keys():
+            return None
+        excerpt = self._lines(cut[fault.side], "excerpt")[0]
+        sources = {"inputs.safetensors": cut[fault.side], **({"result.safetensors": cut[0]} if against == "other" else {})}
+        read = {name: self._replays.read(stored, f"files/operators/{name}") for name, stored in sources.items()}
+        files = {name: data for name, data in read.items() if data}
+        if files.keys() != sources.keys() or not (apart or excerpt["left"] or against == "itself"):
+            return None
+        reproducer = reproducer_of(streams[fault.side], excerpt, against, files, apart or excerpt["left"])
+        return self._replays.offer(self._suspect.cells, reproducer)

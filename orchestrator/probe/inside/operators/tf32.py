@@ -1,0 +1,44 @@
+"""Emulates TF32: products and convolutions get their operands rounded to 10 mantissa bits, and add up in float32."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from .modes import OwnMode, mapped, name_of
+
+_DROPPED_BITS = 13
+# Which arguments are multiplied. Composite operators arrive whole under inference_mode.
+_OPERANDS = {
+    **dict.fromkeys(("mm", "bmm", "matmul", "linear", "tensordot", "convolution", "_convolution"), (0, 1)),
+    **dict.fromkeys((f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)), (0, 1)),
+    **dict.fromkeys(("addmm", "addmm_", "addbmm", "addbmm_", "baddbmm", "baddbmm_", "_addmm_activation"), (1, 2)),
+    **dict.fromkeys(("convolution_backward", "mkldnn_rnn_layer", "mkldnn_rnn_layer_backward"), (0, 1, 2)),
+    **dict.fromkeys(("scaled_dot_product_attention", "_scaled_dot_product_flash_attention_for_cpu"), (0, 1, 2)),
+    "_scaled_dot_product_flash_attention_for_cpu_backward": (0, 1, 2, 3),
+    "_native_multi_head_attention": (0, 1, 2, 5, 7),
+    "_transformer_encoder_layer_fwd": (3, 5, 14, 16),
+    "einsum": (1,),
+}
+
+
+def to_tf32(value: Any) -> Any:
+    """To the nearest, and halves away from zero, as the GPU's own conversion does."""
+    if not isinstance(value, torch.Tensor) or value.dtype != torch.float32:
+        return value
+    if value.layout != torch.strided or value.is_nested or value.is_meta:
+        return value
+    bits = (value.view(torch.int32) + (1 << _DROPPED_BITS - 1)) & -(1 << _DROPPED_BITS)
+    return torch.where(value.isnan(), value, bits.view(torch.float32))
+
+
+class EmulatedTF32(OwnMode):
+    emulates_tf32 = True
+    paused = False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        places = _OPERANDS.get(name_of(func), ()) if hasattr(func, "_schema") and not self.paused else ()
+        if places:
+            args = [mapped(value, to_tf32) if place in places else value for place, value in enumerate(args)]
+        return func(*args, **(kwargs or {}))

@@ -1,0 +1,140 @@
+"""Records the operators of the steps that a replay watches, in operators.jsonl."""
+
+from __future__ import annotations
+
+import os
+import threading
+from typing import Any
+
+import torch
+
+from ..inspection import settings
+from ..lockstep import activity, exchange
+from ..lockstep.tensor_files import write_tensors
+from ..process import trace
+from ..process.trace import guarded
+from ..recording.recorder import Recorder
+from .excerpts import Excerpt
+from .modes import NARROW, OwnMode, leaves, tensors_of
+from .shadows import MOST_VALUES, is_dense
+from .sites import Sites
+from .stream import Stream
+from ..inspection.tensors import tensors_in
+
+
+class Watcher(OwnMode):
+    """A step's stream begins where the step before it ended, so it holds that step's evaluation too."""
+
+    def __init__(self, orders: dict[str, Any], recorder: Recorder, sites: Sites) -> None:
+        super().__init__()
+        self._orders, self._recorder, self._sites = orders, recorder, sites
+        self._stream: Stream | None = None
+        self._before: list[tuple[Any, Any]] = []
+        self._process, self._thread = os.getpid(), threading.get_ident()
+        self._has_model = False
+        sites.follow_modules(self._on_call, self._on_return)
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        stack = self._sites.stack() if self._stream and os.getpid() == self._process else None
+        finish = self._begin(func, args, kwargs, stack) if stack is not None and hasattr(func, "_schema") else None
+        result = func(*args, **kwargs)
+        if finish:
+            guarded(finish)(result)
+        return result
+
+    @guarded
+    def _begin(self, func: Any, args: Any, kwargs: Any, stack: Any) -> Any:
+        assert self._stream
+        if activity.is_busy():
+            for tensor in filter(is_dense, tensors_of(args[:1]) if func._schema.is_mutable else ()):
+                self._stream.shadows.forget(tensor)
+            return None
+        if func._schema.name.startswith("profiler") or settings.is_tracing() or settings.is_intercepted():
+            return None
+        # Of all that a script does before it has a model, only a cast to half precision can be an operator's fault.
+        given = (getattr(item, "dtype", item) for item in leaves((args, kwargs)))
+        if self._has_model or self._recorder.optimizers or any(item is kind for item in given for kind in NARROW):
+            return self._stream.begin(func, args, kwargs, stack)
+        return None
+
+    def _on_call(self, _module: Any) -> None:
+        self._has_model = True
+
+    @guarded
+    def _on_return(self, module: Any, result: Any) -> None:
+        name = self._sites.name_of(module)
+        if self._stream and name and not self._sites.modules and self._stream.phase == "forward":
+            for item, tensor in tensors_in(result):
+                self._stream.end_at("output", f"{name}{item}", tensor)
+
+    @guarded
+    def step_begins(self, step: int) -> None:
+        if self._stream is None and step in self._orders["steps"] and threading.get_ident() == self._thread:
+            self._stream = Stream(step, self._orders, self._sites, self._recorder.registry)
+            self.start()
+
+    def backward_begins(self, losses: list[Any]) -> None:
+        if self._stream:
+            self._stream.backward_stack = self._sites.stack()
+            self._enter_backward(self._stream, losses)
+
+    @guarded
+    def _enter_backward(self, stream: Stream, losses: list[Any]) -> None:
+        stream.tag_nodes()
+        for loss in losses:
+            stream.end_at("loss", "loss", loss)
+        stream.phase = "backward"
+
+    def backward_ends(self) -> None:
+        if self._stream:
+            self._stream.phase = "forward"
+
+    @guarded
+    def update_begins(self, parameters: list[Any]) -> None:
+        """Adam makes a full step of a gradient's rounding, so the update is held against float64 on its own."""
+        if stream := self._stream:
+            for parameter in parameters:
+                stream.end_at("gradient", self._name_of(parameter), parameter.grad)
+            stream.shadows.drop_shadows()
+            stream.phase = "update"
+            if sum(parameter.numel() for parameter in parameters) <= MOST_VALUES // 8:
+                self._before = [(parameter, parameter.detach().clone()) for parameter in parameters]
+
+    def _name_of(self, parameter: Any) -> str:
+        tracked = self._recorder.registry.tracked(parameter)
+        return tracked.name if tracked else ""
+
+    @guarded
+    def step_ends(self) -> None:
+        stream, before = self._stream, self._before
+        if stream is None or os.getpid() != self._process:
+            return
+        self._stream, self._before = None, []
+        self.stop()
+        for parameter, earlier in before:
+            stream.end_at("update", self._name_of(parameter), parameter, earlier)
+        lines = [stream.line()]
+        if stream.excerpt and stream.excerpt.is_whole:
+            lines += _studied(stream.excerpt) or []
+        trace.append(trace.path_of("operators", trace.rank()), *lines)
+
+
+@guarded
+def _studied(excerpt: Excerpt) -> list[dict[str, Any]]:
+    with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        harm = excerpt.harm() if excerpt.against == "float64" and len(excerpt.calls) > 1 else {}
+        left = excerpt.shrink()
+    code, inputs = excerpt.source()
+    result = excerpt.results[max(excerpt.results)][excerpt.slot]
+    line = {"type": "excerpt", "harm": list(harm.items()), "left": left, "code": code, "device": result.device.type}
+    line["narrow"] = next((str(item) for item in excerpt.float_types() if item in NARROW), None)
+    for name, tensors in (("inputs", inputs), ("result", {"result": result} if excerpt.against == "other" else None)):
+        size = sum(tensor.numel() * tensor.element_size() for tensor in (tensors or {}).values())
+        if tensors is not None and (path := exchange.outgoing(f"operators/{name}.safetensors", size)):
+            write_tensors(path, tensors)
+    return [line]
