@@ -30,6 +30,7 @@ class Proof:
     change: Note
     gap_closed: float | None = None
     paste: str | None = None  # lines that make the change in the user's script
+    modules: tuple[str, ...] = ()  # the fewest that close the gap by staying in float32
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -84,6 +84,7 @@ class Bench:
         variables = dict(task.settings.env)
         if probed:
             paths = {"probe_folder": self.folder / "probe", "trace_folder": folder, "workdir": work, "out": work}
+            paths["workdir"] = self.folder if task.watch else work  # a replay must know the script for the user's
             python_path = variables.get("PYTHONPATH", "")
             variables |= probe_variables(task, python_path=python_path, **{k: str(v) for k, v in paths.items()})
         status = self._launch(fill(task.command, task.settings.values), work, folder / "log.txt", variables)

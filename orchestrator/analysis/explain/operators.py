@@ -56,7 +56,7 @@ def _rounds(suspect: Suspect, traces: Sequence[Trace]) -> list[list[int]]:
 
 
 def _precision_of(stored: StoredCell) -> str | None:
-    return stored.task and stored.task.settings.precision
+    return stored.task.settings.precision if stored.task else None
 
 
 def _turns_non_finite(trace: Trace) -> int | None:
@@ -168,7 +168,9 @@ class _OperatorSearch:
             found = replace(found, stepped_over=(Note("harmless-rounding"),))
         return Answer(found)
 
-    def _reproducer(self, streams: Streams, fault: Fault, against: Against, cut: Mapping[int, StoredCell]) -> str | None:
+    def _reproducer(
+        self, streams: Streams, fault: Fault, against: Against, cut: Mapping[int, StoredCell]
+    ) -> str | None:
         last, apart = {fault.side: fault.operator}, 0.0
         if against == "other":
             if not fault.counterpart:
@@ -179,7 +181,9 @@ class _OperatorSearch:
         if cut.keys() != last.keys():
             return None
         excerpt = self._lines(cut[fault.side], "excerpt")[0]
-        sources = {"inputs.safetensors": cut[fault.side], **({"result.safetensors": cut[0]} if against == "other" else {})}
+        sources = {"inputs.safetensors": cut[fault.side]}
+        if against == "other":
+            sources["result.safetensors"] = cut[0]
         read = {name: self._replays.read(stored, f"files/operators/{name}") for name, stored in sources.items()}
         files = {name: data for name, data in read.items() if data}
         if files.keys() != sources.keys() or not (apart or excerpt["left"] or against == "itself"):

@@ -40,10 +40,11 @@ class ReplayRequest:
 
 @dataclass(frozen=True)
 class Reproducer:
-    """repro.py finds its inputs beside itself. It exits with 0 if it gets what the first side got, and with 1 if not."""
+    """repro.py finds its inputs beside itself. It exits with 0 if it gets what the first side got, else with 1."""
 
     script: str
     inputs: Mapping[str, bytes] = field(default_factory=dict)
+    first_arguments: tuple[str, ...] = ()  # for the first side's run, where the script itself holds the fault
 
 
 class Investigator(Replayer, Protocol):

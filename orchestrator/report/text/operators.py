@@ -17,7 +17,7 @@ def _place(at: SourceLine) -> str:
 def _non_finite(label: str, operator: str, nans: int, infinities: int, dtype: str, finite_in_float64: bool) -> str:
     made = [counted(count, noun) for count, noun in ((nans, "NaN"), (infinities, "infinite value")) if count]
     exact = " Had the step been computed in float64, its result would be finite." if finite_in_float64 else ""
-    return f"With {label}, {operator} is the first to leave the finite numbers: it makes {listed(made)} in {dtype}.{exact}"
+    return f"With {label}, {operator} makes the first values that aren't finite: {listed(made)}, in {dtype}.{exact}"
 
 
 def _loses_bits(

@@ -148,7 +148,9 @@ def _other_result(streams: Streams, operator: Operator, twin: Operator, usual: f
     closer = errors.index(min(errors)) if max(errors) > max(apart / 4, 4 * min(errors)) else None
     if operator.random or operator.opaque or operator.scalars != twin.scalars or apart <= max(usual, _LEAP * inputs):
         return None
-    may_tip = _CHOICES.search(operator.name) or any(a.tensor.is_exact or max(a.error, b.error) > usual for a, b in pairs)
+    may_tip = _CHOICES.search(operator.name) or any(
+        a.tensor.is_exact or max(a.error, b.error) > usual for a, b in pairs
+    )
     if inputs and closer is None and may_tip:
         return None
     summary = Note("operator-result-differs", operator=named(streams[1], operator), same_bits=not inputs, apart=apart)

@@ -63,7 +63,7 @@ class Operator:
 
     @property
     def line(self) -> LineKey | None:
-        return self.site and (self.phase == "backward", self.site.stack[0].file, self.site.stack[0].code)
+        return (self.phase == "backward", self.site.stack[0].file, self.site.stack[0].code) if self.site else None
 
     @property
     def error(self) -> float:

@@ -52,6 +52,7 @@ distance = ((got - wanted)[finite].norm() / wanted[finite].norm().clamp(min=1e-3
 print("here:", got[:8].tolist())
 print("{reference}:", wanted[:8].tolist())
 print("relative distance: %.3g" % distance)
+print("not finite: %d here, against %d" % ((~got.isfinite()).sum(), (~wanted.isfinite()).sum()))
 sys.exit(int(distance > {tolerance:.1g} or not torch.equal(got.isfinite(), wanted.isfinite())))
 """
 _CHECKS = {
@@ -64,7 +65,7 @@ wanted = compute(inputs, torch.float64, torch.float64)
     "itself": """torch.use_deterministic_algorithms("--deterministic" in sys.argv)
 results = [compute(inputs, narrow, torch.float32) for _ in range(200)]
 others = sum(not torch.equal(result, results[0]) for result in results)
-print(others, "of", len(results), "runs on the same inputs differ from the first, on", torch.get_num_threads(), "threads")
+print(others, "of", len(results), "runs differ from the first, on", torch.get_num_threads(), "threads")
 sys.exit(int(others > 0))
 """,
 }
@@ -79,7 +80,7 @@ _FLAGS = {"float64": "--float32", "itself": "--deterministic"}
 def reproducer_of(
     stream: OperatorStream, excerpt: Mapping[str, Any], against: Against, files: Mapping[str, bytes], apart: float
 ) -> Reproducer:
-    """`apart` is the distance that was measured. Where the script holds the fault, the first side gets it switched off."""
+    """`apart` is the measured distance. Where the script holds the fault, the first side gets it switched off."""
     calls, last = [], None
     for call in excerpt["code"]:
         operator = None if call["operator"] is None else stream.operators[call["operator"]]

@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..process import trace
 from ..process.trace import guarded
+from ..recording.models import unwrapped
 from .modes import NARROW, mapped, tensors_of
 from .sites import Sites
 
@@ -26,6 +27,7 @@ class InFloat32(TorchFunctionMode):
         self._modules = set(orders.get("modules", ()))
         self._sites, self._emulation = sites, emulation
         self._seen: set[str] = set()
+        self._has_widened = False
         sites.follow_modules(lambda _: None, self._note)
 
     @guarded
@@ -34,8 +36,10 @@ class InFloat32(TorchFunctionMode):
         if name and name not in self._seen and not trace.rank():
             self._seen.add(name)
             parent = next(filter(None, map(self._sites.name_of, reversed(self._sites.modules))), None)
+            model = unwrapped([*self._sites.modules, module][0])
+            path = next((path for path, part in model.named_modules() if part is module), "")
             line = {"type": "module", "name": name, "module_class": type(module).__name__, "parent": parent}
-            trace.append(trace.path_of("operators"), line)
+            trace.append(trace.path_of("operators"), {**line, "model_class": type(model).__name__, "path": path})
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
@@ -43,12 +47,17 @@ class InFloat32(TorchFunctionMode):
             return func(*args, **kwargs)
         if not self._applies():
             return _call_outside(func, args, kwargs)
+        if not self._has_widened and any(tensor.dtype in NARROW for tensor in tensors_of((args, kwargs))):
+            self._has_widened = True
+            trace.append(trace.path_of("operators"), {"type": "widened"})
         if name in _NARROWING:
             return args[0].float()
         in_place = name == "__setitem__" or name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))
         args = (*args[:in_place], *mapped(args[in_place:], _widened))
         with self._full_precision():
-            return func(*args, **{key: item if key == "out" else mapped(item, _widened) for key, item in kwargs.items()})
+            return func(
+                *args, **{key: item if key == "out" else mapped(item, _widened) for key, item in kwargs.items()}
+            )
 
     def _applies(self) -> bool:
         if not self._lines and self._modules.isdisjoint(map(self._sites.name_of, self._sites.modules)):

@@ -86,7 +86,7 @@ def widened(tensor: Any) -> Any:
 
 
 def in_float64(func: Any, args: Any, kwargs: Any, widen: Callable[[Any], Any]) -> list[Any] | None:
-    """The operator's results on copies of its arguments. With no float64 kernel, float32 stands in for half precision."""
+    """The operator's results on copies of its arguments. With no float64 kernel, float32 may stand in."""
     if name_of(func) in _KINKS:
         args = (args[0], *mapped(args[1:], lambda item: widened(item) if is_float(item) else item))
     is_narrow = any(tensor.dtype in NARROW for tensor in tensors_of((args, kwargs)))

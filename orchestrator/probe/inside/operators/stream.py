@@ -180,8 +180,8 @@ class Stream:
 def _varies(func: Any, args: Any, kwargs: Any) -> bool:
     seen = set()
     for _ in range(_REPEATS):
-        copies = modes.mapped((args, kwargs), lambda item: item.clone() if isinstance(item, torch.Tensor) else item)
-        results = results_of(func, *copies, func(*copies[0], **copies[1]))
+        given, named = modes.mapped((args, kwargs), lambda item: item.clone() if torch.is_tensor(item) else item)
+        results = results_of(func, given, named, func(*given, **named))
         seen.add(tuple(checksum(tensor) for tensor in results[:1] if is_float(tensor)))
     return len(seen) > 1
 

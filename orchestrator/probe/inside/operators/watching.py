@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..inspection import settings
+from ..inspection.tensors import tensors_in
 from ..lockstep import activity, exchange
 from ..lockstep.tensor_files import write_tensors
 from ..process import trace
@@ -19,7 +20,6 @@ from .modes import NARROW, OwnMode, leaves, tensors_of
 from .shadows import MOST_VALUES, is_dense
 from .sites import Sites
 from .stream import Stream
-from ..inspection.tensors import tensors_in
 
 
 class Watcher(OwnMode):
