@@ -35,6 +35,7 @@ _NUMERICS = tuple(
 _PLATFORM = re.compile(r"python|os|libc|gcc|debug build")
 _PYTHON_TAG = re.compile(r"py[\d.]+")
 _REBUILD = re.compile(r"h[0-9a-f]{7,8}|py|[\d._]")
+_PIPS_OWN = ("pip", "setuptools", "wheel", "distribute")
 _BUILD_TAG = re.compile(r"\+(cu\d+|cpu|rocm[\d.]+)$")
 _ALWAYS_IN_A_DUMP = re.compile(r".*(torch|numpy).*")  # collect_env lists only packages with certain words in their name
 
@@ -45,17 +46,18 @@ def diff_descriptions(good: Sequence[Description], bad: Sequence[Description]) -
     """A bad side's value that some good side shares is cleared. One that is known to differ is a suspect."""
     stated = {id(description): values_of(description) for description in (*good, *bad)}
     packages = {name for description in (*good, *bad) for name in description.requirements}
-    # Without a build string, a conda package may be a library that pip never lists.
+    # Without a build string, a conda package may be a library that pip never lists. One with a marker may be for
+    # another platform.
     certain = {
         name
         for one in (*good, *bad)
         for name in one.requirements
-        if name not in one.conda or name in one.builds or is_numerical(name)
+        if (name not in one.conda or name in one.builds or is_numerical(name)) and ";" not in one.requirements[name][0]
     }
-    maybe_native = packages - certain
+    may_be_unlisted = packages - certain
 
     def side(descriptions: Sequence[Description], name: str) -> list[str]:
-        is_comparable = [one.kind.startswith("conda") or name not in maybe_native for one in descriptions]
+        is_comparable = [one.kind.startswith("conda") or name not in may_be_unlisted for one in descriptions]
         lacking = [
             NOT_INSTALLED if name in packages and comparable and _lacks(one, name) else ""
             for one, comparable in zip(descriptions, is_comparable, strict=True)
@@ -161,8 +163,8 @@ def _lacks(description: Description, name: str) -> bool:
         frozen = all(
             name in description.packages or "@" in lines[0] for name, lines in description.requirements.items()
         )
-        return frozen and name not in ("pip", "setuptools", "wheel", "distribute")
-    return True
+        return frozen and name not in _PIPS_OWN
+    return description.kind != "lock-file" or name not in _PIPS_OWN
 
 
 def _is_same(one: str, other: str) -> bool:

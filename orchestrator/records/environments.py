@@ -100,7 +100,7 @@ class Description:
     """What a file or a folder says about an environment. Credentials in its addresses are masked."""
 
     source: Path
-    kind: Literal["requirements", "pip-list", "conda-list", "conda-file", "collect-env", "existing"]
+    kind: Literal["requirements", "pip-list", "conda-list", "conda-file", "collect-env", "lock-file", "existing"]
     python: str | None = None
     packages: dict[str, str] = field(default_factory=dict)  # canonical name -> version, where it states just one
     requirements: dict[str, tuple[str, ...]] = field(default_factory=dict)  # every package -> its lines for pip

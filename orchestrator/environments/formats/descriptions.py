@@ -10,6 +10,7 @@ from orchestrator.environments.formats.conda import add_conda_package
 from orchestrator.environments.formats.conda_file import is_conda_file, read_conda_file
 from orchestrator.environments.formats.listings import listing_kind, read_json_listing, read_listing
 from orchestrator.environments.formats.requirements import numbered, read_requirements
+from orchestrator.environments.formats.toml_files import is_toml, read_toml
 from orchestrator.environments.index.pip_settings import FILE_LIMIT
 from orchestrator.environments.installed import inspect_folder, is_existing
 from orchestrator.errors import InputError
@@ -17,7 +18,8 @@ from orchestrator.records.environments import Description
 from orchestrator.records.notes import Note
 from orchestrator.text import pasted_lines, read_text
 
-_KINDS = "requirements, environment.yml, or the output of pip freeze, pip list, conda list or collect_env"
+_LOCK_LIMIT = 32 * 2**20  # bytes; a lock lists every wheel
+_KINDS = "requirements, a lock file, environment.yml, or the output of pip freeze, pip list, conda list or collect_env"
 # What gets copied along from a terminal: the prompt with its command, and the tools' own remarks.
 _CHATTER = re.compile(
     r"(.{0,200}[$%>] ?|!)(python[\d.]* -m |uv )?(pip3?|conda|mamba|micromamba) (env )?(freeze|list|export)\b.*"
@@ -30,7 +32,8 @@ _TYPOGRAPHY = str.maketrans({"\xa0": " ", "\u202f": " ", "\u200b": None, "\ufeff
 def read_description(path: Path) -> Description:
     if is_existing(path):
         return _describe_existing(path)
-    return parse_description(read_text(path, limit=FILE_LIMIT, what="an environment file"), path)
+    limit = _LOCK_LIMIT if path.suffix in (".lock", ".toml") else FILE_LIMIT
+    return parse_description(read_text(path, limit=limit, what="an environment file"), path)
 
 
 def parse_description(text: str, source: Path) -> Description:
@@ -59,6 +62,8 @@ def _without_chatter(text: str, source: Path) -> str:
 def _read(text: str, builder: DescriptionBuilder) -> str:
     if re.match(r"\s*\[\s*\{", text):
         return read_json_listing(text, builder)
+    if is_toml(text):
+        return read_toml(text, builder)
     if is_collect_env(text):
         read_collect_env(text, builder)
         return "collect-env"

@@ -54,6 +54,9 @@ SENTENCES: Catalogue = {
     "package-installed-twice": "{place}: {package} {version} is installed beside {taken}, which orch takes.",
     "conda-version-not-for-pip": "{place}: pip has no way to say {package} {version}, so any version may be taken.",
     "native-packages-left-out": "{source}: these conda packages " + _NO_COUNTERPART,
+    "optional-packages-left-out": "{source}: these belong to extras or optional groups, and are left out: "
+    "{packages:and}. To have them, export the lock as a requirements file with that extra.",
+    "uv-sources-ignored": "{source}: [tool.uv.sources] isn't followed, for {packages:and}. Give uv.lock instead.",
     "project-folder-missing": "{source}: {path} isn't on this machine, and is left out.",
     "package-folder-missing": "{source}: {package} came from {path}, which isn't on this machine, and is left out.",
     "package-versions-unstated": "{source} gives no version of {packages:all}, so the newest that fit are taken. "
