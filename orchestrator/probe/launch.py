@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from pathlib import Path
+from typing import Any
 
 from orchestrator.files import write_atomically
+from orchestrator.placeholders import fill, placeholders
 from orchestrator.records.environments import TORCH_COMPANIONS
 from orchestrator.records.tasks import CellTask
 
 _HERE = Path(__file__).resolve().parent
+CHECKPOINT_FOLDER = ".checkpoint"  # in a cell's folder, for its copy of one that lies outside the workdir
+_CHECKPOINT = re.compile(r"[^*?:]*(\.(pt|pth|ckpt|bin|safetensors|pkl|tar|npz)|checkpoint-\d+/?)")
 
 
 def install_probe(folder: Path) -> None:
@@ -43,6 +48,7 @@ def probe_variables(
     wanted = {"precision": settings.precision, "deterministic": settings.deterministic, "threads": settings.threads}
     applied = {name: value for name, value in wanted.items() if name not in settings.script_applies}
     inputs = [os.path.join(workdir, item.inside) if item.inside else item.location for item in task.inputs]
+    inputs += [os.path.join(workdir, CHECKPOINT_FOLDER)] if settings.start else []
     orders = {
         **applied,
         "backend": task.asked_backend or ("cpu" if task.placement.backend == "cpu" else None),
@@ -51,6 +57,7 @@ def probe_variables(
         "own_folders": [workdir, out],
         "inputs": [path for path in inputs if path and "://" not in path],
     }
+    orders |= _equivalence_orders(task, trace_folder, out)
     variables = {
         "PYTHONPATH": os.pathsep.join(filter(None, [probe_folder, python_path])),
         "ORCH_PROBE": json.dumps(orders),
@@ -63,3 +70,28 @@ def probe_variables(
     if applied.get("deterministic") and "CUBLAS_WORKSPACE_CONFIG" not in settings.env:
         variables["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
     return variables
+
+
+def handover_folder(trace_folder: str) -> str:
+    """Where an interrupted cell's first process leaves word for its supervisor and for the second."""
+    return f"{trace_folder}-handover"
+
+
+def _equivalence_orders(task: CellTask, trace_folder: str, out: str) -> dict[str, Any]:
+    settings = task.settings
+    orders: dict[str, Any] = {}
+    if settings.compile:
+        orders["compile"] = {"backend": settings.compile, "only": settings.compile_only}
+    if settings.start:
+        orders["start"] = {"step": settings.start.step}
+    if wanted := settings.interruption:
+        own = [word for word in wanted.resume if word not in task.command]
+        filled = fill(own, {**dict.fromkeys(placeholders(own), "*"), **settings.values, "out": out})
+        named = [word.rpartition("=")[2] for word in filled]
+        orders["interrupt"] = {
+            **{name: getattr(wanted, name) for name in ("step", "steps_after", "put_back", "put_back_at")},
+            "folder": handover_folder(trace_folder),
+            "named": named,
+            "needed": [word for word in named if _CHECKPOINT.fullmatch(word)],
+        }
+    return orders

@@ -58,6 +58,9 @@ class Interruption:
     step: int
     resume: tuple[str, ...]  # with its placeholders unfilled
     values: dict[str, str] = field(default_factory=dict)  # those that axes give them, for the cell's identity
+    steps_after: int | None = None  # stops the resumed run so many steps past the kill, whatever `steps` says
+    put_back: tuple[str, ...] = ()  # for a replay: the kinds of state that the probe restores
+    put_back_at: int | None = None  # the step from which the run is known to go on
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +90,7 @@ class CellSettings:
     script_applies: tuple[str, ...] = ()  # those of seed, precision, deterministic and threads that the command holds
     nonsense: str | None = None  # why no node could run this cell, as with tf32 on cpu
     compile: str | None = None  # the backend with which the probe compiles the outermost modules
+    compile_only: tuple[str, ...] = ()  # for a replay: the modules that it compiles instead
     interruption: Interruption | None = None
     start: JobStart | None = None
 

@@ -76,6 +76,44 @@ class LastWeights:
 
 
 @dataclass(frozen=True)
+class KilledAfterCheckpoint:
+    step: int  # how many it had made
+    files: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class NotInterrupted:
+    last_save: int | None
+    missing: tuple[str, ...]  # files that the `resume` command names
+
+
+@dataclass(frozen=True)
+class Resumed:
+    step: int
+    parameters_of: int | None  # the step whose parameters it loaded; 0 for the initial ones
+    unrestored: dict[str, tuple[str, ...]] | None = None  # some names for each kind of state; None if not compared
+
+
+@dataclass(frozen=True)
+class ResumedState:
+    """Checksums of how a resumed run ended."""
+
+    tensors: int  # the parameters and buffers that moved after the resume
+    schedule: int
+
+
+@dataclass(frozen=True)
+class JobResumed:
+    step: int  # the job's number for the trace's step 0
+
+
+@dataclass(frozen=True)
+class Compiled:
+    graphs: int
+    modules: dict[str, str]  # the class of each module within the compiled ones, by its path
+
+
+@dataclass(frozen=True)
 class Finished:
     bits: str  # eight digits for the last parameters and buffers, and eight for the losses
     summed_bits: str = ""  # the same by format 1's rule for `loss`, if that differs
@@ -105,5 +143,11 @@ EVENT_TYPES: dict[str, type] = {
     "ending": Ending,
     "loss-rule": LossRule,
     "weights": LastWeights,
+    "interrupted": KilledAfterCheckpoint,
+    "not-interrupted": NotInterrupted,
+    "resumed": Resumed,
+    "resumed-state": ResumedState,
+    "job-resumed": JobResumed,
+    "compiled": Compiled,
     "end": Finished,
 }

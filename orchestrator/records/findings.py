@@ -82,6 +82,7 @@ class Findings:
     comparison: Comparison | None = None  # the pair of runs behind those two
     explanation: Explanation | None = None
     explanation_notes: tuple[Note, ...] = ()  # why there is none, or only a coarse one
+    lost: tuple[str, ...] = ()  # what the resumed run of that pair didn't get back
     symptoms: tuple[Symptom, ...] = ()
     printed_lines: tuple[Note, ...] = ()  # where each printed metric was read
     warnings: tuple[Note, ...] = ()

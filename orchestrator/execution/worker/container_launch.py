@@ -107,7 +107,7 @@ def _variables(task: CellTask, scratch: Scratch, outer: Mapping[str, str], setti
         for name, value in inherited.items()
         if name not in of_the_image and not _OF_THE_HOST.fullmatch(name) and _exists_inside(value, mounted)
     }
-    (scratch.root / "home").mkdir()
+    (scratch.root / "home").mkdir(exist_ok=True)
     if "HOME" not in of_the_image:
         variables["HOME"] = str(scratch.root / "home")
     variables |= {"USER": outer.get("USER", "orch")} | task.environment.variables | cell_variables(task, "")

@@ -19,6 +19,10 @@ class Limits:
         self._inputs = self._input_times()
         self.exceeded: tuple[Failure, str] | None = None
 
+    def follow(self, process: Guarded) -> None:
+        """A resumed run's two processes share one timeout."""
+        self._process = process
+
     def seconds(self) -> float:
         return time.monotonic() - self._start
 

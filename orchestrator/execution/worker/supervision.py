@@ -5,7 +5,7 @@ import fcntl
 import os
 import select
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import replace
 
 from orchestrator.environments.build.building import BuildError
@@ -14,6 +14,7 @@ from orchestrator.execution.commands import cell_command, needs_launcher, under_
 from orchestrator.execution.guarded import Guarded
 from orchestrator.execution.hardware import installed_gpus
 from orchestrator.execution.worker.container_launch import as_container, engine_failure
+from orchestrator.execution.worker.interruption import kill_is_due, own_checkpoint, resumed_task
 from orchestrator.execution.worker.launching import Launch, as_process
 from orchestrator.execution.worker.limits import Limits
 from orchestrator.execution.worker.outcomes import classify, kernel_memory_kills
@@ -35,16 +36,23 @@ def run_cell(
 ) -> Iterator[Data | CellResult | None]:
     """Yields data as it comes, None where what was yielded should be sent on now, and the result last."""
     base = CellResult(status="done", started=time.time()).on(node, task)
-    secrets = secret_values({**outer, **task.settings.env}) + command_secrets(task.command)
+    secrets = secret_values({**outer, **task.settings.env}) + command_secrets((*task.command, *task.settings.resume))
     secrets += private_values(task.settings.env, task.cell.axes, words=False)
     try:
         with contextlib.ExitStack() as stack:
             scratch = Scratch(task)
             stack.callback(scratch.remove)
-            command = cell_command(task, scratch.fill(task, archive), scratch.copy)
+            paths = own_checkpoint(task, scratch, scratch.fill(task, archive))
+            command = cell_command(task, paths, scratch.copy)
             shown = tuple(redact(scratch.as_the_user_knows(word), secrets) for word in command)
             launch = _launch(task, node, scratch, command, outer, gpus)
-            result = yield from _Supervisor(task, scratch, secrets, stack).run(launch, replace(base, command=shown))
+
+            def resume() -> Launch:
+                again = resumed_task(task, scratch)
+                return _launch(again, node, scratch, cell_command(again, paths, scratch.copy), outer, gpus)
+
+            supervisor = _Supervisor(task, scratch, secrets, stack)
+            result = yield from supervisor.run(launch, resume, replace(base, command=shown))
     except BuildError as error:
         reason = redact(str(error), secrets)
         yield "log.txt", f"{reason}\n".encode()
@@ -80,11 +88,17 @@ class _Supervisor:
         self.printed = PrintedMetrics(task.metrics, in_output)
         self.pipes: list[Lines] = []
 
-    def run(self, launch: Launch, result: CellResult) -> Generator[Data | None, None, CellResult]:
+    def run(
+        self, launch: Launch, resume: Callable[[], Launch], result: CellResult
+    ) -> Generator[Data | None, None, CellResult]:
         memory_kills = kernel_memory_kills()
         process = self._start(launch)
         limits = Limits(self.task, process)
-        yield from self._follow(process, limits)
+        yield from self._follow(process, limits, until_kill=bool(self.task.settings.interruption))
+        if kill_is_due(self.scratch) and not limits.exceeded:
+            self._kill(process)
+            limits.follow(process := self._start(resume()))
+            yield from self._follow(process, limits)
         status, seconds = process.status(), limits.seconds()
         warnings = self._finish_reading() + limits.changed_inputs()
         yield from self._news()
@@ -103,6 +117,18 @@ class _Supervisor:
         if failure == "crash" and needs_launcher(self.task) and not self.scratch.a_rank_started():
             failure, reason = "environment", f"torchrun failed before it started the command: {reason}"
         return replace(result, status="failed", failure=failure, reason=reason)
+
+    def _kill(self, process: Guarded) -> None:
+        """What a launcher prints as it dies is no part of the run."""
+        while self._read() >= 0:
+            pass
+        self._take_in([pipe.rest() for pipe in self.pipes])
+        process.stop()
+        while not select.select([process], [], [], _TICK_SECONDS)[0]:
+            for pipe in self.pipes:
+                pipe.read()
+        self.pipes = []
+        self.log.add("\n[orch killed the run after its checkpoint, and resumes it]\n")
 
     def _start(self, launch: Launch) -> Guarded:
         # One pipe for stdout and stderr keeps their order, and so the order of printed values.
@@ -128,7 +154,7 @@ class _Supervisor:
         self.stack.callback(self.scratch.remove)  # quicker here than in the guard
         return process
 
-    def _follow(self, process: Guarded, limits: Limits) -> Iterator[Data | None]:
+    def _follow(self, process: Guarded, limits: Limits, until_kill: bool = False) -> Iterator[Data | None]:
         send_at = time.monotonic() + _SEND_SECONDS
         watched = select.poll()
         for descriptor in (process.fileno(), *(pipe.fileno() for pipe in self.pipes)):
@@ -136,6 +162,8 @@ class _Supervisor:
         while process.fileno() not in dict(watched.poll(_TICK_SECONDS * 1000)):
             if self._read() < 2**12:
                 time.sleep(0.005)  # lets lines gather, or every print would wake this process
+            if until_kill and kill_is_due(self.scratch):
+                return
             limits.enforce()
             if time.monotonic() > send_at:
                 yield from self._news()

@@ -42,6 +42,14 @@ def _announce() -> None:
 
 
 def _attach(_torch: object) -> None:
-    from .hooks import attaching
+    import json
 
+    from .hooks import attaching, compile_axis
+
+    orders = json.loads(os.environ["ORCH_PROBE"])
+    compile_axis.follow_orders(orders)  # first, so that the probe watches a compiled model from outside
     attaching.attach()
+    if "interrupt" in orders or "start" in orders:
+        from .resume import following
+
+        following.attach(orders, lambda: attaching._probe.recorder)

@@ -66,6 +66,8 @@ def draw_findings(
 ) -> Findings:
     from orchestrator.analysis.differences.evidence import add_evidence, quick_findings
     from orchestrator.analysis.verdict.sequential import judge_sweep
+    from orchestrator.analysis.verify.in_sweeps import with_lost_state
+    from orchestrator.analysis.verify.job_steps import as_the_job_counts, job_start
     from orchestrator.workflows.sweep.bisect_command import bisect_command
     from orchestrator.workflows.sweep.replays import Replays
 
@@ -79,6 +81,9 @@ def draw_findings(
         findings = judge_sweep(judged, matrix.seeds if matrix.auto_seeds else (), metric, rules_of(matrix))
         if evidence:
             findings = add_evidence(Replays(session, sweep), cells, traces, table_of(cells, traces).runs, findings)
+    if evidence:
+        findings = with_lost_state(Replays(session, sweep), findings, cells)
+    findings = as_the_job_counts(findings, job_start(traces.values()))
     findings = with_printed_lines(findings, traces.values())
     steps = [replace(step, command=step.command or next_command(matrix, step)) for step in findings.next_steps]
     if command := bisect_command(matrix, findings, table):

@@ -1,0 +1,1 @@
+"""Whether two runs that should be the same are."""

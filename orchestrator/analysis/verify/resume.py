@@ -1,0 +1,243 @@
+"""Whether a resumed run goes on as the uninterrupted one does, and what it lost.
+
+The probe says which kinds of state differ across the kill. A kind is lost only if a replay that gets back everything
+else still has other numbers than one that gets back everything.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from orchestrator.analysis.differences.unapplied import unapplied_axes
+from orchestrator.analysis.verify.series import STAGES, Series, StepGap, batch_shift, largest, series_of, step_gaps
+from orchestrator.records.differences import Difference
+from orchestrator.records.events import Ending, KilledAfterCheckpoint, Resumed, ResumedState
+from orchestrator.records.notes import Note
+from orchestrator.records.runs import Trace
+from orchestrator.records.tasks import CellTask, StoredCell
+from orchestrator.records.verification import STATE_KINDS, Equivalence
+
+STEPS_PAST_A_RESUME = 20
+_ROUNDING = 1e-6
+_GROWN_ROUNDING = 1e-4
+_NOISE_MARGIN = 30  # rounding that was seen before the kill may grow this much after it
+_USAGE_ERROR = 2
+# State whose loss may show only later. Other draws or another mode show at once, if the script has any use for them.
+_LASTING = frozenset({"parameters", "buffers", "optimizer", "schedule"})
+
+
+class ResumeLab(Protocol):
+    problem: Note | None
+
+    def ranks(self, stored: StoredCell) -> list[int]: ...
+    def trace(self, stored: StoredCell, rank: int = 0) -> Trace: ...
+    def execute(self, cells: Sequence[StoredCell], tasks: Sequence[CellTask], why: str) -> list[StoredCell] | None: ...
+
+
+@dataclass(frozen=True)
+class _ReadRun:
+    stored: StoredCell
+    ranks: tuple[Trace, ...]
+    series: Series
+
+    @classmethod
+    def of(cls, lab: ResumeLab, stored: StoredCell) -> "_ReadRun":
+        ranks = tuple(lab.trace(stored, rank) for rank in lab.ranks(stored))
+        return cls(stored, ranks, series_of(ranks))
+
+    @property
+    def steps(self) -> int:
+        return self.ranks[0].steps
+
+    def last(self, part: str) -> list[int]:
+        return [getattr(state, part) for trace in self.ranks for state in trace.all(ResumedState)]
+
+
+@dataclass(frozen=True)
+class _Losses:
+    restored: _ReadRun  # with everything put back
+    lost: frozenset[str] = frozenset()
+    dormant: bool = False  # a schedule is still out of step at the end
+
+
+def killed_at(trace: Trace) -> int | None:
+    return next((event.step for event in trace.all(KilledAfterCheckpoint)), None)
+
+
+def without_a_resume(resumed: StoredCell, trace: Trace) -> Equivalence | None:
+    """The answer where the interrupted run leaves nothing to compare."""
+    result, step = resumed.result, killed_at(trace)
+    if step is None:
+        why = next(unapplied_axes(resumed, trace), None)
+        summary = Note("not-interrupted", what=why.what, remedy=why.remedy) if why else None
+        return Equivalence(verdict="inconclusive", summary=summary or Note("failed-before-kill", reason=result.reason))
+    if result.status == "done":
+        return None
+    is_its_own = result.failure == "crash" and result.exit_code != _USAGE_ERROR
+    files = trace.all(KilledAfterCheckpoint)[0].files
+    summary = Note("resume-failed", step=step, files=files, reason=result.reason)
+    return Equivalence(verdict="different" if is_its_own else "inconclusive", summary=summary, steps=trace.steps)
+
+
+def check_resume(lab: ResumeLab, straight_cell: StoredCell, resumed_cell: StoredCell) -> Equivalence:
+    """Both runs have ended, by themselves or at the same limit of steps."""
+    straight, resumed = _ReadRun.of(lab, straight_cell), _ReadRun.of(lab, resumed_cell)
+    killed, events = (
+        killed_at(resumed.ranks[0]) or 0,
+        [event for trace in resumed.ranks for event in trace.all(Resumed)],
+    )
+    if not events:
+        skipped = max(straight.steps - killed, 0)
+        summary = Note("resume-made-no-step", step=killed)
+        return Equivalence(verdict="different", summary=summary, steps=killed, steps_skipped=skipped)
+    step = events[0].step
+    noise = largest(step_gaps(straight.series, resumed.series, range(step)))
+    unrestored = _unrestored(events)
+    answer = Equivalence(verdict="same", steps=min(straight.steps, resumed.steps), resumed_at=step)
+    notes = [Note("resumed-from-earlier", step=step, killed=killed)] * (step < killed)
+    if noise > _GROWN_ROUNDING:
+        return _unrepeatable(replace(answer, notes=tuple(notes)), step, noise, unrestored)
+    floor = max(_ROUNDING, _NOISE_MARGIN * noise)
+    after = range(step, answer.steps)
+    gaps = step_gaps(straight.series, resumed.series, after)
+    losses: _Losses | None = _Losses(resumed)
+    if unrestored and (gaps or not _LASTING.isdisjoint(unrestored)):
+        has_other_batches = any(gap.quantity == "inputs" for gap in gaps)
+        losses = _put_back(lab, resumed, step, set(unrestored), floor if noise else 0.0, has_other_batches)
+    if losses is None:
+        notes.append(Note("no-replay", problem=lab.problem))
+        left, lost = [], set()
+    else:
+        left = [gap for gap in step_gaps(straight.series, losses.restored.series, after) if gap.size > floor]
+        lost = {*losses.lost, *_beyond_putting_back(left)}
+    shift = batch_shift(straight.series, resumed.series, step) or straight.steps - resumed.steps
+    lost |= {"data-position"} if shift and not lost else set()
+    notes += [Note("state-lost", kind=kind, names=unrestored.get(kind, ())) for kind in STATE_KINDS if kind in lost]
+    if shift:
+        notes.append(Note("steps-skipped", count=shift) if shift > 0 else Note("steps-repeated", count=-shift))
+    if losses and (unused := tuple(kind for kind in unrestored if kind not in lost)):
+        notes.append(Note("state-unused", kinds=unused))
+    if left and not _beyond_putting_back(left) and left[0].size > _GROWN_ROUNDING:
+        notes.append(Note("other-state-lost", step=left[0].step))
+    answer = replace(
+        answer,
+        lost=tuple(kind for kind in STATE_KINDS if kind in lost),
+        steps_repeated=max(-shift, 0),
+        steps_skipped=max(shift, 0),
+        notes=tuple(notes),
+    )
+    # Without noise, the smallest gap is the resume's doing. Ranks add up their first step in another order, though.
+    is_exact = not noise and len(resumed.ranks) <= 2
+    if lost or (left and (is_exact or left[0].size > _GROWN_ROUNDING)) or (not losses and largest(gaps) > floor):
+        summary = Note("resume-differs", step=step, lost=answer.lost)
+        if events[0].parameters_of == 0 and _starts_over(straight.series, resumed.series, step):
+            summary = Note("resume-from-scratch", step=step)
+        first = _first_difference(gaps, step, answer.lost)
+        return replace(answer, verdict="different", summary=summary, first_difference=first)
+    return _cleared(answer, straight, resumed, losses, floor, left)
+
+
+def _unrestored(events: Sequence[Resumed]) -> dict[str, tuple[str, ...]]:
+    by_rank = [event.unrestored or {} for event in reversed(events)]
+    return {kind: names for found in by_rank for kind, names in found.items()}
+
+
+def _unrepeatable(answer: Equivalence, step: int, noise: float, unrestored: dict[str, tuple[str, ...]]) -> Equivalence:
+    """Only the state itself, which was compared within one run, still says anything."""
+    why = Note("differs-before-the-kill", gap=noise)
+    lost = tuple(kind for kind in ("parameters", "optimizer") if kind in unrestored)
+    notes = (*answer.notes, *(Note("state-lost", kind=kind, names=unrestored[kind]) for kind in lost))
+    if others := tuple(kind for kind in unrestored if kind not in lost):
+        notes += (Note("state-unjudged", kinds=others),)
+    if not lost:
+        return replace(answer, verdict="inconclusive", summary=why, notes=notes)
+    summary, first = Note("resume-differs", step=step, lost=lost), _first_difference([], step, lost)
+    return replace(answer, verdict="different", summary=summary, lost=lost, first_difference=first, notes=(*notes, why))
+
+
+def _cleared(
+    answer: Equivalence,
+    straight: _ReadRun,
+    resumed: _ReadRun,
+    losses: _Losses | None,
+    floor: float,
+    left: Sequence[StepGap],
+) -> Equivalence:
+    """No fault was found, which is `same` only if one would have been seen."""
+    step = answer.resumed_at or 0
+    was_stopped = any(ending.stopped for ending in resumed.ranks[0].all(Ending))
+    doubt = None
+    if left:
+        doubt = Note("resume-gap-grew", step=left[0].step, gap=largest(left))
+    elif losses is None or any(event.unrestored is None for trace in resumed.ranks for event in trace.all(Resumed)):
+        doubt = Note("state-not-compared", step=step)
+    elif losses.dormant and was_stopped:
+        doubt = Note("schedule-out-of-step", step=answer.steps)
+    elif not any(at >= step for name in ("loss", "grad_norm") for at in resumed.series.get((name, 0), ())):
+        doubt = Note("nothing-measured-after-resume", step=step)
+    if doubt:
+        return replace(answer, verdict="inconclusive", summary=doubt)
+    is_identical = straight.ranks[0].bits == resumed.ranks[0].bits
+    summary = Note("resume-same", step=step, steps=answer.steps - step, could_miss=0.0 if is_identical else floor)
+    return replace(answer, summary=summary, could_miss=summary.fields["could_miss"])
+
+
+def _put_back(
+    lab: ResumeLab, resumed: _ReadRun, step: int, kinds: set[str], floor: float, has_other_batches: bool
+) -> _Losses | None:
+    task = resumed.stored.task
+    assert task and task.settings.interruption
+    asked = task.settings.interruption
+    steps_after = asked.steps_after or STEPS_PAST_A_RESUME
+    choices = [kinds, *(kinds - {kind} for kind in sorted(kinds))]
+    if asked.steps_after and len(kinds) == 1:
+        choices.pop()  # the run itself put nothing back
+    tasks = []
+    for chosen in choices:
+        put_back = (*sorted(chosen), *["random-at-load"] * (has_other_batches and "random" in chosen))
+        wanted = replace(asked, steps_after=steps_after, put_back=put_back, put_back_at=step)
+        limit = (killed_at(resumed.ranks[0]) or step) + steps_after
+        tasks.append(replace(task, steps=limit, settings=replace(task.settings, interruption=wanted)))
+    ran = lab.execute([resumed.stored] * len(tasks), tasks, "putting back what the resumed run lacks")
+    if ran is None:
+        return None
+    restored, *others = (*(_ReadRun.of(lab, stored) for stored in ran), resumed)
+    lost = set()
+    for kind, other in zip(sorted(kinds), others, strict=False):
+        # With noise no two runs end on the same bits, and tensors that differed at the start are the evidence.
+        moved = kind in ("parameters", "buffers") if floor else restored.last("tensors") != other.last("tensors")
+        if moved or largest(step_gaps(restored.series, other.series, range(step, restored.steps))) > floor:
+            lost.add(kind)
+    without_schedule = dict(zip(sorted(kinds), others, strict=False)).get("schedule", restored)
+    return _Losses(restored, frozenset(lost), dormant=without_schedule.last("schedule") != restored.last("schedule"))
+
+
+def _beyond_putting_back(left: Sequence[StepGap]) -> set[str]:
+    """A loader's place, and a rate that the script computes itself, show only in what they lead to."""
+    by_quantity = {"inputs": "data-position", "lr": "schedule", "further_lr": "schedule"}
+    return {by_quantity[gap.quantity] for gap in left if gap.quantity in by_quantity}
+
+
+def _starts_over(straight: Series, resumed: Series, step: int) -> bool:
+    first, again = straight.get(("loss", 0), {}).get(0), resumed.get(("loss", 0), {}).get(step)
+    return first is not None and again is not None and abs(first - again) <= _GROWN_ROUNDING * abs(first)
+
+
+def _first_difference(gaps: Sequence[StepGap], step: int, lost: Sequence[str]) -> Difference | None:
+    """Lost state acts before the step's numbers show it, as an optimizer's does in the update."""
+    first = gaps[0] if gaps else None
+    shows_at_once = first and first.step == step and first.quantity != "evaluation"
+    if first and (shows_at_once or not {"optimizer", "parameters"} & set(lost)):
+        return Difference(
+            step=first.step,
+            stage=STAGES[first.quantity],
+            where=Note("step-quantity", quantity=first.quantity),
+            kind="material",
+            description=Note("step-quantity-differs", quantity=first.quantity, values=first.values),
+            distance=first.size,
+            rank=first.rank,
+        )
+    if not (kinds := [kind for kind in ("optimizer", "parameters", "buffers") if kind in lost]):
+        return None
+    where = Note("state-kind", kind=kinds[0])
+    return Difference(step=step, stage="update", where=where, kind="material", description=Note("state-differs"))

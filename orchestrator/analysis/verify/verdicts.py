@@ -1,0 +1,79 @@
+"""From what lockstep saw of a pair to its verdict, and from the pairs' verdicts to the whole's."""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+
+from orchestrator.analysis.differences.mismatches import mismatches_of
+from orchestrator.analysis.differences.unapplied import unapplied_axes
+from orchestrator.records.events import ProbeWarning
+from orchestrator.records.lockstep import LockstepResult
+from orchestrator.records.notes import Note
+from orchestrator.records.runs import Trace
+from orchestrator.records.tasks import StoredCell
+from orchestrator.records.verification import Equivalence, Verification
+
+_GRAVITY = ("different", "inconclusive", "same")
+# The probe's warnings under which agreement shows nothing.
+_BLINDING = frozenset({"probe-fault", "several-processes", "checkpoint-not-loaded"})
+
+
+def from_lockstep(result: LockstepResult, labels: tuple[str, str]) -> Equivalence:
+    notes = result.notes
+    if result.verdict == "same":
+        summary = Note("lockstep-same", labels=labels, steps=result.steps, could_miss=result.could_miss)
+    elif result.verdict == "different" and result.first_difference:
+        summary = Note("lockstep-different", labels=labels, step=result.first_difference.step)
+    else:
+        summary, notes = (notes[0], notes[1:]) if notes else (Note("lockstep-undecided"), ())
+    return Equivalence(
+        verdict=result.verdict,
+        summary=summary,
+        steps=result.steps,
+        could_miss=result.could_miss,
+        first_difference=result.first_difference,
+        gradient_scale=result.gradient_scale,
+        stepped_over=result.stepped_over,
+        notes=notes,
+    )
+
+
+def held_to_what_ran(answer: Equivalence, runs: Sequence[tuple[StoredCell, Trace]]) -> Equivalence:
+    """Two runs that agree because a setting never took effect, or because the probe was blind, aren't `same`."""
+    doubts: list[Note] = []
+    warnings = [event.note for _, trace in runs for event in trace.all(ProbeWarning)]
+    for stored, trace in runs:
+        if stored.task and stored.result.status == "done":
+            caveats = (*mismatches_of(stored.task, trace, True), *unapplied_axes(stored, trace))
+            doubts += [Note("agreement-shows-nothing", what=caveat.what, remedy=caveat.remedy) for caveat in caveats]
+    doubts += [note for note in warnings if note.code in _BLINDING]
+    if doubts and answer.verdict == "same":
+        answer = replace(answer, verdict="inconclusive", summary=doubts.pop(0), could_miss=None)
+    notes = dict.fromkeys(note for note in (*answer.notes, *doubts, *warnings) if note != answer.summary)
+    if answer.summary.code == "resume-from-scratch":
+        notes = {note: None for note in notes if note.code != "resumed-with-initial-parameters"}
+    return replace(answer, notes=tuple(notes))
+
+
+def with_failure(
+    answer: Equivalence, cells: Sequence[StoredCell], runs: Sequence[tuple[StoredCell, Trace]], labels: tuple[str, str]
+) -> Equivalence:
+    """A crash is an outcome: a second side that crashes where the first one trains is different."""
+    failed = next((stored for stored, _ in runs if stored.result.status == "failed"), None)
+    if failed is None or answer.verdict == "different":
+        return answer
+    is_second = failed.cell != cells[0].cell
+    summary = Note("side-failed", label=labels[is_second], reason=failed.result.reason)
+    is_outcome = is_second and failed.result.failure == "crash"
+    notes = tuple(note for note in answer.notes if note.code not in ("no-replay", "replay-failed"))
+    return replace(answer, verdict="different" if is_outcome else "inconclusive", summary=summary, notes=notes)
+
+
+def overall(pairs: Sequence[Equivalence]) -> Verification:
+    gravest = min(pairs, key=lambda pair: _GRAVITY.index(pair.verdict))
+    whole = Verification(**{field.name: getattr(gravest, field.name) for field in fields(gravest)}, pairs=tuple(pairs))
+    if gravest.verdict != "same" or len(pairs) == 1:
+        return whole
+    steps = min(pair.steps for pair in pairs)
+    could_miss = max((pair.could_miss for pair in pairs if pair.could_miss is not None), default=None)
+    summary = Note("all-pairs-same", count=len(pairs), steps=steps)
+    return replace(whole, summary=summary, steps=steps, could_miss=could_miss)

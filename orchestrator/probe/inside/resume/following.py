@@ -1,0 +1,114 @@
+"""Tells one process's watcher when a training step begins, and when the script saves or loads."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from typing import Any, Callable
+
+import torch
+
+from ..hooks.compiling import is_compiling
+from ..process.trace import guarded
+from ..recording.recorder import Recorder
+from . import state
+from .interrupting import Interrupting
+from .job_start import JobCounter
+from .resuming import Resuming
+from .watcher import Watcher
+
+
+def attach(orders: dict[str, Any], recorder_now: Callable[[], Recorder]) -> None:
+    watchers: list[Watcher] = []
+    counter = JobCounter(orders.get("start"))
+    if orders.get("start") is not None:
+        watchers.append(counter)
+    if wanted := orders.get("interrupt"):
+        is_second = os.path.exists(os.path.join(wanted["folder"], "killed"))
+        watchers.append(Resuming(wanted) if is_second else Interrupting(wanted, orders["own_folders"], counter))
+        state.note_modules_as_they_are_made()
+    if watchers:
+        _Steps(watchers, recorder_now).wrap()
+
+
+class _Steps(threading.local):
+    """A step begins at its first call of a model with gradients on.
+
+    Some scripts evaluate with gradients on, so a call in eval mode counts only until one in training mode comes.
+    """
+
+    def __init__(self, watchers: list[Watcher], recorder_now: Callable[[], Recorder]) -> None:
+        self._watchers, self._recorder_now = watchers, recorder_now
+        self._is_inside = False
+        self._begun = (-1, 0)  # a step, and how far it has come: 1 in eval mode, 2 in training mode, 3 backward
+
+    def wrap(self) -> None:
+        module, optimizer = torch.nn.Module, torch.optim.Optimizer
+        module.__call__ = self._outermost(module.__call__, self._forward)
+        torch.autograd.backward = self._outermost(torch.autograd.backward, self._backward)
+        torch.autograd.grad = self._outermost(torch.autograd.grad, self._backward)
+        module.state_dict = self._then(module.state_dict, lambda *_: self._tell("saving", None))
+        torch.save = torch.serialization.save = self._then(torch.save, self._saved)
+        torch.load = torch.serialization.load = self._then(torch.load, lambda loaded, *_: self._tell("loaded", loaded))
+        for owner in (module, optimizer):
+            owner.load_state_dict = self._then(owner.load_state_dict, lambda *_: self._tell("loaded", None))
+
+    def _outermost(self, original: Callable[..., Any], before: Callable[[Any], bool]) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if is_compiling() or self._is_inside or not before(args[0] if args else None):
+                return original(*args, **kwargs)
+            self._is_inside = True
+            try:
+                return original(*args, **kwargs)
+            finally:
+                self._is_inside = False
+
+        return call
+
+    def _then(self, original: Callable[..., Any], after: Callable[..., None]) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            result = original(*args, **kwargs)
+            after(result, args, kwargs)
+            return result
+
+        return call
+
+    def _saved(self, _: Any, args: Any, kwargs: Any) -> None:
+        self._tell("saving", args[1] if len(args) > 1 else kwargs.get("f"))
+
+    @guarded
+    def _tell(self, what: str, value: Any) -> None:
+        for watcher in self._watchers:
+            getattr(watcher, what)(value)
+
+    @guarded
+    def _forward(self, module: Any) -> bool:
+        if next(module.parameters(), None) is None:
+            return False
+        if torch.is_grad_enabled():
+            self._reach(2 if module.training else 1)
+        return True
+
+    @guarded
+    def _backward(self, _: Any) -> bool:
+        self._reach(3)
+        return True
+
+    def _reach(self, stage: int) -> None:
+        if threading.current_thread() is not threading.main_thread():
+            return
+        recorder = self._recorder_now()
+        if not recorder.begun:
+            recorder.begin()
+        reached = self._begun[1] if self._begun[0] == recorder.step else 0
+        if recorder.muted or stage <= reached:
+            return
+        for watcher in self._watchers:
+            if stage < 3 or not reached:
+                watcher.step_begins(recorder)
+            if stage == 3:
+                watcher.backward_begins(recorder)
+        self._begun = (recorder.step, stage)

@@ -1,0 +1,82 @@
+"""The second process of an interrupted cell: which step it goes on from, and what it didn't get back."""
+
+from __future__ import annotations
+
+import atexit
+import zlib
+from typing import Any
+
+from ..process import trace
+from ..recording.recorder import Recorder
+from .handover import Handover
+from .interrupting import signature_of
+from .joining import go_on_from, leave_out_the_start
+from .state import RunState, set_random_states, summary_of
+from .watcher import Watcher
+
+_MOST_NAMES = 8
+
+
+class Resuming(Watcher):
+    def __init__(self, orders: dict[str, Any]) -> None:
+        self._orders, self._handover = orders, Handover(orders["folder"])
+        self._event: dict[str, Any] | None = None
+        self._is_under_way = False
+        self._state: RunState | None = None
+        self._at_start: dict[str, Any] = {}
+
+    def loaded(self, value: Any) -> None:
+        """A loader shuffles before the first step, so the streams are put back where a script would do it."""
+        if self._event is None and (saved := self._handover.read_values("random-at-load")):
+            set_random_states(saved)
+
+    def step_begins(self, recorder: Recorder) -> None:
+        if self._is_under_way:
+            return
+        self._event = self._event or self._arrive(recorder)
+        self._state = state = RunState(recorder)
+        if expected := self._handover.read(f"state-{recorder.step}"):
+            found = {kind: _unrestored(kind, expected[kind], values) for kind, values in state.read().items()}
+            self._event["unrestored"] = {kind: names[:_MOST_NAMES] for kind, names in found.items() if names}
+        for kind in self._orders["put_back"]:
+            if kind != "random-at-load" and (values := self._handover.read_values(kind)):
+                state.put_back(kind, values)
+        self._at_start = self._tensors()
+
+    def _arrive(self, recorder: Recorder) -> dict[str, Any]:
+        left = self._handover.read("ready") or self._handover.read("ready", 0)
+        signature = signature_of(recorder)
+        held = max((int(step) for step, known in left["signatures"].items() if known == signature), default=None)
+        step = held or left["step"]
+        go_on_from(recorder, step, left["record"])
+        if self._orders["steps_after"]:
+            recorder.orders["steps"] = left["step"] + self._orders["steps_after"]
+        if held == 0 and not trace.rank():
+            trace.warn("resumed-with-initial-parameters")
+        return {"type": "resumed", "step": step, "parameters_of": held}
+
+    def backward_begins(self, recorder: Recorder) -> None:
+        if not self._is_under_way and self._event:
+            self._is_under_way = True
+            leave_out_the_start(recorder)
+            path = trace.path_of("trace", trace.rank())
+            trace.append(path, self._event)
+            atexit.register(self._report_what_moved, path)
+
+    def _tensors(self) -> dict[str, Any]:
+        state = self._state.read() if self._state else {}
+        return {name: summary_of(value) for kind in ("parameters", "buffers") for name, value in state[kind].items()}
+
+    @trace.guarded
+    def _report_what_moved(self, path: str) -> None:
+        """A moving average that is never evaluated still counts. A copy that is merely kept doesn't."""
+        moved = sum(now for name, now in self._tensors().items() if now != self._at_start.get(name))
+        schedule = self._state.read()["schedule"] if self._state else {}
+        public = summary_of(sorted(item for item in schedule.items() if not item[0].startswith("_")))
+        trace.append(path, {"type": "resumed-state", "tensors": moved, "schedule": zlib.crc32(public.encode())})
+
+
+def _unrestored(kind: str, expected: dict[str, Any], values: dict[str, Any]) -> list[str]:
+    """Only an optimizer's state can be missing. A module or a stream that one process lacks is none of training's."""
+    names = [name for name in expected if name in values or kind == "optimizer"]
+    return [name for name in names if name not in values or summary_of(values[name]) != expected[name]]

@@ -1,0 +1,99 @@
+"""Notices a checkpoint by what it holds, whichever library wrote it."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import mmap
+import os
+import time
+import zipfile
+from typing import Any, Dict, Tuple
+
+import torch
+
+from ..inspection.fingerprints import flat
+
+_Listing = Dict[str, Tuple[int, int]]  # path -> size and time of change
+_SAMPLED_PARAMETERS, _SAMPLED_VALUES = 6, 16
+_QUIET_SECONDS = 0.3
+_PACKED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+
+
+def sample_of(parameters: list[Any]) -> list[Any]:
+    """The first values of a few parameters, by which a file that holds them is known."""
+    chosen = parameters[:: -max(len(parameters) // _SAMPLED_PARAMETERS, 1)]
+    return [flat(parameter)[:_SAMPLED_VALUES].to("cpu", copy=True) for parameter in chosen]
+
+
+def as_bytes(sample: list[Any]) -> set[bytes]:
+    """In each type in which they might be saved. Equal values, such as zeros, could be in any file."""
+    telling = [values for values in sample if len(values.unique()) > 1] or [v for v in sample if v.count_nonzero()]
+    found = set()
+    for values in telling:
+        halves = (torch.float16, torch.bfloat16) if len(values) >= 4 else ()
+        for cast in (values.to(dtype) for dtype in (torch.float32, torch.float64, values.dtype, *halves)):
+            found.add(ctypes.string_at(cast.data_ptr(), len(cast) * cast.element_size()))
+    return found
+
+
+class Writes:
+    """The files that have changed in the cell's folders, and in any other to which `torch.save` wrote."""
+
+    def __init__(self, own_folders: list[str]) -> None:
+        self._own = own_folders
+        self._outside: set[str] = set()
+        self._known = self._listing()
+
+    def note(self, path: str) -> None:
+        if not any(path.startswith(os.path.realpath(folder) + os.sep) for folder in self._own):
+            self._outside.add(path)
+
+    def forget(self) -> None:
+        self._known = self._listing()
+
+    def new_checkpoints(self, parameter_bytes: set[bytes], named: list[str]) -> list[str]:
+        """Once nothing more is being written. A file that the `resume` command names counts whatever it holds."""
+
+        def among(listing: _Listing) -> list[str]:
+            changed = [path for path, status in listing.items() if self._known.get(path) != status and status[0]]
+            return sorted(path for path in changed if path in named or _holds(path, parameter_bytes))
+
+        listing = self._listing()
+        if found := among(listing):
+            listing = self._when_quiet(listing)
+            found = among(listing) or found
+        self._known = listing
+        return found
+
+    def _when_quiet(self, listing: _Listing) -> _Listing:
+        """A thread may still be writing. A log that never rests is given up on."""
+        for _ in range(200):
+            time.sleep(_QUIET_SECONDS)
+            earlier, listing = listing, self._listing()
+            if listing == earlier:
+                break
+        return listing
+
+    def _listing(self) -> _Listing:
+        walked = (os.path.join(at, name) for own in self._own for at, _, names in os.walk(own) for name in names)
+        listing = {}
+        for path in (*walked, *self._outside):
+            with contextlib.suppress(OSError):
+                status = os.lstat(path)
+                listing[path] = (status.st_size, status.st_mtime_ns)
+        return listing
+
+
+def _holds(path: str, parameter_bytes: set[bytes]) -> bool:
+    if not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            if any(content.find(values) >= 0 for values in parameter_bytes) or content[:6].startswith(_PACKED):
+                return True
+        with zipfile.ZipFile(path) as archive:
+            packed = (archive.read(member) for member in archive.infolist() if member.compress_type)
+            return any(values in member for member in packed for values in parameter_bytes)
+    except (OSError, ValueError, zipfile.BadZipFile):
+        return False

@@ -1,0 +1,39 @@
+"""`orch verify` on a terminal."""
+
+from orchestrator.records.verification import Equivalence, Verification
+from orchestrator.report.terminal.screen import Screen
+from orchestrator.report.text import comparisons
+from orchestrator.report.text.notes import words
+
+_STYLES = {"same": "bold green", "different": "bold red", "inconclusive": "bold yellow"}
+
+
+def print_verification(verification: Verification, screen: Screen | None = None) -> None:
+    screen = screen or Screen()
+    if len(verification.pairs) == 1:
+        print_pair(verification, screen)
+    else:
+        _print_verdict(verification, screen)
+        for pair in verification.pairs:
+            screen.heading(f"{pair.labels[1]} against {pair.labels[0]}")
+            print_pair(pair, screen)
+    for warning in verification.warnings:
+        screen.say(words(warning), lead=("Warning: ", "bold"), indent=0, hang=2)
+
+
+def print_pair(pair: Equivalence, screen: Screen) -> None:
+    _print_verdict(pair, screen)
+    if difference := pair.first_difference:
+        screen.say(f": {comparisons.place(difference)}", lead=("First difference", "bold"), indent=0, hang=2)
+        screen.say(comparisons.detail(difference))
+        if table := comparisons.tensor_table(difference, pair.labels):
+            screen.table(table[1:], header=table[0], right=range(3, len(table[0])), optional=[6, 2, 5])
+    remarks = (*(difference.notes if difference else ()), *pair.notes, *pair.stepped_over, *pair.explanation_notes)
+    for note in dict.fromkeys(map(words, remarks)):
+        screen.say(note, hang=2)
+    for path in pair.logs:
+        screen.line(("Log: ", "bold"), path)
+
+
+def _print_verdict(pair: Equivalence, screen: Screen) -> None:
+    screen.say(f": {words(pair.summary)}", lead=(pair.verdict, _STYLES[pair.verdict]), style="bold", indent=0)
