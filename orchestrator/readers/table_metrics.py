@@ -54,7 +54,7 @@ def _by_their_values(sheet: Sheet, columns: Columns) -> MetricColumns:
     unsure = having("doubtful")
     judged = having("outcome") or (unsure if len(unsure) == 1 else [])
     # Where seeds change nothing, outcomes are as constant as settings, and only their names are left to go by.
-    judged = judged or [name for name in having("setting", "constant") if _is_named_as_outcome(name)]
+    judged = judged or [name for name in having("setting", "constant") if is_named_as_outcome(name)]
     if not judged:
         choices = f" These hold numbers: {', '.join(numeric[:20])}." if numeric else " No other column holds numbers."
         raise InputError(f"{sheet.source}: say which column to judge, with --metric.{choices}")
@@ -73,16 +73,16 @@ def _by_their_values(sheet: Sheet, columns: Columns) -> MetricColumns:
 
 def _role(sheet: Sheet, name: str, configuration: Array) -> str:
     spelt = " ".join(name_words(name))
-    if not _is_named_as_outcome(name) and not _is_readable(sheet, name):
+    if not is_named_as_outcome(name) and not _is_readable(sheet, name):
         return "unreadable"
     if _PLAIN_OUTCOME.fullmatch(spelt):
         return "outcome"
     values, present = sheet.numbers(name)
-    if sheet.nan_may_be_missing(name) and not _is_named_as_outcome(name):
+    if sheet.nan_may_be_missing(name) and not is_named_as_outcome(name):
         present = ~np.isnan(values)
     distinct, codes = np.unique(values[present], return_inverse=True)
     if len(distinct) < 2:
-        return "outcome" if _is_named_as_outcome(name) and not np.isfinite(distinct).all() else "constant"
+        return "outcome" if is_named_as_outcome(name) and not np.isfinite(distinct).all() else "constant"
     owners = configuration[present]
     configurations = len(np.unique(owners))
     is_fixed = len(np.unique(combined([owners, codes]))) == configurations
@@ -90,10 +90,10 @@ def _role(sheet: Sheet, name: str, configuration: Array) -> str:
         return "setting"
     # A setting that no axis explains takes a few values, or whole ones. A measurement is new in almost every row.
     is_measured = (distinct[np.isfinite(distinct)] % 1).any() and 2 * len(distinct) > len(owners) and not is_fixed
-    return "outcome" if _is_named_as_outcome(name) or is_measured else "doubtful"
+    return "outcome" if is_named_as_outcome(name) or is_measured else "doubtful"
 
 
-def _is_named_as_outcome(name: str) -> bool:
+def is_named_as_outcome(name: str) -> bool:
     spelt = " ".join(name_words(name))
     is_knob = _SETTING.fullmatch(spelt) or _KNOB.fullmatch(spelt)
     return not is_knob and bool(direction(name) or _RESULT.fullmatch(spelt))

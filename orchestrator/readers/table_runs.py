@@ -89,7 +89,10 @@ def _exported_axes(sheet: Sheet, rest: list[str], *, is_tracked: bool) -> dict[s
         if likely and is_tracked:
             return {name: name for name in likely}
         example = f"--axes {','.join(likely[:8])}" if likely else "--axes torch,backend"
-        raise InputError(f"{sheet.source}: say which columns are the axes, as in {example}.")
+        raise InputError(
+            f"{sheet.source}: say which columns are the axes, as in {example}. "
+            "If it is one run's log, give the other runs' too, or --good PATH --bad PATH."
+        )
     axes = names[1 : names.index("seed")]
     return {name.removeprefix("axis."): name for name in axes}
 

@@ -36,6 +36,12 @@ def settle_rows(sheet: Sheet, columns: Columns, metrics: Sequence[str]) -> Colum
     return replace(columns, rows_are_runs=is_unique)
 
 
+def rows_form_a_curve(sheet: Sheet, metrics: Sequence[str]) -> bool:
+    """For a table of one configuration that has no step column."""
+    owner, rows = np.zeros(len(sheet), int), np.arange(len(sheet))
+    return len(sheet) >= _FEWEST_STEPS and any(_is_a_curve(sheet, name, owner, rows[:-1], rows[1:]) for name in metrics)
+
+
 def _owner(sheet: Sheet, columns: Columns) -> Array:
     telling = [column for fact, column in columns.facts.items() if fact not in ("status", "failure")]
     return combined(

@@ -17,6 +17,7 @@ class ReadRuns:
     table: Table
     warnings: Sequence[Note] = ()
     doubtful: Sequence[str] = ()  # curves of the runs that may be settings
+    printed_lines: Sequence[Note] = ()
     has_repeats: bool = False  # if not, runs of one seed may differ in what the table doesn't say
 
 

@@ -1,25 +1,32 @@
 """`orch analyze` and `orchestrator.analyze`: the verdict on runs that already exist."""
 
+import glob
 import math
 import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pandas as pd
 
 from orchestrator.analysis.metrics import MetricRules
 from orchestrator.analysis.verdict.imported.doubts import judge_with_doubts, keeping
+from orchestrator.analysis.verdict.imported.single_runs import Parting, parting_of
 from orchestrator.errors import InputError, suggestion
 from orchestrator.files import digest, home_folder, write_atomically
 from orchestrator.matrix.axes import PLACEHOLDER, kind_of
+from orchestrator.readers.logs.finding import Wanted, kind_of_file, refuse_unusable
+from orchestrator.readers.logs.folder_names import FOLDER
+from orchestrator.readers.logs.gathering import SIDE, read_logs, read_sides
+from orchestrator.readers.logs.sheets import is_chart
 from orchestrator.readers.mlflow_experiments import read_experiment
 from orchestrator.readers.table_files import read_sheet, sheet_of
-from orchestrator.readers.table_runs import AUTO, SEED_NAMES, STEP_NAMES
+from orchestrator.readers.table_runs import AUTO
 from orchestrator.readers.tables import ReadRuns, read_table
 from orchestrator.records.findings import Findings, NextStep
+from orchestrator.records.notes import Note
 from orchestrator.records.runs import Table
 from orchestrator.records.views import SweepView
 from orchestrator.redaction import redact
@@ -33,25 +40,79 @@ MOST_AXES = 64
 MOST_LEVELS = 1000  # of all axes together
 MOST_CONFIGURATIONS = 20_000
 
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
 
 def analyze(
-    frame: pd.DataFrame | str | os.PathLike[str],
+    frame: pd.DataFrame | Paths = (),
     axes: Sequence[str] | str = (),
     metric: str | None = None,
     seed: str | None = AUTO,
     *,
     step: str | None = AUTO,
     tolerance: Mapping[str, float] | float | None = None,
+    good: Paths = (),
+    bad: Paths = (),
 ) -> Findings:
-    """The verdict on a table of runs: a data frame or a file, with a row for each run or for each step.
+    """The verdict on runs: a data frame with a row for each run or step, or the paths of tables and logs.
 
+    `good` and `bad` take the place of `frame` where there are just two sides.
     `axes`, `metric`, `seed` and `step` name columns. With no `metric`, every outcome is judged. Seed and step
     columns are used where present; with `seed=None`, runs are independent replicates. `tolerance` is the gap that
     doesn't matter, for all metrics or by name. Nothing is written. Raises `InputError` for a table that can't be read.
     """
     names = [name.strip() for name in axes.split(",")] if isinstance(axes, str) else [str(axis) for axis in axes]
     gaps = tolerance if isinstance(tolerance, Mapping) else {} if tolerance is None else {"*": tolerance}
-    return shown(view_table(frame, names, metric=metric, seed=seed, step=step, tolerance=gaps))
+    if isinstance(frame, pd.DataFrame) and not (good or bad):
+        return shown(view_table(frame, names, metric=metric, seed=seed, step=step, tolerance=gaps))
+    wanted = Wanted(axes=names, metric=metric, seed=seed, step=step)
+    return shown(view_files(_paths(frame), _paths(good), _paths(bad), wanted, gaps))
+
+
+def _paths(given: object) -> list[str]:
+    paths = list(given) if isinstance(given, list | tuple) else [given]
+    for path in paths:
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"Give a pandas DataFrame or a file's path, not a {type(path).__name__}.")
+    return list(map(str, paths))
+
+
+def view_files(
+    paths: Sequence[str], good: Sequence[str], bad: Sequence[str], wanted: Wanted, tolerance: Mapping[str, float]
+) -> SweepView:
+    if (good or bad or not paths) and (paths or not (good and bad)):
+        raise InputError(
+            "Give the runs' paths, or both --good PATH and --bad PATH. Each flag takes one path: "
+            "repeat it, or put quotes round a glob."
+        )
+    if good:
+        return _judged("good-and-bad", "The runs", read_sides(good, bad, wanted), wanted.metric, tolerance)
+    path = Path(paths[0])
+    if len(paths) == 1 and _is_one_table(path):
+        refuse_unusable(path)
+        if not is_chart(sheet := read_sheet(path, wanted.columns)):
+            read = read_table(sheet, wanted.axes, metric=wanted.metric, seed=wanted.seed, step=wanted.step)
+            return _judged(path.stem, sheet.source, read, wanted.metric, tolerance)
+    name = path.stem if len(paths) == 1 and path.exists() else "logs"
+    return _judged(name or "logs", paths[0], read_logs(paths, wanted), wanted.metric, tolerance)
+
+
+def _is_one_table(path: Path) -> bool:
+    is_log = kind_of_file(path) in ("events", "trainer-state") or path.suffix.lower() in (".log", ".out")
+    return not (is_log or path.is_dir() or (not path.exists() and glob.escape(str(path)) != str(path)))
+
+
+def names_a_sweep(text: str) -> bool:
+    """By its id, name, folder or matrix file. What is no path at all can only be meant as one."""
+    path = Path(text)
+    if path.is_dir():
+        try:
+            return bool(Store().find(text))
+        except InputError:
+            return False
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return path.name not in ("hparams.yaml", "args.yaml")
+    return not (path.exists() or kind_of_file(path) or path.suffix == ".json" or re.search(r"[*?/\[]", text))
 
 
 def view_table(
@@ -64,12 +125,8 @@ def view_table(
     tolerance: Mapping[str, float],
 ) -> SweepView:
     if isinstance(given, str | os.PathLike):
-        expected = [*axes, *filter(None, (metric, seed, step)), *SEED_NAMES, *STEP_NAMES]
-        name, sheet = Path(given).stem, read_sheet(Path(given), expected)
-    elif isinstance(given, pd.DataFrame):
-        name, sheet = "frame", sheet_of(given, "The frame")
-    else:
-        raise InputError(f"Give a pandas DataFrame or a file's path, not a {type(given).__name__}.")
+        return view_files([str(given)], (), (), Wanted(axes=axes, metric=metric, seed=seed, step=step), tolerance)
+    name, sheet = "frame", sheet_of(given, "The frame")
     return _judged(name, sheet.source, read_table(sheet, axes, metric=metric, seed=seed, step=step), metric, tolerance)
 
 
@@ -119,14 +176,29 @@ def _judged(name: str, source: str, read: ReadRuns, metric: str | None, toleranc
     table = keeping(read.table, read.doubtful, False)
     _check_design(table, source)
     _check_tolerance(tolerance, read.table)
-    findings = judge_with_doubts(read.table, read.doubtful, metric, MetricRules(tolerance=tolerance))
+    rules = MetricRules(tolerance=tolerance)
+    parting = parting_of(table, metric, rules)
+    rules = replace(rules, own=(parting.metric,)) if parting else rules
+    findings = judge_with_doubts(read.table, read.doubtful, metric, rules)
+    findings = _with_parting(findings, parting) if parting else findings
     findings = replace(
         findings,
         next_steps=tuple(_with_command(step, table) for step in findings.next_steps),
         warnings=(*read.warnings, *findings.warnings),
+        printed_lines=tuple(read.printed_lines),
         reproducible=findings.reproducible if read.has_repeats else None,
     )
     return SweepView(name=name, findings=worded(findings), table=table)
+
+
+def _with_parting(findings: Findings, parting: Parting) -> Findings:
+    if findings.verdict != "inconclusive" or findings.aspect != "final":
+        return findings
+    return replace(
+        findings,
+        evidence=Note("curves-of-two-runs", before=findings.evidence, **asdict(parting)),
+        separation_step=parting.step if findings.metric == parting.metric else None,
+    )
 
 
 def _check_design(table: Table, source: str) -> None:
@@ -158,6 +230,12 @@ def _with_command(step: NextStep, table: Table) -> NextStep:
     """The full grid over the same values. orch never saw the command behind these runs, so that part is a blank."""
     if not (step.seeds or step.cells):
         return step
+    if {SIDE, FOLDER} & set(table.axes):
+        command = (
+            "orch run --axis side=good,bad --seeds {} -- python YOUR_SCRIPT.py --seed '{{seed}}' --side '{{side}}'"
+        )
+        reason = Note("more-logs-or-a-sweep", remedy=step.reason)
+        return replace(step, reason=reason, command=command.format(step.seeds)) if step.seeds else step
     words, script = ["orch", "run"], ["python", "YOUR_SCRIPT.py", "--seed", "{seed}"]
     for axis in table.axes:
         values = dict.fromkeys(run.axes[axis] for run in table.runs if axis in run.axes)

@@ -67,7 +67,10 @@ def _lengths(layout: Layout, metrics: Sequence[str]) -> list[Measure]:
     """The last step of runs that may have been cut off. A script that stops by itself is judged where it stops."""
     if layout.whole:
         return []
-    logged = [[curve for name in metrics if (curve := _finished_curve(run, name))] for run in layout.runs]
+    logged = [
+        [curve for name in metrics if (curve := _finished_curve(run, name)) and not curve.redrawn]
+        for run in layout.runs
+    ]
     ends = np.array([max((curve.steps[-1] for curve in own), default=np.nan) for own in logged], dtype=float)
     if np.isnan(ends).all() or np.nanmin(ends) == np.nanmax(ends):
         return []

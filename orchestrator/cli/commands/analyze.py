@@ -6,16 +6,20 @@ import typer
 from orchestrator.cli import options
 from orchestrator.errors import InputError
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet")
-
 
 def analyze(
-    source: Annotated[
-        str | None,
+    sources: Annotated[
+        list[str] | None,
         typer.Argument(
-            metavar="[SWEEP | FILE]",
-            help="A stored sweep, or a CSV, TSV, JSON Lines or Parquet file. Default: the last sweep.",
+            metavar="[SWEEP | PATH...]",
+            help="A stored sweep, or files, folders and globs of tables and logs. Default: the last sweep.",
         ),
+    ] = None,
+    good: Annotated[
+        list[str] | None, typer.Option("--good", metavar="PATH", help="Logs of the good side. It may be repeated.")
+    ] = None,
+    bad: Annotated[
+        list[str] | None, typer.Option("--bad", metavar="PATH", help="Logs of the bad side. It may be repeated.")
     ] = None,
     experiment: Annotated[
         str | None, typer.Option("--experiment", metavar="NAME", help="An MLflow experiment.")
@@ -43,26 +47,30 @@ def analyze(
     check: options.Check = False,
     tracking_uri: options.TrackingUri = None,
 ) -> None:
-    """Give the verdict on a stored sweep, a table of runs or an MLflow experiment. Nothing is run."""
-    if source and experiment:
-        raise InputError(f"Give {source} or --experiment {experiment}, not both.")
+    """Give the verdict on a stored sweep, tables and logs of runs, or an MLflow experiment. Nothing is run."""
+    sources, good, bad = sources or [], good or [], bad or []
+    paths = [*sources, *good, *bad]
+    if paths and experiment:
+        raise InputError(f"Give {paths[0]} or --experiment {experiment}, not both.")
     names = [name.strip() for listed in axes or () for name in listed.split(",") if name.strip()]
     gaps = dict(map(_tolerance, tolerance or ()))
     seed_name, step_name = (None if word.lower() in ("none", "") else word for word in (seed, step))
-    if source and report and report.resolve() == Path(source).resolve():
+    if report and any(report.resolve() == Path(path).resolve() for path in paths):
         raise InputError(f"--report {report} would overwrite the table. Name another file.")
 
+    from orchestrator.readers.logs.finding import Wanted
     from orchestrator.report.terminal.findings import print_view
     from orchestrator.workflows import analyze as workflow
 
     if experiment:
         view = workflow.view_experiment(experiment, tracking_uri, names, metric=metric, seed=seed_name, tolerance=gaps)
-    elif source and _is_table(Path(source), bool(names)):
-        view = workflow.view_table(source, names, metric=metric, seed=seed_name, step=step_name, tolerance=gaps)
+    elif paths and (good or bad or sources[1:] or not workflow.names_a_sweep(paths[0])):
+        wanted = Wanted(axes=names, metric=metric, seed=seed_name, step=step_name)
+        view = workflow.view_files(sources, good, bad, wanted, gaps)
     elif names or (seed, step) != ("auto", "auto"):
         raise InputError("--axes, --seed and --step are for a table or an experiment. Name the file, or --experiment.")
     else:
-        view = workflow.view_sweep(source, metric=metric, tolerance=gaps)
+        view = workflow.view_sweep(next(iter(sources), None), metric=metric, tolerance=gaps)
     if report or metric or not (view.findings.report and Path(view.findings.report).exists()):
         view = workflow.with_report(view, report)
     if as_json:
@@ -71,16 +79,6 @@ def analyze(
         print_view(view)
     if check and view.findings.verdict == "diverged":
         raise typer.Exit(1)
-
-
-def _is_table(path: Path, has_axes: bool) -> bool:
-    """A sweep may be named by its folder or its matrix file."""
-    suffix = path.suffix.lower()
-    return (
-        not path.is_dir()
-        and suffix not in (".yaml", ".yml")
-        and (has_axes or path.exists() or suffix in _TABLE_SUFFIXES)
-    )
 
 
 def _tolerance(word: str) -> tuple[str, float]:

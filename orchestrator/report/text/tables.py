@@ -2,11 +2,32 @@
 
 from orchestrator.report.text.notes import Catalogue
 
+
+def _two_curves(before: str, metric: str, step: int | None, gap: float, noise: float, equal_until: int | None) -> str:
+    same = f"are the same up to step {equal_until:,}, and " if equal_until else ""
+    if step is None:
+        return f"{before} The curves of {metric} {same}end no further apart than twice their own noise ({noise:.2g})."
+    return (
+        f"{before} The curves of {metric} {same}part at step {step:,}. They end {gap:.3g} apart, "
+        f"{gap / noise:,.0f} times their own noise from step to step ({noise:.2g}). Another seed may do as much."
+    )
+
+
 SENTENCES: Catalogue = {
     "columns-not-judged": lambda columns: f"Not judged: {', '.join(columns[:10])}. Name one with --metric.",
     "columns-are-settings": "Taken for settings, and not judged: {columns:and}. If one is an outcome, give --metric.",
     "unjudged-column-differs": "{column} clearly differs, and it could be an outcome or a setting.",
     "judge-that-column": "If it is an outcome, give --metric {column}. If not, name the outcome with --metric.",
+    "curves-of-two-runs": _two_curves,
+    "more-logs-or-a-sweep": "{remedy} Then give orch all their logs, or let it run both sides",
+    "sides-differ-in": lambda levels: (
+        "The sides also differ in "
+        + ", ".join(f"{name} ({good} against {bad})" for name, (good, bad) in levels.items())
+        + "."
+    ),
+    "log-cut-short": "{file} is cut short or damaged, and is read up to that place.",
+    "logs-without-metrics": "No metric was found in {files:and}. Name one with --metric.",
+    "log-line-ambiguous": "The line {line!r} can be read in more than one way. orch took {value:g} for {metric}.",
     "runs-listed-twice": "Left out, as the same run listed again: {count:#run}.",
     "runs-not-over": "Left out, as not known to be over: {count:#run} marked {states:or}.",
     "column-counts-as-noise": "Runs also differ in {column}, which is no axis, so its effect counts as noise.",

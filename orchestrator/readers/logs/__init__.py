@@ -1,0 +1,1 @@
+"""The logs that trainers write, one run or many in each file."""
