@@ -3,13 +3,17 @@
 from orchestrator.report.text.notes import Catalogue
 
 
-def _two_curves(before: str, metric: str, step: int | None, gap: float, noise: float, equal_until: int | None) -> str:
+def _two_curves(
+    before: str, metric: str, step: int | None,
+    gap: float, noise: float, ratio: float, logged: bool, equal_until: int | None,
+) -> str:  # fmt: skip
     same = f"are the same up to step {equal_until:,}, and " if equal_until else ""
-    if step is None:
-        return f"{before} The curves of {metric} {same}end no further apart than twice their own noise ({noise:.2g})."
+    parting = "don't clearly part" if step is None else f"part at step {step:,}"
     return (
-        f"{before} The curves of {metric} {same}part at step {step:,}. They end {gap:.3g} apart, "
-        f"{gap / noise:,.0f} times their own noise from step to step ({noise:.2g}). Another seed may do as much."
+        f"{before} The curves of {metric} {same}{parting}. They end {gap:.3g} apart, {ratio:,.{int(ratio < 10)}f} times "
+        f"their own noise from step to step ({'on a log scale' if logged else f'{noise:.2g}'})."
+        + " Another seed may do as much."
+        * (step is not None)
     )
 
 

@@ -20,6 +20,8 @@ class Parting:
     step: int | None  # from which the gap stays beyond the noise; None if it doesn't
     gap: float  # at the end
     noise: float  # from one logged step to the next, at the end
+    ratio: float  # of the two
+    logged: bool  # noise and ratio are those of the logarithms
     equal_until: int | None  # the last step up to which the numbers are the same
 
 
@@ -30,7 +32,7 @@ def parting_of(table: Table, metric: str | None, rules: MetricRules) -> Parting 
     names = [metric] if metric else outcome_metrics(table.runs, rules)
     pairs = {name: [run.curves[name] for run in table.runs if name in run.curves] for name in names}
     found = [parting for name, pair in pairs.items() if len(pair) == 2 and (parting := _parting(name, *pair))]
-    return max(found, key=lambda parting: parting.gap / parting.noise, default=None)
+    return max(found, key=lambda parting: parting.ratio, default=None)
 
 
 def _parting(metric: str, one: Curve, other: Curve) -> Parting | None:
@@ -43,19 +45,26 @@ def _parting(metric: str, one: Curve, other: Curve) -> Parting | None:
     steps, values = steps[finite], values[:, finite]
     if len(steps) < _FEWEST_POINTS or not values.any():
         return None
-    gaps, noise = values[1] - values[0], _noise(values)
+    # A loss that falls by orders of magnitude has noise in proportion.
+    logged = bool(values.min() > 0 and values.max() > 10 * values.min())
+    scaled = np.log(values) if logged else values
+    gaps, noise = scaled[1] - scaled[0], _noise(scaled, logged)
     gap, last_noise = final_value(Curve(steps, gaps)), final_value(Curve(steps, noise))
-    bar = min(2.0, max(1.0, abs(gap) / last_noise / 2))
-    beyond = np.clip(np.sign(gap) * gaps / noise - bar, -bar, bar)
+    ratio = abs(gap) / last_noise
+    bar = min(2.0, ratio / 2)
+    beyond = np.clip(np.sign(gap) * gaps / noise - bar, -2, 2)
     start = int(np.argmin(np.concatenate([[0], np.cumsum(beyond)])))
+    is_apart = ratio > (1 if len(steps) > 3 * _STRETCH else 2) and start < len(steps)
     equal = int(np.argmax(gaps != 0)) if gaps.any() else len(gaps)
-    step = int(steps[start]) if abs(gap) > 2 * last_noise and start < len(steps) else None
-    return Parting(metric, step, abs(gap), last_noise, int(steps[equal - 1]) if equal > 1 else None)
+    shown = abs(final_value(Curve(steps, values[1] - values[0])))
+    step, equal_until = int(steps[start]) if is_apart else None, int(steps[equal - 1]) if equal > 1 else None
+    return Parting(metric, step, shown, last_noise, ratio, logged, equal_until)
 
 
-def _noise(values: Array) -> Array:
+def _noise(values: Array, logged: bool) -> Array:
     """At each step, the noisier curve's deviation about its own trend, from second differences."""
     stretches = np.array_split(values, max(1, values.shape[1] // _STRETCH), axis=1)
     deviations = [np.median(np.abs(np.diff(part, 2)), axis=1).max() * 1.4826 / np.sqrt(6) for part in stretches]
     noise = np.repeat(deviations, [part.shape[1] for part in stretches])
-    return np.asarray(np.maximum(noise, _SMOOTHEST * (np.abs(values).min(axis=0) + 1e-3 * np.abs(values).mean())))
+    level = 1.0 if logged else np.abs(values).min(axis=0) + 1e-3 * np.abs(values).mean()
+    return np.asarray(np.maximum(noise, _SMOOTHEST * level))
