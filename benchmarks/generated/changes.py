@@ -73,6 +73,7 @@ REWRITINGS = {
     "reloaded": Change("update", "if other:\n    model.load_state_dict(copy.deepcopy(model.state_dict()))"),
     "more-logging": Change("end", 'if other:\n    print("norm", model.head.weight.norm().item())'),
     "extra-evaluation": Change("end", _EXTRA_EVALUATION),
+    "earlier-evaluation": Change("update", _EXTRA_EVALUATION),
     "discarded-backward": Change("before", "if other:\n    model(x).square().mean().backward()", needs="no-modes"),
     "summed-loss": Change("backward", _SUMMED),
     "micro-batches": Change("backward", _MICRO_BATCHES, needs="no-modes"),

@@ -31,7 +31,18 @@ class Imported:
 
 @dataclass(frozen=True)
 class SavedOutside:
+    """Format 1 kept only this of the files that a script used."""
+
     folder: str
+
+
+@dataclass(frozen=True)
+class FileAccess:
+    path: str  # relative to the workdir, if it lies there
+    access: str  # read, write or download
+    script: str
+    line: int
+    cached: bool  # the code that reads it makes it where there is none
 
 
 @dataclass(frozen=True)
@@ -137,6 +148,7 @@ EVENT_TYPES: dict[str, type] = {
     "interpreter": InterpreterStarted,
     "imported": Imported,
     "saved": SavedOutside,
+    "file": FileAccess,
     "warning": ProbeWarning,
     "symptom": SymptomSeen,
     "replica": ReplicaChecksums,

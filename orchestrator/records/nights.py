@@ -37,6 +37,7 @@ class Configuration:
     dirty: bool = False  # tracked files differed from the commit
     named: tuple[str, ...] = ()  # the matrix's `metrics`
     summaries: dict[str, Literal["median", "peak"]] = field(default_factory=dict)  # where a value is no tail mean
+    sums_discarded: bool = True  # `loss` includes backward passes that were thrown away, as it did in format 1
 
     @property
     def key(self) -> tuple[tuple[str, str], ...]:

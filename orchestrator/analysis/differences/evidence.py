@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from orchestrator.analysis.differences import symptoms
+from orchestrator.analysis.differences.caches import caches_among
 from orchestrator.analysis.differences.locating import Replayer, compare_cells, first_steps_differ
 from orchestrator.analysis.differences.log_warnings import nondeterministic_operations
 from orchestrator.analysis.differences.pairing import choose_pair, repeat_pairs
@@ -194,6 +195,11 @@ class _Evidence:
         warnings = [
             Note("cells-unverified", cells=self._scope(cells), what=caveat.what, remedy=caveat.remedy)
             for caveat, cells in caveats.items()
+        ]
+        warnings += [
+            Note("cells-unverified", cells=self._scope([s.cell for s in one.readers]), what=one.what, remedy=one.remedy)
+            for one in caches_among(list(self._cells.values()), self._traces)
+            if not one.axes
         ]
         warnings += [Note("warning-in-cells", warning=each, cells=self._scope(cells)) for each, cells in said.items()]
         findings = replace(findings, warnings=tuple(dict.fromkeys([*findings.warnings, *warnings])))

@@ -4,12 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from orchestrator.analysis.differences.extra_evaluations import without_extra_evaluations
 from orchestrator.analysis.differences.fidelity import Departure, departure, order
 from orchestrator.analysis.differences.former_loss import with_one_loss_rule
 from orchestrator.analysis.differences.last_weights import weights_agree
 from orchestrator.analysis.differences.log_warnings import one_sided_warnings
 from orchestrator.analysis.differences.pairing import differing_axes
-from orchestrator.analysis.differences.scalar_gaps import find_parting, gaps, probed_series, windows_for
+from orchestrator.analysis.differences.scalar_gaps import (
+    blur_of,
+    find_parting,
+    gaps,
+    gaps_by_name,
+    probed_series,
+    windows_for,
+)
 from orchestrator.analysis.differences.stored_numbers import stored_differences
 from orchestrator.analysis.differences.tensors.describing import Labels, describe, subject_of
 from orchestrator.analysis.differences.tensors.layers import layer_maps
@@ -39,6 +47,7 @@ class _RankScan:
     looks: tuple[TensorTrace, TensorTrace]
     scan: Scan
     rank: int
+    has_extra_evaluations: bool = False
 
 
 class Replayer(Protocol):
@@ -108,8 +117,9 @@ def _same_work(cells: Cells) -> bool:
 def _view(replays: Replayer, cells: Cells) -> _RankScan:
     views = []
     for rank in sorted(set(replays.ranks(cells[0])) & set(replays.ranks(cells[1]))):
-        looks = (replays.tensors(cells[0], rank), replays.tensors(cells[1], rank))
-        views.append(_RankScan(cells, looks, scan(*looks), rank))
+        recorded = (replays.tensors(cells[0], rank), replays.tensors(cells[1], rank))
+        looks = without_extra_evaluations(*recorded)
+        views.append(_RankScan(cells, looks, scan(*looks), rank, looks[0] is not recorded[0]))
     return min(views, key=lambda view: (_position(view.scan.material), _position(view.scan.first_bit)))
 
 
@@ -224,6 +234,8 @@ def _limits(view: _RankScan) -> list[Note]:
         notes.append(Note("gap-hides-faults", step=found.drifted_at))
     if view.looks[0].partial or view.looks[1].partial:
         notes.append(Note("too-many-tensors"))
+    if view.has_extra_evaluations:
+        notes.append(Note("extra-evaluations"))
     return notes
 
 
@@ -256,7 +268,10 @@ def _accounted_for(comparison: Comparison, cells: Cells, traces: Sequence[Trace]
     printed = [] if first else _printed_partings((one, other))
     same_ends = cells[0].result.failure == cells[1].result.failure and one.steps == other.steps
     same_bits = not (one.bits and other.bits) or one.bits == other.bits
-    differ = bool(first or printed) or not (same_ends and same_bits) or find_parting(one, other).first_bit is not None
+    # A pass more on one side changes the evaluations' mark, and nothing that the two have in common.
+    explained = {"evaluation"} if Note("extra-evaluations") in comparison.notes else set()
+    apart = {name for name, gap in gaps_by_name(one, other).items() if (gap > blur_of(name)).any()} - explained
+    differ = bool(first or printed or apart) or not (same_ends and same_bits)
     harmless = first and first.kind == "material" and first.stage != "evaluation" and weights_agree(one, other)
     notes = [*comparison.notes, *printed, *([Note("weights-end-alike")] if harmless else [])]
     return replace(comparison, differ=differ, notes=tuple(notes))

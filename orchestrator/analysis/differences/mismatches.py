@@ -22,6 +22,7 @@ class Caveat:
 
     what: Note
     remedy: Note
+    axes: tuple[str, ...] = ()  # those that it could also make look guilty
 
 
 def mismatches_of(task: CellTask, trace: Trace, finished: bool) -> Iterator[Caveat]:

@@ -46,8 +46,8 @@ def stored_differences(
 ) -> tuple[Difference | None, Difference | None]:
     """The first material difference, and the first of any size."""
     found = scan(*looks)
-    material = found.material and describe(found.material, found, labels, rank)
-    bits = found.first_bit and describe(found.first_bit, found, labels, rank)
+    material = describe(found.material, found, labels, rank) if found.material else None
+    bits = describe(found.first_bit, found, labels, rank) if found.first_bit else None
     if material and not found.unseen:
         return material, bits
     for gap in _gaps(traces, rounded=bits is not None):

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from orchestrator.analysis.differences.caches import caches_among
 from orchestrator.analysis.differences.mismatches import Caveat, autocast_complaint, mismatches_of, replica_disagreement
 from orchestrator.records.cells import Cell
 from orchestrator.records.events import Ending, ProbeWarning, SavedOutside
@@ -25,6 +26,9 @@ def caveats_among(
         caveats[caveat] += [stored.cell for stored in group]
     for caveat, group in _shared_files(cells, traces):
         caveats[caveat] += [stored.cell for stored in group]
+    for cache in caches_among(cells, traces):
+        if cache.axes:
+            caveats[Caveat(cache.what, cache.remedy, cache.axes)] += [stored.cell for stored in cache.readers]
     return dict(caveats)
 
 
@@ -43,7 +47,7 @@ def warnings_of(stored: StoredCell, ranks: Sequence[Trace]) -> list[Note]:
 def _shared_files(
     cells: Sequence[StoredCell], traces: Mapping[str, Trace]
 ) -> Iterator[tuple[Caveat, list[StoredCell]]]:
-    """A file that only some runs saved outside their folders looks like a cache, which the others then read."""
+    """In format 1, a file that only some runs saved outside their folders looks like a cache that the others read."""
     done = [stored for stored in cells if stored.result.status == "done"]
     saved = {stored.id: [event.folder for event in traces[stored.id].all(SavedOutside)] for stored in done}
     folders = [folder for each in saved.values() for folder in each]

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from orchestrator.analysis.differences.mismatches import Caveat
 from orchestrator.records.differences import Comparison
-from orchestrator.records.findings import Findings, NextStep
+from orchestrator.records.findings import Findings, NextStep, Term
 from orchestrator.records.notes import Note
 from orchestrator.records.runs import Run, Trace
 
@@ -21,11 +22,7 @@ def _not_identical(findings: Findings, in_evaluation: bool) -> Findings:
     if not in_evaluation:
         evidence = Note("only-tensors-differ")
         return replace(findings, verdict="within-noise", evidence=evidence)
-    remedy = Note("print-an-evaluation")
-    summary = Note("only-evaluation-differs")
-    return replace(
-        findings, verdict="inconclusive", summary=summary, evidence=remedy, next_steps=(NextStep(reason=remedy),)
-    )
+    return _reopened(findings, Note("only-evaluation-differs"), Note("print-an-evaluation"))
 
 
 def quick_verdict(
@@ -53,13 +50,35 @@ def quick_verdict(
 
 
 def withdrawn(findings: Findings, caveats: Sequence[Caveat]) -> Findings:
-    if not caveats or findings.verdict not in ("identical", "within-noise"):
+    if caveats and findings.verdict in ("identical", "within-noise"):
+        return _reopened(findings, Note("agreement-unverified", what=caveats[0].what), caveats[0].remedy)
+    first = findings.first_difference
+    # What the runs read can't be why the same data, outputs and loss led to other gradients or updates.
+    if findings.verdict != "diverged" or (
+        first and first.kind == "material" and first.stage in ("gradients", "update")
+    ):
         return findings
-    caveat = next(iter(caveats))
-    return replace(
-        findings,
-        verdict="inconclusive",
-        summary=Note("agreement-unverified", what=caveat.what),
-        evidence=caveat.remedy,
-        next_steps=(NextStep(reason=caveat.remedy),),
+    blamed = findings.culprits or tuple(axis for group in findings.confounded for axis in group)
+    for caveat in caveats:
+        if doubted := [axis for axis in blamed if axis in caveat.axes]:
+            summary = Note("divergence-unverified", axes=doubted, what=caveat.what)
+            return replace(_reopened(findings, summary, caveat.remedy), culprits=(), **_unblamed(findings))
+    return findings
+
+
+def _reopened(findings: Findings, summary: Note, remedy: Note) -> Findings:
+    steps = (NextStep(reason=remedy),)
+    return replace(findings, verdict="inconclusive", summary=summary, evidence=remedy, next_steps=steps)
+
+
+def _unblamed(findings: Findings) -> dict[str, Any]:
+    def cleared(ranking: Sequence[Term]) -> tuple[Term, ...]:
+        return tuple(replace(term, culprit=False) for term in ranking)
+
+    metrics = (
+        replace(found, verdict="inconclusive", culprits=(), ranking=cleared(found.ranking))
+        if found.verdict == "diverged"
+        else found
+        for found in findings.metrics
     )
+    return {"ranking": cleared(findings.ranking), "metrics": tuple(metrics)}

@@ -24,6 +24,15 @@ SENTENCES: Catalogue = {
     "start-as-python": "Start it as `python`.",
     "shared-file": "the script may have read what another cell saved in {folder}",
     "delete-shared-file": "Delete that file, save it to a relative path or under {{out}}, and run again.",
+    "shared-cache": "line {line} of {script} read {path}, which another cell saved",
+    "unshare-cache": (
+        "Delete that file, have the script keep it at a relative path or under {{out}}, and run again with --fresh."
+    ),
+    "old-cache": "line {line} of {script} read the cache {path}, which is older than the sweep",
+    "delete-old-cache": (
+        "Delete it, so that each cell makes its own at a relative path or under {{out}}, and run again with --fresh. "
+        "If no axis can change what it holds, name it under `inputs`."
+    ),
     "stopped-before-metric": "`steps` stopped the script before it printed {name}",
     "raise-steps": "Raise or drop `steps`, or shorten the run with the script's own option.",
     "metric-not-printed": "no value of {name} was found in the output",

@@ -1,5 +1,6 @@
 """The words for verdicts that follow from what the probe saw."""
 
+from orchestrator.phrases import listed
 from orchestrator.report.text.notes import Catalogue
 
 
@@ -30,6 +31,7 @@ SENTENCES: Catalogue = {
         "comes from the stored numbers alone. Something that orch didn't record was different when it ran, such as "
         "the machine, a variable of the shell or a file. Compare them there to see the tensor."
     ),
+    "extra-evaluations": "One run makes more evaluation passes. Only those that both make were compared.",
     "weights-end-alike": "The weights still end the same, up to rounding, so this doesn't change what is learned.",
     "places": lambda names: " and ".join(names),
     "series": lambda name: _SERIES.get(name) or name,
@@ -52,6 +54,22 @@ SENTENCES: Catalogue = {
     "get-two-runs": "Add an axis, mend what failed, or name a number under `metrics`.",
     "later-steps-unseen": "A later step or another seed may still differ.",
     "agreement-unverified": "the runs agree, but {what}.",
+    "divergence-unverified": "the runs differ along {axes:and}, but {what}, and that may be the cause.",
+    "same-weights-other-loss": (
+        "The weights end the same, up to rounding, at every value of {axes:and}, although that changes {names:and}. "
+        "The loss is defined otherwise there, so that difference doesn't count."
+    ),
+    "loss-defined-otherwise": lambda axes, names, is_judged: (
+        f"The loss is defined otherwise along {listed(axes)}: the same outputs give another value. "
+        + (
+            "A gap in {} needn't mean a worse model." if is_judged else "So {} can't be compared, and the rest decides."
+        ).format(listed(names))
+    ),
+    "only-loss-is-incomparable": (
+        "the loss is defined otherwise along {axes:and}, as the same outputs give another value, and there is no "
+        "other metric to judge by."
+    ),
+    "print-another-metric": "Print a result that means the same on every side, and name it under `metrics`.",
     "runs-differ-somewhere": "{labels:and} differ, but orch can't tell where first.",
     "quick-runs-agree": lambda runs, steps: (
         f"{runs} runs agree bit for bit in {f'the first {steps} steps of ' * bool(steps)}one seed."

@@ -10,7 +10,7 @@ from orchestrator.analysis.verdict.confounders import with_confounders
 from orchestrator.files import digest, write_atomically
 from orchestrator.records.findings import CellCounts, Findings, NextStep
 from orchestrator.records.notes import Note
-from orchestrator.records.runs import Trace
+from orchestrator.records.runs import Table, Trace
 from orchestrator.records.tasks import StoredCell
 from orchestrator.records.views import SweepView
 from orchestrator.report.text.notes import worded
@@ -69,6 +69,7 @@ def draw_findings(
     from orchestrator.analysis.verify.in_sweeps import with_lost_state
     from orchestrator.analysis.verify.job_steps import as_the_job_counts, job_start
     from orchestrator.workflows.sweep.bisect_command import bisect_command
+    from orchestrator.workflows.sweep.judging import judge_comparably
     from orchestrator.workflows.sweep.replays import Replays
 
     matrix, table = sweep.matrix, table_of(cells, traces)
@@ -77,10 +78,13 @@ def draw_findings(
             Replays(session, sweep), cells, traces, table_of(cells, traces).runs, run_command(matrix)
         )
     else:
-        judged = with_confounders(table, cells, traces, sweep.manifest.drifting)
-        findings = judge_sweep(judged, matrix.seeds if matrix.auto_seeds else (), metric, rules_of(matrix))
-        if evidence:
-            findings = add_evidence(Replays(session, sweep), cells, traces, table_of(cells, traces).runs, findings)
+
+        def judge(judged: Table) -> Findings:
+            found = judge_sweep(judged, matrix.seeds if matrix.auto_seeds else (), metric, rules_of(matrix))
+            return add_evidence(Replays(session, sweep), cells, traces, table.runs, found) if evidence else found
+
+        confounded = with_confounders(table, cells, traces, sweep.manifest.drifting)
+        findings = judge_comparably(confounded, cells, traces, metric or matrix.metric, judge)
     if evidence:
         findings = with_lost_state(Replays(session, sweep), findings, cells)
     findings = as_the_job_counts(findings, job_start(traces.values()))

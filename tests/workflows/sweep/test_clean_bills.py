@@ -95,7 +95,7 @@ def test_a_cache_that_cells_share_is_found_out(place, tmp_path):
     text = f"command: python caching.py {tmp_path}/cache.npy\naxes: {{env.SCALE: [1, 5]}}\nseeds: 2\n"
     with Session(jobs=1) as one_at_a_time:
         findings = findings_for(one_at_a_time, place, text)
-    assert findings.verdict == "inconclusive" and f"another cell saved in {tmp_path}" in findings.summary
+    assert findings.verdict == "inconclusive" and f"{tmp_path}/cache.npy, which another cell saved" in findings.summary
 
 
 @pytest.mark.parametrize(("metrics", "verdict"), [("loss", "identical"), ("loss, test_los", "inconclusive")])

@@ -1,0 +1,87 @@
+"""Tells a cache from a dataset by the code that reads it: a script makes its cache where it finds none."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import re
+from typing import Any, Iterator
+
+_TESTS = re.compile(r"exists|is_?file|is_?dir")
+_WRITES = re.compile(r"(?i).*(save|dump|write).*|to_(csv|json|parquet|pickle|feather|hdf)|tofile|replace|rename")
+_DOWNLOADS = re.compile(r"(?i)download|urlopen|urlretrieve|requests|httpx|wget|curl")
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_CALLERS = 2  # a helper such as `load(path)` may do the reading
+
+
+def reads_own_cache(frame: Any) -> bool:
+    for _ in range(_CALLERS + 1):
+        if frame is None or "-packages" in frame.f_code.co_filename:
+            break
+        if _is_cache_read(frame.f_code.co_filename, frame.f_lineno):
+            return True
+        frame = frame.f_back
+    return False
+
+
+@functools.lru_cache(maxsize=None)
+def _is_cache_read(file: str, line: int) -> bool:
+    """Whether a path on this line is one that the same code looks for, and writes."""
+    tree = _parsed(file)
+    here = [node for node in ast.walk(tree) if _spans(node, line)]
+    paths = {path for call in here if isinstance(call, ast.Call) for path in _operands(call)}
+    function = next((node for node in reversed(here) if isinstance(node, _FUNCTIONS)), tree)
+    local = {node.arg for node in ast.walk(function) if isinstance(node, ast.arg)}
+    local |= {node.id for node in ast.walk(function) if isinstance(node, ast.Name) and type(node.ctx) is ast.Store}
+    tried = any(isinstance(node, ast.Try) and node.handlers and _spans(node.body[0], line) for node in here)
+    for path in paths:
+        is_local = any(path == f"Name(id={name!r}, ctx=Load())" for name in local)
+        scope = function if is_local else tree
+        calls = [node for node in ast.walk(scope) if isinstance(node, ast.Call) and path in _operands(node)]
+        if (tried or any(_TESTS.fullmatch(_name_of(call)) for call in calls)) and any(
+            _writes(call) and not _downloads(scope, call.lineno) for call in calls
+        ):
+            return True
+    return False
+
+
+@functools.lru_cache(maxsize=16)
+def _parsed(file: str) -> ast.AST:
+    try:
+        with open(file, "rb") as source:
+            return ast.parse(source.read())
+    except (OSError, SyntaxError, ValueError):
+        return ast.parse("")
+
+
+def _spans(node: Any, line: int) -> bool:
+    return bool(getattr(node, "lineno", line + 1) <= line <= node.end_lineno)
+
+
+def _name_of(call: ast.Call) -> str:
+    return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+
+
+def _operands(call: ast.Call) -> Iterator[str]:
+    """Whatever may be the file: an argument, or the object whose method it is."""
+    nodes = [*call.args, *(keyword.value for keyword in call.keywords), getattr(call.func, "value", None)]
+    for node in filter(None, nodes):
+        while isinstance(node, ast.Call) and _name_of(node) in ("str", "Path") and len(node.args) == 1:
+            node = node.args[0]
+        if not isinstance(node, ast.Constant) or len(str(node.value)) > 3:
+            yield ast.dump(node)
+
+
+def _writes(call: ast.Call) -> bool:
+    if _name_of(call) != "open":
+        return bool(_WRITES.fullmatch(_name_of(call)))
+    modes = [node.value for node in ast.walk(call) if isinstance(node, ast.Constant) and isinstance(node.value, str)]
+    return any(re.fullmatch(r"[wx][bt+]*", mode) for mode in modes)
+
+
+def _downloads(scope: ast.AST, line: int) -> bool:
+    """Whether the branch that writes the file gets it from a server."""
+    branches = [node for node in ast.walk(scope) if isinstance(node, (ast.If, ast.ExceptHandler, *_FUNCTIONS))]
+    branch = next((node for node in reversed(branches) if _spans(node, line)), None)
+    calls = [node for node in ast.walk(branch) if isinstance(node, ast.Call)] if branch else []
+    return any(_DOWNLOADS.search(ast.dump(call.func)) for call in calls)
