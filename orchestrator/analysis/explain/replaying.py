@@ -8,6 +8,7 @@ from orchestrator.analysis.differences.locating import Replayer
 from orchestrator.analysis.differences.tensors.pairs import Window
 from orchestrator.records.differences import Difference
 from orchestrator.records.explanations import Explanation
+from orchestrator.records.lockstep import Hold
 from orchestrator.records.notes import Note
 from orchestrator.records.tasks import StoredCell
 
@@ -21,6 +22,7 @@ class Suspect:
     difference: Difference
     are_repeats: bool = False  # the same work, which didn't match itself
     stepped_over: tuple[Note, ...] = ()
+    hold: Hold | None = None  # the difference shows only in lockstep, with this held
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,21 @@ class Investigator(Replayer, Protocol):
     """Where a method gives None, `problem` says why."""
 
     def replay(self, requests: Sequence[ReplayRequest], why: str) -> list[StoredCell] | None: ...
+
+    def lead(
+        self, stored: StoredCell, windows: Sequence[Window], hold: Hold, orders: Mapping[str, Any] | None = None
+    ) -> StoredCell | None: ...
+
+    def follow(
+        self,
+        stored: StoredCell,
+        windows: Sequence[Window],
+        hold: Hold,
+        leader: StoredCell,
+        orders: Mapping[str, Any] | None = None,
+    ) -> StoredCell | None: ...
+
+    def discard(self, replays: Sequence[StoredCell]) -> None: ...
 
     def files(self, stored: StoredCell, pattern: str) -> list[str]:
         """The names of what the probe wrote that match a glob, in order."""

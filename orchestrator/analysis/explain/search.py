@@ -1,25 +1,78 @@
-"""Chooses how to look at a difference: line by line, or operator by operator."""
+"""Chooses which difference to explain, and how to look at it: line by line, or operator by operator."""
 
 from dataclasses import replace
 
+from orchestrator.analysis.explain.crashes import by_crash
+from orchestrator.analysis.explain.lines import by_lines
+from orchestrator.analysis.explain.operators import by_operators
 from orchestrator.analysis.explain.replaying import Answer, Investigator, Suspect
 from orchestrator.records.differences import Comparison
+from orchestrator.records.explanations import Explanation
 from orchestrator.records.notes import Note
 from orchestrator.records.tasks import StoredCell
 
+Cells = tuple[StoredCell, StoredCell]
+_IN_THE_MODEL = ("forward", "gradients", "evaluation")
 
-def explain(replays: Investigator, cells: tuple[StoredCell, StoredCell], comparison: Comparison) -> Answer:
-    if (difference := comparison.first_difference) is None:
+
+def is_worth_explaining(cells: Cells, comparison: Comparison, *, diverged: bool) -> bool:
+    first = comparison.first_difference
+    return diverged or bool(first and (first.kind == "material" or _are_repeats(cells)))
+
+
+def explain(replays: Investigator, cells: Cells, comparison: Comparison, *, diverged: bool = True) -> Answer:
+    """Unless the outcome `diverged`, what amounts to another seed is no answer."""
+    difference = comparison.first_difference
+    if not (difference and difference.kind == "material") and (crash := by_crash(replays, cells, comparison.labels)):
+        return Answer(crash)
+    if difference is None or not all(stored.task for stored in cells):
         return Answer(notes=(Note("nothing-to-explain"),))
-    are_repeats = cells[0].cell.axes == cells[1].cell.axes and cells[0].cell.seed == cells[1].cell.seed
-    suspect = Suspect(cells=cells, labels=comparison.labels, difference=difference, are_repeats=are_repeats)
+    suspect = Suspect(cells=cells, labels=comparison.labels, difference=difference, are_repeats=_are_repeats(cells))
     return explain_suspect(replays, suspect)
 
 
 def explain_suspect(replays: Investigator, suspect: Suspect) -> Answer:
-    answer = Answer(notes=(Note("no-line-found"),))
+    answer = _look(replays, suspect)
     if not (found := answer.explanation):
-        return answer
+        return answer if answer.notes else Answer(notes=(Note("no-line-found"),))
     cells = (suspect.cells[0].id, suspect.cells[1].id)
-    stepped_over = (*suspect.stepped_over, *found.stepped_over)
+    stepped_over = tuple(dict.fromkeys([*suspect.stepped_over, *found.stepped_over]))
     return replace(answer, explanation=replace(found, cells=cells, labels=suspect.labels, stepped_over=stepped_over))
+
+
+def _look(replays: Investigator, suspect: Suspect) -> Answer:
+    difference = suspect.difference
+    if difference.kind == "rounding":
+        return by_operators(replays, suspect)
+    in_model = difference.stage in _IN_THE_MODEL
+    rounds_otherwise = len({_arithmetic_of(replays, stored) for stored in suspect.cells}) > 1
+    is_lost = any(side and side.non_finite for side in difference.sides)
+    if difference.stage not in ("init", "data") and (
+        rounds_otherwise or (in_model and (is_lost or suspect.are_repeats))
+    ):
+        if (first := by_operators(replays, suspect)).explanation:
+            return first
+        second = by_lines(replays, suspect)
+        # Rounding first grows large on a later line than the one that lost the bits.
+        if second.explanation and not (rounds_otherwise and in_model and _blames_torch(second.explanation)):
+            return replace(second, notes=first.notes)
+        return Answer(notes=(*first.notes, *second.notes))
+    first = by_lines(replays, suspect)
+    if in_model and (first.explanation is None or _blames_torch(first.explanation)) and not replays.problem:
+        second = by_operators(replays, suspect)
+        return second if second.explanation else replace(first, notes=(*first.notes, *second.notes))
+    return first
+
+
+def _blames_torch(found: Explanation) -> bool:
+    return found.summary.code == "equal-arguments" and (found.call or "torch").startswith(("torch", "_Variable"))
+
+
+def _arithmetic_of(replays: Investigator, stored: StoredCell) -> tuple[object, ...]:
+    observed = replays.trace(stored).observed
+    return observed.get("dtype"), observed.get("autocast"), stored.task and (stored.task.settings.precision or "fp32")
+
+
+def _are_repeats(cells: Cells) -> bool:
+    one, other = (stored.cell for stored in cells)
+    return (one.axes, one.seed) == (other.axes, other.seed) and one.repeat != other.repeat

@@ -21,6 +21,10 @@ def start() -> None:
         after_import("random", seeds.take_over_python)
         after_import("numpy.random", seeds.take_over_numpy)
         after_import("torch", seeds.take_over_torch)
+    if '"lines": {' in os.environ.get("ORCH_PROBE", ""):
+        from .lines import hooks
+
+        hooks.start()
     after_import("torch", _attach)
     if os.environ.get("ORCH_PROBE_MEETING"):
         from .process import rendezvous

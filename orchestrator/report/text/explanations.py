@@ -1,9 +1,80 @@
 """The words for an explanation."""
 
-from orchestrator.report.text.notes import Catalogue
+from collections.abc import Sequence
+
+from orchestrator.records.explanations import Explanation, SourceLine
+from orchestrator.report.text.notes import Catalogue, words
+
+
+def _equal_arguments(call: str | None, changes: str | None) -> str:
+    if changes:
+        return f"{call or 'This line'} leaves {changes} otherwise, although what it was given is equal."
+    return f"{call or 'This line'} gives another result from equal {'arguments' if call else 'values'}."
+
+
+def _setting_takes_effect(call: str | None, changes: str | None) -> str:
+    through = f", through {call}" if call else ""
+    return f"This is where the setting that differs first changes {changes or 'what is computed'}{through}."
+
+
+def _on_one_side(label: str, changes: str | None, in_backward: bool) -> str:
+    if in_backward:
+        return f"This line runs only with {label}. The loss is the same, but its gradients are not."
+    return f"This line changes {changes} only with {label}." if changes else f"This line runs only with {label}."
+
 
 SENTENCES: Catalogue = {
-    "nothing-to-explain": "No tensor was seen to differ, so there is no line to name.",
+    "equal-arguments": _equal_arguments,
+    "setting-takes-effect": _setting_takes_effect,
+    "line-on-one-side": _on_one_side,
+    "other-code-runs": "The two sides run other code here, on equal values.",
+    "graphs-differ": "The values here are the same, but gradients don't flow back through them in the same way.",
+    "line-is-nondeterministic": lambda call: f"{call or 'This line'} gives another result each time that it runs.",
+    "line-crashes": "With {label}, this line raises {reason}",
+    "further-lines": "Differences that begin at {lines:and} reach the same tensor too.",
+    "nothing-to-explain": "No tensor was seen to differ by more than rounding, so there is no line to name.",
     "no-line-found": "orch can't tell which line makes that difference.",
+    "no-own-lines": "No Python file of the workdir ran, so there is no line to name.",
+    "no-replay-for-lines": "No line is named, since the runs couldn't be replayed. {problem}",
+    "replay-hides-difference": "No line is named, since a closer replay didn't show the same difference.",
+    "line-limit-reached": (
+        "No line is named: following the script's values reached its limit of {events:,} values or {seconds} seconds."
+    ),
+    "explanation-failed": "No line is named, since the search for one failed: {reason}",
     "reproducer-unconfirmed": "A reproducer was tried, but didn't show the difference by itself.",
 }
+
+
+REPRODUCER = "This script shows it by itself, and was run on both sides. Its folder holds some of your data:"
+
+
+def place(line: Explanation | SourceLine) -> str:
+    return f"{line.file}:{line.line}"
+
+
+def headline(found: Explanation) -> str:
+    return f"{place(found)}{', in its backward pass' if found.backward else ''}, at step {found.step}"
+
+
+def in_a_sentence(found: Explanation) -> str:
+    return f"{headline(found)}: `{found.code}`. {words(found.summary)}"
+
+
+def remarks(found: Explanation) -> list[str]:
+    """What follows the line and its values, a sentence each."""
+    said = []
+    if line := found.other_line:
+        said.append(f"With {found.labels[0]}, {place(line)} runs instead: {line.code}")
+    if found.stack:
+        said.append(f"Called from {_callers(found.stack)}.")
+    if found.closer_to_float64:
+        said.append(f"{found.closer_to_float64} is closer to the result in float64.")
+    said += [words(note) for note in (*found.stepped_over, *found.notes)]
+    if proof := found.proof:
+        closed = "" if proof.gap_closed is None else f" That closes {proof.gap_closed:.0%} of the gap."
+        said.append(f"Tried: {words(proof.change).rstrip('.')}.{closed}")
+    return said
+
+
+def _callers(stack: Sequence[SourceLine]) -> str:
+    return ", from ".join(list(dict.fromkeys(map(place, stack)))[:4])

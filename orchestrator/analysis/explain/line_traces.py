@@ -1,0 +1,116 @@
+"""What a replay recorded of the user's expressions: their values, and what each was computed from."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from orchestrator.records.explanations import SourceLine
+
+_SAME = 1e-12  # two libraries may sum equal values in another order
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """An expression's value on one visit, or with `changes`, a change that it made to something else."""
+
+    number: int
+    kind: str
+    site: str | None
+    visit: tuple[Any, ...]
+    step: int
+    time: float
+    value: Mapping[str, Any]
+    sources: dict[str, int]
+    facts: Mapping[str, Any]
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return self.site, self.kind == "name", *self.visit
+
+    @property
+    def statement(self) -> str | None:
+        return self.site and self.site.partition(".")[0]
+
+    @property
+    def is_comparable(self) -> bool:
+        return "bits" in self.value and not self.value.get("partial")
+
+    @property
+    def is_data(self) -> bool:
+        return bool(self.value.get("data"))
+
+
+@dataclass
+class LineTrace:
+    evaluations: dict[int, Evaluation] = field(default_factory=dict)
+    by_key: dict[tuple[Any, ...], Evaluation] = field(default_factory=dict)
+    sites: dict[str, Mapping[str, Any]] = field(default_factory=dict)
+    stacks: dict[int, tuple[SourceLine, ...]] = field(default_factory=dict)
+    watched: list[Mapping[str, Any]] = field(default_factory=list)
+    visited: set[tuple[str | None, int]] = field(default_factory=set)  # statements, each with a step
+    values: set[int] = field(default_factory=set)
+    capture: Mapping[str, Any] | None = None
+    stopped: str | None = None
+    skipped: bool = False  # some visits, or some items of a container, weren't recorded
+
+    def sources_of(self, evaluation: Evaluation) -> dict[str, Evaluation]:
+        known = self.evaluations
+        return {label: known[number] for label, number in evaluation.sources.items() if number in known}
+
+    def guard_of(self, evaluation: Evaluation) -> Evaluation | None:
+        return self.evaluations.get(evaluation.facts.get("guard", 0))
+
+    def line_of(self, evaluation: Evaluation) -> SourceLine | None:
+        site = self.sites.get(evaluation.site or "")
+        return (site and SourceLine(**{name: site[name] for name in ("file", "line", "code", "function")})) or None
+
+    def text_of(self, evaluation: Evaluation) -> str:
+        return str(evaluation.facts.get("changes") or self.sites.get(evaluation.site or "", {}).get("text", ""))
+
+
+def read_line_trace(records: Iterable[Mapping[str, Any]]) -> LineTrace:
+    trace = LineTrace()
+    for record in records:
+        match record["type"]:
+            case "event":
+                own = [record[name] for name in ("step", "time", "value", "sources")]
+                place = record["number"], record["kind"], record["site"], tuple(record["visit"])
+                trace.evaluations[record["number"]] = Evaluation(*place, *own, record)
+            case "site":
+                trace.sites[record["key"]] = record
+            case "stack":
+                trace.stacks[record["number"]] = tuple(SourceLine(**line) for line in record["lines"])
+            case "watched":
+                trace.watched.append(record)
+            case "capture":
+                trace.capture = trace.capture or record
+            case "skipped":
+                trace.skipped = True
+            case "stopped":
+                trace.stopped = record["reason"]
+    fetched: dict[int | None, Evaluation] = {}
+    for each in sorted(trace.evaluations.values(), key=lambda each: each.time):
+        trace.by_key.setdefault(each.key, each)
+        trace.skipped |= bool(each.value.get("partial"))
+        trace.visited.add((each.statement, each.step))
+        trace.values.add(each.value.get("bits", -1))
+        if each.kind in ("fetch", "copy") and len(each.visit) == 1:
+            fetched[each.value.get("bits")] = each
+        elif each.kind == "batch" and (fetch := fetched.get(each.value.get("bits"))):
+            each.sources["fetch"] = fetch.number  # in a worker, which is another process
+    return trace
+
+
+def distance(one: Evaluation, other: Evaluation) -> float:
+    """Relative: 0 for equal values, whatever their dtypes, and 1 or more for unlike ones."""
+    mine, theirs = one.value, other.value
+    if mine.get("bits") == theirs.get("bits"):
+        return 0.0
+    if mine.get("form") != theirs.get("form") or "sketch" not in mine or "sketch" not in theirs:
+        return 1.0
+    gap = max(math.dist(mine["sketch"], theirs["sketch"]) / 2, abs(mine["norm"] - theirs["norm"]))
+    found = gap / (max(mine["norm"], theirs["norm"]) or 1.0)
+    if not math.isfinite(found):
+        return 1.0
+    return 0.0 if found < _SAME else max(found, 1.0) if mine.get("whole") and theirs.get("whole") else found

@@ -1,0 +1,163 @@
+"""Replays two runs with the user's expressions recorded, and names the line that made a tensor differ."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from orchestrator.analysis.differences.tensors.pairs import Pair, Window, align
+from orchestrator.analysis.explain.call_reproducers import call_reproducer
+from orchestrator.analysis.explain.line_origins import explanation_of
+from orchestrator.analysis.explain.line_traces import Evaluation, LineTrace, read_line_trace
+from orchestrator.analysis.explain.replaying import Answer, Investigator, ReplayRequest, Suspect
+from orchestrator.analysis.explain.trail import Origin, Walk
+from orchestrator.records.explanations import Explanation
+from orchestrator.records.notes import Note
+from orchestrator.records.tasks import StoredCell
+
+# A first look records a line's early visits. If the trail breaks off, a second records them all.
+_LOOKS = ({"visits": 32, "items": 4096}, {"visits": 10**9, "items": 100_000})
+LIMITS = {"events": 300_000, "seconds": 120}
+_ROUNDING, _COARSE_ROUNDING = 1e-4, 0.03
+_ROLES = {
+    "init": ["init"],
+    "gradients": ["gradient"],
+    "update": ["update"],
+    "data": ["input", "target", "inner"],
+}
+_PASS_ROLES = ["input", "target", "inner", "output", "loss"]
+
+Traces = tuple[LineTrace, LineTrace]
+
+
+def by_lines(replays: Investigator, suspect: Suspect) -> Answer:
+    note = Note("no-line-found")
+    for look in _LOOKS:
+        orders = [_orders(suspect, side, look) for side in (0, 1)]
+        replayed = replay_both(replays, suspect, [_window(suspect)], [{"lines": each} for each in orders])
+        if replayed is None:
+            return Answer(notes=(Note("no-replay-for-lines", problem=replays.problem),))
+        traces = (_trace_of(replays, replayed[0]), _trace_of(replays, replayed[1]))
+        pair = _same_tensor(replays, suspect, replayed)
+        start = pair and _start(traces, pair, suspect.difference.rank)
+        trail = start and Walk(traces, _rounding(replays, suspect)).back_from(start)
+        replays.discard(replayed)
+        if pair is None:
+            return Answer(notes=(Note("replay-hides-difference"),))
+        if trail and trail.origins:
+            origins = sorted(trail.origins, key=lambda origin: (origin.blamed[1].step, origin.blamed[1].time))
+            if explanation := explanation_of(origins, traces, suspect):
+                return Answer(_with_reproducer(replays, suspect, explanation, origins[0], traces[0], orders[0]))
+        if stopped := traces[0].stopped or traces[1].stopped:
+            return Answer(notes=(Note("line-limit-reached", **LIMITS) if stopped == "limit" else note,))
+        if not any(trace.sites for trace in traces):
+            return Answer(notes=(Note("no-own-lines"),))
+        if not any(trace.skipped for trace in traces):
+            break
+    return Answer(notes=(note,))
+
+
+def replay_both(
+    replays: Investigator, suspect: Suspect, windows: Sequence[Window], orders: Sequence[dict[str, Any]]
+) -> list[StoredCell] | None:
+    if suspect.hold is None:
+        requests = [ReplayRequest(cell, windows, each) for cell, each in zip(suspect.cells, orders, strict=True)]
+        return replays.replay(requests, "to find the line")
+    leader = replays.lead(suspect.cells[0], windows, suspect.hold, orders[0])
+    follower = leader and replays.follow(suspect.cells[1], windows, suspect.hold, leader, orders[1])
+    return [leader, follower] if leader and follower else None
+
+
+def _window(suspect: Suspect) -> Window:
+    held = (
+        [first for first, last in suspect.hold.steps if first <= suspect.difference.step <= last]
+        if suspect.hold
+        else []
+    )
+    return min([max(suspect.difference.step - 1, 0), *held]), suspect.difference.step
+
+
+def _orders(suspect: Suspect, side: int, look: dict[str, int]) -> dict[str, Any]:
+    given = [
+        {**stored.cell.axes, **(stored.task.settings.values if stored.task else {}), "seed": ""}
+        for stored in suspect.cells
+    ]
+    settings = sorted({str(value) for name, value in given[side].items() if value != given[1 - side].get(name)} - {""})
+    step = suspect.difference.step
+    roles = _ROLES.get(suspect.difference.stage, _PASS_ROLES)
+    # A step's update and evaluation come after its end.
+    return {"steps": [max(step - 1, 0), step + 1], "settings": settings, "roles": roles, **look, **LIMITS}
+
+
+def _trace_of(replays: Investigator, stored: StoredCell) -> LineTrace:
+    names = replays.files(stored, "lines.*.jsonl")
+    return read_line_trace(record for name in names for record in replays.records(stored, name))
+
+
+def _same_tensor(replays: Investigator, suspect: Suspect, replayed: Sequence[StoredCell]) -> Pair | None:
+    """The suspect tensor in these replays, if it differs there about as it did before."""
+    difference = suspect.difference
+    one, other = (replays.tensors(stored, difference.rank) for stored in replayed)
+    for pair in align(one, other):
+        if (pair.one.step, pair.stage) == (difference.step, difference.stage) and difference.location:
+            if (pair.location.identity, pair.location.call) == (difference.location.identity, difference.location.call):
+                norms = [tensor and tensor.norm for tensor in pair.tensors]
+                before = [side and side.norm for side in difference.sides]
+                repeats = suspect.are_repeats or all(map(_is_near, norms, before))
+                return pair if repeats and not pair.same_bits else None
+    return None
+
+
+def _is_near(one: float | None, other: float | None) -> bool:
+    return one == other or bool(one and other and abs(one - other) <= 0.05 * max(one, other))
+
+
+def _start(traces: Traces, pair: Pair, rank: int) -> tuple[Evaluation, Evaluation] | None:
+    found = []
+    for trace, tensor, record in zip(traces, pair.tensors, (pair.one, pair.other), strict=True):
+        if record is None:
+            return None
+        name, crc = record.location.name, tensor and tensor.crc
+        fitting = [
+            each
+            for each in trace.watched
+            if (each["crc"], each["rank"]) == (crc, rank) and 0 <= each["step"] - record.step <= 1
+        ]
+        fitting.sort(key=lambda each: each["location"].get("name", "") != name)
+        if not fitting or fitting[0]["event"] not in trace.evaluations:
+            return None
+        found.append(trace.evaluations[fitting[0]["event"]])
+    return found[0], found[1]
+
+
+def _rounding(replays: Investigator, suspect: Suspect) -> float:
+    observed = [replays.trace(stored).observed for stored in suspect.cells]
+    precisions = [stored.task.settings.precision or "" for stored in suspect.cells if stored.task]
+    is_coarse = any(seen.get("autocast") or "16" in str(seen.get("dtype")) for seen in observed)
+    is_coarse = is_coarse or any("tf32" in precision for precision in precisions)
+    return _COARSE_ROUNDING if is_coarse and suspect.difference.stage not in ("init", "data") else _ROUNDING
+
+
+def _with_reproducer(
+    replays: Investigator,
+    suspect: Suspect,
+    found: Explanation,
+    origin: Origin,
+    trace: LineTrace,
+    orders: dict[str, Any],
+) -> Explanation:
+    """For a call or an operator that gave another result from equal arguments."""
+    first = origin.sides[0]
+    if found.cause != "result-differs" or origin.settings or not first or first.kind not in ("call", "operator"):
+        return found
+    if any(label.startswith(("state", "random", "return")) for label in first.sources):
+        return found
+    watch = {"lines": {**orders, "capture": [first.site, *first.visit]}}
+    replayed = replays.replay([ReplayRequest(suspect.cells[0], [_window(suspect)], watch)], "to keep a call's inputs")
+    capture = replayed and _trace_of(replays, replayed[0]).capture
+    replays.discard(replayed or ())
+    reproducer = capture and call_reproducer(capture, trace.sites[first.site or ""], found.call, suspect.labels)
+    if not reproducer:
+        return found
+    if path := replays.offer(suspect.cells, reproducer):
+        return replace(found, reproducer=path)
+    return replace(found, notes=(*found.notes, Note("reproducer-unconfirmed")))

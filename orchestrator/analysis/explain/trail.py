@@ -1,0 +1,282 @@
+"""Walks two runs' records back from a tensor that differs, through values that differ, to where they began to.
+
+A clock or a path that differs is never reached unless the tensor was computed from it.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from orchestrator.analysis.explain.line_traces import Evaluation, LineTrace, distance
+
+Both = tuple[Evaluation, Evaluation]
+_AMPLIFIED = 30  # times, by which one operation may plausibly enlarge an input's gap
+_MOST_STEPS = 50_000
+_PASSING_ON = ("name", "copy", "unseen")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a difference begins. A side is None if it didn't run this."""
+
+    sides: tuple[Evaluation | None, Evaluation | None]
+    differs: Both  # the value that first shows it
+    settings: tuple[Both, ...] = ()  # values of the axes that it was given
+    is_other_code: bool = False
+    in_backward: bool = False
+    inputs: dict[str, Both] = field(default_factory=dict)
+
+    @property
+    def blamed(self) -> tuple[int, Evaluation]:
+        """The side and the evaluation to name: the second side's, if it has one."""
+        one, other = self.sides
+        assert one or other
+        return (1, other) if other else (0, one)  # type: ignore[return-value]
+
+
+@dataclass
+class Trail:
+    origins: list[Origin] = field(default_factory=list)
+    is_lost: bool = False  # somewhere, a value differed although nothing recorded accounts for it
+
+
+@dataclass(frozen=True)
+class _Lead:
+    pair: Both
+    is_weak: bool = False  # reached through an object that can't be compared, and may not use it
+
+
+class Walk:
+    def __init__(self, traces: tuple[LineTrace, LineTrace], rounding: float) -> None:
+        self._traces, self._rounding = traces, rounding
+        self._settings: dict[Both, bool] = {}
+        self._explored: dict[Both, list[_Lead | Origin]] = {}
+
+    def back_from(self, start: Both) -> Trail:
+        trail, waiting, seen = Trail(), deque([_Lead(start)]), {start}
+        while waiting and len(seen) < _MOST_STEPS:
+            lead = waiting.popleft()
+            found = self._causes(lead.pair)
+            trail.is_lost |= not found
+            for each in found:
+                if isinstance(each, _Lead):
+                    if each.pair not in seen:
+                        seen.add(each.pair)
+                        waiting.append(_Lead(each.pair, each.is_weak or lead.is_weak))
+                elif lead.is_weak and not (each.is_other_code or each.settings or each.differs[1].is_data):
+                    trail.is_lost = True
+                elif self._traces[each.blamed[0]].line_of(each.blamed[1]) or each.blamed[1].facts.get("within"):
+                    trail.origins.append(each)
+        return trail
+
+    def _differs(self, pair: Both, beside: float = float("inf")) -> bool:
+        if not any(side.is_comparable for side in pair) or any(side.value.get("partial") for side in pair):
+            return False
+        gap = distance(*pair)
+        return gap > self._rounding or (gap > 0 and (gap * _AMPLIFIED > beside or bool(pair[1].value.get("mixed"))))
+
+    def _is_opaque(self, pair: Both) -> bool:
+        return any(not side.is_comparable or side.value.get("hides") for side in pair)
+
+    def _inputs(self, pair: Both) -> tuple[dict[str, Both], list[tuple[int, str, Evaluation]]]:
+        """The sources that both sides have, and those of one side alone."""
+        sides = [trace.sources_of(side) for trace, side in zip(self._traces, pair, strict=True)]
+        shared = {label: (source, sides[1][label]) for label, source in sides[0].items() if label in sides[1]}
+        lone = [(n, label, each) for n, side in enumerate(sides) for label, each in side.items() if label not in shared]
+        return shared, lone
+
+    def _is_aligned(self, pair: Both) -> bool:
+        one, other = pair
+        if one.facts.get("within") and other.facts.get("within") and "changes" not in one.facts:
+            return True
+        return one.site == other.site and (one.kind == "effect") == (other.kind == "effect")
+
+    def _is_setting(self, pair: Both, depth: int = 0) -> bool:
+        """An axis's value, or a flag that follows from one, which the script has so far only passed along."""
+        if pair not in self._settings:
+            self._settings[pair] = False
+            shared = self._inputs(pair)[0]
+            flagged = all(side.value.get("setting") for side in pair)
+            if not flagged and pair[1].kind in ("attribute", "name", "copy") and not pair[1].is_data:
+                holder = shared.get("self") or shared.get("value")
+                flagged = bool(holder and self._differs(holder) and depth < 100 and self._is_setting(holder, depth + 1))
+            differing = [each for each in shared.values() if self._differs(each)]
+            self._settings[pair] = flagged and depth < 100 and all(self._is_setting(p, depth + 1) for p in differing)
+        return self._settings[pair]
+
+    def _causes(self, pair: Both) -> list[_Lead | Origin]:
+        if not self._is_aligned(pair):
+            return self._parted(pair)
+        gap = distance(*pair)
+        shared, lone = self._inputs(pair)
+        for label in ("fetch", "value"):
+            if label in shared and all(len(side.visit) == 1 and side.facts.get("within") for side in shared[label]):
+                if shared[label][0].visit != shared[label][1].visit:
+                    del shared[label]  # other rows were asked for, so the order is what differs
+        differing = [each for each in shared.values() if self._differs(each, gap)]
+        settings = tuple(each for each in differing if self._is_setting(each))
+        leads = [each for each in differing if each not in settings]
+        found: list[_Lead | Origin] = [_Lead(each) for each in leads if self._is_aligned(each) or self._parted(each)]
+        for side, label, source in lone:
+            if not label.startswith(("state", "random")):
+                found += self._one_sided(side, source, pair, may_blame=label.startswith("return") and source.is_data)
+        if found:
+            return found
+        opaque = [each for each in shared.values() if self._is_opaque(each) and each not in differing]
+        if not settings and (found := self._through(opaque)):
+            return found
+        if pair[1].facts.get("backward") or pair[1].kind == "backward":
+            return self._in_graph(pair, shared)
+        is_other_code = any(not label.startswith(("state", "random", "return")) for _, label, _ in lone)
+        if self._may_blame(pair, shared, bool(settings), bool(leads)):
+            return [Origin(pair, pair, settings, is_other_code and pair[1].kind == "other", inputs=shared)]
+        return []
+
+    def _may_blame(self, pair: Both, shared: dict[str, Both], has_setting: bool, has_loose_end: bool) -> bool:
+        last = pair[1]
+        if last.kind in _PASSING_ON or any(side.facts.get("blind") for side in pair):
+            return False
+        if all(side.is_comparable for side in pair) and distance(*pair) <= self._rounding:
+            return False
+        if has_setting:
+            return True
+        if has_loose_end or not last.is_comparable or last.facts.get("selects") or last.facts.get("own"):
+            return False
+        if last.kind in ("store", "other", "constant") or (last.kind == "batch" and "fetch" not in shared):
+            return False
+        inputs = shared.values()
+        if any(side.value.get("partial") for each in inputs for side in each):
+            return False
+        if pair[0].visit != last.visit and any(self._is_opaque(each) for each in inputs) and last.kind != "module":
+            return False
+        # A comparison or an argmax turns rounding into a leap.
+        is_discrete = last.value.get("whole") or ("sketch" not in last.value and "changes" not in last.facts)
+        return not (is_discrete and last.kind != "effect" and any(distance(*each) > 0 for each in inputs))
+
+    def _through(self, opaque: Iterable[Both]) -> list[_Lead | Origin]:
+        """What went into objects that can't be compared, such as a loader or an open file."""
+        found: list[_Lead | Origin] = []
+        waiting = deque((pair, False) for pair in opaque)
+        seen = {pair for pair, _ in waiting}
+        while waiting and len(seen) < _MOST_STEPS:
+            pair, is_weak = waiting.popleft()
+            is_weak = is_weak or not pair[1].value.get("partial")
+            if not self._is_aligned(pair):
+                found += [_Lead(each.pair, is_weak) if isinstance(each, _Lead) else each for each in self._parted(pair)]
+                continue
+            shared, lone = self._inputs(pair)
+            differing = [each for label, each in shared.items() if self._differs(each) and label[:6] != "random"]
+            settings = tuple(each for each in differing if self._is_setting(each))
+            found += [_Lead(each, is_weak) for each in differing if each not in settings]
+            if settings and pair[1].kind not in _PASSING_ON and not pair[1].facts.get("own"):
+                is_other_code = pair[1].kind == "other" and bool(lone)
+                found.append(Origin(pair, settings[0], settings, is_other_code))
+            for each in shared.values():
+                if self._is_opaque(each) and each not in seen and each not in differing:
+                    seen.add(each)
+                    waiting.append((each, is_weak))
+        return found
+
+    def _parted(self, pair: Both) -> list[_Lead | Origin]:
+        """The value came from one place in the first run, and from another in the second."""
+        if pair not in self._explored:
+            self._explored[pair] = []
+            lone = [None if self._partner(side, each) else each for side, each in enumerate(pair)]
+            leads = [lead for side, each in enumerate(pair) for lead in self._frontier(side, each)]
+            if lone[0] and lone[1]:
+                leads += [_Lead(each) for each in self._matching_reads(pair) if self._is_lead(each)]
+            blamable = [each if each and self._is_own_code(side, each) else None for side, each in enumerate(lone)]
+            origin = [Origin((blamable[0], blamable[1]), pair, self._guards(pair), True)] if any(blamable) else []
+            self._explored[pair] = [*leads] or [*origin]
+        return self._explored[pair]
+
+    def _one_sided(self, side: int, source: Evaluation, pair: Both, *, may_blame: bool) -> list[_Lead | Origin]:
+        if leads := self._frontier(side, source):
+            return [*leads]
+        is_new = source.value.get("bits") not in self._traces[1 - side].values
+        if may_blame and is_new and not self._partner(side, source) and self._is_own_code(side, source):
+            return [Origin((None, source) if side else (source, None), pair, is_other_code=True)]
+        return []
+
+    def _is_own_code(self, side: int, each: Evaluation) -> bool:
+        """Whether the other run really didn't do this, rather than did it on a visit that wasn't recorded."""
+        if each.site is None or each.facts.get("within"):
+            return bool(each.facts.get("backward"))
+        other = self._traces[1 - side]
+        if each.kind == "effect" and (each.site, False, *each.visit[:-1]) in other.by_key:
+            return True
+        return (each.statement, each.step) not in other.visited
+
+    def _is_lead(self, pair: Both) -> bool:
+        return self._differs(pair) and not self._is_setting(pair)
+
+    def _partner(self, side: int, each: Evaluation) -> Both | None:
+        partner = self._traces[1 - side].by_key.get(each.key)
+        return partner and ((partner, each) if side else (each, partner))
+
+    def _ancestors(self, side: int, start: Evaluation) -> Iterator[tuple[Evaluation, Both | None]]:
+        """Back through what only this side ran, as far as what both did."""
+        trace, waiting, seen = self._traces[side], deque([start]), {start}
+        while waiting and len(seen) < 5000:
+            each = waiting.popleft()
+            yield each, (partnered := self._partner(side, each))
+            if partnered is None:
+                sources = [source for label, source in trace.sources_of(each).items() if label[:6] != "random"]
+                fresh = [one for one in (*sources, trace.guard_of(each)) if one and one not in seen]
+                seen.update(fresh)
+                waiting.extend(fresh)
+
+    def _frontier(self, side: int, start: Evaluation) -> list[_Lead]:
+        return [_Lead(pair) for _, pair in self._ancestors(side, start) if pair and self._is_lead(pair)]
+
+    def _guards(self, pair: Both) -> tuple[Both, ...]:
+        """The settings that chose between the two."""
+        guards = [trace.guard_of(each) for trace, each in zip(self._traces, pair, strict=True)]
+        partnered = [self._partner(side, guard) for side, guard in enumerate(guards) if guard]
+        return tuple(dict.fromkeys(each for each in partnered if each and self._differs(each)))
+
+    def _matching_reads(self, pair: Both) -> Iterator[Both]:
+        """In two versions of a statement: variables of one name, or renamed ones that changed lines set."""
+        reads: list[dict[str, Evaluation]] = [{}, {}]
+        for side, trace in enumerate(self._traces):
+            for each, _ in self._ancestors(side, pair[side]):
+                if each.statement == pair[side].statement and each.kind == "name" and not each.value.get("fixed"):
+                    reads[side].setdefault(trace.text_of(each), each)
+        rest = [[each for name, each in reads[side].items() if name not in reads[1 - side]] for side in (0, 1)]
+        named = [(each, reads[1][name]) for name, each in reads[0].items() if name in reads[1]]
+        for both in (*named, *(zip(*rest, strict=True) if len(rest[0]) == len(rest[1]) else ())):
+            one, other = (trace.sources_of(each).get("value") for trace, each in zip(self._traces, both, strict=True))
+            if one and other and (both in named or not (self._partner(0, one) or self._partner(1, other))):
+                yield one, other
+
+    def _in_graph(self, pair: Both, shared: dict[str, Both]) -> list[_Lead | Origin]:
+        """Equal losses gave other gradients, so the graphs differ: by a line that one run alone put into its own."""
+        for side in (1, 0):
+            losses = [each[side] for label, each in shared.items() if label.startswith("loss")]
+            suspects = {each.statement: each for each in self._graph_changes(side, losses)}
+            if suspects:
+                each = next(iter(suspects.values()))
+                both = self._partner(side, each) or ((None, each) if side else (each, None))
+                return [Origin(both, pair, is_other_code=True, in_backward=True)] if len(suspects) == 1 else []
+        return []
+
+    def _graph_changes(self, side: int, losses: list[Evaluation]) -> Iterator[Evaluation]:
+        trace, waiting, seen = self._traces[side], deque(losses), set(losses)
+        while waiting:
+            each = waiting.popleft()
+            sources = [one for label, one in trace.sources_of(each).items() if label[:6] != "random"]
+            if each.is_data and each.kind not in _PASSING_ON:
+                if (partnered := self._partner(side, each)) is None:
+                    learns = any(one.value.get("learns") for one in (each, *sources))
+                    yield from [each] * (learns and self._is_own_code(side, each))
+                elif _stops_gradients(partnered) and not any(
+                    map(_stops_gradients, self._inputs(partnered)[0].values())
+                ):
+                    yield each
+            fresh = [one for one in sources if one not in seen and one.step == each.step]
+            seen.update(fresh)
+            waiting.extend(fresh)
+
+
+def _stops_gradients(pair: Both) -> bool:
+    return pair[0].value.get("learns") != pair[1].value.get("learns")

@@ -1,0 +1,69 @@
+"""Has Python run the rewritten form of the workdir's files, however it comes to load them."""
+
+from __future__ import annotations
+
+import importlib.machinery
+import importlib.util
+import os
+import runpy
+import sys
+from typing import Any
+
+from ..process import trace
+from .rewriting import rewritten
+
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+_roots: list[str] = []
+REWRITTEN: dict[str, str] = {}  # each file's path, and the same relative to the workdir
+
+
+def rewrite_files_in(workdir: str) -> None:
+    _roots.append(os.path.realpath(workdir))
+    loader: Any = importlib.machinery.SourceFileLoader
+    get_code, from_file = loader.get_code, runpy._get_code_from_file  # type: ignore[attr-defined]
+
+    def code_for_path(*arguments: Any) -> Any:
+        found = from_file(*arguments)
+        code = _code_of(arguments[-1], is_script=True)
+        return found if code is None else (code, found[1]) if isinstance(found, tuple) else code
+
+    # Past the cached bytecode, which is neither read nor written.
+    loader.get_code = lambda self, name: _code_of(self.path) or get_code(self, name)
+    runpy._get_code_from_file = code_for_path  # type: ignore[attr-defined]
+    _run_main.__cantrace__ = True  # type: ignore[attr-defined]
+    sys.addaudithook(_run_main)
+
+
+def _own_path(path: str, is_script: bool) -> str | None:
+    """Relative to the workdir, for a file of the user's. A script that lies elsewhere is theirs too."""
+    real = os.path.realpath(path)
+    if _LIBRARY_FOLDERS & set(real.split(os.sep)) or (not real.endswith(".py") and not is_script):
+        return None
+    if real.startswith(_roots[0] + os.sep):
+        return os.path.relpath(real, _roots[0])
+    return os.path.basename(real) if is_script and real.endswith(".py") else None
+
+
+def _code_of(path: str, is_script: bool = False) -> Any:
+    relative = _own_path(path, is_script)
+    if relative is None:
+        return None
+    try:
+        with open(path, "rb") as file:
+            source = importlib.util.decode_source(file.read())
+        code = compile(rewritten(source, relative), path, "exec", dont_inherit=True)
+        REWRITTEN[path] = relative
+        return code
+    except Exception as error:
+        trace.report_fault(f"following {relative}", error)
+        return None
+
+
+def _run_main(event: str, arguments: Any) -> None:
+    """`python FILE` passes by every loader, so the file is run from the audit event that comes just before it."""
+    if event == "cpython.run_file" and (code := _code_of(arguments[0], is_script=True)):
+        variables = vars(sys.modules["__main__"])
+        loader = importlib.machinery.SourceFileLoader("__main__", arguments[0])
+        variables.update(__file__=arguments[0], __cached__=None, __loader__=loader)
+        exec(code, variables)
+        raise SystemExit

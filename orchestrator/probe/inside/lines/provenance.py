@@ -1,0 +1,80 @@
+"""Remembers which event last set each variable, and which last made or changed each object."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from .events import Event
+from .sites import Site
+from .values import Summary
+
+_PLAIN = (int, float, bool, str, type(None))
+
+
+class Provenance:
+    def __init__(self) -> None:
+        self.scopes: dict[str, dict[str, Event]] = {}
+        self.callers: dict[str, dict[str, Event]] = {}  # for each function, the operands of its latest call
+        self._by_name: dict[str, Event] = {}  # for what another module or a class set
+        self._attributes: dict[tuple[int, str], Event] = {}
+        self._objects: dict[int, tuple[Any, Event]] = {}
+        self._by_value: dict[int | None, Event] = {}
+
+    def bind(self, site: Site, event: Event) -> None:
+        for name in site.binds:
+            self.scopes.setdefault(site.scopes[0], {})[name] = self._by_name[name] = event
+
+    def bind_attribute(self, owner: Any, name: str, event: Event) -> None:
+        self._attributes[id(owner), name] = self._by_name[name] = event
+
+    def made(self, value: Any, event: Event) -> None:
+        if type(value) in _PLAIN:
+            return
+        try:
+            self._objects[id(value)] = weakref.ref(value), event
+        except TypeError:  # holding on to it would change when it is freed
+            self._objects[id(value)] = type(value), event
+        if event.value.get("data"):
+            self._by_value[event.bits] = event
+
+    def maker_of(self, value: Any) -> Event | None:
+        held, event = self._objects.get(id(value), (None, None))
+        return event if held is type(value) or (type(held) is weakref.ref and held() is value) else None
+
+    def by_value(self, value: Any, summary: Summary) -> Event | None:
+        maker = self.maker_of(value)
+        return maker if maker and _fits(maker, summary) else self._by_value.get(summary.get("bits", -1))
+
+    def of_variable(self, site: Site, value: Any, summary: Summary) -> dict[str, Event]:
+        scopes = site.scopes[:1] if site.is_parameter else site.scopes
+        bound = next((self.scopes[name][site.name] for name in scopes if site.name in self.scopes.get(name, ())), None)
+        if bound is None and site.is_parameter:
+            given = self.callers.get(site.scopes[0], {})
+            default = self.scopes.get(f"{site.scopes[0]} defaults", {}).get(site.name)
+            named = [event for label, event in given.items() if label == f"{site.name}="]
+            passed = [event for event in (*named, *given.values(), default) if event and event.bits is not None]
+            bound = next((event for event in passed if event.bits == summary.get("bits")), None)
+            if bound is None and self.by_value(value, summary) is None:
+                return {f"given {label}": event for label, event in given.items()}
+        elif bound is None and (elsewhere := self._by_name.get(site.name)) and _fits(elsewhere, summary):
+            bound = elsewhere
+        return self._best(bound, value, summary)
+
+    def of_attribute(self, owner: Any, name: str, value: Any, summary: Summary) -> dict[str, Event]:
+        bound = self._attributes.get((id(owner), name))
+        if bound is None and (elsewhere := self._by_name.get(name)) and elsewhere.bits is not None:
+            bound = elsewhere if _fits(elsewhere, summary) else None
+        return self._best(bound, value, summary)
+
+    def _best(self, bound: Event | None, value: Any, summary: Summary) -> dict[str, Event]:
+        maker = self.maker_of(value)
+        changed_since = maker and maker.kind == "effect" and (bound is None or maker.order > bound.order)
+        if bound and bound.bits == summary.get("bits") and not changed_since:
+            return {"value": bound}
+        found = maker if changed_since else self.by_value(value, summary) or bound or maker
+        return {"value": found} if found else {}
+
+
+def _fits(event: Event, summary: Summary) -> bool:
+    return event.bits is None or "bits" not in summary or event.bits == summary["bits"]

@@ -1,0 +1,25 @@
+"""A place in the user's source whose value is recorded."""
+
+from __future__ import annotations
+
+from typing import Any
+
+SITES: list[Site] = []  # rewritten code names a site by its index here
+
+
+class Site:
+    """`key` holds no line number, so that it finds the same expression in another revision."""
+
+    def __init__(self, kind: str, key: str, place: dict[str, Any], scopes: tuple[str, ...] = ()) -> None:
+        self.kind, self.key, self.place, self.scopes = kind, key, place, scopes
+        self.name = ""  # of a variable or an attribute
+        self.label = ""  # what it is to the expression around it; a root has none
+        self.binds: tuple[str, ...] = ()
+        self.returns = False  # its value goes to whatever call is running
+        self.is_parameter = False
+        self.guard: Site | None = None  # the test or the loop that it runs under
+        self.latest: Any = None
+        self.visits = self.total = 0
+        self.context: Any = None
+        self.index = len(SITES)
+        SITES.append(self)

@@ -1,0 +1,46 @@
+"""The explanation that sweeps, searches and nights lead with."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.analysis.explain.replaying import Answer
+from orchestrator.analysis.explain.search import explain, is_worth_explaining
+from orchestrator.errors import OrchError
+from orchestrator.records.differences import Comparison
+from orchestrator.records.findings import Findings
+from orchestrator.records.notes import Note
+from orchestrator.records.tasks import StoredCell
+from orchestrator.report.text.notes import worded
+from orchestrator.store.sweeps import Sweep
+from orchestrator.workflows.explain.investigating import Investigation
+from orchestrator.workflows.sweep.session import Session
+
+
+def explain_pair(
+    session: Session,
+    sweep: Sweep,
+    cells: tuple[StoredCell, StoredCell],
+    comparison: Comparison,
+    *,
+    diverged: bool,
+    homes: dict[Path, Sweep] | None = None,
+) -> Answer:
+    """Whatever goes wrong here costs the explanation alone."""
+    if not is_worth_explaining(cells, comparison, diverged=diverged):
+        return Answer()
+    try:
+        with Investigation(session, sweep, homes) as replays:
+            return worded(explain(replays, cells, comparison, diverged=diverged))
+    except Exception as error:
+        reason = str(error) if isinstance(error, OrchError) else f"{type(error).__name__}: {error}"
+        return worded(Answer(notes=(Note("explanation-failed", reason=reason),)))
+
+
+def with_explanation(session: Session, sweep: Sweep, cells: Sequence[StoredCell], findings: Findings) -> Findings:
+    by_id = {stored.id: stored for stored in cells}
+    if not (comparison := findings.comparison) or not by_id.keys() >= set(comparison.cells):
+        return findings
+    pair = (by_id[comparison.cells[0]], by_id[comparison.cells[1]])
+    answer = explain_pair(session, sweep, pair, comparison, diverged=findings.verdict == "diverged")
+    return replace(findings, explanation=answer.explanation, explanation_notes=answer.notes)
