@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from orchestrator.records.differences import Difference
+from orchestrator.records.explanations import Explanation
 from orchestrator.records.notes import NOTHING, Note
 from orchestrator.records.plain import strict_json
 
@@ -75,6 +76,8 @@ class Culprit:
     together_with: tuple[str, ...] = ()  # the fault needs these other culprits too
     moved_with: tuple[Change, ...] = ()  # what had to cross the boundary with it, and so isn't cleared
     first_difference: Difference | None = None
+    explanation: Explanation | None = None
+    explanation_notes: tuple[Note, ...] = ()
     newest: str | None = None  # the newest release that could be tried
     newest_outcome: Outcome | None = None
     pin: str | None = None  # the requirement or setting that works around it
@@ -107,6 +110,7 @@ class Bisection:
     metric: str | None = None
     seeds: int | None = None  # how many might settle whether the ends differ
     first_difference: Difference | None = None
+    explanation: Explanation | None = None  # the first culprit's that has one
     runs: int = 0  # full or cut short, and whether run now or found in the store
     steps: int = 0
     full_run_steps: int = 0

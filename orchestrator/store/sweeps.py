@@ -122,6 +122,10 @@ class Sweep:
         """`basis` is a hash of all that the findings were drawn from."""
         write_json(self.folder / "findings.json", {"basis": basis, "findings": encode(findings)})
 
+    def amend_findings(self, findings: Findings) -> None:
+        """For findings that were added to, and so hold as long as the stored ones."""
+        self.save_findings(findings, read_json(self.folder / "findings.json")["basis"])
+
     def findings(self, basis: str | None = None) -> Findings | None:
         """The stored findings; with `basis`, only if they still hold."""
         path = self.folder / "findings.json"

@@ -37,6 +37,11 @@ class Evaluation:
         return "bits" in self.value and not self.value.get("partial")
 
     @property
+    def is_fetch(self) -> bool:
+        """A loader's gathering of one batch, whose visit tells which rows."""
+        return self.site is None and self.kind in ("fetch", "copy")
+
+    @property
     def is_data(self) -> bool:
         return bool(self.value.get("data"))
 
@@ -48,7 +53,7 @@ class LineTrace:
     sites: dict[str, Mapping[str, Any]] = field(default_factory=dict)
     stacks: dict[int, tuple[SourceLine, ...]] = field(default_factory=dict)
     watched: list[Mapping[str, Any]] = field(default_factory=list)
-    visited: set[tuple[str | None, int]] = field(default_factory=set)  # statements, each with a step
+    visited: set[tuple[str | None, int]] = field(default_factory=set)  # sites, each with a step
     values: set[int] = field(default_factory=set)
     capture: Mapping[str, Any] | None = None
     stopped: str | None = None
@@ -74,9 +79,8 @@ def read_line_trace(records: Iterable[Mapping[str, Any]]) -> LineTrace:
     for record in records:
         match record["type"]:
             case "event":
-                own = [record[name] for name in ("step", "time", "value", "sources")]
-                place = record["number"], record["kind"], record["site"], tuple(record["visit"])
-                trace.evaluations[record["number"]] = Evaluation(*place, *own, record)
+                own = {name: record[name] for name in ("number", "kind", "site", "step", "time", "value", "sources")}
+                trace.evaluations[record["number"]] = Evaluation(visit=tuple(record["visit"]), facts=record, **own)
             case "site":
                 trace.sites[record["key"]] = record
             case "stack":
@@ -93,9 +97,9 @@ def read_line_trace(records: Iterable[Mapping[str, Any]]) -> LineTrace:
     for each in sorted(trace.evaluations.values(), key=lambda each: each.time):
         trace.by_key.setdefault(each.key, each)
         trace.skipped |= bool(each.value.get("partial"))
-        trace.visited.add((each.statement, each.step))
+        trace.visited.add((each.site, each.step))
         trace.values.add(each.value.get("bits", -1))
-        if each.kind in ("fetch", "copy") and len(each.visit) == 1:
+        if each.is_fetch:
             fetched[each.value.get("bits")] = each
         elif each.kind == "batch" and (fetch := fetched.get(each.value.get("bits"))):
             each.sources["fetch"] = fetch.number  # in a worker, which is another process

@@ -97,13 +97,14 @@ def _same_tensor(replays: Investigator, suspect: Suspect, replayed: Sequence[Sto
     """The suspect tensor in these replays, if it differs there about as it did before."""
     difference = suspect.difference
     one, other = (replays.tensors(stored, difference.rank) for stored in replayed)
+    place = difference.location
+    wanted = place and (difference.step, difference.stage, place.identity, place.call)
     for pair in align(one, other):
-        if (pair.one.step, pair.stage) == (difference.step, difference.stage) and difference.location:
-            if (pair.location.identity, pair.location.call) == (difference.location.identity, difference.location.call):
-                norms = [tensor and tensor.norm for tensor in pair.tensors]
-                before = [side and side.norm for side in difference.sides]
-                repeats = suspect.are_repeats or all(map(_is_near, norms, before))
-                return pair if repeats and not pair.same_bits else None
+        if (pair.one.step, pair.stage, pair.location.identity, pair.location.call) == wanted:
+            norms = [tensor.norm if tensor else None for tensor in pair.tensors]
+            before = [side.norm if side else None for side in difference.sides]
+            is_as_before = suspect.are_repeats or all(map(_is_near, norms, before))
+            return pair if is_as_before and not pair.same_bits else None
     return None
 
 

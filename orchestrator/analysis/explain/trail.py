@@ -97,10 +97,11 @@ class Walk:
             self._settings[pair] = False
             shared = self._inputs(pair)[0]
             flagged = all(side.value.get("setting") for side in pair)
-            if not flagged and pair[1].kind in ("attribute", "name", "copy") and not pair[1].is_data:
-                holder = shared.get("self") or shared.get("value")
-                flagged = bool(holder and self._differs(holder) and depth < 100 and self._is_setting(holder, depth + 1))
             differing = [each for each in shared.values() if self._differs(each)]
+            holder = shared.get("self") or shared.get("value")
+            if pair[1].kind in ("attribute", "item", "name", "copy", "store") and not pair[1].is_data:
+                flagged = flagged or differing == [holder]
+            flagged = flagged or (pair[1].kind == "display" and bool(differing))
             self._settings[pair] = flagged and depth < 100 and all(self._is_setting(p, depth + 1) for p in differing)
         return self._settings[pair]
 
@@ -110,9 +111,8 @@ class Walk:
         gap = distance(*pair)
         shared, lone = self._inputs(pair)
         for label in ("fetch", "value"):
-            if label in shared and all(len(side.visit) == 1 and side.facts.get("within") for side in shared[label]):
-                if shared[label][0].visit != shared[label][1].visit:
-                    del shared[label]  # other rows were asked for, so the order is what differs
+            if len({side.visit for side in shared.get(label, ()) if side.is_fetch}) == 2:
+                del shared[label]  # other rows were asked for, so the order is what differs
         differing = [each for each in shared.values() if self._differs(each, gap)]
         settings = tuple(each for each in differing if self._is_setting(each))
         leads = [each for each in differing if each not in settings]
@@ -142,7 +142,7 @@ class Walk:
             return True
         if has_loose_end or not last.is_comparable or last.facts.get("selects") or last.facts.get("own"):
             return False
-        if last.kind in ("store", "other", "constant") or (last.kind == "batch" and "fetch" not in shared):
+        if last.kind in ("store", "other", "display", "constant") or (last.kind == "batch" and "fetch" not in shared):
             return False
         inputs = shared.values()
         if any(side.value.get("partial") for each in inputs for side in each):
@@ -185,6 +185,10 @@ class Walk:
             leads = [lead for side, each in enumerate(pair) for lead in self._frontier(side, each)]
             if lone[0] and lone[1]:
                 leads += [_Lead(each) for each in self._matching_reads(pair) if self._is_lead(each)]
+            for each in lone:
+                if each and each.facts.get("backward") and not leads and (passes := self._owners(each)):
+                    self._explored[pair] = self._in_graph(pair, self._inputs(passes)[0])
+                    return self._explored[pair]
             blamable = [each if each and self._is_own_code(side, each) else None for side, each in enumerate(lone)]
             origin = [Origin((blamable[0], blamable[1]), pair, self._guards(pair), True)] if any(blamable) else []
             self._explored[pair] = [*leads] or [*origin]
@@ -201,18 +205,20 @@ class Walk:
     def _is_own_code(self, side: int, each: Evaluation) -> bool:
         """Whether the other run really didn't do this, rather than did it on a visit that wasn't recorded."""
         if each.site is None or each.facts.get("within"):
-            return bool(each.facts.get("backward"))
-        other = self._traces[1 - side]
-        if each.kind == "effect" and (each.site, False, *each.visit[:-1]) in other.by_key:
-            return True
-        return (each.statement, each.step) not in other.visited
+            return False
+        return bool(self._owners(each)) or (each.site, each.step) not in self._traces[1 - side].visited
+
+    def _owners(self, change: Evaluation) -> Both | None:
+        """The call that made a change, if both runs made that call."""
+        one, other = (trace.by_key.get((change.site, False, *change.visit[:-1])) for trace in self._traces)
+        return (one, other) if one and other and change.kind == "effect" else None
 
     def _is_lead(self, pair: Both) -> bool:
         return self._differs(pair) and not self._is_setting(pair)
 
     def _partner(self, side: int, each: Evaluation) -> Both | None:
         partner = self._traces[1 - side].by_key.get(each.key)
-        return partner and ((partner, each) if side else (each, partner))
+        return None if partner is None else (partner, each) if side else (each, partner)
 
     def _ancestors(self, side: int, start: Evaluation) -> Iterator[tuple[Evaluation, Both | None]]:
         """Back through what only this side ran, as far as what both did."""

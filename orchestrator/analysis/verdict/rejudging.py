@@ -11,7 +11,7 @@ def with_stored_evidence(findings: Findings, stored: Findings | None) -> Finding
         return findings
     kept = ["reproducible", "reproducibility", "symptoms", "tracking_uri", "experiment"]
     if stored.culprits == findings.culprits:
-        kept += ["first_difference", "first_bit_difference", "comparison"]
+        kept += ["first_difference", "first_bit_difference", "comparison", "explanation", "explanation_notes"]
     if stored.verdict == "inconclusive" and findings.verdict in ("identical", "within-noise"):
         kept += ["verdict", "summary", "evidence", "next_steps"]
     warnings = tuple(dict.fromkeys([*findings.warnings, *stored.warnings]))

@@ -7,7 +7,7 @@ from orchestrator.records.findings import Findings
 from orchestrator.records.views import SweepView
 from orchestrator.report import selection
 from orchestrator.report.escaping import log_lines, markdown_block, markdown_text
-from orchestrator.report.text import comparisons, rankings
+from orchestrator.report.text import comparisons, explanations, rankings
 from orchestrator.report.text.formatting import percent
 from orchestrator.report.text.notes import words
 
@@ -22,6 +22,7 @@ _LOG_CHARACTERS = 3000
 def render_markdown(view: SweepView) -> str:
     findings = view.findings
     sections = {
+        "The line": _explanation(findings),
         f"Ranking for {rankings.outcome(findings)}": _ranking(findings),
         "First difference": _difference(findings),
         "Reproducibility": map(markdown_text, comparisons.reproducibility(findings)),
@@ -53,6 +54,19 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def _bullets(items: Sequence[str]) -> list[str]:
     more = [f"And {len(items) - _ITEMS} more."] if len(items) > _ITEMS else []
     return ["\n".join(f"- {markdown_text(item)}" for item in [*items[:_ITEMS], *more])]
+
+
+def _explanation(findings: Findings) -> Iterator[str]:
+    if found := findings.explanation:
+        yield markdown_text(f"{explanations.headline(found)}:")
+        yield markdown_block(found.code, "python")
+        yield markdown_text(words(found.summary))
+        if found.values:
+            yield markdown_table(["", *found.labels], [[value.name, *value.sides] for value in found.values])
+        yield from map(markdown_text, explanations.remarks(found))
+        if found.proof and found.proof.paste:
+            yield markdown_block(found.proof.paste, "python")
+    yield from (markdown_text(words(note)) for note in findings.explanation_notes)
 
 
 def _ranking(findings: Findings) -> Iterator[str]:

@@ -25,6 +25,7 @@ def _result(night: Night, store: Path) -> dict[str, Any]:
         "changes": [{"name": each.name, "from": each.before, "to": each.after} for each in night.changes],
         "culprits": [strict_json(culprit) for culprit in night.culprits],
         "first_difference": first and strict_json(first),
+        "explanation": next((strict_json(each.explanation) for each in night.culprits if each.explanation), None),
         "searches": [
             {
                 "axes": cause.axes,

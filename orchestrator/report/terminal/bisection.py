@@ -1,6 +1,7 @@
 """A bisection's answer on a terminal."""
 
 from orchestrator.records.bisection import Bisection, Change, Culprit
+from orchestrator.report.terminal.explanations import print_explanation
 from orchestrator.report.terminal.screen import Screen
 from orchestrator.report.text import bisection as phrases
 from orchestrator.report.text import comparisons
@@ -13,6 +14,8 @@ def print_bisection(result: Bisection) -> None:
     screen.say(f": {result.summary}", lead=(result.verdict, _STYLES[result.verdict]), indent=0, hang=2)
     for text in filter(None, (result.evidence, phrases.proof_of(result))):
         screen.say(str(text))
+    for found, notes in {_place(c): (c.explanation, c.explanation_notes) for c in reversed(result.culprits)}.values():
+        print_explanation(screen, found, notes)
     for culprit in result.culprits:
         _print_culprit(screen, culprit, mends=bool(result.mended))
     if result.suspects:
@@ -32,6 +35,10 @@ def print_bisection(result: Bisection) -> None:
     screen.line()
     screen.line((f"{result.sweep}: {phrases.cost_of(result)}", "dim"))
     screen.line(f"Report: {result.report}")
+
+
+def _place(culprit: Culprit) -> tuple[str, int] | None:
+    return culprit.explanation and (culprit.explanation.file, culprit.explanation.line)
 
 
 def _print_culprit(screen: Screen, culprit: Culprit, *, mends: bool) -> None:

@@ -6,6 +6,7 @@ from orchestrator.records.findings import Findings
 from orchestrator.records.views import SweepView
 from orchestrator.report import selection
 from orchestrator.report.escaping import log_lines
+from orchestrator.report.terminal.explanations import print_explanation
 from orchestrator.report.terminal.plot import print_curves
 from orchestrator.report.terminal.screen import Screen, Span
 from orchestrator.report.text import comparisons, formatting, rankings
@@ -28,6 +29,7 @@ def print_view(view: SweepView, screen: Screen | None = None) -> None:
     screen.say(summary and f": {summary}", lead=lead, style="bold", indent=0)
     if findings.evidence:
         screen.say(words(findings.evidence), indent=0)
+    print_explanation(screen, findings.explanation, findings.explanation_notes)
     _print_ranking(screen, findings)
     print_evidence(view, screen)
 

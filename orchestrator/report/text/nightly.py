@@ -8,7 +8,7 @@ from orchestrator.phrases import counted
 from orchestrator.records.bisection import Culprit
 from orchestrator.records.nights import Cause, Night, NightChange, Reading, Trouble, label_of
 from orchestrator.records.notes import Note
-from orchestrator.report.text import comparisons, formatting
+from orchestrator.report.text import comparisons, explanations, formatting
 from orchestrator.report.text.notes import Catalogue, words
 
 TONES = {"baseline": "plain", "ok": "good", "improved": "good", "regressed": "bad", "broken": "open"}
@@ -99,6 +99,8 @@ def costs(night: Night) -> list[str]:
 
 def cause(found: Cause, night: Night) -> list[str]:
     lines = [formatting.sentence(words(found.summary))]
+    explained = [each.explanation for each in found.culprits if each.explanation]
+    lines += dict.fromkeys(map(explanations.in_a_sentence, explained))
     if found.first_difference:
         lines.append(comparisons.detail(found.first_difference))
     lines += [f"To work around it: {each.pin}" for each in found.culprits if each.pin]

@@ -51,7 +51,7 @@ class Investigation(Replays):
     def _status_of(self, stored: StoredCell, folder: Path) -> int | None:
         """None for a script that crashed, which Python also ends with 1."""
         assert stored.task
-        plain = {"precision": None, "world_size": None, "compile": None, "interruption": None, "start": None}
+        plain: dict[str, Any] = dict.fromkeys(("precision", "world_size", "compile", "interruption", "start"))
         python = stored.task.command[0] if "python" in Path(stored.task.command[0]).name else "python"
         task = replace(stored.task, settings=replace(stored.task.settings, **plain), metrics={}, steps=None)
         task = handing(replace(task, command=(python, "-c", _RUN), timeout=_SECONDS), folder)

@@ -127,7 +127,7 @@ FAULTS = {
     },
     "through data": {"update": "optimizer.step()\nif bug:\n    model[0].weight.data.mul_(0.5)  # here"},
     "mode": {
-        "model": "model = nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8), nn.Linear(8, 2))\nif bug:\n    model.eval()  # here"
+        "model": "model = nn.Sequential(nn.Linear(6, 2), nn.BatchNorm1d(2))\nif bug:\n    model.eval()  # here"
     },
     "evaluation": {
         "end": """

@@ -22,6 +22,7 @@ class Event:
         self.value: Summary = {}
         self.sources: dict[str, int] = {}
         self.facts: dict[str, Any] = {}
+        self.elements: list[Event] = []  # of a tuple that was written out
         # Only while it runs:
         self.frame: Any = None
         self.callee: Any = None
@@ -33,6 +34,10 @@ class Event:
     @property
     def bits(self) -> int | None:
         return self.value.get("bits")
+
+    def part_for(self, target: str) -> Event:
+        names = self.site.unpacks if self.site else ()
+        return self.elements[names.index(target)] if target in names and len(names) == len(self.elements) else self
 
     def count(self, what: Any) -> int:
         self.counts[what] = self.counts.get(what, 0) + 1
@@ -58,7 +63,7 @@ class EventLog:
         return os.getpid() << 24 | self.written
 
     def stack_above(self, frame: Any) -> int:
-        callers = []
+        callers: list[tuple[str, int, str]] = []
         while (frame := user_frame(frame.f_back)) is not None and len(callers) < 12:
             callers.append((frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
         if (key := tuple(callers)) not in self._stacks:

@@ -21,6 +21,7 @@ from .literals import public_name
 from .loading import REWRITTEN
 from .tracer import Tracer, near_marker
 
+_ATTACHING = __name__.replace("lines.libraries", "hooks.attaching")
 _AHEAD = 40  # steps by which a loader's workers may lead
 
 
@@ -81,7 +82,7 @@ class LibraryCalls:
                 outer.facts["blind"] = True
             return None
         visit = (*outer.visit, context, kind, outer.count((context, kind))) if outer else (context, kind)
-        event = Event(kind, outer and outer.site, visit)
+        event = Event(kind, outer.site if outer else None, visit)
         event.frame, event.facts["stack"] = outer and outer.frame, outer and outer.facts.get("stack")
         event.facts["within"] = True
         is_outermost = outer is None or outer.kind != "module"
@@ -101,6 +102,8 @@ class LibraryCalls:
             event.sources[label] = event.operands[label][0].number
         if kind == "module":
             event.sources.update(tracer.state.sources_of(args[0]))
+        elif kind == "transform":
+            event.sources.update(tracer.provenance.held_by(args[0]))
         tracer.thread.running.append(event)
         return event
 
@@ -175,6 +178,7 @@ class LibraryCalls:
         event.facts.update(within=True, call=public_name(type(fetcher.dataset), None, ""))
         if maker := self._tracer.provenance.maker_of(fetcher.dataset):
             event.sources["self"] = maker.number
+        event.sources.update(self._tracer.provenance.held_by(fetcher.dataset))
         self._tracer.state.settle_streams(None)
         self._tracer.thread.running.append(event)
         return event
@@ -210,5 +214,5 @@ class LibraryCalls:
 
 
 def _step_now() -> int:
-    probe = getattr(sys.modules.get(__name__.replace("lines.libraries", "hooks.attaching")), "_probe", None)
+    probe = getattr(sys.modules.get(_ATTACHING), "_probe", None)
     return probe.recorder.step if probe else 0

@@ -13,6 +13,7 @@ from ..process import trace
 from .rewriting import rewritten
 
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+_PROBE = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
 _roots: list[str] = []
 REWRITTEN: dict[str, str] = {}  # each file's path, and the same relative to the workdir
 
@@ -38,6 +39,8 @@ def _own_path(path: str, is_script: bool) -> str | None:
     """Relative to the workdir, for a file of the user's. A script that lies elsewhere is theirs too."""
     real = os.path.realpath(path)
     if _LIBRARY_FOLDERS & set(real.split(os.sep)) or (not real.endswith(".py") and not is_script):
+        return None
+    if real.startswith(_PROBE):
         return None
     if real.startswith(_roots[0] + os.sep):
         return os.path.relpath(real, _roots[0])

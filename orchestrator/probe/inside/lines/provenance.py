@@ -7,7 +7,7 @@ from typing import Any
 
 from .events import Event
 from .sites import Site
-from .values import Summary
+from .values import Summary, arrays_in
 
 _PLAIN = (int, float, bool, str, type(None))
 
@@ -23,7 +23,7 @@ class Provenance:
 
     def bind(self, site: Site, event: Event) -> None:
         for name in site.binds:
-            self.scopes.setdefault(site.scopes[0], {})[name] = self._by_name[name] = event
+            self.scopes.setdefault(site.scopes[0], {})[name] = self._by_name[name] = event.part_for(name)
 
     def bind_attribute(self, owner: Any, name: str, event: Event) -> None:
         self._attributes[id(owner), name] = self._by_name[name] = event
@@ -41,6 +41,17 @@ class Provenance:
     def maker_of(self, value: Any) -> Event | None:
         held, event = self._objects.get(id(value), (None, None))
         return event if held is type(value) or (type(held) is weakref.ref and held() is value) else None
+
+    def held_by(self, holder: Any, depth: int = 3) -> dict[str, int]:
+        """The changes that lines made to what a library's object holds, behind its back."""
+        found = {}
+        for name, value in list(getattr(holder, "__dict__", {}).items())[:64]:
+            for number, each in enumerate((value, *arrays_in(value))):
+                if maker := self.maker_of(each):
+                    found[f"state {name} {number}"] = maker.number
+                    inner = self.held_by(each, depth - 1) if depth and maker.bits is None else {}
+                    found.update({f"state {name} {label}": event for label, event in inner.items()})
+        return found
 
     def by_value(self, value: Any, summary: Summary) -> Event | None:
         maker = self.maker_of(value)

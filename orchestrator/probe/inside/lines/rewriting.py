@@ -24,6 +24,7 @@ _KINDS = {
     ast.UnaryOp: "operator",
     ast.Compare: "operator",
     ast.Constant: "constant",
+    **dict.fromkeys((ast.Tuple, ast.List, ast.Dict, ast.Set), "display"),
 }
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _SUSPENDING = (ast.Yield, ast.YieldFrom, ast.Await)
@@ -63,6 +64,7 @@ class _Rewriter:
         self._function = ""
         self._parameters: set[str] = set()
         self._guard: Site | None = None
+        self._nested: set[str] = set()
         self._seen: Counter[str] = Counter()
         self._statement, self._first_line, self._count = "", 0, 0
 
@@ -85,7 +87,7 @@ class _Rewriter:
         code = self._lines[min(line, len(self._lines)) - 1].decode().strip()
         place = {"file": self._file, "line": line, "code": code, "function": self._function, "text": self._text(node)}
         site = Site(kind, f"{self._statement}.{self._count}", place, self._scopes)
-        vars(site).update(facts)
+        vars(site).update(facts, is_nested=self._scopes[0] in self._nested)
         return site
 
     def block(self, statements: list[Any]) -> list[Any]:
@@ -145,14 +147,15 @@ class _Rewriter:
         elif (stores or isinstance(node, ast.AugAssign)) and not _suspends(node):
             return self._store(node)
         elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
-            node.value, _ = self._root(node.value, binds=_names(*targets), returns=isinstance(node, ast.Return))
+            facts = {"binds": _names(*targets), "unpacks": _unpacked(targets[0])}
+            node.value, _ = self._root(node.value, returns=isinstance(node, ast.Return), **facts)
         return node
 
     def _store(self, original: Any) -> Any:
         """A statement that changes an object, or that reads what it sets."""
         node = copy.deepcopy(original)
         targets = getattr(node, "targets", None) or [node.target]
-        site = self._site("store", node, binds=_names(*targets), guard=self._guard)
+        site = self._site("store", node, binds=_names(*targets), unpacks=_unpacked(targets[0]), guard=self._guard)
         body = [node]
         if isinstance(node, ast.AugAssign) and _is_dotted(node.target):
             before, after = copy.deepcopy(node.target), copy.deepcopy(node.target)
@@ -192,7 +195,7 @@ class _Rewriter:
     def _index(self, node: Any, label: str) -> Any:
         if isinstance(node, ast.Tuple) or not isinstance(node, ast.expr):  # Python 3.8 has nodes of its own here
             if type(node).__name__ == "Index":
-                node.value = self._index(node.value, label)  # type: ignore[attr-defined]
+                vars(node)["value"] = self._index(vars(node)["value"], label)
             elif isinstance(node, ast.Slice):
                 self._value(node, label)
             else:
@@ -243,6 +246,7 @@ class _Rewriter:
     def _inner_scope(self, node: Any, site: Site) -> None:
         saved = self._scopes, self._parameters, self._guard
         self._scopes, self._guard = (site.key, *self._scopes), None
+        self._nested.add(site.key)
         if isinstance(node, ast.Lambda):
             self._parameters = _parameters(node)
             entry = _hook("enter", node, Site("entry", "", {}, self._scopes))
@@ -259,6 +263,11 @@ class _Rewriter:
 
 def _parameters(node: Any) -> set[str]:
     return {part.arg for part in ast.walk(node.args) if isinstance(part, ast.arg)} if hasattr(node, "args") else set()
+
+
+def _unpacked(target: Any) -> tuple[str, ...]:
+    parts = getattr(target, "elts", ())
+    return tuple(part.id if isinstance(part, ast.Name) else f"target {getattr(part, 'attr', '')}" for part in parts)
 
 
 def _stores(target: Any) -> list[Any]:

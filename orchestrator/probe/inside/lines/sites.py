@@ -15,8 +15,10 @@ class Site:
         self.name = ""  # of a variable or an attribute
         self.label = ""  # what it is to the expression around it; a root has none
         self.binds: tuple[str, ...] = ()
+        self.unpacks: tuple[str, ...] = ()  # the targets of `a, b.c = ...`, as operands are labelled
         self.returns = False  # its value goes to whatever call is running
         self.is_parameter = False
+        self.is_nested = False  # in a comprehension, which may share its frame with the expression around it
         self.guard: Site | None = None  # the test or the loop that it runs under
         self.latest: Any = None
         self.visits = self.total = 0

@@ -9,6 +9,7 @@ from typing import Any, Callable
 from .events import Event, EventLog
 from .values import Summaries, generator_state, is_a, tensor_state
 
+_UNNAMED = "a tensor"
 _OPTIMIZER_SETTINGS = ("lr", "momentum", "weight_decay", "betas", "eps")
 
 
@@ -43,14 +44,14 @@ class TrainingState:
         return self._track(tensor, name, None).event
 
     def gradient_event(self, parameter: Any) -> Event:
-        return self._track(parameter, "a tensor", None).gradient
+        return self._track(parameter, _UNNAMED, None).gradient
 
     def adopt(self, value: Any, owner: Event | None) -> None:
         if is_a(value, "torch.nn", "Module"):
             for name, tensor in (*value.named_parameters(), *value.named_buffers()):
                 self._track(tensor, name, owner)
         elif is_a(value, "torch", "Tensor") and value.requires_grad and value.is_leaf:
-            self._track(value, "a tensor", owner)
+            self._track(value, _UNNAMED, owner)
         elif is_a(value, "torch.optim", "Optimizer") and self._settings_of(value) is None:
             self._optimizers[id(value)] = (weakref.ref(value), {})
             self._settle_optimizers(owner)
@@ -63,7 +64,7 @@ class TrainingState:
                 maker = self._log.effect(owner, name, value, dict(owner.sources) if owner else {})
             gradient = self._log.effect(None, f"the gradient of {name}", self._summaries.of(None), {})
             tracked = self._tensors[id(tensor)] = _Tracked(tensor, name, maker, gradient)
-        elif len(name) > len(tracked.name) or tracked.name == "a tensor":
+        elif name != _UNNAMED and (len(name) > len(tracked.name) or tracked.name == _UNNAMED):
             tracked.name = name
         return tracked
 
@@ -111,7 +112,8 @@ class TrainingState:
                 earlier = earlier or [each.gradient.number for each in self._tensors.values()][:1000]
                 given.update({f"state gradient {number}": event for number, event in enumerate(earlier)})
             name = f"the gradient of {tracked.name}"
-            tracked.gradient = self._changed(tracked.gradient, gradient, name, owner, {} if settings else given)
+            given = owner.sources if owner and settings else given
+            tracked.gradient = self._changed(tracked.gradient, gradient, name, owner, given)
 
     def _changed(self, before: Event, value: Any, name: str, owner: Event | None, sources: dict[str, int]) -> Event:
         self._summaries.forget(value)

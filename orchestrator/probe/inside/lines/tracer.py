@@ -110,8 +110,8 @@ class Tracer:
             event = Event(site.kind, site, running[-1].visit)
             event.facts["stack"] = running[-1].facts.get("stack")
         else:
-            # What an exception left open in this frame is over.
-            del running[next((n for n, each in enumerate(running) if each.frame is frame), len(running)) :]
+            if not site.is_nested:  # what an exception left open in this frame is over
+                del running[next((n for n, each in enumerate(running) if each.frame is frame), len(running)) :]
             event = Event(site.kind, site, (site.context, site.visits))
             event.facts["stack"] = self.log.stack_above(frame)
             if site.guard and site.guard.latest:
@@ -132,6 +132,8 @@ class Tracer:
         running = self.thread.running
         if event in running:
             del running[running.index(event) :]
+        else:
+            event.facts["blind"] = True
         event.frame = None
         return running[-1] if running else None
 
@@ -146,6 +148,9 @@ class Tracer:
             summary = self.summaries.of(value) if has_value else {"text": "", "partial": True}
         if event.kind in ("call", "store", "next"):
             self._after_effects(event, value)
+        if event.kind == "display" or (event.kind == "store" and "value" in event.operands):
+            parts = [part for part, _ in event.operands.values()]
+            event.elements = parts if event.kind == "display" else event.operands["value"][0].elements
         self.finish(event, value, summary)
         self.provenance.bind(site, event)
         site.latest = event
@@ -174,7 +179,7 @@ class Tracer:
         """Links the event to where its value came from, and writes it."""
         returned = event.returned.get(id(value)) if value is not None else None
         if returned and returned.bits == summary.get("bits") and event.kind != "other":
-            event.kind, event.sources = "copy", {"value": returned.number}
+            event.kind, event.sources, event.elements = "copy", {"value": returned.number}, returned.elements
             event.facts.pop("blind", None)
         elif event.kind in _READS:
             self._link(event, value, summary)
@@ -203,7 +208,7 @@ class Tracer:
         if event.kind == "name":
             found = self.provenance.of_variable(event.site, value, summary)
         elif event.kind == "attribute" and event.site.name == "grad" and is_a(owner, "torch", "Tensor"):
-            found = {"value": self.state.gradient_event(owner)} if owner.is_leaf else {}
+            found = {"value": self.state.gradient_event(owner)} if getattr(owner, "is_leaf", False) else {}
         elif event.kind == "attribute" and not is_array(owner):
             found = self.provenance.of_attribute(owner, event.site.name, value, summary)
         elif holder and not is_array(owner) and (maker := self.provenance.maker_of(value)):
@@ -271,7 +276,7 @@ class Tracer:
     def _bind_attributes(self, event: Event) -> None:
         for label, (_, owner) in event.operands.items():
             if label.startswith("target ") and not label[7].isdigit():
-                self.provenance.bind_attribute(owner, label[7:], event)
+                self.provenance.bind_attribute(owner, label[7:], event.part_for(label))
 
 
 def _is_dense(value: Any) -> bool:

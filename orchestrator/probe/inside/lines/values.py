@@ -149,7 +149,9 @@ class Summaries:
         data = any(part.get("data") for part in parts)
         words = not is_sequence or all(type(item) is str for _, item in items)
         return {
-            "text": f"{text}, starting with {parts[0]['text']}" if parts and is_sequence and not depth else text,
+            "text": f"{text} ({'; '.join(part['text'] for part in parts[:3])}{'; ...' * (len(parts) > 3)})"
+            if parts and is_sequence and not depth
+            else text,
             "form": _crc(keys, [part.get("form") for part in parts]),
             "bits": _crc(keys, [part.get("bits") for part in parts]),
             "sketch": sketch,
