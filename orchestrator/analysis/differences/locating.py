@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from orchestrator.analysis.differences.extra_evaluations import without_extra_evaluations
 from orchestrator.analysis.differences.fidelity import Departure, departure, order
-from orchestrator.analysis.differences.former_loss import with_one_loss_rule
 from orchestrator.analysis.differences.last_weights import weights_agree
 from orchestrator.analysis.differences.log_warnings import one_sided_warnings
+from orchestrator.analysis.differences.losses.former_rule import with_one_loss_rule
 from orchestrator.analysis.differences.pairing import differing_axes
 from orchestrator.analysis.differences.scalar_gaps import (
     blur_of,
@@ -20,6 +19,7 @@ from orchestrator.analysis.differences.scalar_gaps import (
 )
 from orchestrator.analysis.differences.stored_numbers import stored_differences
 from orchestrator.analysis.differences.tensors.describing import Labels, describe, subject_of
+from orchestrator.analysis.differences.tensors.extra_evaluations import without_extra_evaluations
 from orchestrator.analysis.differences.tensors.layers import layer_maps
 from orchestrator.analysis.differences.tensors.pairs import Pair, TensorTrace, Window
 from orchestrator.analysis.differences.tensors.scanning import Deviation, Scan, scan

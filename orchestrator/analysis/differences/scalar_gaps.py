@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.analysis.differences.former_loss import SUMMED, with_one_loss_rule
+from orchestrator.analysis.differences.losses.former_rule import SUMMED, with_one_loss_rule
 from orchestrator.analysis.differences.tensors.pairs import Window
 from orchestrator.records.events import Marks
 from orchestrator.records.runs import Curve, Trace

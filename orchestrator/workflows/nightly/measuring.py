@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from orchestrator.analysis.differences.former_loss import with_former_loss
+from orchestrator.analysis.differences.losses.former_rule import with_former_loss
 from orchestrator.analysis.metrics import Metric, MetricRules
 from orchestrator.analysis.nightly.extra_seeds import SEEDS
 from orchestrator.files import digest

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from orchestrator.analysis.differences.former_loss import with_one_loss_rule
+from orchestrator.analysis.differences.losses.former_rule import with_one_loss_rule
 from orchestrator.analysis.metrics import MetricRules
 from orchestrator.errors import InputError
 from orchestrator.records.findings import Findings

@@ -1,0 +1,1 @@
+"""What the probe's `loss` means, and when two runs' losses can be compared."""
