@@ -3,15 +3,15 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from orchestrator.analysis.metrics import name_words
+from orchestrator.analysis.metrics import direction, name_words
 from orchestrator.errors import InputError, suggestion
 from orchestrator.records.notes import Note
 
 _SEED = re.compile(r"(.* )?(seeds?( (everything|value|val|id|idx|index|num|number|no))?|random state|rng|randomseed)")
 _BOOKKEEPING = re.compile(
     r"(.* )?(repeat|(run|exp|experiment|trial|job|host) ?name|experiment tag|(output|logging|log|save|out|artifact|ckpt"
-    r"|checkpoint|root) ?(dir|uri|path)|id|uuid|pid|ip|port|rank|index|idx|timestamp|date|datetime( \w+)?|created( at)?"
-    r"|updated( at)?|(start|end) time( \w+)?|since restore)|name|number|trial|run|project|notes|user|unnamed \d+|"
+    r"|checkpoint|root) ?(dir|uri|path)|id|uuid|pid|ip|port|(local|global|world|node) rank|timestamp|date|datetime( \w+)?|created( at)?"
+    r"|updated( at)?|(start|end) time( \w+)?|since restore)|index|name|number|trial|run|project|notes|user|unnamed \d+|"
 )
 
 
@@ -21,7 +21,7 @@ def is_seed(name: str) -> bool:
 
 def is_bookkeeping(name: str) -> bool:
     """What a tracker adds to tell runs apart."""
-    return name.isascii() and bool(_BOOKKEEPING.fullmatch(" ".join(name_words(name))))
+    return name.isascii() and not direction(name) and bool(_BOOKKEEPING.fullmatch(" ".join(name_words(name))))
 
 
 def likeliest_seed(names: Iterable[str], distinct: Callable[[str], int]) -> str | None:

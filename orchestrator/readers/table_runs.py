@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from orchestrator.analysis.metrics import direction, is_outcome
+from orchestrator.analysis.metrics import direction, is_cost
 from orchestrator.errors import InputError
 from orchestrator.readers.duplicates import without_duplicates
 from orchestrator.readers.parameters import is_bookkeeping, is_seed, likeliest_seed
@@ -78,7 +78,7 @@ def _exported_axes(sheet: Sheet, rest: list[str], *, is_tracked: bool) -> dict[s
     """`orch report --format csv` puts the axes between `run` and `seed`, and a tracker lists hyperparameters."""
     names = sheet.names
     if names[:1] != ["run"] or not {"seed", "repeat", "failure", "bits"} <= set(names):
-        settings = [name for name in rest[:500] if is_outcome(name) or name in ("lr", "learning_rate", "epochs")]
+        settings = [name for name in rest[:500] if not is_cost(name)]
         likely = [
             name
             for name in settings

@@ -177,7 +177,7 @@ def test_a_column_that_is_constant_in_each_configuration_is_a_setting(analyzed, 
 @pytest.mark.parametrize(
     ("values", "verdict"), [(LOSS[::-1] + 0.3 * IS_B, "diverged"), (np.array(SEED) + 40 * IS_B, "inconclusive")]
 )
-@pytest.mark.parametrize("name", ["spearman", "hits@10", "正确率"])
+@pytest.mark.parametrize("name", ["spearman", "hits@10", "mean_rank", "rand_index", "正确率"])
 def test_any_other_column_that_differs_is_judged_or_bars_a_clean_bill(analyzed, name, values, verdict):
     findings = analyzed({"side": SIDE, "loss": LOSS, name: values, "job_id": range(10)})
     assert findings.verdict == verdict and name in findings.summary

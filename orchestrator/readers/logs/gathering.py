@@ -90,7 +90,7 @@ def _table(
     repeats: Counter[tuple[str | None, ...]] = Counter()
     for number, (run, own) in enumerate(zip(logged, params, strict=True)):
         levels, key = {axis: own[axis] for axis in axes if own.get(axis)}, tuple(map(own.get, [*axes, seed or ""]))
-        runs.append(Run(id=str(number), axes=levels, seed=key[-1], curves=run.curves, failure=run.failure))
+        runs.append(Run(id=str(number), axes=levels, seed=key[-1] or None, curves=run.curves, failure=run.failure))
         runs[-1] = replace(runs[-1], repeat=repeats[key] if key[-1] else 0)
         repeats[key] += 1
     runs, doubled = without_duplicates(runs, [""] * len(runs))

@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from orchestrator.errors import InputError
-from orchestrator.text import read_text, unfence
+from orchestrator.text import pasted_lines, read_text
 
 FILE_NAMES = ("hparams.yaml", "args.yaml", "params.json", ".hydra/config.yaml")  # Lightning, Ultralytics, Tune, Hydra
 
@@ -21,8 +21,9 @@ def hyperparameters_in(folder: Path) -> dict[str, str]:
     path = next((folder / name for name in FILE_NAMES if (folder / name).is_file()), None)
     if path is None:
         return {}
+    text = read_text(path, limit=_LIMIT, what="a run's hyperparameters")
     try:
-        root = yaml.compose(unfence(read_text(path, limit=_LIMIT, what="a run's hyperparameters")), yaml.BaseLoader)
+        root = yaml.compose("\n".join(pasted_lines(text)), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         reason = " ".join(str(error).split())[:200]
         raise InputError(

@@ -12,17 +12,18 @@ from orchestrator.errors import InputError
 from orchestrator.readers.logs.logged_runs import LoggedRun, curve_of
 from orchestrator.readers.parameters import is_bookkeeping, is_seed
 from orchestrator.readers.table_columns import Sheet
-from orchestrator.readers.table_runs import AUTO, Array, assign_columns, step_numbers
+from orchestrator.readers.table_runs import AUTO, STEP_NAMES, Array, assign_columns, step_numbers
 from orchestrator.readers.table_steps import rows_form_a_curve
 from orchestrator.readers.tables import read_table
 from orchestrator.records.runs import Curve
 
-_CHART_COLUMN = re.compile(r"(.+) - (.+?)(__MIN|__MAX)?")
+_CHART_COLUMN = re.compile(r"(.+) - (.+?)(__MIN|__MAX)?$")
 
 
 def is_chart(sheet: Sheet) -> bool:
     """W&B's export of a chart has a column for each run and metric, as in "bold-owl-7 - loss"."""
-    return len(sheet.names) > 1 and all(map(_CHART_COLUMN.fullmatch, sheet.names[1:]))
+    plotted = sum(bool(_CHART_COLUMN.match(name)) for name in sheet.names)
+    return plotted > 1 and len(sheet.names) - plotted in (1, 2) and 2 * plotted > len(sheet.names)
 
 
 def read_logged_sheet(
@@ -83,9 +84,10 @@ def _curve(sheet: Sheet, name: str, steps: Array) -> Curve | None:
 
 
 def _chart(sheet: Sheet, path: Path) -> list[LoggedRun]:
-    steps = step_numbers(sheet, sheet.names[0])
+    across = sheet.find(*STEP_NAMES) or next(name for name in sheet.names if not _CHART_COLUMN.match(name))
+    steps = step_numbers(sheet, across)
     curves: dict[str, dict[str, Curve]] = defaultdict(dict)
-    for name in sheet.names[1:]:
+    for name in filter(_CHART_COLUMN.match, sheet.names):
         run, metric, bound = _CHART_COLUMN.findall(name)[0]
         if bound or metric == "_step" or not (curve := _curve(sheet, name, steps)):
             continue

@@ -22,10 +22,10 @@ def read_trainer_state(path: Path, folder: Path) -> LoggedRun:
     points = defaultdict(list)
     history = state.get("log_history") if isinstance(state, dict) else None
     for entry in history if isinstance(history, list) else ():
-        if isinstance(entry, dict) and isinstance(entry.get("step"), int | float) and abs(entry["step"]) < 2**53:
+        if isinstance(entry, dict) and (step := _number(entry.get("step"))) is not None and abs(step) < 2**53:
             for name, value in entry.items():
                 if name not in _NOT_CURVES and (number := _number(value)) is not None:
-                    points[name].append((int(entry["step"]), number))
+                    points[name].append((int(step), number))
     if not points:
         raise InputError(
             f"{path} is a trainer_state.json with no `log_history`. Lower `logging_steps` and train again."

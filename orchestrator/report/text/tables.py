@@ -10,8 +10,8 @@ def _two_curves(
     same = f"are the same up to step {equal_until:,}, and " if equal_until else ""
     parting = "don't clearly part" if step is None else f"part at step {step:,}"
     return (
-        f"{before} The curves of {metric} {same}{parting}. They end {gap:.3g} apart, {ratio:,.{int(ratio < 10)}f} times "
-        f"their own noise from step to step ({'on a log scale' if logged else f'{noise:.2g}'})."
+        f"{before} The curves of {metric} {same}{parting}. They end {gap:.3g} apart, {ratio:,.{int(ratio < 10)}f} "
+        f"times their own noise from step to step ({'on a log scale' if logged else f'{noise:.2g}'})."
         + " Another seed may do as much."
         * (step is not None)
     )

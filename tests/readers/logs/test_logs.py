@@ -117,6 +117,7 @@ def test_wandbs_chart(tmp_path):
     curves = {f"{kind}-{n}": losses(n, 0.2 * (kind == "bf16")) for kind in ("fp32", "bf16") for n in range(4)}
     findings = orchestrator.analyze(chart(tmp_path / "wandb_export.csv", curves))
     assert (findings.culprits, findings.ranking[0].odd_level, findings.separation_step) == (("folder",), "bf16", 1200)
+    assert findings.metric == "train/loss"
     with pytest.raises(InputError, match="chart of grouped runs"):
         orchestrator.analyze(chart(tmp_path / "groups.csv", {"Group: a": losses(0), "Group: b": losses(1)}, 0.1))
 
