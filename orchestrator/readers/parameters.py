@@ -10,7 +10,8 @@ from orchestrator.records.notes import Note
 _SEED = re.compile(r"(.* )?(seeds?( (everything|value|val|id|idx|index|num|number|no))?|random state|rng|randomseed)")
 _BOOKKEEPING = re.compile(
     r"(.* )?(repeat|(run|exp|experiment|trial|job|host) ?name|experiment tag|(output|logging|log|save|out|artifact|ckpt"
-    r"|checkpoint|root) ?(dir|uri|path)|id|uuid|pid|ip|port|(local|global|world|node) rank|timestamp|date|datetime( \w+)?|created( at)?"
+    r"|checkpoint|root) ?(dir|uri|path)|id|uuid|pid|ip|port"
+    r"|(local|global|world|node) rank|timestamp|date|datetime( \w+)?|created( at)?"
     r"|updated( at)?|(start|end) time( \w+)?|since restore)|index|name|number|trial|run|project|notes|user|unnamed \d+|"
 )
 

@@ -17,6 +17,7 @@ from orchestrator.records.runs import Curve, Run
 _WEIGHTS = {"final": 0.86, "speed": 0.1, "spread": 0.04}
 # What an aspect takes from the others where runs give cause to judge it. It spends half: such numbers aren't normal.
 _TAKEN = {"spikes": 0.25, "learners": 0.4, "length": 0.2}
+_LENGTH_SPENT = 0.02  # less still: a side that always stops early is plain at any level
 _SHORTER = 0.2  # a run stops early if it lacks this part of the steps
 _SLIGHTEST_SPREAD = 0.002  # relative
 _SHORTEST_FOR_SPEED = 5
@@ -78,7 +79,7 @@ def _lengths(layout: Layout, metrics: Sequence[str]) -> list[Measure]:
     floor = max(_SHORTER * float(np.nanquantile(ends, 0.75)), longest_interval(densest))
     if np.nanmax(ends) - np.nanmin(ends) <= floor:
         return []
-    return [Measure(metrics[0], "length", ends, _TAKEN["length"] / 2, floor, direction=1)]
+    return [Measure(metrics[0], "length", ends, _LENGTH_SPENT, floor, direction=1)]
 
 
 def measure_costs(layout: Layout, rules: MetricRules) -> list[Measure]:
