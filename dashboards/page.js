@@ -29,9 +29,34 @@ function filterRows(input) {
     const text = row.querySelector("summary").textContent.toLowerCase();
     row.hidden = !words.every((word) => text.includes(word));
   }
+  document.getElementById("no-match").hidden = Boolean(document.querySelector("details.cell:not([hidden])"));
 }
 
-document.addEventListener("click", ({ target }) => {
+function toggleMetric(button) {
+  const shown = button.ariaPressed !== "true";
+  button.ariaPressed = shown;
+  for (const figure of document.querySelectorAll(`figure[data-metric="${button.dataset.metric}"]`)) figure.hidden = !shown;
+}
+
+// MLflow shows a page in a sandboxed frame, where following any link blanks the pane.
+function followInFrame(link, event) {
+  event.preventDefault();
+  const address = link.getAttribute("href");
+  if (address.startsWith("#")) return document.getElementById(address.slice(1))?.scrollIntoView();
+  const shown = Object.assign(document.createElement("code"), { textContent: address });
+  link.replaceWith("This frame can't open links. Copy this into a new tab: ", shown);
+  getSelection().selectAllChildren(shown);
+}
+
+function markScrolling() {
+  for (const box of document.querySelectorAll(".scroll")) box.classList.toggle("overflows", box.scrollWidth > box.clientWidth + 1);
+}
+new ResizeObserver(markScrolling).observe(document.body);
+
+document.addEventListener("click", (event) => {
+  const { target } = event;
+  if (window.top !== window && target.closest("a[href]")) followInFrame(target.closest("a[href]"), event);
+  if (target.matches(".metrics button")) toggleMetric(target);
   if (target.matches("button.copy")) copyCommand(target);
   if (target.matches(".tabs button")) showTab(target);
 });

@@ -37,7 +37,7 @@ function lineTraces(line, index) {
     opacity: line.draw === "points" ? 0.75 : 1,
     line: { color, width: 1.8, dash: DASHES[style % DASHES.length] },
     marker: { ...marker, color, line: { color: css("page"), width: 1 }, maxdisplayed: line.draw === "line" ? 7 : 0 },
-    text: line.notes.length ? line.notes.map(asText) : asText(line.name),
+    text: line.notes.length ? line.notes.map(asText) : line.y.map(() => asText(line.name)),
     hovertemplate: line.draw === "crosses" ? "%{text}<extra></extra>" : "%{y:.5~g}  %{text}<extra></extra>",
   };
   return [...traces, main];
@@ -135,9 +135,34 @@ function heatFigure(chart, width) {
   return [[trace], layout];
 }
 
+// A finger scrolls the page, and moves a plot only once it is zoomed.
+const dragMode = (plot) => (matchMedia("(pointer: coarse)").matches ? Boolean(plot.zoomed) && "pan" : "zoom");
+
+// What the reader zoomed into or hid survives a new scale, width or theme.
+function keepView(plot, traces, layout) {
+  const { xaxis, yaxis } = plot.layout;
+  traces.forEach((trace, index) => (trace.visible = plot.data[index].visible));
+  if (xaxis.autorange === false) Object.assign(layout.xaxis, { range: [...xaxis.range], autorange: false });
+  if (yaxis.autorange !== false) return;
+  const values = yaxis.range.map((end) => (yaxis.type === "log" ? 10 ** end : end));
+  const range = plot.chart.log ? values.map(Math.log10) : values;
+  if (range.every(Number.isFinite)) Object.assign(layout.yaxis, { range, autorange: false });
+}
+
+function zoom(plot, factor) {
+  const [low, high] = plot.layout.xaxis.range;
+  const [middle, reach] = [(low + high) / 2, ((high - low) / 2) * factor];
+  plot.zoomed = true;
+  Plotly.relayout(plot, { "xaxis.range": [middle - reach, middle + reach], dragmode: dragMode(plot) });
+}
+
+function resetZoom(plot) {
+  plot.zoomed = false;
+  Plotly.relayout(plot, { "xaxis.autorange": true, "yaxis.autorange": true, dragmode: dragMode(plot) });
+}
+
 function draw(plot) {
   const [traces, layout] = (plot.chart.kind === "heat" ? heatFigure : lineFigure)(plot.chart, plot.clientWidth);
-  const touch = matchMedia("(pointer: coarse)").matches;
   const frame = {
     width: plot.clientWidth,
     margin: { l: 8, r: 8, t: 8, b: 8 },
@@ -145,20 +170,27 @@ function draw(plot) {
     plot_bgcolor: "transparent",
     font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: css("ink") },
     hoverlabel: { bgcolor: css("panel"), bordercolor: css("rule"), font: { color: css("ink") } },
-    dragmode: touch ? false : "zoom", // so that a finger scrolls the page
+    dragmode: dragMode(plot),
   };
+  if (plot.chart.kind === "lines" && plot.layout) keepView(plot, traces, layout);
   Plotly.react(plot, traces, { ...frame, ...layout }, { displayModeBar: false, showTips: false });
 }
 
-function addScaleSwitch(plot) {
-  const button = Object.assign(document.createElement("button"), { type: "button", textContent: "log scale" });
-  button.setAttribute("aria-pressed", plot.chart.log);
-  button.addEventListener("click", () => {
-    plot.chart.log = !plot.chart.log;
-    button.setAttribute("aria-pressed", plot.chart.log);
+function addControls(plot) {
+  const controls = Object.assign(document.createElement("span"), { className: "controls" });
+  const add = (textContent, ariaLabel, onclick) =>
+    controls.appendChild(Object.assign(document.createElement("button"), { type: "button", textContent, ariaLabel, onclick }));
+  if (plot.chart.x_labels) {
+    add("+", "Zoom in", () => zoom(plot, 0.5));
+    add("−", "Zoom out", () => zoom(plot, 2));
+  }
+  add("reset", "Reset zoom", () => resetZoom(plot));
+  const scale = add("log scale", null, () => {
+    scale.ariaPressed = plot.chart.log = !plot.chart.log;
     draw(plot);
   });
-  plot.closest("figure").querySelector("figcaption").append(button);
+  scale.ariaPressed = plot.chart.log;
+  plot.closest("figure").querySelector("figcaption").append(controls);
 }
 
 // A plot in a closed tab has no width yet, and is drawn when it gets one.
@@ -171,7 +203,7 @@ const resized = new ResizeObserver((entries) => {
 const plots = [...document.querySelectorAll(".plot")];
 for (const plot of plots) {
   plot.chart = JSON.parse(plot.closest("figure").querySelector("script").textContent);
-  if (plot.chart.kind === "lines") addScaleSwitch(plot);
+  if (plot.chart.kind === "lines") addControls(plot);
   drawShown(plot);
   resized.observe(plot);
 }

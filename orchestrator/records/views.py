@@ -22,6 +22,16 @@ class CellView:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What was run, when and where, for a reader who was only sent the page."""
+
+    command: str
+    project: str  # the workdir's name
+    started: float  # seconds since the epoch
+    machines: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class SweepView:
     name: str
     findings: Findings
@@ -29,3 +39,5 @@ class SweepView:
     cells: tuple[CellView, ...] = ()  # empty for runs that orch didn't make
     environments: dict[str, dict[str, str]] = field(default_factory=dict)  # label -> setting or package -> value
     command: str | None = None  # runs the sweep again
+    origin: Origin | None = None
+    mlflow_url: str | None = None  # of the sweep's runs

@@ -3,14 +3,15 @@
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from orchestrator.phrases import counted
 from orchestrator.records.differences import Comparison, LayerMap
-from orchestrator.records.findings import Findings, MetricFindings, NextStep
+from orchestrator.records.findings import Findings, MetricFindings, NextStep, Term
 from orchestrator.records.views import CellView, SweepView
 from orchestrator.report.text import rankings
 
+IN_BYTES = ("host_memory", "device_memory")
 _ABSENT = "absent"
 _VARYING = re.compile(r"0x[0-9a-f]+|\d+(\.\d+)?")
 
@@ -71,20 +72,43 @@ def ranking_rows(findings: Findings | MetricFindings, most: int) -> list[Ranking
     """The leading terms and every culprit, then the rest as one sum, then the noise. Identical runs have none."""
     if findings.verdict == "identical" or not findings.ranking:
         return []
+    unit = " MiB" if findings.metric in IN_BYTES else ""
+    if unit:
+        deviation = findings.seed_deviation and findings.seed_deviation / 2**20
+        findings = replace(findings, ranking=tuple(map(_in_mebibytes, findings.ranking)), seed_deviation=deviation)
     rows, rest = [], []
     for place, term in enumerate(findings.ranking):
         culprit = term.culprit or term.term in findings.culprits
         if culprit or place < most or len(findings.ranking) == most + 1:
             levels = rankings.levels(term, findings.aspect) if culprit else ""
             effect, p = rankings.effect(term, findings.aspect), rankings.p_value(term)
-            rows.append(RankingRow(term.term, term.share, effect, p, culprit, levels))
+            rows.append(
+                RankingRow(
+                    term.term,
+                    term.share,
+                    effect and effect + unit,
+                    p,
+                    culprit,
+                    levels.replace(" with ", f"{unit} with "),
+                )
+            )
         else:
             rest.append(term.share)
     if rest:
         rows.append(RankingRow(counted(len(rest), "smaller term"), sum(rest)))
     if findings.noise_share is not None:
-        rows.append(RankingRow("seed noise", findings.noise_share, rankings.deviation(findings), noise=True))
+        noise = rankings.deviation(findings) + unit * bool(findings.seed_deviation)
+        rows.append(RankingRow("seed noise", findings.noise_share, noise, noise=True))
     return rows
+
+
+def _in_mebibytes(term: Term) -> Term:
+    return replace(
+        term,
+        effect=term.effect and term.effect / 2**20,
+        interval=term.interval and (term.interval[0] / 2**20, term.interval[1] / 2**20),
+        levels={level: mean / 2**20 for level, mean in term.levels.items()},
+    )
 
 
 def effect_title(rows: Iterable[RankingRow]) -> str:

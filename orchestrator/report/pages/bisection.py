@@ -3,6 +3,7 @@
 import math
 
 from orchestrator.records.bisection import Bisection
+from orchestrator.records.views import Origin
 from orchestrator.report.pages.charts import Chart, Line
 from orchestrator.report.pages.rendering import render_page
 from orchestrator.report.text import bisection as phrases
@@ -10,8 +11,8 @@ from orchestrator.report.text import bisection as phrases
 _OUTCOMES = ("good", "bad", "unclear")
 
 
-def render_bisection(result: Bisection) -> str:
-    return render_page("bisect.html", result=result, chart=_chart(result), phrases=phrases)
+def render_bisection(result: Bisection, origin: Origin | None = None) -> str:
+    return render_page("bisect.html", result=result, where=origin, chart=_chart(result), phrases=phrases)
 
 
 def _chart(result: Bisection) -> Chart | None:

@@ -1,7 +1,8 @@
 """The charts of a sweep's report, within a size that can be mailed."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,13 +15,10 @@ from orchestrator.report.curves import Band, Summary
 from orchestrator.report.pages.charts import Chart, HeatMap, Line, Mark
 from orchestrator.report.text import formatting
 
-MOST_METRICS = 12
+MOST_METRICS = 48
+_OPEN_METRICS = 12
 MOST_GROUPINGS = 12
-_TITLES = {
-    "host_memory": "host_memory, bytes",
-    "device_memory": "device_memory, bytes",
-    "step_time": "step_time, seconds",
-}
+_TITLES = {"host_memory": "host_memory, MiB", "device_memory": "device_memory, MiB", "step_time": "step_time, seconds"}
 _MOST_LINES = 8
 _MOST_DOTS = 50  # for each value of an axis
 _MOST_LAYERS = 60
@@ -37,26 +35,39 @@ class Tab:
     charts: list[Chart]
 
 
+def recorded_metrics(view: SweepView) -> dict[str, bool]:
+    """Every metric, and whether it is on show when the page opens."""
+    telling = curves.plotted_metrics(view)
+    others = sorted({name for run in view.table.runs for name, curve in run.curves.items() if len(curve.values)})
+    return {name: name in telling[:_OPEN_METRICS] for name in [*telling, *others]}
+
+
 def curve_tabs(view: SweepView) -> list[Tab]:
-    runs, metrics = view.table.runs, curves.plotted_metrics(view)[:MOST_METRICS]
+    runs, metrics = view.table.runs, list(recorded_metrics(view))[:MOST_METRICS]
     if not metrics:
         return []
     groupings = curves.groupings(view)[:MOST_GROUPINGS]
     lines = len(metrics) * sum(min(len(curves.levels(runs, axes)), _MOST_LINES) for axes in groupings)
     tabs = [Tab(" and ".join(axes) or "all runs", []) for axes in groupings]
     for metric in metrics:
-        summary = Summary(runs, metric, min(_POINTS_A_LINE, _POINTS_IN_ALL // lines))
-        causes = {axis for cost in view.findings.costs if cost.metric == metric for axis in cost.culprits}
+        summary = Summary(_in_shown_unit(runs, metric), metric, min(_POINTS_A_LINE, _POINTS_IN_ALL // lines))
         for tab, axes in zip(tabs, groupings, strict=True):
-            if causes and not causes & set(axes) and metric != metrics[0]:
-                continue  # a cost is plotted only by the axes that change it
             parting = view.findings.separation_step if tab is tabs[0] and metric == view.findings.metric else None
             tab.charts.append(_chart(metric, summary, summary.bands(axes), parting))
     return tabs
 
 
+def _in_shown_unit(runs: Sequence[Run], metric: str) -> Sequence[Run]:
+    if metric not in selection.IN_BYTES:
+        return runs
+    scaled = {run.id: replace(found, values=found.values / 2**20) for run in runs if (found := run.curves.get(metric))}
+    return [replace(run, curves={metric: scaled[run.id]} if run.id in scaled else {}) for run in runs]
+
+
 def _chart(metric: str, summary: Summary, every: list[Band], parting: int | None) -> Chart:
     bands = curves.most_apart(every, _MOST_LINES)
+    short = formatting.told_apart([band.label for band in bands])
+    bands = [replace(band, label=short[band.label]) for band in bands]
     notes = [f"{band.label}: {band.trouble}." for band in bands if band.trouble]
     if len(bands) < len(every):
         notes.append(f"These are the {len(bands)} of {len(every)} that stand out most.")

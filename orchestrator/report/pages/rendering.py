@@ -44,6 +44,7 @@ def _environment(secrets: tuple[str, ...]) -> Environment:
     environment.filters.update(
         number=formatting.number,
         percent=formatting.percent,
+        date=formatting.date,
         duration=formatting.duration,
         sentence=formatting.sentence,
         chart_json=lambda chart: htmlsafe_json_dumps(_plain(chart, secrets), separators=(",", ":")),

@@ -1,10 +1,12 @@
 """A sweep's report: one HTML file that works offline."""
 
+import shlex
 from dataclasses import dataclass
+from itertools import islice
 
 from orchestrator.analysis.metrics import final_value
 from orchestrator.records.views import CellView, SweepView
-from orchestrator.report import curves, selection
+from orchestrator.report import selection
 from orchestrator.report.escaping import log_lines
 from orchestrator.report.pages import figures
 from orchestrator.report.pages.rendering import render_page
@@ -29,8 +31,8 @@ class _Row:
 def render_html(view: SweepView) -> str:
     findings = view.findings
     comparison = selection.comparison_of(findings)
-    metrics = curves.plotted_metrics(view)
-    ran = [cell for cell in view.cells if cell.status != "skipped"]
+    recorded = figures.recorded_metrics(view)
+    metrics = list(recorded)
     differences, folded = _environment_rows(view)
     return render_page(
         "report.html",
@@ -38,6 +40,10 @@ def render_html(view: SweepView) -> str:
         findings=findings,
         selection=selection,
         tabs=figures.curve_tabs(view),
+        metrics=dict(islice(recorded.items(), figures.MOST_METRICS)),
+        follow_up=_follow_up(view),
+        mlflow=_link(view.mlflow_url),
+        short_names=formatting.told_apart(list(view.environments)),
         metrics_left_out=metrics[figures.MOST_METRICS :],
         pair=comparison,
         heat_maps=figures.heat_maps(comparison),
@@ -46,8 +52,7 @@ def render_html(view: SweepView) -> str:
         differences=differences,
         folded=folded,
         metric=metrics[0] if metrics else "",
-        rows=_rows(view, ran, metrics[0] if metrics else ""),
-        ran=len(ran),
+        rows=_rows(view, metrics[0] if metrics else ""),
     )
 
 
@@ -62,8 +67,8 @@ def _environment_rows(view: SweepView) -> tuple[dict[str, list[str]], dict[str, 
     return shown, folded
 
 
-def _rows(view: SweepView, ran: list[CellView], metric: str) -> list[_Row]:
-    listed = sorted(ran, key=lambda cell: cell.status != "failed")[:_MOST_CELLS]
+def _rows(view: SweepView, metric: str) -> list[_Row]:
+    listed = sorted(view.cells, key=lambda cell: (cell.status != "failed", cell.status == "skipped"))[:_MOST_CELLS]
     curves_by_id = {run.id: run.curves[metric] for run in view.table.runs if metric in run.curves}
     room = min(_LOG_CHARACTERS, _LOG_CHARACTERS_IN_ALL // max(1, len(listed)))
     return [
@@ -71,7 +76,20 @@ def _rows(view: SweepView, ran: list[CellView], metric: str) -> list[_Row]:
             cell=cell,
             value=formatting.number(final_value(curves_by_id[cell.id]), 4) if cell.id in curves_by_id else "",
             log="\n".join(log_lines(cell.log_tail, _LOG_LINES))[-room:],
-            link=cell.mlflow_url if (cell.mlflow_url or "").startswith(("http://", "https://")) else None,
+            link=_link(cell.mlflow_url),
         )
         for cell in listed
     ]
+
+
+def _follow_up(view: SweepView) -> str | None:
+    """For runs that orch didn't make: the sweep that would look closer. The script's name is only an example."""
+    axes = [axis for axis in (*view.findings.culprits, *view.table.axes) if axis in view.table.axes]
+    if view.cells or not axes or any(step.command for step in view.findings.next_steps):
+        return None
+    values = dict.fromkeys(run.axes[axes[0]] for run in view.table.runs if axes[0] in run.axes)
+    return shlex.join(["orch", "run", "--axis", f"{axes[0]}={','.join(islice(values, 4))}", "--", "python", "train.py"])
+
+
+def _link(address: str | None) -> str | None:
+    return address if (address or "").startswith(("http://", "https://")) else None

@@ -1,6 +1,8 @@
 """Numbers, durations and full stops, as every report writes them."""
 
 import math
+import re
+import time
 from collections.abc import Sequence
 
 
@@ -33,6 +35,30 @@ def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.1f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def date(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(seconds))
+
+
+def told_apart(labels: Sequence[str], most: int = 32) -> dict[str, str]:
+    """Long labels such as `image=...`, each less the start and the end that all of them share."""
+    parts = [re.findall(r"[\w.]+|.", label, re.DOTALL) for label in labels]
+    if len(labels) < 2 or max(map(len, labels)) <= most:
+        return {label: label for label in labels}
+    start = _shared(parts)
+    end = _shared([words[start:][::-1] for words in parts])
+    axis, equals, _ = "".join(parts[0][:start]).rpartition("=")
+    lead = axis + equals + "…" * bool(_)
+    return {
+        label: lead + "".join(words[start : len(words) - end]) + "…" * bool(end)
+        for label, words in zip(labels, parts, strict=True)
+    }
+
+
+def _shared(rows: list[list[str]]) -> int:
+    """How many items all the rows start with."""
+    return [*(len(set(column)) > 1 for column in zip(*rows, strict=False)), True].index(True)
 
 
 def sentence(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -16,6 +16,7 @@ from orchestrator.records.bisection import Bisection, Culprit, Side
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.notes import NOTHING, Note, quotation, stored_note
 from orchestrator.records.package_axes import package_of
+from orchestrator.records.tasks import StoredCell
 from orchestrator.redaction import command_secrets, redact
 from orchestrator.report.pages.bisection import render_bisection
 from orchestrator.report.text.notes import worded, words
@@ -28,6 +29,7 @@ from orchestrator.workflows.bisect.reproduction import write_reproduction
 from orchestrator.workflows.bisect.sides import BisectRequest
 from orchestrator.workflows.sweep.identity import sweep_key
 from orchestrator.workflows.sweep.session import Session
+from orchestrator.workflows.sweep.views import origin_of
 
 _USUAL_SEEDS = 5
 
@@ -87,7 +89,7 @@ def answer(
         ),
         next_step=_next_step(result, matrix, arguments, deadline),
     )
-    return _published(session, sweep, matrix, result)
+    return _published(session, sweep, matrix, result, lab.stored.values())
 
 
 def _open(session: Session, matrix: Matrix, salt: str, *, fresh: bool, alone: bool) -> Sweep:
@@ -144,7 +146,9 @@ def _next_step(result: Bisection, matrix: Matrix, arguments: Sequence[str], dead
     return redact(shlex.join(["orch", "bisect", *flags, *more, *arguments[end:]]), command_secrets(matrix.command))
 
 
-def _published(session: Session, sweep: Sweep, matrix: Matrix, result: Bisection) -> Bisection:
+def _published(
+    session: Session, sweep: Sweep, matrix: Matrix, result: Bisection, ran: Iterable[StoredCell]
+) -> Bisection:
     result = replace(
         worded(result),
         sweep=sweep.id,
@@ -153,7 +157,7 @@ def _published(session: Session, sweep: Sweep, matrix: Matrix, result: Bisection
         report=str(sweep.report_path),
     )
     write_json(sweep.folder / "bisection.json", result.to_dict(), indent=2)
-    write_atomically(sweep.report_path, render_bisection(result))
+    write_atomically(sweep.report_path, render_bisection(result, origin_of(sweep, ran)))
     culprits = ", ".join(culprit.name for culprit in result.culprits)
     session.publish(sweep, sweep.report_path, {"verdict": result.verdict, "culprits": culprits})
     return result

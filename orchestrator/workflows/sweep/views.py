@@ -1,6 +1,6 @@
 """Stored cells as the analysis and the reports take them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from orchestrator.analysis.differences.losses.former_rule import with_one_loss_rule
@@ -10,15 +10,12 @@ from orchestrator.records.findings import Findings
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.runs import Run, Table, Trace
 from orchestrator.records.tasks import StoredCell
-from orchestrator.records.views import CellView, SweepView
+from orchestrator.records.views import CellView, Origin, SweepView
 from orchestrator.store.cells import LOG_FILE
-from orchestrator.store.mlflow.client import is_server
-from orchestrator.store.mlflow.ledger import load_ledger
+from orchestrator.store.mlflow.links import cell_links, sweep_link
 from orchestrator.store.sweeps import Sweep
 from orchestrator.store.traces import read_trace
 from orchestrator.workflows.sweep.next_commands import only_command, run_command
-
-UI_ADDRESS = "http://127.0.0.1:5000"  # where `orch ui` serves by default
 
 
 def rules_of(matrix: Matrix) -> MetricRules:
@@ -60,7 +57,8 @@ def load_view(sweep: Sweep) -> SweepView:
 
 
 def view_of(sweep: Sweep, cells: Sequence[StoredCell], traces: Mapping[str, Trace], findings: Findings) -> SweepView:
-    links = _mlflow_links(sweep, findings.tracking_uri)
+    uri = findings.tracking_uri
+    links = cell_links(sweep, uri) if uri else {}
     return SweepView(
         name=sweep.matrix.name,
         findings=replace(findings, report=str(sweep.report_path)),
@@ -68,15 +66,18 @@ def view_of(sweep: Sweep, cells: Sequence[StoredCell], traces: Mapping[str, Trac
         cells=tuple(_cell_view(sweep, stored, links.get(stored.id)) for stored in cells),
         environments=_environments(cells),
         command=run_command(sweep.matrix),
+        origin=origin_of(sweep, cells),
+        mlflow_url=sweep_link(sweep, uri) if uri else None,
     )
 
 
-def _mlflow_links(sweep: Sweep, uri: str | None) -> dict[str, str]:
-    if not uri:
-        return {}
-    ledger = load_ledger(sweep.folder, uri)
-    address = uri.replace("***@", "").partition("?")[0].rstrip("/") if is_server(uri) else UI_ADDRESS
-    return {cell: f"{address}/#/experiments/{ledger.experiment_id}/runs/{run}" for cell, run in ledger.runs.items()}
+def origin_of(sweep: Sweep, cells: Iterable[StoredCell]) -> Origin:
+    return Origin(
+        command=" ".join(sweep.matrix.command),
+        project=sweep.matrix.workdir.name,
+        started=sweep.manifest.created,
+        machines=tuple(dict.fromkeys(stored.result.node for stored in cells if stored.result.node)),
+    )
 
 
 def _cell_view(sweep: Sweep, stored: StoredCell, link: str | None) -> CellView:

@@ -3,8 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from orchestrator.records.findings import MetricFindings, Term
 from orchestrator.records.runs import Curve, Run
+from orchestrator.records.views import Origin
 from orchestrator.report.pages.sweep import render_html
+from orchestrator.report.text.formatting import told_apart
 from tests.browser import PHONE, chromium, drawn_plots, opened  # noqa: F401
 from tests.report.views import HOSTILE, cell_of, curve, full_view, view_of
 
@@ -34,7 +37,12 @@ def contrast(page, selector, behind):
 def test_the_report_works_offline_in_light_and_dark(show):
     with show(full_view(), permissions=["clipboard-read", "clipboard-write"]) as page:
         assert page.inner_text("h1") == "pkg.reader changes the loss."
-        assert page.eval_on_selector_all("section", "all => all.map(s => s.id)") == [*SECTIONS, "cells", "next"]
+        assert page.eval_on_selector_all("section", "all => all.map(s => s.id)") == [
+            "next",
+            *SECTIONS,
+            "cells",
+            "again",
+        ]
         assert drawn_plots(page) == 5
         assert page.locator(".heatmaplayer image").count() == 1
 
@@ -96,7 +104,7 @@ def test_200_long_cells_can_be_mailed_and_keep_their_spikes(show, tmp_path):
 
 def test_the_page_stays_small_however_wide_the_sweep():
     random = np.random.default_rng(0)
-    curves = {f"metric_{name}": curve(random.random(700)) for name in "abcdefghijklmn"}
+    curves = {f"metric_{number:02}": curve(random.random(700)) for number in range(50)}
     runs = [
         Run(id=str(at), axes={f"axis{axis}": str(random.integers(9)) for axis in range(13)}, curves=curves)
         for at in range(40)
@@ -104,7 +112,7 @@ def test_the_page_stays_small_however_wide_the_sweep():
     cells = [cell_of(runs[0], id=str(at), log_tail="<" * 4000) for at in range(2100)]
     page = render_html(replace(view_of(runs), cells=tuple(cells)))
     assert len(page.encode()) < 15_000_000
-    assert "Not plotted: metric_m, metric_n." in page
+    assert "Not plotted: metric_48, metric_49." in page
     assert "These are 2000 of 2100 cells." in page
 
 
@@ -117,3 +125,79 @@ def test_a_page_with_no_plot_leaves_the_library_out():
 def test_a_secret_reaches_neither_the_text_nor_the_plots(monkeypatch):
     monkeypatch.setenv("HUB_TOKEN", "hunter2<&>hunter2")
     assert "hunter2" not in render_html(full_view("hunter2<&>hunter2"))
+
+
+def two_images(**curves):
+    images = [f"registry.example/team/project/training:{tag}-cudnn8-runtime" for tag in ("1.13.1", "2.0.1")]
+    runs = [
+        Run(
+            id=f"{at}-{seed}",
+            axes={"image": image},
+            seed=str(seed),
+            curves={n: curve(v + at) for n, v in curves.items()},
+        )
+        for at, image in enumerate(images)
+        for seed in range(4)
+    ]
+    return view_of(runs)
+
+
+def test_a_tooltip_names_the_group_by_what_differs_and_every_metric_can_be_chosen(show):
+    ones = np.ones(100)
+    with show(two_images(loss=ones, lr=ones, step_time=ones, host_memory=ones * 2**23)) as page:
+        assert drawn_plots(page) == 1
+        page.locator(".plot .nsewdrag").first.hover(force=True)
+        assert "2  image=…2.0.1…" in page.locator(".hoverlayer .legendtext").all_text_contents()
+        for name in ("lr", "step_time", "host_memory"):
+            page.get_by_role("button", name=name, exact=True).click()
+        assert drawn_plots(page) == 4
+        memory = page.locator("figure", has_text="host_memory, MiB").locator(".plot")
+        assert memory.evaluate("plot => plot.data.find(trace => trace.showlegend).y[0]") == 8
+
+
+def test_zoom_works_by_touch_and_survives_the_log_scale_as_a_hidden_group_does(show):
+    state = "([p] = document.querySelectorAll('.plot'), [p.layout.xaxis.range, p.data.map(t => t.visible ?? true)])"
+    with show(two_images(loss=np.ones(101)), **PHONE) as page:
+        drawn_plots(page)
+        whole, _ = page.evaluate(state)
+        page.get_by_role("button", name="Zoom in").tap()
+        page.locator(".legendtoggle").first.tap()
+        page.wait_for_function("() => document.querySelector('.plot').data.some(line => line.visible == 'legendonly')")
+        zoomed = page.evaluate(state)
+        assert np.diff(zoomed[0]) == pytest.approx(np.diff(whole) / 2)
+        page.get_by_role("button", name="log scale").tap()
+        assert page.evaluate("document.querySelector('.plot').layout.yaxis.type") == "log"
+        assert page.evaluate(state) == zoomed
+        page.get_by_role("button", name="Reset zoom").tap()
+        assert page.evaluate(state)[0] == pytest.approx(whole, abs=1)
+
+
+def test_a_phone_shows_the_origin_and_finds_skipped_cells(show):
+    view = full_view()
+    skipped = replace(view.cells[0], id="x", label="backend=mps seed=0", status="skipped", reason="no node has it")
+    environments = {f"pkg.reader={number}.0": {"reader": f"{number}.0.0.post1"} for number in range(6)}
+    origin = Origin(command="python train.py", project="study", started=86_400, machines=("box",))
+    with show(replace(view, cells=(*view.cells, skipped), environments=environments, origin=origin), **PHONE) as page:
+        assert page.inner_text("#origin") == "python train.py in study, 1970-01-02 00:00 UTC, on box"
+        assert page.locator("#next .command").first.bounding_box()["y"] < PHONE["viewport"]["height"]
+        page.locator("#environments .scroll.overflows").wait_for()
+        page.fill("input.filter", "mps")
+        assert page.locator("details.cell:visible").all_inner_texts()[0].split() == ["backend=mps", "seed=0", "skipped"]
+        assert page.locator("#no-match").is_hidden()
+        page.fill("input.filter", "no such cell")
+        assert page.locator("#no-match").is_visible()
+
+
+def test_memory_is_ranked_in_mebibytes_and_a_dot_plot_has_its_own_caption():
+    term = Term(term="image", share=0.9, effect=2**22, culprit=True, levels={"a": 2**23, "b": 3 * 2**22})
+    memory = MetricFindings(metric="host_memory", verdict="diverged", culprits=("image",), ranking=(term,))
+    view = two_images(loss=np.ones(1))
+    page = render_html(replace(view, findings=replace(view.findings, costs=(memory,))))
+    assert "8 MiB with a; 12 MiB with b" in page
+    assert "each mark is one run" in page and "A line is the mean" not in page
+
+
+def test_short_labels_stay_whole_and_long_ones_stay_distinct():
+    assert list(told_apart(["torch=1.13.1", "torch=1.13.0"]).values()) == ["torch=1.13.1", "torch=1.13.0"]
+    long = "image=" + "x" * 40
+    assert len(set(told_apart([long, f"{long}:a", f"{long}:a-a"]).values())) == 3

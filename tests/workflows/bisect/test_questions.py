@@ -68,7 +68,7 @@ def test_of_several_environments_the_most_alike_pair_is_taken():
         Path(f"{name}.txt").write_text(text)
     question = read_question(None, ["far.txt", "near.txt"], ["bad.txt"], command=COMMAND)
     assert question.good.environment.name == "near.txt"
-    assert "near.txt and bad.txt" in question.notes[0]
+    assert "near.txt and bad.txt" in worded(question.notes[0])
 
 
 def ends_of(matrix_text, good, bad):
