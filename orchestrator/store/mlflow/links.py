@@ -19,9 +19,10 @@ def sweep_link(sweep: Sweep, uri: str, address: str | None = None) -> str | None
     """The sweep's cells, with their curves. None if MLflow doesn't have it."""
     if (experiment := load_ledger(sweep.folder, uri).experiment_id) is None:
         return None
-    # Leaving out the parent run lists its children, which MLflow would fold away with their curves.
     cells = f"tags.`orch.key` = '{digest(sweep.id)}' and tags.`orch.cell` != ''"
-    query = urlencode({**_TRAINING_RUNS, "compareRunsMode": "CHART", "searchFilter": cells}, quote_via=quote)
+    # In any order but by date, MLflow doesn't fold the cells into their parent. It draws the first ten.
+    order = {"orderByKey": "params.`seed`", "orderByAsc": "true"}
+    query = urlencode({**_TRAINING_RUNS, "compareRunsMode": "CHART", "searchFilter": cells, **order}, quote_via=quote)
     return f"{address or ui_address(uri)}/#/experiments/{experiment}/runs?{query}"
 
 
