@@ -3,10 +3,12 @@
 from typing import Any
 
 from orchestrator.analysis.differences.locating import compare_cells
+from orchestrator.analysis.verify.job_steps import as_the_job_counts
 from orchestrator.errors import InputError
 from orchestrator.records.differences import Comparison
 from orchestrator.records.plain import strict_json
 from orchestrator.report.text.notes import worded
+from orchestrator.workflows.sweep.long_jobs import start_of
 from orchestrator.workflows.sweep.replays import Replays
 from orchestrator.workflows.sweep.session import Session
 
@@ -21,7 +23,8 @@ def compare(session: Session, one: str, other: str) -> Comparison:
             raise InputError(f"{stored.cell.label} never ran, so there is nothing to compare: {stored.result.reason}")
     homes = {} if other_sweep.id == sweep.id else {second.folder: other_sweep}
     witnesses = [stored for stored in sweep.cells() if stored.task and stored.cell.seed == first.cell.seed]
-    return worded(compare_cells(Replays(session, sweep, homes), (first, second), witnesses))
+    comparison = compare_cells(Replays(session, sweep, homes), (first, second), witnesses)
+    return worded(as_the_job_counts(comparison, start_of((first, second))))
 
 
 def is_unfinished(comparison: Comparison) -> bool:

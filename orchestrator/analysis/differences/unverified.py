@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from orchestrator.analysis.differences.caches import caches_among
 from orchestrator.analysis.differences.mismatches import Caveat, autocast_complaint, mismatches_of, replica_disagreement
+from orchestrator.analysis.differences.unapplied import unapplied_axes
 from orchestrator.records.cells import Cell
 from orchestrator.records.events import Ending, ProbeWarning, SavedOutside
 from orchestrator.records.notes import Note
@@ -21,6 +22,9 @@ def caveats_among(
         for caveat in (
             mismatches_of(stored.task, traces[stored.id], stored.result.status == "done") if stored.task else ()
         ):
+            caveats[caveat].append(stored.cell)
+    for stored in cells:
+        for caveat in unapplied_axes(stored, traces[stored.id]):
             caveats[caveat].append(stored.cell)
     for caveat, group in () if quick else _unprinted(cells, traces):
         caveats[caveat] += [stored.cell for stored in group]

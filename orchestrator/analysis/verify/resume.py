@@ -240,4 +240,6 @@ def _first_difference(gaps: Sequence[StepGap], step: int, lost: Sequence[str]) -
     if not (kinds := [kind for kind in ("optimizer", "parameters", "buffers") if kind in lost]):
         return None
     where = Note("state-kind", kind=kinds[0])
-    return Difference(step=step, stage="update", where=where, kind="material", description=Note("state-differs"))
+    return Difference(
+        step=step, stage="update", where=where, kind="material", description=Note("state-differs", kind=kinds[0])
+    )

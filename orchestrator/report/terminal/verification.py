@@ -1,6 +1,7 @@
 """`orch verify` on a terminal."""
 
 from orchestrator.records.verification import Equivalence, Verification
+from orchestrator.report.terminal.explanations import print_explanation
 from orchestrator.report.terminal.screen import Screen
 from orchestrator.report.text import comparisons
 from orchestrator.report.text.notes import words
@@ -28,9 +29,10 @@ def print_pair(pair: Equivalence, screen: Screen) -> None:
         screen.say(comparisons.detail(difference))
         if table := comparisons.tensor_table(difference, pair.labels):
             screen.table(table[1:], header=table[0], right=range(3, len(table[0])), optional=[6, 2, 5])
-    remarks = (*(difference.notes if difference else ()), *pair.notes, *pair.stepped_over, *pair.explanation_notes)
+    remarks = (*(difference.notes if difference else ()), *pair.notes, *(() if pair.explanation else pair.stepped_over))
     for note in dict.fromkeys(map(words, remarks)):
         screen.say(note, hang=2)
+    print_explanation(screen, pair.explanation, pair.explanation_notes)
     for path in pair.logs:
         screen.line(("Log: ", "bold"), path)
 

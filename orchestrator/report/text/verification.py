@@ -95,6 +95,7 @@ SENTENCES: Catalogue = {
     "agreement-shows-nothing": "Agreement would show nothing here: {what}. {remedy}",
     "resumed-from-earlier": "The run was killed at step {killed} and loaded an earlier checkpoint, of step {step}.",
     "resumed-with-initial-parameters": "The resumed run starts from the initial parameters. Does `resume` load them?",
+    "resume-has-no-line": "One of the runs was resumed, so look for what it lost, and not for a line that differs.",
     "steps-repeated": "The resumed run repeats {count:#step}.",
     "steps-skipped": "The resumed run skips {count:#step}.",
     "state-lost": _state_lost,
@@ -113,7 +114,7 @@ SENTENCES: Catalogue = {
     "step-quantity": lambda quantity: _QUANTITIES[quantity],
     "step-quantity-differs": _quantity_differs,
     "state-kind": lambda kind: _STATE[kind],
-    "state-differs": "the resumed run has other values there than the killed one had",
+    "state-differs": lambda kind: f"the resumed run doesn't have {_STATE[kind]} that the killed one had",
     "nothing-compiled": "torch.compile made no graph, so the model ran as it does without it",
     "compile-in-the-script": "orch compiles only modules that the script calls. For anything else, put {{compile}} in "
     "the command and let the script apply it.",

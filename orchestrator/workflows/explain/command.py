@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator.analysis.explain.replaying import Answer
+from orchestrator.analysis.verify.job_steps import as_the_job_counts
 from orchestrator.errors import InputError
 from orchestrator.files import write_atomically
 from orchestrator.records.notes import Note
@@ -13,6 +14,7 @@ from orchestrator.workflows.compare import compare
 from orchestrator.workflows.explain.pairs import explain_pair, with_explanation
 from orchestrator.workflows.explain.proving import with_proof
 from orchestrator.workflows.sweep.conclusions import draw_findings
+from orchestrator.workflows.sweep.long_jobs import start_of
 from orchestrator.workflows.sweep.session import Session
 from orchestrator.workflows.sweep.views import read_traces, rules_of, view_of
 
@@ -48,6 +50,7 @@ def explain_cells(session: Session, one: str, other: str, *, prove: bool) -> Ans
     comparison = compare(session, one, other)
     (sweep, first), (other_sweep, second) = session.store.find_cell(one), session.store.find_cell(other)
     homes = {} if other_sweep.id == sweep.id else {second.folder: other_sweep}
+    comparison = as_the_job_counts(comparison, -start_of((first, second)))
     answer = explain_pair(session, sweep, (first, second), comparison, diverged=comparison.differ, homes=homes)
     if prove and answer.explanation:
         cells = [first, second] if homes else sweep.cells()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from orchestrator.analysis.explain.replaying import Answer
 from orchestrator.analysis.explain.search import explain, is_worth_explaining
+from orchestrator.analysis.verify.job_steps import as_the_job_counts
 from orchestrator.errors import OrchError
 from orchestrator.records.differences import Comparison
 from orchestrator.records.findings import Findings
@@ -14,6 +15,7 @@ from orchestrator.records.tasks import StoredCell
 from orchestrator.report.text.notes import worded
 from orchestrator.store.sweeps import Sweep
 from orchestrator.workflows.explain.investigating import Investigation
+from orchestrator.workflows.sweep.long_jobs import start_of
 from orchestrator.workflows.sweep.session import Session
 
 
@@ -26,12 +28,14 @@ def explain_pair(
     diverged: bool,
     homes: dict[Path, Sweep] | None = None,
 ) -> Answer:
-    """Whatever goes wrong here costs the explanation alone."""
+    """Whatever goes wrong here costs the explanation alone. `comparison` counts steps as the traces do."""
     if not is_worth_explaining(cells, comparison, diverged=diverged):
         return Answer()
+    if len({stored.task and stored.task.settings.interruption is None for stored in cells}) > 1:
+        return worded(Answer(notes=(Note("resume-has-no-line"),)))
     try:
         with Investigation(session, sweep, homes) as replays:
-            return worded(explain(replays, cells, comparison, diverged=diverged))
+            return worded(as_the_job_counts(explain(replays, cells, comparison, diverged=diverged), start_of(cells)))
     except Exception as error:
         reason = str(error) if isinstance(error, OrchError) else f"{type(error).__name__}: {error}"
         return worded(Answer(notes=(Note("explanation-failed", reason=reason),)))
@@ -42,5 +46,6 @@ def with_explanation(session: Session, sweep: Sweep, cells: Sequence[StoredCell]
     if not (comparison := findings.comparison) or not by_id.keys() >= set(comparison.cells):
         return findings
     pair = (by_id[comparison.cells[0]], by_id[comparison.cells[1]])
+    comparison = as_the_job_counts(comparison, -start_of(pair))
     answer = explain_pair(session, sweep, pair, comparison, diverged=findings.verdict == "diverged")
     return replace(findings, explanation=answer.explanation, explanation_notes=answer.notes)

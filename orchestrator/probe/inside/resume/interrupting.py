@@ -14,6 +14,7 @@ from typing import Any, Callable
 import torch
 
 from ..inspection.fingerprints import checksum
+from ..inspection.random_streams import positions
 from ..process import trace
 from ..recording.recorder import Recorder
 from .handover import Handover
@@ -100,6 +101,8 @@ class Interrupting(Watcher):
         state = RunState(recorder).read()
         self._signatures[recorder.step] = signature_of(recorder)
         summaries = {kind: {name: summary_of(value) for name, value in state[kind].items()} for kind in state}
+        # A stream that was never seeded or drawn from differs between any two processes, to no effect.
+        summaries["random"] = {name: summaries["random"][name] for name in state["random"].keys() & positions()}
         self._handover.write(f"state-{recorder.step}", summaries)
         if recorder.step == self._orders.get("put_back_at"):
             state["random-at-load"] = self._random_at_save
