@@ -1,4 +1,4 @@
-"""What the probe adds to a training step: a bare and a probed process take turns, and CPU times are compared."""
+"""What the probe adds to a training step: CPU time, as a bare and a probed process take turns, and peak memory."""
 
 import os
 import statistics
@@ -40,6 +40,30 @@ for line in sys.stdin:
         optimizer.step()
     print(time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, flush=True)
 """
+# 100 million parameters, in tensors of a usual size. Their layers are products by element, as a CPU may take minutes
+# over matrix products in half precision. There are next to no activations, which would only flatter the ratio.
+LARGE_WORKER = """
+import resource, sys
+import torch
+from torch import nn
+
+class Scale(nn.Module):
+    def __init__(self, dtype):
+        super().__init__()
+        self.weight = nn.Parameter(torch.full((1024, 4096), 1 / 4096, dtype=dtype))
+
+    def forward(self, x):
+        return (self.weight * x[:, None]).sum(1)
+
+dtype = getattr(torch, sys.argv[1])
+model = nn.Sequential(*(Scale(dtype) for _ in range(24)))
+optimizer = torch.optim.SGD(model.parameters(), 1e-6)
+for _ in range(6):
+    optimizer.zero_grad()
+    model(torch.ones(1024, dtype=dtype)).float().mean().backward()
+    optimizer.step()
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
 # The model and its batch, and the steps in a turn.
 MODELS = {
     "MLP, 6 tensors": ("mlp(64, 128, 128, 10), torch.randn(64, 64)", 100),
@@ -75,7 +99,21 @@ def turn(worker: subprocess.Popen[str], steps: int) -> tuple[float, float]:
     assert worker.stdin and worker.stdout
     print(steps, file=worker.stdin, flush=True)
     seconds, memory = worker.stdout.readline().split()
-    return float(seconds), int(memory) / (2**20 if sys.platform == "darwin" else 2**10)
+    return float(seconds), mebibytes(memory)
+
+
+def mebibytes(peak: str) -> float:
+    return int(peak) / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def peak_memory(dtype: str, folder: Path) -> str:
+    """glibc is made to give large blocks back at once, or the peak would vary with how they happened to lie."""
+    variables = {**os.environ, "OMP_NUM_THREADS": "1", "MALLOC_MMAP_THRESHOLD_": str(2**20)}
+    bare, probed = (
+        mebibytes(subprocess.check_output([sys.executable, "-c", LARGE_WORKER, dtype], env=variables | more, text=True))
+        for more in ({}, variables_for(folder))
+    )
+    return f"{bare:,.0f} MiB | {probed:,.0f} MiB | {probed / bare:.3f}"
 
 
 def measure(model: str, steps: int, folder: Path) -> str:
@@ -103,6 +141,10 @@ def main() -> None:
     for name, (model, steps) in MODELS.items():
         with tempfile.TemporaryDirectory() as folder:
             print(f"| {name} | {measure(model, steps, Path(folder))} |", flush=True)
+    print("\n| 100M parameters in | Bare peak | Probed peak | Probed / bare |\n|---|---|---|---|")
+    for dtype in ("float32", "bfloat16", "float16"):
+        with tempfile.TemporaryDirectory() as folder:
+            print(f"| {dtype} | {peak_memory(dtype, Path(folder))} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -3,14 +3,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
 
-from tests.support import SHARED
+from tests.support import ROOT, SHARED
 
-pytest_plugins = ["tests.execution.simulated_gpus", "tests.postgres", "tests.probe.fixtures"]
-
-settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
-settings.load_profile("seeded")
+PLUGINS = ["tests.execution.simulated_gpus", "tests.postgres", "tests.probe.fixtures"]
 
 # As in an activated environment, `python` and `orch` are this interpreter's.
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
@@ -18,6 +14,39 @@ os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DO_NOT_TRACK="true", MLFLOW_M
 os.environ["ORCH_ENGINE"] = "none"  # `runtime: auto` must not ask an engine that no test set up
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "GITHUB_STEP_SUMMARY", "ORCH_WEBHOOK_URL"):
     os.environ.pop(name, None)
+
+
+def only_gpu(config):
+    """`pytest -m gpu` runs where orch isn't installed, so it loads nothing that needs more than torch and NumPy."""
+    return config.option.markexpr == "gpu"
+
+
+def pytest_addoption(parser, pluginmanager):
+    if not pluginmanager.hasplugin("timeout"):
+        parser.addini("timeout", "used by pytest-timeout, where that is installed")
+
+
+def pytest_configure(config):
+    if only_gpu(config):
+        return
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+    settings.load_profile("seeded")
+    for name in PLUGINS:
+        config.pluginmanager.import_plugin(name)
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (only_gpu(config) and not collection_path.is_relative_to(ROOT / "tests/gpu")) or None
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """A module's tests share what is slow to start, so they stay on one worker."""
+    from xdist.scheduler import LoadScopeScheduling
+
+    return LoadScopeScheduling(config, log) if config.option.dist == "load" else None
 
 
 @pytest.fixture(autouse=True)

@@ -19,6 +19,7 @@ from orchestrator.records.locations import Location
 from orchestrator.records.runs import Curve, Trace
 from orchestrator.store.format_1_traces import location_of
 
+_NORM_SHARE = "grad_norm_share"
 _Blocks = defaultdict[str, list[tuple[NDArray[Any], NDArray[Any]]]]
 
 
@@ -34,6 +35,21 @@ def ranks(folder: Path) -> list[int]:
 
 def read_trace(folder: Path, rank: int = 0) -> Trace:
     """One rank's trace. Rank 0's includes the metrics that the script printed."""
+    trace = _read_rank(folder, rank)
+    if (own := trace.curves.pop(_NORM_SHARE, None)) is None:
+        return trace
+    # A sharded gradient's norm is known at the steps for which every rank has given its share.
+    steps, squares = own.steps, own.values**2
+    for other in set(range(trace.observed.get("world_size", 1))) - {rank}:
+        if (share := _read_rank(folder, other).curves.get(_NORM_SHARE)) is None:
+            return trace
+        steps, here, there = np.intersect1d(steps, share.steps, return_indices=True)
+        squares = squares[here] + share.values[there] ** 2
+    whole = {"grad_norm": Curve(steps, np.sqrt(squares))} if len(steps) else {}
+    return replace(trace, curves=trace.curves | whole)
+
+
+def _read_rank(folder: Path, rank: int) -> Trace:
     probed: _Blocks = defaultdict(list)
     printed: dict[str, _Blocks] = defaultdict(lambda: defaultdict(list))  # by the name asked for, then by curve
     observed: dict[str, Any] = {}

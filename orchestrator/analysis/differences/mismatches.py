@@ -8,7 +8,7 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from orchestrator.records.events import InterpreterStarted, Overridden, ReplicaChecksums
+from orchestrator.records.events import InterpreterStarted, Overridden, ProbeWarning, ReplicaChecksums
 from orchestrator.records.notes import Note
 from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import CellTask
@@ -37,6 +37,8 @@ def mismatches_of(task: CellTask, trace: Trace, finished: bool) -> Iterator[Cave
             yield Caveat(Note("torch-not-imported", axis=applied[0]), Note("use-placeholder", axis=applied[0]))
         return
     yield from _versions(task, observed)
+    if any(event.note.code == "steps-in-cuda-graph" for event in trace.all(ProbeWarning)):
+        yield Caveat(Note("graph-steps-unseen"), Note("turn-graphs-off"))
     if not trace.steps:
         if finished:
             yield Caveat(Note("no-training-step"), Note("check-script-trains"))
@@ -91,8 +93,8 @@ def _mismatches(task: CellTask, states: Sequence[dict[str, Any]]) -> Iterator[tu
         if asked is not None and (other := [value for value in seen if value != asked]):
             yield f"{name}={asked}".lower(), f"{name}={other[0]}".lower()
     devices = (observed.get("device") or "").split("+")
-    if settings.backend and any(devices) and settings.backend not in devices:
-        yield f"backend={settings.backend}", Note("parameters-on", devices=tuple(devices))
+    if task.asked_backend and any(devices) and task.asked_backend not in devices:
+        yield f"backend={task.asked_backend}", Note("parameters-on", devices=tuple(devices))
     if settings.precision and (seen_precision := _other_precision(settings.precision, observed, "cuda" in devices)):
         yield f"precision={settings.precision}", seen_precision
 

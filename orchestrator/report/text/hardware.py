@@ -1,4 +1,4 @@
-"""What orch says where a torch build doesn't suit a GPU."""
+"""What orch says of torch builds and of what runs on GPUs."""
 
 from orchestrator.report.text.notes import Catalogue
 
@@ -13,6 +13,9 @@ SENTENCES: Catalogue = {
     "torch-build-unfit": _unfit,
     "driver-too-old": "torch {torch}, built for CUDA {cuda}, needs a newer NVIDIA driver than {driver}",
     "no-mps-autocast": "{precision} on mps needs torch {needed}, and this cell has {torch}",
+    "steps-in-cuda-graph": "The script captured its training step in a CUDA graph, where the probe can't look.",
+    "graph-steps-unseen": "the probe saw none of the steps that a CUDA graph replayed",
+    "turn-graphs-off": "Run the script without CUDA graphs, or capture only its forward and backward passes.",
     "torch-builds-differ": (
         "No one build of torch suits every GPU ({versions:all}), so the build is confounded with the axes."
     ),

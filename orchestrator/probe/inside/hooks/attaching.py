@@ -12,10 +12,11 @@ from typing import Any, Callable
 
 import torch
 
-from ..inspection import random_streams, settings
+from ..inspection import random_streams, settings, shards
 from ..process import trace
+from ..process.imports import after_import
 from ..recording.recorder import Recorder
-from . import checkpoints, compiling, operators, precision
+from . import checkpoints, compiling, deepspeed, determinism, operators, precision, replicas
 from .compiling import is_compiling
 from .forward import Forward
 from .stepping import Stepping
@@ -45,6 +46,8 @@ def attach() -> None:
     if multiprocessing.current_process().name == "MainProcess":
         trace.append(trace.path_of("trace"), {"type": "observed", **settings.versions()})
     trace.guarded(settings.apply)(orders)
+    if orders.get("deterministic"):
+        trace.guarded(determinism.enforce)()
     if orders.get("precision") == "bf16":
         precision.let_numpy_read_bf16()
     random_streams.note_untouched()
@@ -54,7 +57,10 @@ def attach() -> None:
         _probe.stepping, _probe.forward = stepping, Forward(_probe.recorder, stepping)
     _wrap_autograd()
     _wrap_optimizers()
-    _wrap_scaler()
+    _wrap_scalers()
+    replicas.follow(lambda: _probe.recorder, _calls)
+    after_import("torch.distributed.fsdp.fully_sharded_data_parallel", shards.watch_fsdp)
+    after_import("deepspeed.runtime.engine", lambda module: deepspeed.follow(module, lambda: _probe))
     compiling.stay_out_of_graphs(_on_compile)
     _finish_at_every_exit()
     if orders.get("watch"):
@@ -171,8 +177,15 @@ def _wrap_step(kind: Any) -> None:
     kind.step = step
 
 
-def _wrap_scaler() -> None:
-    kind = getattr(getattr(torch, "amp", None), "GradScaler", None) or torch.cuda.amp.GradScaler
+def _wrap_scalers() -> None:
+    """A subclass, such as FSDP's ShardedGradScaler, may have methods of its own."""
+    base = getattr(getattr(torch, "amp", None), "GradScaler", None) or torch.cuda.amp.GradScaler
+    for kind in (base, *base.__subclasses__()):
+        _wrap_scaler(kind)
+    base.__init_subclass__ = classmethod(lambda kind, **_: _wrap_scaler(kind))
+
+
+def _wrap_scaler(kind: Any) -> None:
     scale, step = kind.scale, kind.step
 
     @functools.wraps(scale)
@@ -192,4 +205,6 @@ def _wrap_scaler() -> None:
             _probe.stepping.skipped(optimizer)
         return result
 
-    kind.scale, kind.step = watched_scale, watched_step
+    for name, watched in (("scale", watched_scale), ("step", watched_step)):
+        if name in vars(kind):
+            setattr(kind, name, watched)

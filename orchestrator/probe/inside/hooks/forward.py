@@ -12,7 +12,7 @@ from ..inspection import settings
 from ..process.trace import guarded
 from ..recording.models import Model
 from ..recording.recorder import Recorder
-from . import precision
+from . import precision, replicas
 from .stepping import Stepping
 
 
@@ -79,7 +79,7 @@ class Forward:
     def inner(self, original: Callable[..., Any], module: Any, args: Any, kwargs: Any) -> Any:
         if settings.is_tracing() or settings.is_intercepted():
             return original(module, *args, **kwargs)
-        closeup = self._recorder.closeup
+        closeup = replicas.current.replica or self._recorder.closeup
         self._observe_autocast()
         closeup.inner(module, (args, kwargs), is_output=False)
         result = original(module, *args, **kwargs)

@@ -9,7 +9,7 @@ import torch
 
 from ..inspection import settings
 from ..inspection.tensors import is_plain
-from ..process.trace import guarded
+from ..process.trace import guarded, warn
 from ..recording.optimizers import parameters_of
 from ..recording.recorder import Recorder
 from .precision import LossScaler
@@ -21,6 +21,7 @@ class Stepping:
         self.in_backward = False
         self.repeating = False  # in a closure's second or later evaluation
         self.calls = 0
+        self.unscaled_loss: Any = None  # while a library that scales by means of its own runs the backward pass
         self._in_step = self._uses_backward = False
         self._scaler = LossScaler() if recorder.orders.get("precision") == "fp16" else None
         self._script_scale: Any = None
@@ -35,6 +36,8 @@ class Stepping:
 
     @guarded
     def scaled(self, scaler: Any, loss: Any, scaled: Any) -> None:
+        if settings.is_capturing():
+            return
         self._scaler, self._script_scale = None, scaler._scale.clone()
         if is_plain(loss):
             self._scaled = (weakref.ref(scaled), loss.detach())
@@ -128,6 +131,8 @@ class Stepping:
     @guarded
     def _value(self, losses: list[Any], weights: Any) -> Any:
         scaled, self._scaled = self._scaled, None
+        if self.unscaled_loss is not None:
+            return self.unscaled_loss
         if scaled is not None and scaled[0]() is losses[0] and len(losses) == 1 and weights is None:
             return scaled[1]
         if weights is None and len(losses) == 1:
@@ -149,6 +154,9 @@ class Stepping:
     def step(self, original: Callable[..., Any], optimizer: Any, args: Any, kwargs: Any, skipped: bool = False) -> Any:
         recorder = self._recorder
         self.calls += 1
+        if settings.is_capturing():
+            warn("steps-in-cuda-graph")
+            return original(optimizer, *args, **kwargs)
         if not recorder.begun:
             recorder.begin()
         identified = None if self._in_step or recorder.muted else recorder.identify(optimizer)

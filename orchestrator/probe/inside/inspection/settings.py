@@ -5,10 +5,17 @@ from __future__ import annotations
 import contextlib
 import os
 import platform
+import re
 import sys
 from typing import Any, Callable
 
 import torch
+
+_FIRST_MPS_AUTOCAST = {"fp16": (2, 5), "bf16": (2, 6)}
+
+
+def torch_release() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
 
 
 def apply(orders: dict[str, Any]) -> None:
@@ -22,18 +29,40 @@ def apply(orders: dict[str, Any]) -> None:
     if precision in ("fp32", "tf32", "tf32-emulated"):
         # The older switches set the newer ones too, so a script may still read either.
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
+    if backend == "mps" and torch_release() < _FIRST_MPS_AUTOCAST.get(precision or "", (0, 0)):
+        fail(f"torch {torch.__version__} can't autocast to {precision} on mps; fp16 takes 2.5, and bf16 2.6")
     if orders.get("threads"):
         torch.set_num_threads(orders["threads"])
-    if orders.get("deterministic"):
-        _be_deterministic()
 
 
 def require_backend(backend: str | None) -> None:
     """Not asked at import, since that starts the driver, after which a script can't fork or choose its GPUs."""
     if backend == "cuda" and not torch.cuda.is_available():
-        fail("this cell is for cuda, and torch finds no working GPU")
+        fail(f"this cell is for cuda, and torch {torch.__version__} finds no working GPU{_why_no_cuda()}")
+    if torch.cuda.is_initialized():
+        _require_kernels()
     if backend == "mps" and not _ask(lambda: torch.backends.mps.is_available()):
         fail("this cell is for mps, and torch finds no working MPS device")
+
+
+def _why_no_cuda() -> str:
+    """Such as a driver that is too old, which `is_available` keeps to a warning."""
+    try:
+        torch.cuda.init()
+    except (RuntimeError, AssertionError) as error:
+        return f": {str(error).partition('. ')[0].rstrip('.')}"
+    return ""
+
+
+def _require_kernels() -> None:
+    """Without them, a crash would look like the script's fault. The driver adapts `compute_` code to newer cards."""
+    listed, (major, minor) = torch.cuda.get_arch_list(), torch.cuda.get_device_capability()
+    built = [(kind, int(big), int(small)) for kind, big, small in re.findall(r"(sm|compute)_(\d+)(\d)", str(listed))]
+    if built and not any(
+        (big, small) <= (major, minor) and (big == major or kind == "compute") for kind, big, small in built
+    ):
+        card = f"{torch.cuda.get_device_name()} (compute capability {major}.{minor})"
+        fail(f"torch {torch.__version__} has no kernels for the {card}, only for {' '.join(listed)}")
 
 
 def fail(reason: str) -> None:
@@ -54,23 +83,16 @@ def _hide_mps() -> None:
             torch.accelerator.current_accelerator = lambda check_available=False: None
 
 
-def _be_deterministic() -> None:
-    torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
-    try:
-        # An operation with no deterministic form is then named in a warning, and doesn't end the run.
-        torch.use_deterministic_algorithms(True, warn_only=True)
-    except TypeError:
-        torch.use_deterministic_algorithms(True)
-
-
 _dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 0)
 _transforms_are_active = getattr(torch._C, "_are_functorch_transforms_active", lambda: False)
 
 
 def is_tracing() -> bool:
     """Under jit.trace, vmap or a CUDA graph's capture, what the probe did would become part of the script's work."""
-    if torch._C._get_tracing_state() or _transforms_are_active():
-        return True
+    return bool(torch._C._get_tracing_state() or _transforms_are_active() or is_capturing())
+
+
+def is_capturing() -> bool:
     return bool(torch.cuda.is_initialized() and _ask(lambda: torch.cuda.is_current_stream_capturing()))
 
 

@@ -9,6 +9,8 @@ from typing import Any, Iterator
 
 import torch
 
+from .shards import FSDP_SHARDS
+
 _DEEPEST = 4
 _WIDEST = 32
 # Operations whose gradient, or whose value too, leaps when an input crosses a threshold.
@@ -26,7 +28,7 @@ def is_plain(value: Any) -> bool:
             return False
         if getattr(kind, "__torch_dispatch__", None) is not getattr(torch.Tensor, "__torch_dispatch__", None):
             return False
-    return not (value.is_meta or getattr(value, "is_nested", False))
+    return not (value.is_meta or getattr(value, "is_nested", False) or id(value) in FSDP_SHARDS)
 
 
 def tensors_in(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
@@ -47,23 +49,25 @@ def tensors_in(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str
             yield from tensors_in(item, path + place, depth + 1)
 
 
+def nodes_behind(outputs: Any) -> Iterator[Any]:
+    waiting = list(dict.fromkeys(filter(None, (getattr(output, "grad_fn", None) for output in outputs))))
+    seen = set(waiting)
+    while waiting:
+        node = waiting.pop()
+        yield node
+        for following, _ in node.next_functions:
+            if following is not None and following not in seen:
+                seen.add(following)
+                waiting.append(following)
+
+
 class Graph:
     """What lies behind a loss."""
 
     def __init__(self, losses: list[Any]) -> None:
-        self.leaves: list[Any] = []
-        names = set()
-        waiting = [loss.grad_fn for loss in losses if loss.grad_fn is not None]
-        seen = set(waiting)
-        while waiting:
-            node = waiting.pop()
-            names.add(type(node).__name__)
-            if type(node).__name__ == "AccumulateGrad":
-                self.leaves.append(node.variable)
-            for following, _ in node.next_functions:
-                if following is not None and following not in seen:
-                    seen.add(following)
-                    waiting.append(following)
+        nodes = list(nodes_behind(losses))
+        self.leaves = [node.variable for node in nodes if type(node).__name__ == "AccumulateGrad"]
+        names = {type(node).__name__ for node in nodes}
         self.has_choices = any(_CHOICES.search(name) for name in names)
         # A function of the script's own, or a checkpointed part, may hide anything.
         opaque = any(name.endswith("Backward") for name in names)

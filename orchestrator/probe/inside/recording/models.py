@@ -15,7 +15,12 @@ from ..inspection.tensors import is_plain
 from ..process.trace import guarded
 from .weights import last_weight, sketch_of
 
-_WRAPPERS = {"DataParallel": "module", "DistributedDataParallel": "module", "OptimizedModule": "_orig_mod"}
+_WRAPPERS = {
+    "DataParallel": "module",
+    "DistributedDataParallel": "module",
+    "OptimizedModule": "_orig_mod",
+    "FullyShardedDataParallel": "_fsdp_wrapped_module",
+}
 _MOST_MODELS = 64  # a script that copies its model at every step must not fill the memory
 _MOST_SEARCHES = 6
 _STEPS_TO_JUDGE = 3

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import math
@@ -10,10 +11,11 @@ import os
 import resource
 import sys
 import time
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import torch
 
+from ..inspection import shards
 from ..inspection.fingerprints import flat, weights_for
 from ..inspection.tensors import is_plain
 from .models import Tracked
@@ -24,7 +26,8 @@ _SECONDS_BETWEEN_BLOCKS = 2.0
 _SECONDS_BETWEEN_MEMORY_READINGS = (0.005, 0.05)  # in the first two blocks, and later
 _LARGE = 16384
 _MANY = 8
-_CURVES = ("loss", "grad_norm", "lr", "step_time", "host_memory", "device_memory")
+_PIECE = 2**18  # values of a half-precision gradient that are widened at a time
+_CURVES = ("loss", "grad_norm", "grad_norm_share", "lr", "step_time", "host_memory", "device_memory")
 _ARRAYS: dict[Any, Any] = {torch.float32: ctypes.c_float * 2**48, torch.int64: ctypes.c_int64 * 2**48}
 _FULL_WIDTH = (torch.float32, torch.float64)
 
@@ -60,29 +63,33 @@ class Norms:
         self, parameters: list[Any], tracked: list[Tracked | None], scale: Any = None, gradients: Any = None
     ) -> None:
         self.scale = None if scale is None else number(scale)
-        groups: dict[Any, tuple[list[Tracked | None], list[Any]]] = {}
+        self.is_share = shards.any_sharded(parameters)  # then the ranks' squares add up to the whole's
+        groups: dict[tuple[Any, float], tuple[list[Tracked | None], list[Any]]] = {}
         for parameter, entry, gradient in zip(parameters, tracked, gradients or [item.grad for item in parameters]):
             if entry is not None and parameter.requires_grad:
                 entry.offered += 1
             if gradient is None:
                 continue
+            weight = 1.0
+            if self.is_share:
+                gradient, weight = shards.local_share(parameter, gradient)
             if type(gradient) is not torch.Tensor and not is_plain(gradient):
                 if entry is not None:
-                    entry.offered = 0  # a sharded gradient: unknown, not absent
+                    entry.offered = 0  # unknown, not absent
+                if self.is_share:
+                    self.is_share, groups = False, {}
+                    break
                 continue
             if gradient.is_sparse:
                 gradient = gradient.coalesce()._values()
-            if gradient.dtype not in _FULL_WIDTH:
-                gradient = gradient.abs().float()
             place = None if on_host(gradient) else (gradient.device, gradient.dtype)
-            if place not in groups:
-                groups[place] = ([], [])
-            entries, members = groups[place]
+            entries, members = groups.setdefault((place, weight), ([], []))
             entries.append(entry)
             members.append(gradient)
+        self._weights = [weight for _, weight in groups]
         self.parts = [
             (entries, _host_norms(members) if place is None else _widened(torch.stack(_each_norm(members)).detach()))
-            for place, (entries, members) in groups.items()
+            for (place, _), (entries, members) in groups.items()
         ]
 
     def are_all_healthy(self, count: int) -> bool:
@@ -93,15 +100,15 @@ class Norms:
 
     def squared(self, read: dict[int, Any]) -> float | None:
         total = 0.0
-        for entries, norms in self.parts:
+        for (entries, norms), weight in zip(self.parts, self._weights):
             for entry, norm in zip(entries, read.get(id(norms), norms)):
-                total += norm * norm
+                total += norm * norm * weight
                 if entry is not None:
                     entry.had_gradient = True
                     if not norm <= entry.largest_gradient:  # NaN is a gradient too
                         entry.largest_gradient = norm if norm < math.inf else max(entry.largest_gradient, 1e-30)
         scale = _value(self.scale, read) or 1.0
-        return total / scale**2 if self.parts else None
+        return total / scale**2 if self.parts or self.is_share else None
 
 
 class TotalNorm:
@@ -119,10 +126,9 @@ class TotalNorm:
         """None if a gradient is missing or out of the ordinary."""
         gradients = [parameter.grad for parameter in parameters]
         try:
-            parts = [gradients[index].ravel() for index in self._large]
+            squared = sum(_square(gradients[index].ravel()) for index in self._large)
             if self._small:
-                parts.append(torch._utils._flatten_dense_tensors([gradients[index] for index in self._small]))
-            squared = sum(part.dot(part).item() for part in parts)
+                squared += _square(torch._utils._flatten_dense_tensors([gradients[index] for index in self._small]))
         except (AttributeError, TypeError, RuntimeError):
             return None
         return math.sqrt(squared) if squared < math.inf else None
@@ -133,20 +139,46 @@ def _host_norms(gradients: list[Any]) -> list[float]:
     small = [gradient for gradient in gradients if gradient.numel() < _LARGE] if len(gradients) > _MANY else []
     if len(small) <= _MANY:
         return list(map(_norm, gradients))
-    norms = iter(_each_norm(small))
+    norms = iter(_each_norm(list(map(_full_width, small))))
     return [next(norms).item() if gradient.numel() < _LARGE else _norm(gradient) for gradient in gradients]
 
 
 def _each_norm(gradients: list[Any]) -> Any:
-    if hasattr(torch, "_foreach_norm") and gradients[0].device.type != "mps":
+    """Of full-width gradients, or of gradients of one dtype on one device. It neither waits nor copies a whole one."""
+    first = gradients[0]
+    if first.is_cuda and first.dtype in (torch.float16, torch.bfloat16):
+        # CUDA's kernels widen each value as they read it. Before torch 2.4, that takes a call a tensor.
+        with contextlib.suppress(AttributeError, TypeError):
+            return torch._foreach_norm(gradients, 2, dtype=torch.float32)
+        return [gradient.norm(dtype=torch.float32) for gradient in gradients]
+    if first.dtype not in _FULL_WIDTH:
+        return [torch.stack([piece.norm() for piece in _pieces(item, 16 * _PIECE)]).norm() for item in gradients]
+    if hasattr(torch, "_foreach_norm") and first.device.type != "mps":
         return torch._foreach_norm(gradients)
     return [gradient.norm() for gradient in gradients]
 
 
+def _full_width(gradient: Any) -> Any:
+    if gradient.dtype in _FULL_WIDTH:
+        return gradient
+    return (gradient.abs() if gradient.is_complex() else gradient).float()
+
+
+def _pieces(gradient: Any, size: int) -> Iterator[Any]:
+    return map(_full_width, gradient.ravel().split(size))
+
+
+def _square(values: Any) -> float:
+    return float(values.dot(values).item())
+
+
 def _norm(gradient: Any) -> float:
-    values = gradient.ravel()
-    squared = values.dot(values).item()
-    return math.sqrt(squared) if squared != math.inf else float(values.double().norm())
+    squared = (
+        _square(gradient.ravel()) if gradient.dtype in _FULL_WIDTH else sum(map(_square, _pieces(gradient, _PIECE)))
+    )
+    if squared == math.inf:
+        squared = sum(_square(piece.double()) for piece in _pieces(gradient, _PIECE))
+    return math.sqrt(squared)
 
 
 def mark(tensor: Any, samples: int) -> Any:
@@ -161,7 +193,9 @@ def mark(tensor: Any, samples: int) -> Any:
     # Infinities count as zero: in an output they are usually a mask.
     sample = flat(tensor)[:: stride * (2 if tensor.is_complex() else 1)]
     weights = _mark_weights(sample.device)[: len(sample)]
-    return number(weights.dot(sample.to(weights.dtype).nan_to_num(math.nan, 0, 0)))
+    sample = sample.to(weights.dtype)
+    # MPS has no nan_to_num in torch 1.13.
+    return number(weights.dot(sample.masked_fill(sample.abs() == math.inf, 0)))
 
 
 @functools.lru_cache(maxsize=None)
@@ -177,6 +211,10 @@ def _mark_list() -> list[float]:
 
 def _squared(norms: Norms | float, read: dict[int, Any]) -> float | None:
     return norms.squared(read) if isinstance(norms, Norms) else norms * norms
+
+
+def _is_share(cell: Any) -> bool:
+    return type(cell) is list and any(isinstance(norms, Norms) and norms.is_share for norms in cell)
 
 
 def _value(value: Any, read: dict[int, Any]) -> Any:
@@ -216,6 +254,8 @@ class Blocks:
         read = _read_devices(rows) if self.waits else {}
         names = dict.fromkeys(name for row in rows for name in row)
         columns = {name: [self._cell(row.get(name), read) for row in rows] for name in names}
+        if "grad_norm" in names and any(_is_share(row.get("grad_norm")) for row in rows):
+            columns["grad_norm_share"] = columns.pop("grad_norm")
         curves = {name: column for name, column in columns.items() if name in _CURVES or name.startswith("loss_")}
         marks = {name: column for name, column in columns.items() if name not in curves}
         lines = [

@@ -1,0 +1,55 @@
+"""Parameters of which each rank holds a part: FSDP's and DTensors.
+
+The probe never talks between ranks, since a rank that stopped listening would hang the rest. Each records its share of
+the gradient's norm, and the driver adds the shares up.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import weakref
+from typing import Any
+
+import torch
+
+FSDP_SHARDS: dict[int, int] = {}  # by a parameter's id: into how many parts it is cut
+
+
+def watch_fsdp(module: Any) -> None:
+    """FSDP's shards look like any other parameter, so they are noted as it makes them."""
+    kind = module.FullyShardedDataParallel
+    original = kind.__init__
+
+    @functools.wraps(original)
+    def initialize(wrapper: Any, /, *args: Any, **kwargs: Any) -> None:
+        original(wrapper, *args, **kwargs)
+        count = 1 if wrapper.sharding_strategy.name == "NO_SHARD" else wrapper.world_size
+        for parameter in wrapper.parameters():
+            is_flattened = hasattr(parameter, "_fsdp_flattened") or type(parameter).__name__ == "FlatParameter"
+            if is_flattened and id(parameter) not in FSDP_SHARDS:
+                FSDP_SHARDS[id(parameter)] = count
+                weakref.finalize(parameter, FSDP_SHARDS.pop, id(parameter), None).atexit = False
+
+    kind.__init__ = initialize
+
+
+def any_sharded(parameters: list[Any]) -> bool:
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return False
+    return any(id(parameter) in FSDP_SHARDS or hasattr(parameter, "placements") for parameter in parameters)
+
+
+def local_share(parameter: Any, gradient: Any) -> tuple[Any, float]:
+    """This rank's part of a gradient, and 1 over the number of ranks that hold that same part.
+
+    The part is None where the gradient is still a sum to be taken between ranks, whose norm no rank can know.
+    """
+    count = FSDP_SHARDS.get(id(parameter), 1)
+    if hasattr(gradient, "placements"):
+        if any(placement.is_partial() for placement in gradient.placements):
+            return None, 0.0
+        sizes = zip(gradient.device_mesh.mesh.shape, gradient.placements)
+        count = math.prod(size for size, placement in sizes if not placement.is_replicate())
+        gradient = gradient._local_tensor
+    return gradient, count / torch.distributed.get_world_size()
