@@ -5,6 +5,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from orchestrator.records.differences import Comparison
 from orchestrator.records.runs import Run
 from orchestrator.report import curves
 from orchestrator.report.pages import figures
@@ -70,3 +71,10 @@ def test_of_many_values_the_odd_one_is_plotted():
     (chart,) = figures.curve_tabs(view_of(runs))[0].charts
     assert "v=17" in [line.name for line in chart.lines]
     assert chart.note == "These are the 8 of 30 that stand out most."
+
+
+def test_with_no_ranking_the_plot_is_split_by_the_axis_of_the_first_difference():
+    cells = [("a", "0.1"), ("b", "0.1"), ("a", "0.001")]
+    runs = [Run(id=label + lr, axes={"label": label, "lr": lr}, curves={"loss": curve([1, 2])}) for label, lr in cells]
+    view = view_of(runs, comparison=Comparison(cells=("a0.1", "a0.001"), labels=("lr=0.1", "lr=0.001")))
+    assert curves.groupings(view) == [("lr",), ("label",)]

@@ -12,7 +12,7 @@ from orchestrator.analysis.differences.locating import Replayer, compare_cells, 
 from orchestrator.analysis.differences.log_warnings import nondeterministic_operations
 from orchestrator.analysis.differences.pairing import choose_pair, repeat_pairs
 from orchestrator.analysis.differences.reproducibility import assess_repeats
-from orchestrator.analysis.differences.scalar_gaps import find_parting, marks_of
+from orchestrator.analysis.differences.scalar_gaps import find_parting, gaps_by_name, marks_of
 from orchestrator.analysis.differences.scope import when
 from orchestrator.analysis.differences.tensors.pairs import TensorTrace
 from orchestrator.analysis.differences.unverified import caveats_among, warnings_of
@@ -107,6 +107,7 @@ class _Evidence:
         pairs = [choose_pair(self.runs, Findings(verdict="inconclusive"), self.differ)]
         pairs += [choose_pair(self.runs, Findings(verdict="diverged", culprits=(axis,)), self.differ) for axis in axes]
         distinct = list({(p[0].id, p[1].id): p for p in pairs if p and self.differ(*p)}.values())
+        distinct.sort(key=self._loss_gap, reverse=True)
         distinct.sort(
             key=lambda pair: not first_steps_differ(self._replays, (self._cells[pair[0].id], self._cells[pair[1].id]))
         )
@@ -116,6 +117,10 @@ class _Evidence:
             if (first := comparisons[-1].first_difference) and first.kind == "material":
                 return comparisons[-1]
         return next(iter(comparisons), None)
+
+    def _loss_gap(self, pair: tuple[Run, Run]) -> float:
+        gap = gaps_by_name(self._traces[pair[0].id], self._traces[pair[1].id]).get("loss", np.zeros(0))
+        return float(gap.sum() / max(len(gap), 1))
 
     def _unwatched(self, one: Run, other: Run) -> Comparison:
         return compare_cells(self._replays, (self._cells[one.id], self._cells[other.id]))

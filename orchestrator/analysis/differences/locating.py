@@ -11,6 +11,7 @@ from orchestrator.analysis.differences.losses.former_rule import with_one_loss_r
 from orchestrator.analysis.differences.pairing import differing_axes
 from orchestrator.analysis.differences.scalar_gaps import (
     blur_of,
+    drifted_at,
     find_parting,
     gaps,
     gaps_by_name,
@@ -270,10 +271,14 @@ def _accounted_for(comparison: Comparison, cells: Cells, traces: Sequence[Trace]
     same_bits = not (one.bits and other.bits) or one.bits == other.bits
     # A pass more on one side changes the evaluations' mark, and nothing that the two have in common.
     explained = {"evaluation"} if Note("extra-evaluations") in comparison.notes else set()
-    apart = {name for name, gap in gaps_by_name(one, other).items() if (gap > blur_of(name)).any()} - explained
+    by_name = gaps_by_name(one, other)
+    apart = {name for name, gap in by_name.items() if (gap > blur_of(name)).any()} - explained
     differ = bool(first or printed or apart) or not (same_ends and same_bits)
     harmless = first and first.kind == "material" and first.stage != "evaluation" and weights_agree(one, other)
     notes = [*comparison.notes, *printed, *([Note("weights-end-alike")] if harmless else [])]
+    is_said = any(note.code == "gap-hides-faults" for note in notes)
+    if first and first.kind == "rounding" and not is_said and (step := drifted_at(by_name)) is not None:
+        notes.append(Note("gap-hides-faults", step=step))
     return replace(comparison, differ=differ, notes=tuple(notes))
 
 
@@ -320,5 +325,5 @@ def _from_stored_numbers(replays: Replayer, comparison: Comparison, stored: _Ran
     one, other = (replays.trace(cell, stored.rank) for cell in stored.cells)
     material, bits = stored_differences((one, other), stored.looks, comparison.labels, stored.rank)
     first = material or bits
-    layers = layer_maps(stored.scan.pairs, first.step if first else None)
+    layers = layer_maps(stored.scan.pairs, first.step) if first and first.location else ()
     return replace(comparison, first_difference=first, first_bit_difference=bits, layers=layers)

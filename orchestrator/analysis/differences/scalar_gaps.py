@@ -88,6 +88,12 @@ def blur_of(name: str) -> float:
     return 1e-5 if "grad_norm" in name else 1e-12 if name in _PROJECTIONS else 0.0
 
 
+def drifted_at(by_name: dict[str, NDArray[Any]]) -> int | None:
+    """The first step at which the losses are far apart."""
+    far = np.flatnonzero(by_name.get("loss", np.zeros(0)) > _APART)
+    return int(far[0]) if len(far) else None
+
+
 def find_parting(one: Trace, other: Trace) -> Parting:
     steps = min(one.steps, other.steps)
     by_name = gaps_by_name(one, other)

@@ -14,5 +14,7 @@ def with_stored_evidence(findings: Findings, stored: Findings | None) -> Finding
         kept += ["first_difference", "first_bit_difference", "comparison", "explanation", "explanation_notes"]
     if stored.verdict == "inconclusive" and findings.verdict in ("identical", "within-noise"):
         kept += ["verdict", "summary", "evidence", "next_steps"]
+    elif findings.verdict == "diverged" and stored.summary.code == "divergence-unverified":
+        kept += ["verdict", "summary", "evidence", "next_steps", "culprits"]
     warnings = tuple(dict.fromkeys([*findings.warnings, *stored.warnings]))
     return replace(findings, warnings=warnings, **{name: getattr(stored, name) for name in kept})

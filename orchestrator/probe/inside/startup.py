@@ -6,6 +6,7 @@ import os
 import sys
 import time
 
+from .process import file_access
 from .process.imports import after_import, watch_imports
 
 
@@ -15,6 +16,7 @@ def start() -> None:
     except OSError:
         return
     watch_imports()
+    file_access.watch()
     if os.environ.get("ORCH_PROBE_SEED"):
         from .process import seeds
 

@@ -89,6 +89,8 @@ def _difference(findings: Findings) -> Iterator[str]:
         yield markdown_text(comparisons.detail(difference))
         if table := comparisons.tensor_table(difference, comparison.labels):
             yield markdown_table(table[0], table[1:])
+    elif comparison.differ:
+        yield markdown_text(f"{' and '.join(comparison.labels)} differ, but orch can't tell where first.")
     else:
         yield markdown_text(f"None was found {between}.")
     yield from map(markdown_text, comparisons.comparison_notes(comparison))

@@ -29,7 +29,7 @@ SENTENCES: Catalogue = {
     "not-repeated-here": (
         "The run with {label} can't be repeated here: its replay differs from it from step {step}. So this answer "
         "comes from the stored numbers alone. Something that orch didn't record was different when it ran, such as "
-        "the machine, a variable of the shell or a file. Compare them there to see the tensor."
+        "the machine, a variable of the shell or a file."
     ),
     "extra-evaluations": "One run makes more evaluation passes. Only those that both make were compared.",
     "weights-end-alike": "The weights still end the same, up to rounding, so this doesn't change what is learned.",

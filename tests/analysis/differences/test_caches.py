@@ -40,6 +40,12 @@ def features():
         torch.save(torch.ones(2), path)
 features()
 """,
+    "a test for its folder": """
+if not os.path.isdir(path + ".d"):
+    os.mkdir(path + ".d")
+    numpy.savetxt(path, [1])
+numpy.loadtxt(path)
+""",
     "renamed, with helpers": """
 def load(name):
     return open(name).read()
@@ -52,6 +58,13 @@ load(path)
 }
 INNOCENT = {
     "dataset": "assert os.path.exists(path + '.csv')\nnumpy.loadtxt(path + '.csv')",
+    "dataset, tried": """
+try:
+    open(path + ".csv", encoding="utf-8").read()
+except OSError:
+    raise
+open("result", "w", encoding="utf-8").write("1")
+""",
     "log": "print(1, file=open(path, 'a'))",
     "own file": "open(path, 'w').write('1')\nopen(path).read()",
     "own cache": "path = 'cache'" + CACHING["json"],

@@ -145,6 +145,12 @@ def _only_loss_differs(one: TensorTrace, other: TensorTrace, step: int, is_first
     size = math.hypot(*(pair.norm for pair in gradients))
     if size and math.hypot(*(pair.gap for pair in gradients)) <= _EQUAL * size:
         return True
+    counts = {
+        sum(entry.step == step and entry.role == "output" and entry.group == "pass" for entry in look.records)
+        for look in (one, other)
+    }
+    if len(counts) > 1:
+        return False  # one side saw more
     has_output = False
     for pair in pairs:
         is_equal = pair.same_bits or (pair.same_shape and pair.distance() <= _EQUAL and not pair.finiteness_differs)

@@ -14,7 +14,6 @@ from ..process.file_access import lies_in
 
 
 def watch(own_folders: list[str], inputs: list[str]) -> None:
-    file_access.watch()
     load, save = torch.load, torch.save
 
     @functools.wraps(load)

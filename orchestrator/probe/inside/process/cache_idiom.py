@@ -10,6 +10,8 @@ from typing import Any, Iterator
 _TESTS = re.compile(r"exists|is_?file|is_?dir")
 _WRITES = re.compile(r"(?i).*(save|dump|write).*|to_(csv|json|parquet|pickle|feather|hdf)|tofile|replace|rename")
 _DOWNLOADS = re.compile(r"(?i)download|urlopen|urlretrieve|requests|httpx|wget|curl")
+_FILE_KEYWORD = re.compile(r"f|fname|(file|path).*")
+_PATH_METHODS = re.compile(r"(read|write)_(text|bytes)")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _CALLERS = 2  # a helper such as `load(path)` may do the reading
 
@@ -38,9 +40,9 @@ def _is_cache_read(file: str, line: int) -> bool:
         is_local = any(path == f"Name(id={name!r}, ctx=Load())" for name in local)
         scope = function if is_local else tree
         calls = [node for node in ast.walk(scope) if isinstance(node, ast.Call) and path in _operands(node)]
-        if (tried or any(_TESTS.fullmatch(_name_of(call)) for call in calls)) and any(
-            _writes(call) and not _downloads(scope, call.lineno) for call in calls
-        ):
+        writes = [call.lineno for call in calls if _writes(call) and not _downloads(scope, call.lineno)]
+        looked_for = tried or any(map(_is_test, calls)) or any(_is_guarded(scope, at) for at in (line, *writes))
+        if writes and looked_for:
             return True
     return False
 
@@ -62,10 +64,23 @@ def _name_of(call: ast.Call) -> str:
     return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
 
 
+def _is_test(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and bool(_TESTS.fullmatch(_name_of(node)))
+
+
+def _is_guarded(scope: ast.AST, line: int) -> bool:
+    """By a test for any file, such as the cache's folder."""
+    branches = [node for node in ast.walk(scope) if isinstance(node, ast.If) and _spans(node, line)]
+    return any(_is_test(node) for branch in branches for node in ast.walk(branch.test))
+
+
 def _operands(call: ast.Call) -> Iterator[str]:
     """Whatever may be the file: an argument, or the object whose method it is."""
-    nodes = [*call.args, *(keyword.value for keyword in call.keywords), getattr(call.func, "value", None)]
-    for node in filter(None, nodes):
+    nodes = [*call.args, *(keyword.value for keyword in call.keywords if _FILE_KEYWORD.fullmatch(keyword.arg or ""))]
+    takes_no_file = all(isinstance(node, ast.Constant) for node in call.args)
+    if _PATH_METHODS.fullmatch(_name_of(call)) or (takes_no_file and (_name_of(call) == "open" or _is_test(call))):
+        nodes = [getattr(call.func, "value", call), *nodes]
+    for node in nodes:
         while isinstance(node, ast.Call) and _name_of(node) in ("str", "Path") and len(node.args) == 1:
             node = node.args[0]
         if not isinstance(node, ast.Constant) or len(str(node.value)) > 3:

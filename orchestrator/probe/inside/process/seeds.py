@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _STRIDE = 0x9E3779B1
 _LOW_BITS = 2**32 - 1
 _SMALL = 2**20  # people choose such seeds, so one that equals a stand-in does so by chance
-_MOST_REMEMBERED = 4096  # bytes
+_MOST_REMEMBERED = 4096  # seeds in memory, and bytes on disk
 _has_room = True
 _busy: set[int] = set()  # threads that are within a seeding call
 _given: set[str] = set()  # the seeds that stood in for the script's
@@ -118,9 +118,9 @@ def _stand_in(value: Any, seed: int) -> Any:
         return shifted
     if int(value) >= _SMALL and str(int(value)) in _given:
         return value
-    if _has_room and str(shifted) not in _given:
+    if len(_given) < _MOST_REMEMBERED and str(shifted) not in _given:
         _given.add(str(shifted))
-        _has_room = _remember(str(shifted))
+        _has_room = _has_room and _remember(str(shifted))
     return shifted
 
 
@@ -155,7 +155,10 @@ def _unshift_result(owner: Any, name: str) -> None:
         return
 
     def unshifted() -> Any:
-        return original() if get_ident() in _busy else shift(_unwatched(original), -seed)
+        # A library derives streams of its own from it, such as a sampler's, which must vary with the cell's seed.
+        if get_ident() in _busy or "-packages" in sys._getframe(1).f_code.co_filename:
+            return original()
+        return shift(_unwatched(original), -seed)
 
     _replace(owner, name, unshifted)
 

@@ -34,7 +34,8 @@ for step in range(30):
             parameter.grad.zero_()
     else:
         optimizer.zero_grad()
-    for some_x, some_y in zip(x.chunk(4), y.chunk(4)) if way == "parts" else [(x, y)]:
+    batches = {"parts": zip(x.chunk(4), y.chunk(4)), "more data": [(x, y), (X, -Y)]}.get(way, [(x, y)])
+    for some_x, some_y in batches:
         loss = F.mse_loss(net(some_x), some_y)
         loss = loss * {"weighted": 0.1, "late": 1 + 9 * (step > 9)}.get(way, 1)
         loss.backward()
@@ -94,6 +95,10 @@ def test_another_axis_is_still_judged_beside_one_that_only_rescales_the_loss(ben
 def test_a_loss_that_is_defined_otherwise_gives_neither_blame_nor_a_clean_bill(bench, cells, way):
     found = findings_for(bench, cells(["plain", way]))
     assert (found.verdict, found.summary.code) == ("inconclusive", "only-loss-is-incomparable")
+
+
+def test_a_side_that_also_trains_on_other_data_has_diverged(bench, cells):
+    assert findings_for(bench, cells(["plain", "more data"])).culprits == ("way",)
 
 
 def test_the_other_metrics_then_decide(bench, cells):
