@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from orchestrator.analysis.differences.fidelity import departure
 from orchestrator.analysis.explain.replaying import Answer, Investigator, ReplayRequest, Suspect
 from orchestrator.analysis.explain.streams import contrast, precision
 from orchestrator.analysis.explain.streams.faults import Fault, Streams, explanation_of
 from orchestrator.analysis.explain.streams.non_finite import first_non_finite, non_finite_fault, non_finite_note
 from orchestrator.analysis.explain.streams.reading import Operator, read_stream
 from orchestrator.analysis.explain.streams.reproducers import Against, reproducer_of
+from orchestrator.records.lockstep import STATE, Hold
 from orchestrator.records.notes import Note
 from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import StoredCell
@@ -26,25 +28,25 @@ def by_operators(replays: Investigator, suspect: Suspect) -> Answer:
     for version in (str(trace.observed.get("torch", "0.0")) for trace in traces):
         if tuple(int(part) for part in version.split(".")[:2]) < _OLDEST_TORCH:
             return Answer(notes=(Note("torch-too-old-for-operators", torch=version),))
-    search = _OperatorSearch(replays, suspect)
-    for steps in _rounds(suspect, traces):
+    one, other = (
+        (*map(trace.observed.get, ("dtype", "autocast", "tf32_matmul", "gpu")), _precision_of(stored))
+        for trace, stored in zip(traces, suspect.cells, strict=True)
+    )
+    search = _OperatorSearch(replays, suspect, same_precision=one == other)
+    for steps in _rounds(suspect, traces, same_precision=one == other):
         for streams in search.watch(steps):
             if answer := search.judge(streams):
                 return answer
     return Answer(notes=tuple(dict.fromkeys(search.notes)))
 
 
-def _rounds(suspect: Suspect, traces: Sequence[Trace]) -> list[list[int]]:
+def _rounds(suspect: Suspect, traces: Sequence[Trace], same_precision: bool) -> list[list[int]]:
     """The steps to watch in each replay, likeliest first. An evaluation opens the stream of the step after it."""
     difference = suspect.difference
     first = [difference.step + (difference.stage == "evaluation")]
     if suspect.are_repeats:
         return [sorted({0, *first})]
-    settings = [
-        (*map(trace.observed.get, ("dtype", "autocast")), _precision_of(stored))
-        for trace, stored in zip(traces, suspect.cells, strict=True)
-    ]
-    if difference.kind == "material" and settings[0] == settings[1]:
+    if suspect.hold or (difference.kind == "material" and same_precision):
         return [first]
     # Rounding may turn harmful only later: as the model sharpens, on a rare batch, or in the evaluation.
     failures = [step for trace in traces if (step := _turns_non_finite(trace)) is not None]
@@ -69,9 +71,10 @@ def _turns_non_finite(trace: Trace) -> int | None:
 
 
 class _OperatorSearch:
-    def __init__(self, replays: Investigator, suspect: Suspect) -> None:
+    def __init__(self, replays: Investigator, suspect: Suspect, same_precision: bool) -> None:
         self.notes: list[Note] = []
-        self._replays, self._suspect = replays, suspect
+        self._replays, self._suspect, self._same_precision = replays, suspect, same_precision
+        self._leader: StoredCell | None = None
         rank = suspect.difference.rank
         self._file = f"operators.rank{rank}.jsonl" if rank else "operators.jsonl"
         self._steps: list[int] = []
@@ -80,20 +83,55 @@ class _OperatorSearch:
         self._steps = steps
         orders = {"repeat": True} if self._suspect.are_repeats else {}
         replayed = self._replay({0: orders, 1: orders}, max(steps), "to watch their operators")
-        lines = [self._lines(stored, "operators") for stored in replayed]
+        lines = [self._lines(stored, "operators") for stored in replayed] if self._are_faithful(replayed) else []
         for step in steps if lines else ():
             one, other = (next((line for line in side if line["step"] == step), None) for side in lines)
             if one and other:
                 yield read_stream(one), read_stream(other)
 
+    def _are_faithful(self, replayed: Sequence[StoredCell]) -> bool:
+        """Repeats are known not to match themselves, and a follower is meant not to."""
+        suspect, difference = self._suspect, self._suspect.difference
+        sides = list(zip(suspect.cells, replayed, suspect.labels, strict=False))
+        for stored, replay, label in () if suspect.are_repeats or suspect.hold else sides:
+            left = departure(self._replays, stored, replay, (difference.step, difference.stage), difference.rank)
+            if left and left.is_material:
+                self.notes.append(left.note(label))
+                return False
+        return True
+
     def _replay(self, orders: Mapping[int, Mapping[str, Any]], last: int, why: str) -> list[StoredCell]:
         """Watching may move a last bit, so each replay watches the same earlier steps."""
         steps = sorted(step for step in self._steps if step <= last)
         requests = [
-            ReplayRequest(self._suspect.cells[side], [(last, last)], {"operators": {"steps": steps, **more}})
+            ReplayRequest(
+                self._suspect.cells[side],
+                [(min(last, self._suspect.difference.step) if self._suspect.hold else last, last)],
+                {"operators": {"steps": steps, **more}},
+            )
             for side, more in orders.items()
         ]
-        return self._replays.replay(requests, why) or []
+        if self._suspect.hold is None:
+            return self._replays.replay(requests, why) or []
+        hold, replayed = self._hold(self._suspect.hold), []
+        for side, request in zip(orders, requests, strict=True):
+            if side == 0:
+                stored = self._replays.lead(request.cell, request.windows, hold, request.orders)
+                self._leader = self._leader or stored
+            else:
+                stored = self._leader and self._replays.follow(
+                    request.cell, request.windows, hold, self._leader, request.orders
+                )
+            if stored is None:
+                return []
+            replayed.append(stored)
+        return replayed
+
+    def _hold(self, hold: Hold) -> Hold:
+        """The state at the suspect step. Gradients are the follower's own, unless an evaluation is in question."""
+        difference = self._suspect.difference
+        kinds = hold.kinds - {"gradients"} | STATE if difference.stage != "evaluation" else hold.kinds | STATE
+        return replace(hold, kinds=kinds, steps=((difference.step, max(self._steps)),))
 
     def _lines(self, stored: StoredCell, kind: str) -> list[dict[str, Any]]:
         return [line for line in self._replays.records(stored, self._file) if line["type"] == kind]
@@ -128,12 +166,16 @@ class _OperatorSearch:
         """A line is to blame if a float64 run that rounds on that line alone ends up where the real one did."""
         side, stream = loss.side, streams[loss.side]
         label, tf32 = self._suspect.labels[side], str(_precision_of(self._suspect.cells[side])).startswith("tf32")
+        if loss.end[0] == "update" and self._same_precision:
+            return None
         if loss.end[0] == "update":
             return self._answer(streams, precision.precision_fault(streams, loss, loss.amplifier, label, tf32), None)
         cut = self._excerpt(streams, {side: loss.amplifier}, "float64")
         if side not in cut:
             return None
         operator = precision.blamed(stream, loss, dict(self._lines(cut[side], "excerpt")[0]["harm"]))
+        if self._same_precision and not contrast.has_the_same_inputs(operator, stream, streams[1 - side]):
+            return None  # other values are harder to round, and whatever made them other is the cause
         orders = {"inject": {"step": stream.step, "sites": precision.sites_like(stream, operator)}}
         for stored in self._replay({side: orders}, stream.step, f"to test the rounding of {operator.name}"):
             line = next((line for line in self._lines(stored, "operators") if line["step"] == stream.step), None)
@@ -146,14 +188,14 @@ class _OperatorSearch:
     def _excerpt(self, streams: Streams, last: Mapping[int, Operator], against: Against) -> dict[int, StoredCell]:
         """Replays that keep each side's operator, and those before it if their rounding is in question."""
         orders = {}
-        for side, operator in last.items():
+        for side, operator in sorted(last.items()):
             indices = precision.around(streams[side], operator) if against == "float64" else [operator.index]
             errors = [value.error for value in operator.outputs]
             slot = errors.index(max(errors)) if against == "float64" else 0
             wanted = {"step": streams[side].step, "operators": indices, "name": operator.name}
             orders[side] = {"excerpt": {**wanted, "slot": slot, "against": against}}
         replayed = self._replay(orders, streams[1].step, "to cut the operators out")
-        return {side: stored for side, stored in zip(last, replayed, strict=False) if self._lines(stored, "excerpt")}
+        return {side: stored for side, stored in zip(orders, replayed, strict=False) if self._lines(stored, "excerpt")}
 
     def _answer(
         self, streams: Streams, fault: Fault | None, against: Against | None, cut: Mapping[int, StoredCell] = {}

@@ -266,7 +266,9 @@ def test_a_package_that_was_edited_by_hand_frames_no_release(session, place):
 
 
 def test_with_no_time_it_offers_the_command_to_go_on(session, place):
-    result = bisect(session, place, *files(place, "libsecond", count=2), budget=0, arguments=["--fresh", "--budget", "0"])
+    result = bisect(
+        session, place, *files(place, "libsecond", count=2), budget=0, arguments=["--fresh", "--budget", "0"]
+    )
     assert (result.verdict, result.runs, result.next_step) == ("inconclusive", 0, "orch bisect --budget 0")
     assert [change.name for change in result.suspects] == ["pkg.filler00", "pkg.libsecond"]
 

@@ -71,6 +71,13 @@ def _cuts(operator: Operator) -> bool:
     return operator.phase == "forward" and leaves_graph and any(operand.learns for operand in operator.inputs)
 
 
+def has_the_same_inputs(operator: Operator, own: OperatorStream, other: OperatorStream) -> bool:
+    """Whether the other side had values like them, on any line."""
+    usual = floor(max(own.epsilon, other.epsilon))
+    theirs = {value for one in other.operators for value in (*one.outputs, *(given.value for given in one.inputs))}
+    return all(any(given.value.distance(value) <= usual for value in theirs) for given in operator.inputs)
+
+
 class _Likeness:
     """How near each of the second side's values comes to one that the first side had on the same line."""
 

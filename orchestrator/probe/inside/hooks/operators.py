@@ -25,7 +25,7 @@ def attach(recorder: Recorder) -> Stepping | None:
             settings.fail(f"torch {torch.__version__} can't emulate TF32; that takes torch 1.13")
         from ..operators.tf32 import EmulatedTF32
 
-        emulation = EmulatedTF32()
+        emulation = EmulatedTF32(recorder)
         emulation.start()
     if not orders:
         return None

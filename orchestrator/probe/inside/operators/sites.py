@@ -18,6 +18,7 @@ Stack = Tuple[Tuple[str, int, str], ...]  # file, line and function, innermost f
 _PROBE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _GUARD = guarded(print).__code__
 _DEEPEST = 8
+_is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
 
 
 class Sites(threading.local):
@@ -32,6 +33,8 @@ class Sites(threading.local):
 
         @functools.wraps(original)
         def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if _is_compiling():
+                return original(module, *args, **kwargs)
             on_call(module)
             self.modules.append(module)
             try:

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from .modes import OwnMode, mapped, name_of
+from ..recording.recorder import Recorder
+from .modes import OwnMode, mapped, name_of, tensors_of
 
 _DROPPED_BITS = 13
 # Which arguments are multiplied. Composite operators arrive whole under inference_mode.
@@ -37,8 +38,17 @@ class EmulatedTF32(OwnMode):
     emulates_tf32 = True
     paused = False
 
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def _is_training(self, args: Any) -> bool:
+        """Data that is made before there is a model, or in a loader's worker, wouldn't be made on the GPU."""
+        begun = self._recorder.begun or any(tensor.requires_grad for tensor in tensors_of(args))
+        return begun and torch.utils.data.get_worker_info() is None
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         places = _OPERANDS.get(name_of(func), ()) if hasattr(func, "_schema") and not self.paused else ()
-        if places:
+        if places and self._is_training(args):
             args = [mapped(value, to_tf32) if place in places else value for place, value in enumerate(args)]
         return func(*args, **(kwargs or {}))

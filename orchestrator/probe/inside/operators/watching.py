@@ -57,6 +57,8 @@ class Watcher(OwnMode):
         if func._schema.name.startswith("profiler") or settings.is_tracing() or settings.is_intercepted():
             return None
         # Of all that a script does before it has a model, only a cast to half precision can be an operator's fault.
+        learns = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors_of(args))
+        self._has_model = self._has_model or (learns and func._schema.name != "aten::detach")
         given = (getattr(item, "dtype", item) for item in leaves((args, kwargs)))
         if self._has_model or self._recorder.optimizers or any(item is kind for item in given for kind in NARROW):
             return self._stream.begin(func, args, kwargs, stack)
