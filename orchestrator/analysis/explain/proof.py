@@ -17,6 +17,7 @@ from orchestrator.records.runs import Run
 
 CLOSED = 0.8  # of the gap, for a change to count as a fix
 _MOST_TRIALS = 30
+_OWN_NOTES = ("change-also-tried", "change-not-run", "no-change-to-try", "no-gap-to-close")  # of an earlier proof
 _HALVES = ("bfloat16", "float16")
 
 
@@ -54,6 +55,7 @@ def prove(
     lab: ProofLab, found: Explanation, sides: tuple[Configuration, Configuration], metric: Metric | None, aspect: str
 ) -> Explanation:
     """`metric` is the one that diverged, if any did."""
+    found = replace(found, notes=tuple(note for note in found.notes if note.code not in _OWN_NOTES))
     if found.cause == "nondeterministic":
         return _with(found, [_deterministic(lab, sides[1].runs)])
     if metric is None:

@@ -42,19 +42,20 @@ class Investigation(Replays):
         folder = home / "reproducers" / digest([reproducer.script, [stored.id for stored in cells]], 8)
         for name, data in {_SCRIPT: reproducer.script.encode(), **reproducer.inputs}.items():
             write_atomically(folder / Path(name).name, data)
-        if [self._status_of(stored, folder) for stored in cells] == [0, 1]:
+        sides = zip(cells, (reproducer.first_arguments, ()), strict=True)
+        if [self._status_of(stored, folder, arguments) for stored, arguments in sides] == [0, 1]:
             return str(folder.absolute() / _SCRIPT)
         shutil.rmtree(folder)
         self.problem = Note("reproducer-unconfirmed")
         return None
 
-    def _status_of(self, stored: StoredCell, folder: Path) -> int | None:
+    def _status_of(self, stored: StoredCell, folder: Path, arguments: Sequence[str]) -> int | None:
         """None for a script that crashed, which Python also ends with 1."""
         assert stored.task
         plain: dict[str, Any] = dict.fromkeys(("precision", "world_size", "compile", "interruption", "start"))
         python = stored.task.command[0] if "python" in Path(stored.task.command[0]).name else "python"
         task = replace(stored.task, settings=replace(stored.task.settings, **plain), metrics={}, steps=None)
-        task = handing(replace(task, command=(python, "-c", _RUN), timeout=_SECONDS), folder)
+        task = handing(replace(task, command=(python, "-c", _RUN, *arguments), timeout=_SECONDS), folder)
         try:
             [ran] = self._session.execute(self._homes.get(stored.folder, self._sweep), [task], track=False)
         except OrchError:

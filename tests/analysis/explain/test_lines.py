@@ -126,9 +126,7 @@ FAULTS = {
         "update": "if bug and step == 5:\n    optimizer.param_groups[0]['lr'] *= 9  # here\noptimizer.step()"
     },
     "through data": {"update": "optimizer.step()\nif bug:\n    model[0].weight.data.mul_(0.5)  # here"},
-    "mode": {
-        "model": "model = nn.Sequential(nn.Linear(6, 2), nn.BatchNorm1d(2))\nif bug:\n    model.eval()  # here"
-    },
+    "mode": {"model": "model = nn.Sequential(nn.Linear(6, 2), nn.BatchNorm1d(2))\nif bug:\n    model.eval()  # here"},
     "evaluation": {
         "end": """
             model.eval()
