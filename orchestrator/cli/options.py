@@ -23,6 +23,7 @@ Jobs = Annotated[int | None, typer.Option("--jobs", "-j", min=1, metavar="N", he
 Address = Annotated[
     str | None, typer.Option("--address", help="A Ray cluster. Default: RAY_ADDRESS, or a private Ray on loopback.")
 ]
+Slurm = Annotated[bool, typer.Option("--slurm", help="Run the cells in Slurm jobs, which orch submits and cancels.")]
 Wait = Annotated[
     float, typer.Option("--wait", min=0, metavar="SECONDS", help="How long to wait for a cluster to add missing nodes.")
 ]

@@ -33,6 +33,7 @@ def bisect(
     check: options.Check = False,
     jobs: options.Jobs = None,
     address: options.Address = None,
+    slurm: options.Slurm = False,
     wait: options.Wait = 0,
     tracking_uri: options.TrackingUri = None,
 ) -> None:
@@ -51,7 +52,7 @@ def bisect(
     from orchestrator.workflows.bisect.run import answer
     from orchestrator.workflows.sweep.session import Session
 
-    with Session(address, jobs, tracking_uri, wait) as session:
+    with Session(address, jobs, tracking_uri, wait, slurm=slurm) as session:
         result = answer(session, question, budget=budget, metric=metric, fresh=fresh, arguments=sys.argv[2:])
     if as_json:
         options.print_json(result.to_dict())

@@ -29,6 +29,7 @@ def nightly(
     check: Annotated[bool, typer.Option("--check", hidden=True, help="Always on.")] = False,
     jobs: options.Jobs = None,
     address: options.Address = None,
+    slurm: options.Slurm = False,
     wait: options.Wait = 0,
     tracking_uri: options.TrackingUri = None,
 ) -> None:
@@ -49,7 +50,7 @@ def nightly(
     os.environ.update(read_variables(env_file) if env_file else {})
     check_writable(junit, "--junit")
     check_writable(markdown, "--markdown")
-    with Session(address, jobs, tracking_uri, wait) as session:
+    with Session(address, jobs, tracking_uri, wait, slurm=slurm) as session:
         store = session.store
         session.leave_out += [path for path in (junit, markdown, env_file) if path]
         asked = read_matrices(store, matrices, settings or (), seeds)

@@ -66,7 +66,7 @@ def start(
     from orchestrator.errors import InputError
     from orchestrator.execution.containers.engines import look_at_containers
     from orchestrator.execution.hardware import this_node
-    from orchestrator.execution.ray.node_start import NodeOptions, node_labels, ray_command, run_node, token_file
+    from orchestrator.execution.ray.node_start import NodeOptions, node_labels, ray_command, run_node, stay_joined
     from orchestrator.report.terminal.progress import say
 
     if head == bool(address):
@@ -77,11 +77,8 @@ def start(
     if dry_run:
         print(shlex.join(command))
         return
-    if head:
-        joining = f"orch node start --address {host or node.name}:{port}"
-        say(f"To add a machine, give it this one's token ({token_file()}, or RAY_AUTH_TOKEN), and run `{joining}`.")
     say("Ctrl-C stops this node and its cells.")
-    run_node(command, chosen)
+    (run_node if head else stay_joined)(command, chosen, say)
 
 
 def register(app: typer.Typer) -> None:

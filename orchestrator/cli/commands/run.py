@@ -23,6 +23,7 @@ def run(
     check: options.Check = False,
     jobs: options.Jobs = None,
     address: options.Address = None,
+    slurm: options.Slurm = False,
     wait: options.Wait = 0,
     tracking_uri: options.TrackingUri = None,
 ) -> None:
@@ -36,7 +37,7 @@ def run(
     from orchestrator.workflows.sweep.run import run_sweep
     from orchestrator.workflows.sweep.session import Session
 
-    with Session(address, jobs, tracking_uri, wait, retry_failed=retry_failed) as session:
+    with Session(address, jobs, tracking_uri, wait, slurm=slurm, retry_failed=retry_failed) as session:
         finished = run_sweep(session, matrix, kind="quick" if quick else "run", fresh=fresh, only=chosen)
     if as_json:
         options.print_json(finished.view.findings.to_dict())

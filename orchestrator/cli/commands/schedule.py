@@ -31,6 +31,7 @@ def schedule(
     as_json: options.Json = False,
     jobs: options.Jobs = None,
     address: options.Address = None,
+    slurm: options.Slurm = False,
     tracking_uri: options.TrackingUri = None,
 ) -> None:
     """Print, install or remove a scheduler's file that runs `orch nightly` every day."""
@@ -47,6 +48,7 @@ def schedule(
         ("--tracking-uri", tracking_uri),
     ]
     flags = [word for flag, value in passed_on if value is not None for word in (flag, str(value))]
+    flags += ["--slurm"] if slurm else []
 
     from orchestrator.records.plain import strict_json
     from orchestrator.report.terminal.progress import say

@@ -6,7 +6,6 @@ Keeping Ray here lets it start beside the driver's other work, with variables of
 import os
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
@@ -14,7 +13,7 @@ from typing import Any
 
 import ray
 
-from orchestrator.execution.ray.lean_start import leave_out_services
+from orchestrator.execution.ray.lean_start import exit_with_ray, leave_out_services
 from orchestrator.execution.ray.messages import Call, Message, Start
 
 _OBJECT_STORE_BYTES = 512 * 2**20
@@ -48,9 +47,10 @@ def on_node(code: tuple[str, bytes] | None, archive: bytes | None, request: byte
     yield from serve(request, archive or b"")
 
 
-def start_private(start: Start) -> None:
+def start_private(start: Start) -> str:
+    """Returns the address that nodes can join."""
     leave_out_services()
-    ray.init(
+    started = ray.init(
         address="local",
         num_cpus=start.cpus,
         num_gpus=start.gpus,
@@ -58,19 +58,10 @@ def start_private(start: Start) -> None:
         include_dashboard=False,
         log_to_driver=False,
         _temp_dir=start.folder,
+        _node_ip_address=start.host,
     )
     threading.Thread(target=exit_with_ray, daemon=True).start()
-
-
-def exit_with_ray() -> None:
-    """Tasks of a raylet that died unreaped would hang for ever."""
-    import psutil
-
-    servers = [child for child in psutil.Process().children() if child.name() in ("raylet", "gcs_server")]
-    while all(server.is_running() and server.status() != psutil.STATUS_ZOMBIE for server in servers):
-        time.sleep(1)
-    print("One of its processes was killed.", flush=True)
-    os._exit(1)
+    return str(started.address_info["gcs_address"])
 
 
 class Bridge:
@@ -140,18 +131,19 @@ def main() -> None:
     start: Start = connection.recv()
     code = None
     try:
-        if start.address:
+        if head := start.address:
+            ray.init(address=head, log_to_driver=False)
+        else:
+            head = start_private(start)
+        if start.address or start.host:
             from orchestrator.execution.ray.shipping import pack_code
 
-            ray.init(address=start.address, log_to_driver=False)
             code = pack_code()
-        else:
-            start_private(start)
     except Exception as error:
         connection.send(Message(0, "gone", f"{error} {error.__cause__ or ''}".strip()))
         return
     bridge = Bridge(connection, code)
-    bridge.send(Message(0, "ready"))
+    bridge.send(Message(0, "ready", head))
     bridge.serve()
 
 

@@ -28,6 +28,7 @@ class Cluster:
     def __init__(self, address: str | None = None, *, jobs: int | None = None) -> None:
         address = address or os.environ.get("RAY_ADDRESS")
         self.address = None if address in (None, "", "local") else address
+        self.is_remote = bool(self.address)
         self._jobs = jobs
         self._here: Node | None = None
         self._link: Link | None = None
@@ -39,7 +40,7 @@ class Cluster:
 
         `pull` lets nodes fetch the images that it names. `refresh` forgets what `runtime: auto` found before.
         """
-        nodes = self._remote().refresh(self._started()) if self.address else [self._this_node()]
+        nodes = self._remote().refresh(self._started()) if self.is_remote else [self._this_node()]
         images = named_images(request) if request else None
         if request is None or images is None:
             return nodes
@@ -60,7 +61,7 @@ class Cluster:
         return [replace(node, containers=found[node.name]) for node in nodes]
 
     def _ask_about_containers(self, nodes: list[Node], images: tuple[str, ...], *, pull: bool) -> dict[str, Containers]:
-        if not self.address:
+        if not self.is_remote:
             return {node.name: look_at_containers(images, pull=pull) for node in nodes}
         from orchestrator.execution.ray.node_requests import describe_containers
         from orchestrator.execution.ray.roster import ask
@@ -78,7 +79,7 @@ class Cluster:
     ) -> list[Node]:
         """The nodes once they are enough, or once time is up. An autoscaler is asked for what `wanted` needs."""
         deadline, nodes = time.monotonic() + seconds, self.nodes(request)
-        if not self.address or enough(nodes):
+        if not self.is_remote or enough(nodes):
             return nodes
         self._started().send("demand", _demands(wanted))
         while not enough(nodes) and time.monotonic() < deadline:
@@ -101,7 +102,7 @@ class Cluster:
             from orchestrator.execution.ray.roster import Roster
 
             self.nodes()
-            roster = self._remote() if self.address else Roster([self._this_node(for_ray=True)])
+            roster = self._remote() if self.is_remote else Roster([self._this_node(for_ray=True)])
             if not link.ready:
                 sink.waiting("starting Ray")
             Dispatch(link, roster, tasks, self._jobs, sink).run()

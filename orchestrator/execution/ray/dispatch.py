@@ -23,6 +23,7 @@ from orchestrator.records.tasks import CellResult, CellTask, Failure, Node
 _MOST_LOSSES = 3
 _BUILDS_AT_ONCE = 2  # on one node
 _REPLACEMENT_SECONDS = 60.0  # how long cells wait when every node that suits them is lost
+_REFRESH_SECONDS = 3.0  # between looks at a cluster's nodes
 
 
 class Sink(Protocol):
@@ -52,9 +53,11 @@ class Dispatch:
         self._link, self._roster, self._sink = link, roster, sink
         self._queue = Queue(tasks, roster.nodes, jobs)
         self._inputs = {item for task in tasks for item in task.inputs if item.location}
-        self._driver = None if link.address else node_requests.Driver(dict(os.environ), os.getcwd())
+        self._driver = None if link.is_remote else node_requests.Driver(dict(os.environ), os.getcwd())
         self._preparations: dict[Hashable, _Preparation] = {}
         self._calls: dict[int, QueuedCell | _Preparation] = {}
+        self._ray_ids: dict[int, str] = {}  # where each call to a cluster went
+        self._next_refresh = time.monotonic() + _REFRESH_SECONDS
         self._results: dict[QueuedCell, CellResult] = {}
         self._held: set[int] = set()
         self._lost_preparations: Counter[Hashable] = Counter()
@@ -62,6 +65,7 @@ class Dispatch:
 
     def run(self) -> None:
         while self._queue.waiting() or self._calls:
+            self._watch_nodes()
             self._advance()
             if self._calls or not self._link.ready:
                 self._stranded_since = None
@@ -71,6 +75,21 @@ class Dispatch:
                 self._wait_for_a_node()
         if self._held:
             self._link.send("release")
+
+    def _watch_nodes(self) -> None:
+        """Newcomers get cells, and the calls to a node that is gone are given up, whatever it may still send."""
+        if time.monotonic() < self._next_refresh:
+            return
+        self._refresh_nodes()
+        live = {self._roster.ids.get(node.name) for node in self._queue.nodes}
+        for ticket in [ticket for ticket, ray_id in self._ray_ids.items() if ray_id not in live]:
+            self._handle(Message(ticket, "lost"))
+        self._next_refresh = time.monotonic() + _REFRESH_SECONDS
+
+    def _send(self, call: Call) -> None:
+        if call.node:
+            self._ray_ids[call.ticket] = call.node
+        self._link.send("call", call)
 
     def _advance(self) -> None:
         tasks = [lane[0].task for lane in self._queue.waiting()]
@@ -111,7 +130,7 @@ class Dispatch:
             if node.local:  # needs no Ray, so it overlaps Ray's start
                 threading.Thread(target=self._prepare_here, args=(ticket, request), daemon=True).start()
             else:
-                self._link.send("call", Call(ticket, self._roster.ids[node.name], request))
+                self._send(Call(ticket, self._roster.ids[node.name], request))
         return self._preparations[key].done
 
     def _prepare_here(self, ticket: int, request: bytes) -> None:
@@ -133,9 +152,10 @@ class Dispatch:
             self._held.add(archive)
             self._link.send("hold", archive, task.snapshot.archive)
         ticket = next(self._link.tickets)
-        request = node_requests.request(node_requests.run, _without_archive(task), _as_placed(node, task), self._driver)
+        recorded = self._roster.as_recorded(_as_placed(node, task))
+        request = node_requests.request(node_requests.run, _without_archive(task), recorded, self._driver)
         self._calls[ticket] = job
-        self._link.send("call", Call(ticket, self._roster.ids.get(node.name), request, needs_on(task, node), archive))
+        self._send(Call(ticket, self._roster.ids.get(node.name), request, needs_on(task, node), archive))
 
     def _fail_unbuilt(self, job: QueuedCell, node: Node, reason: str) -> None:
         self._sink.started(job.task, node.name)
@@ -151,12 +171,16 @@ class Dispatch:
                 self._take(call, event)
             return
         del self._calls[message.ticket]
+        self._ray_ids.pop(message.ticket, None)
         if message.kind == "broken":
             raise RuntimeError(f"orch failed on node {call.node and call.node.name}:\n{message.content}")
         if isinstance(call, _Preparation):
             self._end_preparation(call, message)
         elif result := self._results.pop(call, None):
-            self._finish(call, result)
+            if result.status == "failed" and call.node and self._roster.was_taken_away(call.node):
+                self._run_again(call)
+            else:
+                self._finish(call, result)
         elif message.kind == "out-of-memory":
             self._finish(
                 call, _failure(call, failure="out-of-memory", reason="Ray ended it: the node was out of memory")
@@ -195,6 +219,7 @@ class Dispatch:
         node = job.node
         assert node is not None
         self._refresh_nodes(suspect=node)
+        self._roster.note_loss(job.task, node)
         job.losses += node.name in {live.name for live in self._queue.nodes}
         if job.losses >= _MOST_LOSSES:
             reason = f"the process that supervised it was killed {_MOST_LOSSES} times"
@@ -204,19 +229,21 @@ class Dispatch:
         self._queue.put_back(job)
 
     def _refresh_nodes(self, suspect: Node | None = None) -> None:
-        if self._link.address:
+        if self._link.is_remote:
             self._queue.nodes = self._roster.refresh(self._link, suspect=suspect)
 
     def _wait_for_a_node(self) -> None:
-        self._stranded_since = self._stranded_since or time.monotonic()
+        is_coming = self._roster.expects_nodes()
+        self._stranded_since = time.monotonic() if is_coming else self._stranded_since or time.monotonic()
         task = self._queue.waiting()[0][0].task
         names = ", ".join(node.name for node in task.placement.nodes)
-        if not self._link.address or time.monotonic() > self._stranded_since + _REPLACEMENT_SECONDS:
+        if not self._link.is_remote or time.monotonic() > self._stranded_since + _REPLACEMENT_SECONDS:
             raise OrchError(
                 f"No node is left that can run {task.cell.label}, which was placed on {names}. "
                 "Finished cells are stored: bring a node back, and run again to resume."
             )
-        self._sink.waiting(f"waiting up to {_REPLACEMENT_SECONDS:g} s for a node to replace {names}")
+        limit = "" if is_coming else f"up to {_REPLACEMENT_SECONDS:g} s "
+        self._sink.waiting(f"waiting {limit}for a node to replace {names}")
         time.sleep(1)
         self._refresh_nodes()
 

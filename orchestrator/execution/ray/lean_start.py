@@ -1,15 +1,17 @@
-"""Starts a private Ray without the five Python processes that it has no use for, which halves its start.
+"""Starts Ray without the Python processes that it has no use for, which halves its start.
 
 Ray has no switches for them, so this reaches for private names. It does so only in the releases that it was tried on;
 any other starts whole, and as quietly.
 """
 
 import os
+import time
 from importlib import import_module
 from typing import Any
 
 _TRIED = ("2.61.",)
-_HEAD_SERVICES = ("start_api_server", "start_monitor", "start_log_monitor")  # dashboard, autoscaler, log relay
+# The dashboard, the autoscaler, the log relay and Ray Client's server.
+_HEAD_SERVICES = ("start_api_server", "start_monitor", "start_log_monitor", "start_ray_client_server")
 _AGENT_COMMANDS = ("--dashboard_agent_command", "--runtime_env_agent_command")
 _IDLE_AGENT = '/bin/sh -c "exec cat" sh'  # a raylet ends when an agent does, and this ends with the raylet
 _NOT_IN_USE = -1
@@ -32,6 +34,17 @@ def leave_out_services() -> None:
         setattr(Node, name, lambda *arguments, **options: None)
     services: Any = import_module("ray._private.services")
     services.start_ray_process = lambda command, *rest, **options: start(_leaner(command), *rest, **options)
+
+
+def exit_with_ray() -> None:
+    """Tasks of a raylet that died unreaped would hang for ever."""
+    import psutil
+
+    servers = [child for child in psutil.Process().children() if child.name() in ("raylet", "gcs_server")]
+    while all(server.is_running() and server.status() != psutil.STATUS_ZOMBIE for server in servers):
+        time.sleep(1)
+    print("One of its processes was killed.", flush=True)
+    os._exit(1)
 
 
 def _leaner(command: list[str]) -> list[str]:

@@ -5,55 +5,52 @@ import queue
 import shutil
 import socket
 import sys
-import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
-import orchestrator
-from orchestrator.errors import InputError, OrchError
+from orchestrator.errors import OrchError
 from orchestrator.execution.guarded import Guarded
+from orchestrator.execution.ray.addresses import check_address
+from orchestrator.execution.ray.advice import advice
 from orchestrator.execution.ray.messages import Message, Start
-from orchestrator.execution.ray.settings import joining_variables, private_variables
+from orchestrator.execution.ray.settings import joining_variables, new_ray_folder, own_code_variables, private_variables
 from orchestrator.execution.worker.output import last_lines
 
 _UNREAD_MESSAGES = 32  # after these the bridge waits, and then the nodes: the driver's memory stays small
-_LONGEST_TEMP_PATH = 24  # Ray's sockets lie deep in its folder, and a socket's path ends at about 103 bytes
-_CONNECT_SECONDS = 10
 
 
 class Link:
     """Starting returns at once. Closing ends the bridge and, with it, a private Ray and every cell."""
 
-    def __init__(self, address: str | None, cpus: int, gpus: int) -> None:
-        if address:
+    def __init__(
+        self, address: str | None, cpus: int, gpus: int, *, host: str | None = None, clean_up: Sequence[str] = ()
+    ) -> None:
+        """Other machines can join a private Ray that has a `host`. `clean_up` is run however the driver ends."""
+        if address and address != "auto":
             check_address(address)
         self.address = address
+        self.is_remote = bool(address or host)  # whether cells run apart from the driver
+        self.head = ""  # its address, once it is ready
         self.ready = False
         self.tickets = itertools.count(1)
         self._deferred: deque[Message] = deque()  # read while waiting for another, and handed out first
         self._closed = False
         self._messages: queue.Queue[Message] = queue.Queue(_UNREAD_MESSAGES)
-        parent = tempfile.gettempdir()
-        self._folder = Path(
-            tempfile.mkdtemp(prefix="orch-", dir=parent if len(parent) < _LONGEST_TEMP_PATH else "/tmp")
-        )
+        self._folder = new_ray_folder()
         try:
-            self._spawn(Start(address, str(self._folder), cpus, gpus))
+            variables = joining_variables() if address else private_variables(self._folder, alone=not host)
+            self.token = variables.get("RAY_AUTH_TOKEN", "")
+            self._spawn(Start(address, str(self._folder), cpus, gpus, host), variables | own_code_variables(), clean_up)
         except BaseException:
             shutil.rmtree(self._folder, ignore_errors=True)
             raise
         threading.Thread(target=self._read, daemon=True).start()
 
-    def _spawn(self, start: Start) -> None:
-        variables = joining_variables(start.address) if start.address else private_variables(self._folder)
-        if Path(orchestrator.__file__).parents[1].name not in ("site-packages", "dist-packages"):
-            entries = [str(Path(orchestrator.__file__).parents[1]), variables.get("PYTHONPATH")]
-            variables["PYTHONPATH"] = ":".join(filter(None, entries))
+    def _spawn(self, start: Start, variables: dict[str, str], clean_up: Sequence[str]) -> None:
         ours, theirs = socket.socketpair()
         with theirs, (self._folder / "bridge.log").open("wb") as log:
             self._process = Guarded(
@@ -62,6 +59,7 @@ class Link:
                 folder=self._folder,
                 scratch=self._folder,
                 output=log.fileno(),
+                clean_up=clean_up,
                 passed=[theirs.fileno()],
             )
         self._connection = Connection(ours.detach())
@@ -116,8 +114,10 @@ class Link:
             return None
         if message.kind == "gone":
             raise self._gone(message.content)
-        self.ready |= message.kind == "ready"
-        return None if message.kind == "ready" else message
+        if message.kind == "ready":
+            self.ready, self.head = True, message.content
+            return None
+        return message
 
     def _gone(self, reason: str | None) -> OrchError:
         log = self._folder / "bridge.log"
@@ -125,32 +125,8 @@ class Link:
         which = f"The Ray cluster at {self.address}" if self.address else "The private Ray"
         if self.ready:
             return OrchError(f"{which} is gone. Finished cells are stored: run again to resume. {reason}".strip())
-        return OrchError(f"{which} can't be {'joined' if self.address else 'started'}: {reason}{_advice(reason)}")
+        return OrchError(f"{which} can't be {'joined' if self.address else 'started'}: {reason}{advice(reason)}")
 
     def close(self) -> None:
         self._closed = True
         self._process.close()
-
-
-def _advice(reason: str) -> str:
-    if "No node info found" in reason:
-        return "\nRun orch on one of the cluster's machines, or join this one with `orch node start --cpus 0`."
-    if "token" in reason.lower():
-        return "\nCopy ~/.ray/auth_token from the head, or set RAY_AUTH_TOKEN."
-    return ""
-
-
-def check_address(address: str) -> None:
-    """Ray would keep trying a wrong address for many minutes."""
-    if address == "auto":
-        return
-    host, _, port = address.rpartition(":")
-    if "://" in address or not host or not port.isdigit() or int(port) > 65535:
-        raise InputError(
-            f"'{address}' is no address that orch can use. Give the head's HOST:PORT (usually port 6379), and run orch "
-            "on one of the cluster's machines. Ray Client (ray://) can't stream a cell's output."
-        )
-    try:
-        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
-    except OSError as error:
-        raise OrchError(f"No Ray cluster answers at {address} ({error.strerror or error}). Is its head up?") from None

@@ -10,6 +10,7 @@ class Start(NamedTuple):
     folder: str
     cpus: int
     gpus: int
+    host: str | None  # the address by which other machines may join it; None keeps it on loopback
 
 
 class Call(NamedTuple):

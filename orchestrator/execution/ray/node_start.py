@@ -3,30 +3,38 @@
 import os
 import re
 import secrets
+import select
+import shutil
 import sys
-import tempfile
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 from orchestrator.errors import InputError, OrchError
 from orchestrator.execution.guarded import Guarded, Interrupted
-from orchestrator.execution.ray.link import check_address
+from orchestrator.execution.ray import node_process
+from orchestrator.execution.ray.addresses import check_address, joining_address, main_address
+from orchestrator.execution.ray.advice import advice
 from orchestrator.execution.ray.settings import (
     ANY_PATCH_RELEASE,
-    BETWEEN_MACHINES,
     DETECTED_LABELS,
-    LOOPBACK_ONLY,
+    EVERY_NODE,
     NO_REPORTS,
     REAL_HOME,
-    is_loopback,
+    new_ray_folder,
+    own_code_variables,
     quiet_home,
     user_packages,
 )
+from orchestrator.execution.worker.output import last_lines
 from orchestrator.files import cache_folder
 from orchestrator.records.tasks import Node
 
 _LABEL = re.compile(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)
+_REJOIN_SECONDS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,9 +66,8 @@ def node_labels(node: Node, engine: str | None, stated: Sequence[str]) -> dict[s
 def ray_command(node: Node, options: NodeOptions, labels: Mapping[str, str]) -> list[str]:
     head = ["--head", f"--port={options.port}", "--include-dashboard=false", "--disable-usage-stats"]
     return [
-        *(sys.executable, "-m", "ray.scripts.scripts", "start", "--block"),
+        *(sys.executable, "-m", node_process.__name__, "start"),
         *([f"--address={options.address}"] if options.address else head),
-        *([f"--node-ip-address={options.host}"] if options.host else []),
         *([f"--node-name={options.name}"] if options.name else []),
         f"--num-cpus={int(node.cpus) if options.cpus is None else options.cpus}",
         f"--num-gpus={node.gpus if options.gpus is None else options.gpus}",
@@ -69,13 +76,12 @@ def ray_command(node: Node, options: NodeOptions, labels: Mapping[str, str]) -> 
 
 
 def ray_variables(options: NodeOptions, scratch: Path) -> dict[str, str]:
-    alone = options.address is None and is_loopback(options.host or "")
     return {
-        "RAY_worker_niceness": "0",
+        **EVERY_NODE,
         **ANY_PATCH_RELEASE,
         **os.environ,
         **NO_REPORTS,
-        **(LOOPBACK_ONLY if alone else BETWEEN_MACHINES),
+        **own_code_variables(),
         **_token_variables(create=options.address is None),
         "RAY_AUTH_MODE": "token",
         "RAY_USAGE_STATS_REPORT_URL": "nowhere",  # a head would report that reporting is off
@@ -104,16 +110,58 @@ def _token_variables(*, create: bool) -> dict[str, str]:
     return {"RAY_AUTH_TOKEN_PATH": str(path)}
 
 
-def run_node(command: Sequence[str], options: NodeOptions) -> None:
-    """Returns only by an exception: Ctrl-C, SIGTERM or Ray's own end. Nothing of the node is left then."""
-    with tempfile.TemporaryDirectory(prefix="orch-node-") as scratch:
-        variables = ray_variables(options, Path(scratch))
+class NodeEnded(OrchError):
+    """It had started."""
+
+
+def run_node(command: Sequence[str], options: NodeOptions, say: Callable[[str], None]) -> NoReturn:
+    """Ends only by an exception: Ctrl-C, SIGTERM or Ray's own end. Nothing of the node is left then."""
+    with ExitStack() as stack:
+        scratch = new_ray_folder()
+        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        variables = ray_variables(options, scratch)
         if options.address:
             check_address(options.address)
-        ray = Guarded(command, variables=variables, folder=Path(scratch), scratch=Path(scratch), output=2)
+        host = options.host or (joining_address(options.address) if options.address else main_address())
+        words = [*command, f"--node-ip-address={host}", f"--temp-dir={scratch}"]
+        log = stack.enter_context((scratch / "ray.log").open("w+", errors="replace"))
+        ray = Guarded(words, variables=variables, folder=scratch, scratch=scratch, output=log.fileno())
+        stack.callback(ray.close)
+        while not (has_started := (scratch / node_process.UP).exists()) and not select.select([ray], [], [], 0.2)[0]:
+            pass
+        if has_started:
+            say(f"This node is up at {host}. Ray's logs are in {scratch}/session_latest/logs.")
+            if not options.address:
+                joining = f"orch node start --address {host}:{options.port}"
+                say(f"To add a machine, give it this one's token ({token_file()}, or RAY_AUTH_TOKEN). Run `{joining}`.")
         try:
-            raise OrchError(f"Ray ended on this node with status {ray.status()}. Its own messages are above.")
+            ray.status()
         except Interrupted:
             raise KeyboardInterrupt from None
-        finally:
-            ray.close()
+        if has_started:
+            raise NodeEnded(f"Ray ended on this node: it lost its head, or was killed. {_last_error(scratch)}".strip())
+        refusal = scratch / node_process.REFUSAL
+        reason = refusal.read_text() if refusal.exists() else last_lines(Path(log.name).read_text(errors="replace"))
+        raise OrchError(f"Ray can't start on this node: {reason}{advice(reason)}")
+
+
+def _last_error(scratch: Path) -> str:
+    """Ray's logs go with the node."""
+    logs = [path.read_text(errors="replace") for path in scratch.glob("session_latest/logs/raylet.out")]
+    errors = re.findall(r"^\[[^\]]* [EC] [^\]]*\] (.*)", "".join(logs), re.MULTILINE)
+    return f"Its last error: {errors[-1][:300]}" if errors else ""
+
+
+def stay_joined(command: Sequence[str], options: NodeOptions, say: Callable[[str], None]) -> NoReturn:
+    """Ray never takes back a node that it has given up, so after a cut link this machine joins as a new one."""
+    last_said = None
+    while True:
+        try:
+            run_node(command, options, say)
+        except OrchError as error:
+            if not (last_said or isinstance(error, NodeEnded)):
+                raise
+            if isinstance(error, NodeEnded) or str(error) != last_said:
+                say(f"{error}\nThis node joins again once it can.")
+            last_said = str(error)
+        time.sleep(_REJOIN_SECONDS)

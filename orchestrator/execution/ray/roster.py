@@ -2,7 +2,7 @@
 
 import pickle
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from orchestrator.execution.ray import node_requests
 from orchestrator.execution.ray.link import Link
 from orchestrator.execution.ray.messages import Call
 from orchestrator.execution.ray.settings import DETECTED_LABELS
-from orchestrator.records.tasks import Node
+from orchestrator.records.tasks import CellTask, Node
 
 _ANSWER_SECONDS = 120.0
 _RAYS_ACCELERATOR = "ray.io/accelerator-type"
@@ -26,7 +26,7 @@ class Roster:
     def refresh(self, link: Link, *, suspect: Node | None = None) -> list[Node]:
         """Looks at new nodes and drops dead ones. Ray takes a while to see a death, so `suspect` is asked itself."""
         link.wait_until_ready()
-        listed = {entry["NodeID"]: entry for entry in _ray_nodes(link)}
+        listed = {entry["NodeID"]: entry for entry in _ray_nodes(link) if self.takes_cells(entry.get("Labels", {}))}
         known = {self.ids[node.name]: node for node in self.nodes if self.ids[node.name] in listed}
         doubtful = [ray_id for ray_id, node in known.items() if suspect and node.name == suspect.name]
         found = ask(link, [*(listed.keys() - known.keys()), *doubtful], node_requests.describe)
@@ -40,12 +40,32 @@ class Roster:
         self.nodes.sort(key=lambda node: node.name)
         return list(self.nodes)
 
+    # A scheduler that gives and takes nodes knows more than Ray does.
+
+    def takes_cells(self, labels: Mapping[str, str]) -> bool:
+        return True
+
+    def expects_nodes(self) -> bool:
+        """Whether more are on their way, so that cells wait for them however long it takes."""
+        return False
+
+    def was_taken_away(self, node: Node) -> bool:
+        """Whether a cell that has just failed there may have been ended with its node."""
+        return False
+
+    def as_recorded(self, node: Node) -> Node:
+        """What a cell's result says of its node."""
+        return node
+
+    def note_loss(self, task: CellTask, node: Node) -> None:
+        """Raises if it is no use to run the cell again."""
+
 
 def _ray_nodes(link: Link) -> list[dict[str, Any]]:
     ticket = next(link.tickets)
     link.send("list_nodes", ticket)
     if not (answers := link.answers([ticket], _ANSWER_SECONDS)):
-        raise OrchError(f"The Ray cluster at {link.address} doesn't answer. Once it does, run again to resume.")
+        raise OrchError(f"The Ray cluster at {link.head} doesn't answer. Once it does, run again to resume.")
     return list(answers[ticket][0].content)
 
 
@@ -57,7 +77,7 @@ def ask(link: Link, ray_ids: Iterable[str], work: Callable, *arguments: Any, sec
     answers = {}
     for ticket, messages in link.answers(asked, seconds).items():
         if messages[-1].kind == "broken":
-            raise OrchError(f"orch can't run on a node of the cluster at {link.address}:\n{messages[-1].content}")
+            raise OrchError(f"orch can't run on a node of the cluster at {link.head}:\n{messages[-1].content}")
         if messages[-1].kind == "ended":
             answers[asked[ticket]] = answer = pickle.loads(messages[0].content)[0]
             if isinstance(answer, OrchError):

@@ -43,13 +43,14 @@ def run(
     fresh: bool = False,
     quick: bool = False,
     retry_failed: bool = False,
+    slurm: bool = False,
 ) -> Findings:
     """Runs a matrix file, or resumes it. `settings` are `KEY=VALUE` texts, as for `--set`.
 
     Raises `InputError` for bad input, and `OrchError` if the work can't be finished.
     """
     matrix = load_matrix(Path(path), settings=settings)
-    with Session(address, jobs, tracking_uri, retry_failed=retry_failed) as session:
+    with Session(address, jobs, tracking_uri, retry_failed=retry_failed, slurm=slurm) as session:
         finished = run_sweep(session, matrix, kind="quick" if quick else "run", fresh=fresh)
     if finished.problem:
         raise OrchError(f"{finished.problem} The report is at {finished.sweep.report_path}.")

@@ -1,11 +1,13 @@
 """The store, the cluster and MLflow for the length of one command. Each starts only when it is needed."""
 
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
+from typing import TYPE_CHECKING
 
 from filelock import Timeout
 
@@ -31,6 +33,9 @@ from orchestrator.workflows.sweep.identity import identify, sweep_key, with_secr
 from orchestrator.workflows.sweep.planning import Plan, make_plan, scouts_first
 from orchestrator.workflows.sweep.reuse import StoredResults, ran_elsewhere
 
+if TYPE_CHECKING:
+    from orchestrator.execution.slurm.cluster import SlurmCluster
+
 
 class Session:
     def __init__(
@@ -41,10 +46,14 @@ class Session:
         wait: float = 0,
         *,
         retry_failed: bool = False,
+        slurm: bool = False,
     ) -> None:
+        if slurm and address:
+            raise InputError("Give --slurm, which makes a cluster of Slurm jobs, or --address, not both.")
         self.store = Store()
         self.tracker = Tracker(self.store, tracking_uri)
-        self.cluster = Cluster(address, jobs=jobs)
+        self._slurm = _slurm_cluster(self.store.folder / "slurm", self._say_once, jobs) if slurm else None
+        self.cluster: Cluster = self._slurm or Cluster(address, jobs=jobs)
         self.leave_out = [self.store.folder]  # orch's own files, which are no part of any workdir
         if database := self.tracker.database:
             self.leave_out += [Path(f"{database}{ending}") for ending in ("", "-wal", "-shm", "-journal", ".lock")]
@@ -52,6 +61,7 @@ class Session:
         self._wait = wait
         self._retry_before = time.time() if retry_failed else 0.0
         self._snapshots: dict[str, Snapshot] = {}
+        self._placed: dict[str, dict[str, CellSettings]] = {}  # by matrix and label, for Slurm
         self._locked: set[str] = set()
         self._said: set[str] = set()
         self._locks = ExitStack()
@@ -132,12 +142,21 @@ class Session:
         def all_fit(nodes: list[Node]) -> bool:
             return not any(placement.skipped for placement in place(request, sensible, nodes))
 
+        if self._slurm:
+            self._provide_jobs(self._slurm, matrix, asked)
         nodes = self.cluster.nodes(request, refresh=refresh)
-        if self._wait and not all_fit(nodes):
+        if self._wait and not self._slurm and not all_fit(nodes):
             say(f"Some cells fit no node. Waiting up to {self._wait:g} s for the cluster to grow.")
             nodes = self.cluster.wait_for(all_fit, self._wait, request, [settings for _, settings in sensible])
             self._wait = 0
         return [(*pair, placement) for pair, placement in zip(asked, place(request, asked, nodes), strict=True)]
+
+    def _provide_jobs(self, slurm: "SlurmCluster", matrix: Matrix, asked: Sequence[tuple[Cell, CellSettings]]) -> None:
+        """For all of a matrix's cells so far: a search asks for a few at a time, and must not lose its jobs."""
+        placed = self._placed.setdefault(matrix.name, {})
+        for cell, settings in asked:
+            placed |= {replace(cell, seed=seed).label: settings for seed in matrix.seeds}
+        slurm.provide(list(placed.values()), matrix.resources, matrix.slurm, self._wait or math.inf)
 
     def plan(self, matrix: Matrix, cells: Sequence[Cell] | None = None, *, refresh: bool = False) -> Plan:
         self.store.create()
@@ -224,6 +243,12 @@ class Session:
         if behind := self.tracker.flush():
             self._say_once(words(behind))
         return words(behind) if behind else None
+
+
+def _slurm_cluster(folder: Path, say: Callable[[str], None], jobs: int | None) -> "SlurmCluster":
+    from orchestrator.execution.slurm.cluster import SlurmCluster
+
+    return SlurmCluster(folder, say, jobs=jobs)
 
 
 def _keep_code(sweep: Sweep, tasks: Sequence[CellTask]) -> None:

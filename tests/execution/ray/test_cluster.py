@@ -175,7 +175,7 @@ def test_node_start_runs_a_labelled_head_with_a_token_until_it_is_stopped(tmp_pa
     options = ["--head", "--host=127.0.0.1", f"--port={port}", "--name=first", "--cpus=1", "--label=accelerator=V100"]
     head = subprocess.Popen([*ORCH, "node", "start", *options], stderr=subprocess.PIPE, text=True)
     try:
-        assert any("Ray runtime started" in line for line in head.stderr)
+        assert any("This node is up" in line for line in head.stderr)
         with closing(Cluster(address)) as cluster:
             script = "import os; print(os.environ['HOME'])"
             (cell,) = run(cluster, write_project(tmp_path / "job", script, axes={"accelerator": ["V100"]}))

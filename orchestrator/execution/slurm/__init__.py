@@ -1,0 +1,1 @@
+"""Slurm jobs as the nodes of a private cluster."""

@@ -1,0 +1,36 @@
+"""What a job runs: one node, for as long as the driver's Ray answers. Its arguments are that address and its pool."""
+
+import os
+import sys
+
+from orchestrator.errors import OrchError
+from orchestrator.execution.hardware import this_node
+from orchestrator.execution.ray.node_start import NodeOptions, node_labels, ray_command, run_node
+from orchestrator.execution.scheduling.queueing import POOL_LABEL
+from orchestrator.execution.slurm.pools import ANY_GPU, CPU
+
+JOB_LABEL = "slurm-job"
+JOB_INFIX = "-job-"  # between the machine and the job, in a node's name
+# Jobs share their machine, so Ray may count on no port.
+_ANY_PORTS = ("--min-worker-port=0", "--max-worker-port=0")
+_SMALL_OBJECT_STORE = f"--object-store-memory={512 * 2**20}"
+
+
+def main(address: str, pool: str) -> None:
+    if pool == CPU and "SLURM_JOB_GPUS" not in os.environ:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the machine's GPUs are other jobs'
+    node, job = this_node(), os.environ["SLURM_JOB_ID"]
+    stated = [f"{POOL_LABEL}={pool}", f"{JOB_LABEL}={job}"]
+    if card := node.labels.get("accelerator", None if pool in (CPU, ANY_GPU) else pool):
+        stated.append(f"accelerator={card}")  # the card that the job was given counts, not the one that it asked for
+    labels = node_labels(node, None, stated)
+    del labels["engine"]
+    options = NodeOptions(address=address, name=f"{os.environ.get('SLURMD_NODENAME', node.name)}{JOB_INFIX}{job}")
+    run_node([*ray_command(node, options, labels), *_ANY_PORTS, _SMALL_OBJECT_STORE], options, print)
+
+
+if __name__ == "__main__":
+    try:
+        main(*sys.argv[1:])
+    except OrchError as error:
+        sys.exit(str(error))
