@@ -4,15 +4,17 @@
 #   docker compose -f docker/compose.yaml exec head orch run matrices/mann.yaml
 x-node: &node
   image: orch-node
-  build:
-    context: ..
-    dockerfile: docker/node.Dockerfile
+  pull_policy: never
   init: true
   shm_size: 4gb
 
 services:
   head:
     <<: *node
+    # Only one service builds the image: builds that end at once with the same tag fail.
+    build:
+      context: ..
+      dockerfile: docker/node.Dockerfile
     command: [orch, node, start, --head, --name, head, --cpus, "0"]
     environment:
       RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?set it to a long random text}

@@ -11,7 +11,7 @@ from orchestrator.records.tasks import CellTask
 _PYTHON = re.compile(r"python[\d.]*")
 _SCRIPT_ENDINGS = (".py", ".sh", ".bash")
 _LAUNCHERS = {"torchrun", "torch.distributed.run", "torch.distributed.launch"}
-# Metrics are read from rank 0 alone, so the other ranks write to a pipe of their own. The words are never parsed.
+# Metrics are read from rank 0 alone, so the other ranks write to a file of their own. The words are never parsed.
 _SEPARATE_RANKS = 'if [ "$RANK" = 0 ]; then exec "$@"; else exec "$@" >>"$0" 2>&1; fi'
 _NOTE_START = ': >"$ORCH_PROBE_MEETING-started"'
 # Where the probe has spared torchrun its port, ranks that run without the probe must open their own.

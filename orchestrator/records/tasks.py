@@ -29,6 +29,7 @@ class Containers:
     engine: str | None = None  # "docker" or "podman"
     error: str | None = None  # why there is none
     gpus: bool = False  # whether the engine can hand a GPU to a container
+    sees_temp: bool = True  # whether it can mount TMPDIR; if not, cells get their folders in the cache
     images: dict[str, Image] = field(default_factory=dict)  # those that the matrix names
     bases: dict[str, Image] = field(default_factory=dict)  # the default base images that are there already
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from orchestrator.errors import InputError, OrchError
 from orchestrator.execution.guarded import Guarded, Interrupted
 from orchestrator.redaction import redact
-from orchestrator.store.mlflow.client import QUIET, is_server, sqlite_path, tracking_uri
+from orchestrator.store.mlflow.client import FILE_STORE, QUIET, is_server, sqlite_path, tracking_uri
 from orchestrator.store.sweeps import Store
 
 HOST = "127.0.0.1"
@@ -30,7 +30,12 @@ def serve_ui(chosen_uri: str | None, port: int, announce: Callable[[str], None])
     if _is_taken(port):
         raise InputError(f"Port {port} is in use. Choose another with --port.")
     store.create()
-    variables = os.environ | QUIET | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
+    variables = (
+        os.environ
+        | QUIET
+        | FILE_STORE
+        | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
+    )
     # With nothing else on its PATH, the server finds no container engine to call.
     variables["PATH"] = os.path.dirname(sys.executable)
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]

@@ -1,5 +1,6 @@
 """Builds a cell's image on its node, from the same lock as its virtual environment. Images are cached by content."""
 
+import contextlib
 import os
 import shutil
 import sys
@@ -47,7 +48,11 @@ def provide_image(task: CellTask, node: Node) -> tuple[str, dict[str, Any]]:
 
 def _checked(engine: Engine, task: CellTask, node: Node) -> dict[str, Any]:
     """A cell's identity holds the image's id, so a tag that has moved since must not run."""
-    found = engine.inspect(str(task.placement.image))
+    name = str(task.placement.image)
+    if not (found := engine.inspect(name)) and name in node.containers.images and not name.startswith("localhost/"):
+        with contextlib.suppress(EngineError):  # the user named it, and this node came after the others had pulled it
+            engine.call("pull", "--quiet", name, seconds=None)
+        found = engine.inspect(name)
     if not found or found["Id"].removeprefix("sha256:") != task.placement.image_id:
         raise _lost(node, f"the image {task.placement.image} is gone or has changed")
     return found

@@ -21,8 +21,8 @@ def main(address: str, pool: str) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the machine's GPUs are other jobs'
     node, job = this_node(), os.environ["SLURM_JOB_ID"]
     stated = [f"{POOL_LABEL}={pool}", f"{JOB_LABEL}={job}"]
-    if card := node.labels.get("accelerator", None if pool in (CPU, ANY_GPU) else pool):
-        stated.append(f"accelerator={card}")  # the card that the job was given counts, not the one that it asked for
+    if pool not in (CPU, ANY_GPU) and not node.gpus:  # else the card that it was given counts, whatever it asked for
+        stated.append(f"accelerator={pool}")
     labels = node_labels(node, None, stated)
     del labels["engine"]
     options = NodeOptions(address=address, name=f"{os.environ.get('SLURMD_NODENAME', node.name)}{JOB_INFIX}{job}")

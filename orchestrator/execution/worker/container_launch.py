@@ -1,7 +1,5 @@
 """Runs a cell in a container that sees the cell's folder and inputs at the paths that they have on the node."""
 
-import csv
-import io
 import os
 import re
 import uuid
@@ -10,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.environments.build.activation import workdir_path
-from orchestrator.execution.containers.engines import Engine
+from orchestrator.execution.containers.engines import Engine, mount_option
 from orchestrator.execution.containers.images import engine_for, provide_image
 from orchestrator.execution.hardware import installed_gpus, visible_gpus
 from orchestrator.execution.workdir.inputs import path_on_node
@@ -58,18 +56,18 @@ def as_container(
 def engine_failure(status: int, log: str) -> str | None:
     """The reason, if it was the engine that failed and not the command."""
     errors = re.findall(r"^(?:Error|docker): .*", log, re.MULTILINE)
-    return errors[-1][:300] if errors and status in (_ENGINE_FAILED, 126, 127) else None
+    if not errors or status not in (_ENGINE_FAILED, 126, 127):
+        return None
+    is_unshared = re.search("bind source path does not exist|Mounts denied|statfs", errors[-1])
+    return errors[-1][:300] + (" Share that path with the engine, or move it." if is_unshared else "")
 
 
 def _mounts(task: CellTask, scratch: Scratch) -> list[str]:
     inputs = dict.fromkeys(path_on_node(item) for item in task.inputs if item.location)
-    return [_mount(str(scratch.root)), *(_mount(path, "readonly") for path in (str(scratch.probe), *inputs))]
-
-
-def _mount(path: str, *flags: str) -> str:
-    fields = io.StringIO()
-    csv.writer(fields, lineterminator="").writerow(["type=bind", f"source={path}", f"target={path}", *flags])
-    return f"--mount={fields.getvalue()}"
+    return [
+        mount_option(str(scratch.root)),
+        *(mount_option(path, "readonly") for path in (str(scratch.probe), *inputs)),
+    ]
 
 
 def limit_options(engine: Engine, task: CellTask, node: Node) -> list[str]:

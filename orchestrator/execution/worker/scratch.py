@@ -33,9 +33,9 @@ def _install_probe(folder: Path) -> None:
 
 
 class Scratch:
-    def __init__(self, task: CellTask) -> None:
+    def __init__(self, task: CellTask, parent: Path | None = None) -> None:
         self.probe = _probe_folder(cache_folder())
-        self.root = Path(tempfile.mkdtemp(prefix="orch-cell-")).resolve()
+        self.root = Path(tempfile.mkdtemp(prefix="orch-cell-", dir=parent)).resolve()
         self.copy = self.root / "work" / (task.snapshot.workdir.name or "root")
         self.out = self.root / "out"
         self.traces = self.root / "traces"

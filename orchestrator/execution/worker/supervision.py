@@ -11,6 +11,7 @@ from dataclasses import replace
 from orchestrator.environments.build.building import BuildError
 from orchestrator.errors import OrchError
 from orchestrator.execution.commands import cell_command, needs_launcher, under_torchrun
+from orchestrator.execution.containers.engines import cells_in_cache
 from orchestrator.execution.guarded import Guarded
 from orchestrator.execution.hardware import installed_gpus
 from orchestrator.execution.worker.container_launch import as_container, engine_failure
@@ -40,7 +41,8 @@ def run_cell(
     secrets += private_values(task.settings.env, task.cell.axes, words=False)
     try:
         with contextlib.ExitStack() as stack:
-            scratch = Scratch(task)
+            needs_cache = task.placement.runtime == "container" and not node.containers.sees_temp
+            scratch = Scratch(task, cells_in_cache() if needs_cache else None)
             stack.callback(scratch.remove)
             paths = own_checkpoint(task, scratch, scratch.fill(task, archive))
             command = cell_command(task, paths, scratch.copy)
@@ -73,7 +75,7 @@ def _launch(
     if task.placement.backend == "mps" and os.uname().sysname != "Darwin":
         raise BuildError(f"node {node.name} has no working Apple GPU: it is no Mac")
     if needs_launcher(task):
-        os.mkfifo(scratch.other_ranks)
+        scratch.other_ranks.touch()  # a named pipe wouldn't reach into the virtual machine of Docker Desktop
         command = under_torchrun(command, str(scratch.other_ranks))
     if task.placement.runtime == "container":
         return as_container(task, node, scratch, command, outer, gpus)
@@ -138,7 +140,7 @@ class _Supervisor:
             fcntl.fcntl(reading, fcntl.F_SETPIPE_SZ, 2**20)
         self.pipes.append(Lines(reading))
         if self.scratch.other_ranks.exists():
-            descriptors.append(os.open(self.scratch.other_ranks, os.O_RDWR))
+            descriptors.append(os.open(self.scratch.other_ranks, os.O_RDONLY))
             self.pipes.append(Lines(descriptors[-1]))
         for descriptor in descriptors:
             self.stack.callback(os.close, descriptor)
@@ -157,7 +159,7 @@ class _Supervisor:
     def _follow(self, process: Guarded, limits: Limits, until_kill: bool = False) -> Iterator[Data | None]:
         send_at = time.monotonic() + _SEND_SECONDS
         watched = select.poll()
-        for descriptor in (process.fileno(), *(pipe.fileno() for pipe in self.pipes)):
+        for descriptor in (process.fileno(), self.pipes[0].fileno()):  # the other ranks' file would always be ready
             watched.register(descriptor, select.POLLIN)
         while process.fileno() not in dict(watched.poll(_TICK_SECONDS * 1000)):
             if self._read() < 2**12:

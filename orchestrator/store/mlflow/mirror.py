@@ -19,7 +19,7 @@ from orchestrator.files import DamagedFile
 from orchestrator.records.cells import Cell
 from orchestrator.redaction import redact, secret_values
 from orchestrator.store import cells
-from orchestrator.store.mlflow.client import connect, create_database, sqlite_path
+from orchestrator.store.mlflow.client import connect, create_database, missing_library, sqlite_path
 from orchestrator.store.mlflow.ledger import ledger_name, load_ledger, save_ledger
 from orchestrator.store.mlflow.runs import SweepRuns
 from orchestrator.store.sweeps import Store, Sweep
@@ -126,7 +126,7 @@ class Mirror:
             progressed = any(sweep.advance(self._client) for sweep in self._sweeps.values())
         except Exception as error:  # MLflow passes on the errors of every database and HTTP library under it
             text = redact(str(error).strip() or type(error).__name__, secret_values({"uri": self._uri}))
-            self._problem = text.splitlines()[0][:300]
+            self._problem = missing_library(error) or text.splitlines()[0][:300]
             self._retry_at = time.monotonic() + _RETRY_INTERVAL
             return False
         self._problem = None

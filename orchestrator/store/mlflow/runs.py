@@ -10,7 +10,7 @@ from orchestrator.files import digest
 from orchestrator.records.cells import Cell
 from orchestrator.records.runs import Curve
 from orchestrator.records.tasks import StoredCell
-from orchestrator.store.mlflow.client import is_server
+from orchestrator.store.mlflow.client import experiment_name, is_databricks, is_server
 from orchestrator.store.mlflow.ledger import Ledger, attempt_of, publication
 from orchestrator.store.sweeps import Sweep
 from orchestrator.store.traces import read_trace
@@ -42,11 +42,11 @@ class SweepRuns:
         self._parent = ledger.parent_run = self._take_stock()
 
     def _find_experiment(self, uri: str) -> str:
-        name = self._sweep.matrix.name
+        name = experiment_name(uri, self._sweep.matrix.name)
         experiment = self._client.get_experiment_by_name(name)
         if experiment is None:
             # Without a server, MLflow would put artifacts in whichever folder is current.
-            on_disk = not is_server(uri) and not uri.startswith("databricks")
+            on_disk = not is_server(uri) and not is_databricks(uri)
             artifacts = (self._sweep.folder.parent.parent / "artifacts").as_uri() if on_disk else None
             tags = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its GenAI pages
             return str(self._client.create_experiment(name, artifact_location=artifacts, tags=tags))

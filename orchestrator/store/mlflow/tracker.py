@@ -14,7 +14,7 @@ from typing import IO, Any
 from orchestrator.records.notes import Note
 from orchestrator.records.tasks import CellTask, StoredCell
 from orchestrator.redaction import redact
-from orchestrator.store.mlflow.client import sqlite_path, tracking_uri
+from orchestrator.store.mlflow.client import file_store, sqlite_path, tracking_uri
 from orchestrator.store.mlflow.ledger import Ledger, attempt_of, load_ledger, publication
 from orchestrator.store.sweeps import Store, Sweep
 
@@ -27,6 +27,7 @@ class Tracker:
         self._uri = tracking_uri(uri, store.folder)
         self.shown_uri = redact(self._uri, [])
         self.database = sqlite_path(self._uri)
+        self.folder = file_store(self._uri)
         self._ledgers: dict[str, Ledger] = {}
         self._process: subprocess.Popen[str] | None = None
         self._outbox: queue.Queue[dict[str, Any] | None] = queue.Queue()
@@ -67,7 +68,7 @@ class Tracker:
 
     def _ledger(self, sweep: Sweep) -> Ledger:
         if sweep.id not in self._ledgers:
-            was_deleted = self.database is not None and not self.database.exists()
+            was_deleted = any(path and not path.exists() for path in (self.database, self.folder))
             self._ledgers[sweep.id] = Ledger() if was_deleted else load_ledger(sweep.folder, self._uri)
         return self._ledgers[sweep.id]
 

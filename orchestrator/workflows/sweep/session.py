@@ -57,6 +57,7 @@ class Session:
         self.leave_out = [self.store.folder]  # orch's own files, which are no part of any workdir
         if database := self.tracker.database:
             self.leave_out += [Path(f"{database}{ending}") for ending in ("", "-wal", "-shm", "-journal", ".lock")]
+        self.leave_out += [self.tracker.folder] if self.tracker.folder else []
         self.jobs = jobs
         self._wait = wait
         self._retry_before = time.time() if retry_failed else 0.0

@@ -1,16 +1,15 @@
-"""A real Podman with a storage of its own and a base image that is built here, so no image registry is needed."""
+"""A real Podman with a storage of its own, which has the base image."""
 
 import os
 import shutil
 import subprocess
-import tempfile
 
 from filelock import FileLock
 
 from orchestrator.files import cache_folder
+from tests.execution.containers.base_image import BASE, IMPORTING, base_archive
 from tests.support import require
 
-BASE = "localhost/orch-test-base:bookworm"
 # crun and Podman's default limits fail inside the containers that CI runs in.
 _SETTINGS = """
 [engine]
@@ -27,7 +26,7 @@ def podman(variables, *words):
 
 
 def podman_variables():
-    """The variables that point orch at this Podman. The first call takes a minute, for debootstrap."""
+    """The variables that point orch at this Podman."""
     require(all(map(shutil.which, ("podman", "runc", "debootstrap"))), "podman, runc and debootstrap")
     require(os.getuid() == 0, "root, for debootstrap")
     folder = cache_folder() / "test-podman"
@@ -45,18 +44,5 @@ def podman_variables():
             )
             (folder / "storage.conf").write_text(storage)
         if not podman(variables, "images", "--quiet", BASE):
-            _build_base(variables)
+            podman(variables, "import", *IMPORTING, base_archive(), BASE)
     return variables
-
-
-def _build_base(variables):
-    with tempfile.TemporaryDirectory() as scratch:
-        bootstrap = ["debootstrap", "--variant=minbase", "--include=python3", "bookworm", f"{scratch}/root"]
-        subprocess.run(bootstrap, check=True, capture_output=True)
-        pack = ["tar", "-C", f"{scratch}/root", "--exclude=./var/cache/apt", "-cf", f"{scratch}/base.tar", "."]
-        subprocess.run(pack, check=True)
-        podman(variables, "import", "--change=ENV PATH=/usr/local/bin:/usr/bin:/bin", f"{scratch}/base.tar", BASE)
-
-
-if __name__ == "__main__":
-    podman_variables()

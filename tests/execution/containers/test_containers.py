@@ -1,8 +1,10 @@
-"""Cells in real Podman containers, on a base image that is built locally."""
+"""Cells in real containers of Docker and of Podman, on a base image that is built locally."""
 
 import json
 import os
+import signal
 import subprocess
+import tempfile
 import uuid
 from contextlib import closing
 from importlib.metadata import version
@@ -13,10 +15,14 @@ import pytest
 from orchestrator.execution.containers.engines import Engine
 from orchestrator.execution.ray.cluster import Cluster
 from orchestrator.execution.worker.container_launch import gpu_options
+from orchestrator.files import cache_folder
 from orchestrator.matrix.loading import load_matrix
 from orchestrator.store.sweeps import Store
 from tests.execution.cells import eventually, is_alive, placements, run, write_project
-from tests.execution.containers.podman import BASE, podman, podman_variables
+from tests.execution.containers.base_image import BASE
+from tests.execution.containers.docker import client_variables, docker, docker_engine
+from tests.execution.containers.podman import podman, podman_variables
+from tests.execution.hosts import PATIENCE, Host
 from tests.support import ORCH, orch_json
 from tests.wheels import offline_variables, write_wheel
 
@@ -35,12 +41,30 @@ TRAINING = """
 
 
 @pytest.fixture(scope="module")
-def engine():
-    variables = podman_variables()
+def docker_host(tmp_path_factory):
+    with Host("engine", tmp_path_factory.mktemp("docker")) as host, docker_engine(host) as variables:
+        yield host, variables
+
+
+class RealEngine:
+    def __init__(self, name, call, variables):
+        self.name, self._call, self._variables = name, call, variables
+
+    def __call__(self, *words):
+        return self._call(self._variables, *words)
+
+    def containers(self):
+        return self("ps", "--all", "--quiet", "--filter=label=orch").split()
+
+
+@pytest.fixture(scope="module", params=["docker", "podman"])
+def engine(request):
+    is_docker = request.param == "docker"
+    variables = request.getfixturevalue("docker_host")[1] if is_docker else podman_variables()
     with pytest.MonkeyPatch.context() as patch:
         for name, value in variables.items():
             patch.setenv(name, value)
-        yield lambda *words: podman(variables, *words)
+        yield RealEngine(request.param, docker if is_docker else podman, variables)
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +80,7 @@ def curves(cell):
     return {name: [value for block in blocks for value in block[name]] for name in ("loss", "grad_norm")}, bits
 
 
+@pytest.mark.parametrize("engine", [pytest.param("docker", marks=pytest.mark.slow), "podman"], indirect=True)
 def test_a_torch_matrix_gives_the_same_bits_in_containers_as_in_processes(cluster, tmp_path):
     keys = {"command": "python train.py {rate}", "axes": {"python": ["3.11"], "rate": [0.01, 0.1]}, "image": BASE}
     keys["packages"] = [f"torch=={version('torch').partition('+')[0]}"]
@@ -130,7 +155,7 @@ def test_a_crash_out_of_memory_and_a_timeout_are_outcomes_that_leave_no_containe
     cells = run(cluster, write_project(tmp_path, script, axes={"image": [BASE], "fault": ["abort", "grow"]}, **keys))
     cells += run(cluster, write_project(tmp_path, script, axes={"image": [BASE], "fault": ["hang"]}, timeout=3, **keys))
     assert [cell.result.failure for cell in cells] == ["crash", "out-of-memory", "timeout"]
-    assert not engine("ps", "--all", "--quiet", "--filter=label=orch")
+    assert not engine.containers()
 
 
 def test_a_search_finds_the_release_in_containers(engine, tmp_path):
@@ -146,15 +171,25 @@ def test_a_search_finds_the_release_in_containers(engine, tmp_path):
     assert logs and all("/opt/orch/" in log for log in logs)
 
 
-def test_a_killed_driver_leaves_no_container(engine, tmp_path):
-    path = write_project(tmp_path, "import time; time.sleep(600)", **READY_MADE)
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 130), (signal.SIGKILL, -9)])
+def test_a_cancelled_or_killed_driver_leaves_no_container(engine, tmp_path, number, status):
+    mark = uuid.uuid4().hex
+    path = write_project(
+        tmp_path, "import time; time.sleep(600)", **READY_MADE | {"command": f"python3 train.py {mark}"}
+    )
+
+    def scripts():
+        listed = psutil.process_iter(["cmdline"])
+        return [process for process in listed if process.info["cmdline"] == ["python3", "train.py", mark]]
+
     with subprocess.Popen([*ORCH, "run", path]) as driver:
         try:
-            name = eventually(lambda: engine("ps", "--quiet", "--filter=label=orch").strip(), 200)
-            inside = psutil.Process(int(engine("inspect", "--format={{.State.Pid}}", name)))
+            (inside,) = eventually(scripts, PATIENCE)
+            assert len(engine.containers()) == 1
         finally:
-            driver.kill()
-    assert eventually(lambda: not is_alive(inside) and not engine("ps", "--all", "--quiet", "--filter=label=orch"))
+            driver.send_signal(number)
+    assert driver.returncode == status
+    assert eventually(lambda: not is_alive(inside) and not engine.containers(), PATIENCE)
 
 
 def decide(path, **options):
@@ -165,16 +200,56 @@ def decide(path, **options):
 def test_auto_falls_back_with_the_reason_and_keeps_its_choice_until_asked_afresh(engine, tmp_path):
     path = write_project(tmp_path, runtime="auto", packages=["torch"])
     first = decide(path)
-    assert first.runtime == "process" and "`podman pull python:3.11-slim`" in first.note
+    assert first.runtime == "process" and f"`{engine.name} pull python:3.11-slim`" in first.note
     engine("tag", BASE, "localhost/python:3.11-slim")
     try:
         assert decide(path) == first
         assert decide(path, refresh=True).runtime == "container"
     finally:
-        engine("untag", BASE, "localhost/python:3.11-slim")
+        engine("rmi", "localhost/python:3.11-slim")
     absent = "localhost/absent:1"
-    assert "podman doesn't have it" in decide(write_project(tmp_path, runtime="auto", image=absent)).note
-    assert "podman doesn't have it" in decide(write_project(tmp_path, axes={"image": [absent]})).skipped
+    assert f"{engine.name} doesn't have it" in decide(write_project(tmp_path, runtime="auto", image=absent)).note
+    assert f"{engine.name} doesn't have it" in decide(write_project(tmp_path, axes={"image": [absent]})).skipped
+
+
+def use(monkeypatch, variables):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+
+
+def test_an_older_docker_client_whose_engine_is_down_is_no_engine(tmp_path, monkeypatch):
+    use(monkeypatch, client_variables(tempfile.gettempdir() + f"/absent-{uuid.uuid4().hex[:8]}"))
+    assert subprocess.run(["docker", "info", "--format={{.SecurityOptions}}"], capture_output=True).returncode == 0
+    path = write_project(tmp_path, runtime="container", packages=["torch"])
+    assert "no container engine answers (docker: Cannot connect" in decide(path).skipped
+
+
+@pytest.fixture
+def unshared(docker_host, tmp_path, monkeypatch):
+    """A folder in which the engine sees other files than orch does, as one in a virtual machine would."""
+    host, variables = docker_host
+    use(monkeypatch, variables)
+    (folder := tmp_path / "unshared").mkdir()
+    host.run("mount", "-t", "tmpfs", "none", folder)
+    return folder
+
+
+def test_an_engine_that_cannot_mount_the_temporary_folder_runs_cells_from_the_cache(unshared, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(unshared))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    path = write_project(tmp_path / "job", "import os; print(os.getcwd())", **READY_MADE)
+    (unshared / "data").touch()
+    with closing(Cluster()) as cluster:
+        (cell,) = run(cluster, path)
+        (unfed,) = run(cluster, write_project(tmp_path / "job", inputs={"data": str(unshared / "data")}, **READY_MADE))
+    assert cell.result.status == "done" and cell.log.startswith(f"{cache_folder()}/cells/")
+    assert unfed.result.failure == "environment" and "Share that path with the engine" in unfed.result.reason
+
+
+def test_an_engine_that_cannot_mount_the_cache_either_is_not_used_and_the_fix_is_named(unshared, tmp_path, monkeypatch):
+    monkeypatch.setenv("ORCH_CACHE", str(unshared))
+    skipped = decide(write_project(tmp_path / "job", **READY_MADE)).skipped
+    assert f"can't mount {unshared}" in skipped and "set ORCH_CACHE" in skipped
 
 
 @pytest.fixture

@@ -24,6 +24,8 @@ def test_the_compose_file_is_valid_and_publishes_only_on_loopback():
     assert subprocess.run(command, env={}, capture_output=True).returncode, "it must not start without its secrets"
     services = yaml.safe_load(subprocess.check_output(command, env=secrets))["services"]
     assert services.keys() == {"head", "worker", "mlflow", "postgres"}
+    assert [name for name, service in services.items() if "build" in service] == ["head"]
+    assert {service.get("pull_policy") for service in services.values() if service["image"] == "orch-node"} == {"never"}
     ports = [str(port) for service in services.values() for port in service.get("ports", [])]
     assert ports and all("127.0.0.1" in port for port in ports)
     for name in ("head", "worker"):
