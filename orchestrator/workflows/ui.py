@@ -30,12 +30,8 @@ def serve_ui(chosen_uri: str | None, port: int, announce: Callable[[str], None])
     if _is_taken(port):
         raise InputError(f"Port {port} is in use. Choose another with --port.")
     store.create()
-    variables = (
-        os.environ
-        | QUIET
-        | FILE_STORE
-        | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
-    )
+    variables = os.environ | QUIET | FILE_STORE
+    variables |= {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
     # With nothing else on its PATH, the server finds no container engine to call.
     variables["PATH"] = os.path.dirname(sys.executable)
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]

@@ -55,6 +55,8 @@ def real_slurm(folder):
     (plugins,) = DEBIAN.glob("usr/lib/*/slurm-wlm")
     (folder / "slurm.conf").write_text(_SETTINGS.format(folder=folder, plugins=plugins, addresses=ADDRESSES))
     (folder / "gres.conf").write_text("NodeName=login Name=gpu Type=tesla_v100 File=/dev/zero\n")
+    for daemon in ("slurmctld", "slurmd", "slurmstepd"):  # each knows what it is by its name
+        (folder / daemon).symlink_to(DEBIAN / f"usr/sbin/{daemon}-wlm")
     (folder / "key").write_bytes(os.urandom(64))
     variables = {
         "SLURM_CONF": str(folder / "slurm.conf"),
@@ -70,10 +72,8 @@ def real_slurm(folder):
             "munged", "-F", "--force", f"--socket={folder}/munge", f"--key-file={folder}/key", *own_files
         )
         munge.until((folder / "munge").exists)
-        daemons = [login.start("slurmctld-wlm", "-D")]
-        daemons += [
-            host.start("slurmd-wlm", "-D", "-d", DEBIAN / "usr/sbin/slurmstepd-wlm") for host in (login, compute)
-        ]
+        daemons = [login.start(folder / "slurmctld", "-D")]
+        daemons += [host.start(folder / "slurmd", "-D", "-d", folder / "slurmstepd") for host in (login, compute)]
         is_idle = eventually(
             lambda: (
                 any(daemon.poll() for daemon in daemons) or login.run("sinfo", "-ho%t", status=None).stdout == "idle\n"
