@@ -44,6 +44,9 @@ class JobRoster(Roster):
         self.jobs.note_joined(node.labels[JOB_LABEL] for node in nodes)
         return nodes
 
+    def joined_pools(self, link: Link) -> set[Pool]:
+        return {self.jobs.active()[node.labels[JOB_LABEL]].pool for node in self.refresh(link)}
+
     def takes_cells(self, labels: Mapping[str, str]) -> bool:
         return labels.get(JOB_LABEL) in self.jobs.active()
 
@@ -81,12 +84,13 @@ class SlurmCluster(Cluster):
         self._slurm_nodes: list[SlurmNode] = []
         self._host: str | None = None
         self._pools: dict[Pool, int] = {}
+        self._given_up: set[Pool] = set()
         self._job_roster: JobRoster | None = None
 
     def provide(
         self, cells: Sequence[CellSettings], resources: Resources, settings: SlurmSettings, seconds: float = math.inf
     ) -> None:
-        """Has jobs for these cells and no others, and waits up to so long until one of each pool has joined."""
+        """Has jobs for these cells and no others, and waits for one of each pool. One that takes too long is dropped."""
         if self._host is None:
             try:
                 self._slurm_nodes = client.slurm_nodes()
@@ -94,13 +98,16 @@ class SlurmCluster(Cluster):
                 raise OrchError(f"Slurm doesn't answer: {error}") from None
             self._host = _own_address(settings.host) if settings.host else _towards_nodes(self._slurm_nodes)
         most = min(settings.jobs or DEFAULT_JOBS, self._jobs or sys.maxsize)
-        self._pools = pools_for(cells, resources, replace(settings, jobs=most), self._slurm_nodes)
+        pools = pools_for(cells, resources, replace(settings, jobs=most), self._slurm_nodes)
+        self._pools = {pool: size for pool, size in pools.items() if pool not in self._given_up}
         roster, deadline = self._remote(), time.monotonic() + seconds
         roster.jobs.keep(self._pools)
-        while time.monotonic() < deadline:
-            joined = [node.labels[JOB_LABEL] for node in roster.refresh(self._started())]
-            if {roster.jobs.active()[job].pool for job in joined} >= self._pools.keys():
-                return
+        while missing := self._pools.keys() - roster.joined_pools(self._started()):
+            if time.monotonic() > deadline:
+                self._say(f"No job for {', '.join(sorted(pool.name for pool in missing))} joined within --wait.")
+                self._given_up |= missing
+                self._pools = {pool: size for pool, size in self._pools.items() if pool not in missing}
+                roster.jobs.keep(self._pools)
             time.sleep(1)
 
     def start(self) -> None:

@@ -44,6 +44,7 @@ class Jobs:
     ) -> None:
         self._name, self._command, self._variables, self._logs, self._say = name, command, variables, logs, say
         self._sizes: dict[Pool, int] = {}
+        self._allowed: dict[Pool, int] = {}  # where Slurm has refused one more
         self._jobs: dict[str, Job] = {}
         self._false_starts: Counter[Pool] = Counter()
         self._pause = _QUICK_POLL_SECONDS
@@ -51,7 +52,7 @@ class Jobs:
 
     def keep(self, pools: Mapping[Pool, int]) -> None:
         """From now on these pools, and no others."""
-        self._sizes = {pool: self._sizes.get(pool, size) for pool, size in pools.items()}
+        self._sizes = {pool: min(size, self._allowed.get(pool, size)) for pool, size in pools.items()}
         for job_id, job in self.active().items():
             if job.pool not in pools:
                 self._cancel(job_id)
@@ -101,7 +102,7 @@ class Jobs:
         if self._false_starts[job.pool] >= _MOST_FALSE_STARTS:
             raise OrchError(
                 f"{_MOST_FALSE_STARTS} Slurm jobs for {job.pool.name} ended before they joined. "
-                f"The last, {job_id}, {ending}. {self._last_words(job_id)}"
+                f"The last, {job_id}, {ending}. {'' if state == 'CANCELLED' else self._last_words(job_id)}"
             )
         self._say(f"Slurm job {job_id} for {job.pool.name} {ending}. Another takes its place.")
 
@@ -145,7 +146,7 @@ class Jobs:
                     f"Slurm refused `sbatch {shlex.join(pool.options)}`:\n{error}\n"
                     f"Say what it needs in the matrix, under `slurm.options` or `slurm.accelerators.{pool.name}`."
                 ) from None
-            self._sizes[pool] = present
+            self._sizes[pool] = self._allowed[pool] = present
             self._say(f"Going on with {counted(present, 'job')} for {pool.name}, as Slurm refused another: {error}")
             return None
         self._jobs[job_id] = Job(pool)

@@ -109,6 +109,14 @@ def test_a_night_uses_a_job_that_starts_late(slurm, tmp_path):
     assert_nothing_is_left(slurm)
 
 
+def test_cells_whose_job_does_not_start_in_time_are_skipped(slurm, tmp_path):
+    path = write_project(tmp_path, slurm={"options": "--hold"})
+    driver = slurm.login.start_orch("run", path, "--slurm", "--wait=1", "--json")
+    assert json.loads(driver.finish(status=3))["cells"]["skipped"] == 1
+    assert "No job for cpu joined within --wait" in driver.said
+    assert_nothing_is_left(slurm)
+
+
 def test_a_refusal_of_sbatch_is_passed_on(slurm, tmp_path):
     path = write_project(tmp_path, axes={"accelerator": ["V100", "A100"]})
     driver = slurm.login.start_orch("run", path, "--slurm", "--set", "slurm.accelerators.A100=--partition=absent")
