@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -29,6 +30,8 @@ def run(
 ) -> None:
     """Run a matrix and give the verdict. Run again, it resumes."""
     matrix = matrix_from(words, settings, axes, seeds)
+    if slurm:  # or the commands that the verdict offers would train on the login node
+        matrix = replace(matrix, invocation=("--slurm", *matrix.invocation))
     if malformed := [pair for pair in only or () if "=" not in pair]:
         raise InputError(f"--only {malformed[0]}: write AXIS=VALUE, as in --only seed=0.")
     chosen = {name: value for name, _, value in (pair.partition("=") for pair in only or ())}

@@ -25,11 +25,11 @@ _POLL_SECONDS = 1.0
 class Cluster:
     """Starts or joins Ray only once it is needed. `jobs` caps the cells at once; here it may also exceed the CPUs."""
 
-    def __init__(self, address: str | None = None, *, jobs: int | None = None) -> None:
+    def __init__(self, address: str | None = None, *, jobs: int | None = None, wait: float = 0) -> None:
         address = address or os.environ.get("RAY_ADDRESS")
         self.address = None if address in (None, "", "local") else address
         self.is_remote = bool(self.address)
-        self._jobs = jobs
+        self._jobs, self._wait = jobs, wait
         self._here: Node | None = None
         self._link: Link | None = None
         self._roster: Roster | None = None
@@ -105,7 +105,7 @@ class Cluster:
             roster = self._remote() if self.is_remote else Roster([self._this_node(for_ray=True)])
             if not link.ready:
                 sink.waiting("starting Ray")
-            Dispatch(link, roster, tasks, self._jobs, sink).run()
+            Dispatch(link, roster, tasks, self._jobs, sink).run(self._wait)
         except BaseException:
             self.close()
             raise

@@ -63,7 +63,8 @@ class Dispatch:
         self._lost_preparations: Counter[Hashable] = Counter()
         self._stranded_since: float | None = None
 
-    def run(self) -> None:
+    def run(self, wait: float = 0) -> None:
+        """`wait` may lengthen the time that cells wait for a lost node's replacement."""
         while self._queue.waiting() or self._calls:
             self._watch_nodes()
             self._advance()
@@ -72,7 +73,7 @@ class Dispatch:
                 if message := self._link.receive():
                     self._handle(message)
             elif self._queue.waiting():
-                self._wait_for_a_node()
+                self._wait_for_a_node(max(wait, _REPLACEMENT_SECONDS))
         if self._held:
             self._link.send("release")
 
@@ -232,17 +233,17 @@ class Dispatch:
         if self._link.is_remote:
             self._queue.nodes = self._roster.refresh(self._link, suspect=suspect)
 
-    def _wait_for_a_node(self) -> None:
+    def _wait_for_a_node(self, seconds: float) -> None:
         is_coming = self._roster.expects_nodes()
         self._stranded_since = time.monotonic() if is_coming else self._stranded_since or time.monotonic()
         task = self._queue.waiting()[0][0].task
         names = ", ".join(node.name for node in task.placement.nodes)
-        if not self._link.is_remote or time.monotonic() > self._stranded_since + _REPLACEMENT_SECONDS:
+        if not self._link.is_remote or time.monotonic() > self._stranded_since + seconds:
             raise OrchError(
                 f"No node is left that can run {task.cell.label}, which was placed on {names}. "
                 "Finished cells are stored: bring a node back, and run again to resume."
             )
-        limit = "" if is_coming else f"up to {_REPLACEMENT_SECONDS:g} s "
+        limit = "" if is_coming else f"up to {seconds:g} s "
         self._sink.waiting(f"waiting {limit}for a node to replace {names}")
         time.sleep(1)
         self._refresh_nodes()

@@ -90,7 +90,7 @@ class SlurmCluster(Cluster):
     def provide(
         self, cells: Sequence[CellSettings], resources: Resources, settings: SlurmSettings, seconds: float = math.inf
     ) -> None:
-        """Has jobs for these cells and no others, and waits for one of each pool. One that takes too long is dropped."""
+        """Has jobs for these cells and no others, and waits for one of each pool. One that takes longer is dropped."""
         if self._host is None:
             try:
                 self._slurm_nodes = client.slurm_nodes()

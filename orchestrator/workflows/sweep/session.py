@@ -53,7 +53,7 @@ class Session:
         self.store = Store()
         self.tracker = Tracker(self.store, tracking_uri)
         self._slurm = _slurm_cluster(self.store.folder / "slurm", self._say_once, jobs) if slurm else None
-        self.cluster: Cluster = self._slurm or Cluster(address, jobs=jobs)
+        self.cluster: Cluster = self._slurm or Cluster(address, jobs=jobs, wait=wait)
         self.leave_out = [self.store.folder]  # orch's own files, which are no part of any workdir
         if database := self.tracker.database:
             self.leave_out += [Path(f"{database}{ending}") for ending in ("", "-wal", "-shm", "-journal", ".lock")]

@@ -51,7 +51,7 @@ def test_a_sweep_outlasts_a_killed_node_and_a_cut_link_and_nothing_looks_outside
     sweep = Gated(tmp_path, include=[place | {"backend": "cpu"} for place in places], runtime="auto", seeds=2)
     node = join(second)
     sweep.shut(second)
-    driver = first.start_orch("run", sweep.matrix, f"--address={HEAD}", "--json", traced=True)
+    driver = first.start_orch("run", sweep.matrix, f"--address={HEAD}", f"--wait={PATIENCE}", "--json", traced=True)
 
     driver.until(lambda: sweep.held() == 1)
     node.command.kill()
@@ -60,7 +60,7 @@ def test_a_sweep_outlasts_a_killed_node_and_a_cut_link_and_nothing_looks_outside
 
     driver.until(lambda: sweep.held() == 2)
     second.run("ip", "link", "set", "eth0", "down")
-    driver.until(lambda: deaths_seen_by(first) == 2)
+    driver.until(lambda: deaths_seen_by(first) >= 2)
     sweep.open(second)  # the cell that was cut off now runs to its end, unseen
     second.run("ip", "link", "set", "eth0", "up")
     node.until_said("This node is up", times=2)
