@@ -15,6 +15,7 @@ import time
 _GRACE_SECONDS = 3
 _INNER_GUARD_SECONDS = 20
 _PR_SET_CHILD_SUBREAPER = 36
+_ANY_GUARD = b"orchestrator/execution/guard.py"  # a cluster's cells are guarded by the driver's copy of this file
 _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
@@ -115,7 +116,7 @@ def descendants(spare_guards: bool) -> list[int]:
     table, found = processes(), [os.getpid()]
     for ancestor in found:
         for pid, (parent, command) in table.items():
-            if parent == ancestor and not (spare_guards and os.fsencode(__file__) in command):
+            if parent == ancestor and not (spare_guards and _ANY_GUARD in command):
                 found.append(pid)
     return found[1:]
 

@@ -64,10 +64,12 @@ def split_address(address: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def check_address(address: str) -> None:
-    """Ray would keep trying a wrong address for many minutes."""
+def reach_head(address: str) -> str:
+    """Its address in numbers. Ray would try a wrong one for many minutes, and ask DNS about a name in every process."""
     try:
-        socket.create_connection(split_address(address), _CONNECT_SECONDS).close()
+        with socket.create_connection(split_address(address), _CONNECT_SECONDS) as connection:
+            host, port = connection.getpeername()[:2]
+            return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     except OSError as error:
         raise OrchError(f"No Ray cluster answers at {address} ({error.strerror or error}). Is its head up?") from None
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from orchestrator.errors import OrchError
 from orchestrator.execution.guarded import Guarded
-from orchestrator.execution.ray.addresses import check_address
+from orchestrator.execution.ray.addresses import reach_head
 from orchestrator.execution.ray.advice import advice
 from orchestrator.execution.ray.messages import Message, Start
 from orchestrator.execution.ray.settings import joining_variables, new_ray_folder, own_code_variables, private_variables
@@ -30,8 +30,7 @@ class Link:
         self, address: str | None, cpus: int, gpus: int, *, host: str | None = None, clean_up: Sequence[str] = ()
     ) -> None:
         """Other machines can join a private Ray that has a `host`. `clean_up` is run however the driver ends."""
-        if address and address != "auto":
-            check_address(address)
+        head = reach_head(address) if address and address != "auto" else address
         self.address = address
         self.is_remote = bool(address or host)  # whether cells run apart from the driver
         self.head = ""  # its address, once it is ready
@@ -44,7 +43,7 @@ class Link:
         try:
             variables = joining_variables() if address else private_variables(self._folder, alone=not host)
             self.token = variables.get("RAY_AUTH_TOKEN", "")
-            self._spawn(Start(address, str(self._folder), cpus, gpus, host), variables | own_code_variables(), clean_up)
+            self._spawn(Start(head, str(self._folder), cpus, gpus, host), variables | own_code_variables(), clean_up)
         except BaseException:
             shutil.rmtree(self._folder, ignore_errors=True)
             raise

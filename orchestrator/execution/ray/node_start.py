@@ -16,7 +16,7 @@ from typing import NoReturn
 from orchestrator.errors import InputError, OrchError
 from orchestrator.execution.guarded import Guarded, Interrupted
 from orchestrator.execution.ray import node_process
-from orchestrator.execution.ray.addresses import check_address, joining_address, main_address
+from orchestrator.execution.ray.addresses import joining_address, main_address, reach_head
 from orchestrator.execution.ray.advice import advice
 from orchestrator.execution.ray.settings import (
     ANY_PATCH_RELEASE,
@@ -120,10 +120,10 @@ def run_node(command: Sequence[str], options: NodeOptions, say: Callable[[str], 
         scratch = new_ray_folder()
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         variables = ray_variables(options, scratch)
-        if options.address:
-            check_address(options.address)
-        host = options.host or (joining_address(options.address) if options.address else main_address())
-        words = [*command, f"--node-ip-address={host}", f"--temp-dir={scratch}"]
+        head = options.address and reach_head(options.address)
+        host = options.host or (joining_address(head) if head else main_address())
+        words = [f"--address={head}" if word.startswith("--address=") else word for word in command]
+        words += [f"--node-ip-address={host}", f"--temp-dir={scratch}"]
         log = stack.enter_context((scratch / "ray.log").open("w+", errors="replace"))
         ray = Guarded(words, variables=variables, folder=scratch, scratch=scratch, output=log.fileno())
         stack.callback(ray.close)

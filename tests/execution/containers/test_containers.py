@@ -98,6 +98,21 @@ def test_a_torch_matrix_gives_the_same_bits_in_containers_as_in_processes(cluste
     assert curves(contained[0]) != curves(contained[1])
 
 
+@pytest.mark.slow
+def test_ranks_meet_in_a_container_and_all_reach_the_log(cluster, tmp_path):
+    script = """
+        import torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        dist.all_reduce(total := torch.ones(1))
+        print("rank", dist.get_rank(), "loss", total.item())
+    """
+    keys = {"axes": {"python": ["3.11"], "world_size": [2]}, "image": BASE, "metrics": ["loss"]}
+    keys["packages"] = [f"torch=={version('torch').partition('+')[0]}"]
+    (cell,) = run(cluster, write_project(tmp_path, script, runtime="container", **keys))
+    assert "rank 0 loss 2.0" in cell.log and "rank 1 loss 2.0" in cell.log
+    assert cell.printed("loss") == [2.0]
+
+
 def test_images_are_cached_by_content_and_hold_no_secret(cluster, engine, tmp_path, monkeypatch):
     name = f"demo{uuid.uuid4().hex[:8]}"
     for release in ("1.0", "2.0"):

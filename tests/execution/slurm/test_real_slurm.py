@@ -48,9 +48,9 @@ def assert_the_token_is_hidden(slurm, *folders):
 
 
 def test_a_sweep_waits_for_its_accelerators_and_outlasts_a_pre_emption_and_a_time_limit(slurm, tmp_path, orch_home):
-    axes = {"accelerator": ["A100", "V100", "apple"], "backend": ["cpu"]}
+    axes = {"accelerator": ["A100", "V100"], "backend": ["cpu"]}
     settings = {"options": "--comment=mine", "accelerators": {"A100": "--constraint=a100"}, "jobs": 2}
-    sweep = Gated(tmp_path, axes=axes, exclude=[{"accelerator": "apple"}], seeds=2, slurm=settings)
+    sweep = Gated(tmp_path, axes=axes, seeds=2, slurm=settings)
     sweep.shut(slurm.compute)
     in_the_way = slurm.occupy("compute")
     driver = slurm.login.start_orch("run", sweep.matrix, "--slurm", "--json")
@@ -78,6 +78,19 @@ def test_a_sweep_waits_for_its_accelerators_and_outlasts_a_pre_emption_and_a_tim
         assert cell.result.node == host and first_line.startswith(f"on {host} ") and first_line.endswith("with []")
     assert_nothing_is_left(slurm)
     assert not list(orch_home.glob("slurm/*"))
+
+
+@pytest.mark.slow
+def test_a_cell_that_is_longer_than_the_time_limit_stops_the_sweep_with_the_fix(slurm, tmp_path):
+    sweep = Gated(tmp_path, slurm={"options": "--nodelist=compute"})
+    sweep.shut(slurm.compute)
+    driver = slurm.login.start_orch("run", sweep.matrix, "--slurm")
+    for attempt in range(3):
+        driver.until(lambda: sweep.held() > attempt)  # noqa: B023
+        slurm("scontrol", "update", f"JobId={slurm.jobs('--states=running')[0]}", "EndTime=now+1")
+    driver.finish(status=3)
+    assert "Give a longer --time" in driver.said
+    assert_nothing_is_left(slurm)
 
 
 def test_with_no_settings_a_search_runs_in_the_default_partition(slurm, tmp_path):
