@@ -108,14 +108,14 @@ def test_with_no_settings_a_search_runs_in_the_default_partition(slurm, tmp_path
 
 
 def test_a_night_uses_a_job_that_starts_late(slurm, tmp_path):
-    sweep = Gated(tmp_path, seeds=3, slurm={"options": "--exclusive", "jobs": 2})
+    sweep = Gated(tmp_path, seeds=3, slurm={"jobs": 2})
     for host in (slurm.login, slurm.compute):
         sweep.shut(host)
     in_the_way = slurm.occupy("compute")
     driver = slurm.login.start_orch("nightly", sweep.matrix, "--slurm")
-    driver.until(lambda: sweep.held() == 2)
+    driver.until(lambda: sweep.held() == 1)
     slurm("scancel", in_the_way)
-    driver.until(lambda: sweep.held() == 3)
+    driver.until(lambda: sweep.held() == 2)
     for host in (slurm.login, slurm.compute):
         sweep.open(host)
     assert "baseline" in driver.finish()
@@ -148,7 +148,7 @@ def test_jobs_that_cannot_reach_the_driver_are_not_submitted_for_ever(slurm, tmp
 
 @pytest.mark.parametrize("with_its_helpers", [False, True])
 def test_jobs_end_when_the_driver_dies(slurm, tmp_path, with_its_helpers):
-    sweep = Gated(tmp_path, seeds=2, slurm={"options": "--nodelist=compute --exclusive", "jobs": 2})
+    sweep = Gated(tmp_path, seeds=2, slurm={"options": "--nodelist=compute", "jobs": 2})
     sweep.shut(slurm.compute)
     driver = slurm.login.start_orch("run", sweep.matrix, "--slurm")
     driver.until(sweep.held)
