@@ -38,6 +38,7 @@ tolerance: {acc: 1e-9, "*": 2}
 better: {acc: lower}
 gate: [step_time]
 workdir_limit: 1GB
+slurm: {options: --partition=gpu, accelerators: {A100: -C a100}, jobs: 2}
 """
 
 words = st.sampled_from(
