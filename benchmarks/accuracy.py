@@ -1,11 +1,14 @@
 """How often orch is right, can't tell, and is wrong, on generated pairs of scripts with known answers."""
 
 import argparse
+import math
 import sys
 import tempfile
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
+from itertools import takewhile
 from pathlib import Path
 from typing import get_args
 
@@ -34,6 +37,7 @@ def main() -> None:
     parser.add_argument("--pairs", type=int, default=300)
     parser.add_argument("--first-seed", type=int, default=10_000, help="orch was fixed against seeds below 10,000")
     parser.add_argument("--seeds", type=int, nargs="+", help="just these pairs")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="start no pair after this long")
     parser.add_argument("--scorers", nargs="+", choices=list(SCORERS), default=list(SCORERS))
     parser.add_argument("--show", action="store_true", help="print the scripts and their answers, and run nothing")
     options = parser.parse_args()
@@ -42,7 +46,8 @@ def main() -> None:
         print(*(f"{pair.source}# {pair.truth}\n" for pair in pairs), sep="\n")
         return
     counts: dict[str, Counter[Grade]] = defaultdict(Counter)
-    for pair, name, score in scores(pairs, options.scorers):
+    end = time.monotonic() + 60 * options.minutes
+    for pair, name, score in scores(takewhile(lambda _: time.monotonic() < end, pairs), options.scorers):
         counts[name][score.grade] += 1
         if score.grade != "right":
             truth = f"{pair.truth.kind} at step {pair.truth.step}" if pair.truth.is_fault else pair.truth.kind

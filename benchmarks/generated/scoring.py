@@ -6,11 +6,14 @@ from functools import cached_property
 from typing import Any, Literal
 
 from benchmarks.generated.pairs import SIDES, ScriptPair
+from orchestrator.analysis.explain.search import explain
 from orchestrator.records.differences import Comparison
 from orchestrator.workflows.compare import is_unfinished, is_unplaced
+from orchestrator.workflows.explain.investigating import Investigation
 from orchestrator.workflows.sweep.locate import locate
 
 Grade = Literal["right", "can't tell", "wrong"]
+_NO_SWEEP: Any = None
 _DOUBTS = ("jump-may-be-rounding", "gap-hides-faults", "parted-unwatched")
 
 
@@ -34,8 +37,7 @@ class PairRun:
 
     @cached_property
     def comparison(self) -> Comparison:
-        no_sweep: Any = None
-        return locate(self.bench, no_sweep, *self.cells)
+        return locate(self.bench, _NO_SWEEP, *self.cells)
 
 
 def score_compare(run: PairRun) -> Score:
@@ -53,5 +55,17 @@ def score_compare(run: PairRun) -> Score:
     return Score("can't tell" if any(code in _DOUBTS for code in codes) else "wrong", answer)
 
 
+def score_explain(run: PairRun) -> Score | None:
+    """The fault's own line, or that of the `if` that leads to it, at the fault's step."""
+    if not run.truth.is_fault:
+        return None
+    with Investigation(run.bench, _NO_SWEEP) as replays:
+        answer = explain(replays, run.cells, run.comparison)
+    if (found := answer.explanation) is None:
+        return Score("can't tell", "; ".join(note.code for note in answer.notes))
+    is_right = found.line in run.truth.lines and found.step == run.truth.step
+    return Score("right" if is_right else "wrong", f"step {found.step}, line {found.line}: {found.code}")
+
+
 # A scorer gives None for a pair that asks it nothing.
-SCORERS: dict[str, Callable[[PairRun], Score | None]] = {"compare": score_compare}
+SCORERS: dict[str, Callable[[PairRun], Score | None]] = {"compare": score_compare, "explain": score_explain}
