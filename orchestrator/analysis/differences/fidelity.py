@@ -6,7 +6,7 @@ from typing import Protocol
 
 from orchestrator.analysis.differences.stored_numbers import stored_differences
 from orchestrator.analysis.differences.tensors.pairs import TensorTrace
-from orchestrator.records.differences import Difference, Stage
+from orchestrator.records.differences import Comparison, Difference, Stage
 from orchestrator.records.notes import Note
 from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import StoredCell
@@ -50,6 +50,11 @@ def departure(
             tensor = found.description.fields.get("tensor")
             return Departure(found.step, found.stage, found.kind == "material", tensor)
     return None
+
+
+def unrepeated_in(comparison: Comparison) -> Note | None:
+    """Why no further replay of these runs would count, if the comparison has found that out."""
+    return next((note for note in comparison.notes if note.code == "not-repeated-here"), None)
 
 
 def order(step: int, stage: Stage) -> tuple[float, int]:

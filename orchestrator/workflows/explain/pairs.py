@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from orchestrator.analysis.differences.fidelity import unrepeated_in
 from orchestrator.analysis.explain.replaying import Answer
 from orchestrator.analysis.explain.search import explain, is_worth_explaining
 from orchestrator.analysis.verify.job_steps import as_the_job_counts
@@ -33,6 +34,8 @@ def explain_pair(
         return Answer()
     if len({stored.task and stored.task.settings.interruption is None for stored in cells}) > 1:
         return worded(Answer(notes=(Note("resume-has-no-line"),)))
+    if unrepeated := unrepeated_in(comparison):
+        return worded(Answer(notes=(unrepeated,)))
     try:
         with Investigation(session, sweep, homes) as replays:
             return worded(as_the_job_counts(explain(replays, cells, comparison, diverged=diverged), start_of(cells)))
