@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar
 
+from orchestrator.records.differences import LayerMap, Reproducibility
 from orchestrator.records.events import JobResumed
 from orchestrator.records.notes import Note
-from orchestrator.records.runs import Trace
+from orchestrator.records.runs import Curve, Trace
 
 Record = TypeVar("Record")
 # The fields of records and notes that name a step. One that counts steps is called `steps` or `count`.
@@ -25,6 +26,14 @@ def as_the_job_counts(record: Record, start: int) -> Record:
 def _shifted(value: Any, start: int, name: str = "") -> Any:
     if type(value) is int and name in _STEP_FIELDS:
         return value + start
+    if isinstance(value, Curve):
+        return replace(value, steps=value.steps + start)
+    if isinstance(value, LayerMap):
+        return replace(value, steps=tuple(step + start for step in value.steps))
+    if isinstance(value, Reproducibility):
+        value = replace(value, gap=tuple((step + start, gap) for step, gap in value.gap))
+    if isinstance(value, dict):
+        return {key: _shifted(item, start) for key, item in value.items()}
     if isinstance(value, Note):
         moved = {key: _shifted(item, start, key) for key, item in value.fields.items()}
         return value if moved == value.fields else Note(value.code, **moved)

@@ -6,6 +6,7 @@ else still has other numbers than one that gets back everything.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Protocol
 
 from orchestrator.analysis.differences.unapplied import unapplied_axes
@@ -43,7 +44,12 @@ class _ReadRun:
     @classmethod
     def of(cls, lab: ResumeLab, stored: StoredCell) -> "_ReadRun":
         ranks = tuple(lab.trace(stored, rank) for rank in lab.ranks(stored))
-        return cls(stored, ranks, series_of(ranks))
+        series = series_of(ranks)
+        # Passes without gradients mark the step before their own, which the kill splits between two processes.
+        split = {event.step for trace in ranks for event in (*trace.all(KilledAfterCheckpoint), *trace.all(Resumed))}
+        for rank, step, back in product(range(len(ranks)), split, (0, 1)):
+            series.get(("evaluation", rank), {}).pop(step - back, None)
+        return cls(stored, ranks, series)
 
     @property
     def steps(self) -> int:

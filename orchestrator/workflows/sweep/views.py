@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from orchestrator.analysis.differences.losses.former_rule import with_one_loss_rule
 from orchestrator.analysis.metrics import MetricRules
+from orchestrator.analysis.verify.job_steps import as_the_job_counts, job_start
 from orchestrator.errors import InputError
 from orchestrator.records.findings import Findings
 from orchestrator.records.matrix import Matrix
@@ -62,7 +63,7 @@ def view_of(sweep: Sweep, cells: Sequence[StoredCell], traces: Mapping[str, Trac
     return SweepView(
         name=sweep.matrix.name,
         findings=replace(findings, report=str(sweep.report_path)),
-        table=table_of(cells, traces),
+        table=as_the_job_counts(table_of(cells, traces), job_start(traces.values())),
         cells=tuple(_cell_view(sweep, stored, links.get(stored.id)) for stored in cells),
         environments=_environments(cells),
         command=run_command(sweep.matrix),

@@ -16,7 +16,7 @@ from . import state
 from .interrupting import Interrupting
 from .job_start import JobCounter
 from .resuming import Resuming
-from .watcher import Watcher
+from .watcher import Watcher, turn_of
 
 
 def attach(orders: dict[str, Any], recorder_now: Callable[[], Recorder]) -> None:
@@ -41,7 +41,8 @@ class _Steps(threading.local):
     def __init__(self, watchers: list[Watcher], recorder_now: Callable[[], Recorder]) -> None:
         self._watchers, self._recorder_now = watchers, recorder_now
         self._is_inside = False
-        self._begun = (-1, 0)  # a step, and how far it has come: 1 in eval mode, 2 in training mode, 3 backward
+        self._turn: list[int] = []
+        self._stage = 0  # how far that turn has come: 1 in eval mode, 2 in training mode, 3 backward
 
     def wrap(self) -> None:
         module, optimizer = torch.nn.Module, torch.optim.Optimizer
@@ -103,7 +104,7 @@ class _Steps(threading.local):
         recorder = self._recorder_now()
         if not recorder.begun:
             recorder.begin()
-        reached = self._begun[1] if self._begun[0] == recorder.step else 0
+        reached = self._stage if self._turn == turn_of(recorder) else 0
         if recorder.muted or stage <= reached:
             return
         for watcher in self._watchers:
@@ -111,4 +112,4 @@ class _Steps(threading.local):
                 watcher.step_begins(recorder)
             if stage == 3:
                 watcher.backward_begins(recorder)
-        self._begun = (recorder.step, stage)
+        self._turn, self._stage = turn_of(recorder), stage

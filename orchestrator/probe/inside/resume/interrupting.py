@@ -19,9 +19,9 @@ from ..process import trace
 from ..recording.recorder import Recorder
 from .handover import Handover
 from .job_start import JobCounter
-from .joining import cut_off
+from .joining import cut_off, marks_so_far
 from .state import RunState, Values, random_states, summary_of, trained_parameters
-from .watcher import Watcher
+from .watcher import Watcher, turn_of
 from .writes import Writes, as_bytes, sample_of
 
 _MOST_EARLIER_STATES = 200
@@ -48,7 +48,9 @@ class Interrupting(Watcher):
         self._has_saved = self._has_gathered = False  # since the last step began: torch.save, and state_dict
         self._waits = _WAITS_FOR_A_THREAD
         self._last_save: int | None = None
-        self._chosen: int | None = None
+        self._chosen: list[int] | None = None
+        self._recorder: Recorder | None = None
+        self._states_left = _MOST_EARLIER_STATES
         self._files: list[str] = []
         atexit.register(self._report_no_checkpoint)
 
@@ -58,24 +60,28 @@ class Interrupting(Watcher):
             self._writes.note(os.path.realpath(name))
         if file is not None or not self._has_gathered:
             self._random_at_save = random_states()
+            # Some scripts save in the middle of a step, and so at the start of none.
+            if (recorder := self._recorder) and recorder.step and (file is not None or self._recent):
+                self._signatures[recorder.step] = signature_of(recorder)
         self._has_saved, self._has_gathered = self._has_saved or file is not None, True
 
     def step_begins(self, recorder: Recorder) -> None:
-        step = recorder.step
+        self._recorder, step, turn = recorder, recorder.step, turn_of(recorder)
         wanted = max(self._orders["step"] - self._counter.first, 1)
         if step == 0:
             self._signatures[0] = signature_of(recorder)
         if step == wanted - 1:
             self._writes.forget()
         if step >= wanted and self._chosen is None:
-            self._chosen = self._follow_rank_0(step) if trace.rank() else self._look(recorder)
+            self._chosen = self._follow_rank_0(turn_of(recorder)) if trace.rank() else self._look(recorder)
         if self._has_saved and step:
             self._last_save = step
         # The `resume` command may well load an earlier checkpoint, as when the newest is only the best so far.
-        if step == self._chosen or (self._has_saved and len(self._signatures) < _MOST_EARLIER_STATES):
+        if turn == self._chosen or (self._has_saved and self._states_left > 0):
+            self._states_left -= 1
             self._note_state(recorder)
 
-    def _look(self, recorder: Recorder) -> int | None:
+    def _look(self, recorder: Recorder) -> list[int] | None:
         self._recent.append(as_bytes(sample_of(trained_parameters(recorder))))
 
         def is_saved() -> bool:
@@ -87,14 +93,14 @@ class Interrupting(Watcher):
             _wait_until(is_saved, _THREAD_SECONDS)
         if self._files:
             self._last_save = recorder.step
-        chosen = recorder.step if self._files and all(map(os.path.exists, self._needed)) else None
+        chosen = turn_of(recorder) if self._files and all(map(os.path.exists, self._needed)) else None
         if _world_size() > 1:
-            self._handover.write("progress", {"step": recorder.step, "chosen": chosen})
+            self._handover.write("progress", {"turn": turn_of(recorder), "chosen": chosen})
         return chosen
 
-    def _follow_rank_0(self, step: int) -> int | None:
+    def _follow_rank_0(self, turn: list[int]) -> list[int] | None:
         """Rank 0 may still be saving, and needs no other rank to get as far as this one has."""
-        _wait_until(lambda: (self._handover.read("progress", 0) or {}).get("step", -1) >= step, _RANK_SECONDS)
+        _wait_until(lambda: (self._handover.read("progress", 0) or {}).get("turn", []) >= turn, _RANK_SECONDS)
         return (self._handover.read("progress", 0) or {}).get("chosen")
 
     def _note_state(self, recorder: Recorder) -> None:
@@ -104,6 +110,7 @@ class Interrupting(Watcher):
         # A stream that was never seeded or drawn from differs between any two processes, to no effect.
         summaries["random"] = {name: summaries["random"][name] for name in state["random"].keys() & positions()}
         self._handover.write(f"state-{recorder.step}", summaries)
+        self._handover.write(f"marks-{recorder.step}", marks_so_far(recorder))
         if recorder.step == self._orders.get("put_back_at"):
             state["random-at-load"] = self._random_at_save
             for kind in self._orders["put_back"]:
@@ -112,7 +119,7 @@ class Interrupting(Watcher):
     def backward_begins(self, recorder: Recorder) -> None:
         """By now all that the script does after a checkpoint is done too, such as renaming it."""
         self._has_saved = self._has_gathered = False
-        if recorder.step != self._chosen:
+        if turn_of(recorder) != self._chosen:
             return
         record = cut_off(recorder)
         if not trace.rank():

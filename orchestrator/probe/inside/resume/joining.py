@@ -22,11 +22,18 @@ def cut_off(recorder: Recorder) -> dict[str, Any]:
     return {"losses": [recorder._losses_crc, recorder._sums_crc], "summed_at_once": summed_at_once}
 
 
-def go_on_from(recorder: Recorder, step: int, record: dict[str, Any]) -> None:
+def marks_so_far(recorder: Recorder) -> dict[str, Any]:
+    """A further optimizer's passes come after the step is counted, and so mark the next one."""
+    row = {name: float(recorder.row[name]) for name in ("inputs", "weights") if recorder.row.get(name) is not None}
+    return {"row": row, "count": recorder._marks}
+
+
+def go_on_from(recorder: Recorder, step: int, record: dict[str, Any], marks: dict[str, Any] | None) -> None:
     """Whatever the script ran while it set itself up, the first process has recorded already."""
     recorder.closeup.take(step)
     recorder.step = recorder.first_step = step
-    recorder.blocks, recorder.row = Blocks(step), {}
+    recorder.blocks = Blocks(step)
+    recorder.row, recorder._marks = (marks["row"], marks["count"]) if marks else ({}, 0)
     recorder._losses_crc, recorder._sums_crc = record["losses"]
     # The probe's two ways to a gradient's norm round differently, so it goes on with the one that it had come to.
     for known in list(recorder.optimizers._known.values()):
@@ -43,3 +50,4 @@ def leave_out_the_start(recorder: Recorder) -> None:
         closeup.catch_up()
     closeup._records = [(owner, record) for owner, record in closeup._records if record["role"] != "init"]
     recorder.registry.fresh.clear()
+    recorder.row.pop("evaluation", None)  # a teacher's pass marks the step before, which the first process wrote

@@ -48,7 +48,7 @@ class Resuming(Watcher):
         signature = signature_of(recorder)
         held = max((int(step) for step, known in left["signatures"].items() if known == signature), default=None)
         step = held or left["step"]
-        go_on_from(recorder, step, left["record"])
+        go_on_from(recorder, step, left["record"], self._handover.read(f"marks-{step}"))
         if self._orders["steps_after"]:
             recorder.orders["steps"] = left["step"] + self._orders["steps_after"]
         if held == 0 and not trace.rank():

@@ -7,6 +7,11 @@ from typing import Any
 from ..recording.recorder import Recorder
 
 
+def turn_of(recorder: Recorder) -> list[int]:
+    """The step, and how many further optimizers have stepped since it was counted. A GAN saves after the last."""
+    return [recorder.step, sum(known.turns for known in list(recorder.optimizers._known.values()))]
+
+
 class Watcher:
     def step_begins(self, recorder: Recorder) -> None:
         """Before the step's first forward pass. It may come twice in a step, and the later call counts."""
