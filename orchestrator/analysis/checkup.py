@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from orchestrator.analysis.differences.mismatches import mismatches_of
 from orchestrator.records.checkups import Checkup
 from orchestrator.records.notes import Note, quotation
@@ -26,7 +28,7 @@ def judge_run(checkup: Checkup, task: CellTask, result: CellResult, trace: Trace
         return replace(checkup, problem=quotation(result.reason or ""), fix=Note(_fix_for(task, result, trace)))
     if caveat := next(mismatches_of(task, trace, finished=True), None):
         return replace(checkup, problem=caveat.what, fix=Note("fix-setting"))
-    losses = trace.curves["loss"].values if "loss" in trace.curves else ()
+    losses = trace.curves["loss"].values if "loss" in trace.curves else np.empty(0)
     if len(losses) != len(KNOWN_LOSSES):
         problem = Note("steps-missing", seen=len(losses), expected=len(KNOWN_LOSSES))
         return replace(checkup, problem=problem, fix=Note("let-probe-load"))
