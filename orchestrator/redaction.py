@@ -41,7 +41,7 @@ _KNOWN_SETTING = re.compile(
 _PLACE_NAME = re.compile(r"(.*_)?(PATH|DIR|HOME|ROOT|FILE|FOLDER|CACHE)", re.I)
 _USER_INFO = re.compile(r"(?<=://)([^/\s'\"]{1,4096})@")
 _QUERY_SECRET = re.compile(
-    r"([?&][\w-]{0,40}(?:token|key|secret|password|signature|sig|credential)=)([^&\s#'\"]+)", re.I
+    r"([?&](?!orderByKey=)[\w-]{0,40}(?:token|key|secret|password|signature|sig|credential)=)([^&\s#'\"]+)", re.I
 )
 
 
