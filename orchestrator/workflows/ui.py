@@ -13,6 +13,7 @@ from orchestrator.errors import InputError, OrchError
 from orchestrator.execution.guarded import Guarded, Interrupted
 from orchestrator.redaction import redact
 from orchestrator.store.mlflow.client import FILE_STORE, QUIET, is_server, sqlite_path, tracking_uri
+from orchestrator.store.mlflow.links import sweep_link, ui_address
 from orchestrator.store.sweeps import Store
 
 HOST = "127.0.0.1"
@@ -23,7 +24,7 @@ def serve_ui(chosen_uri: str | None, port: int, announce: Callable[[str], None])
     store = Store()
     uri = tracking_uri(chosen_uri, store.folder)
     if is_server(uri):
-        announce(f"Your MLflow server has the UI: {redact(uri).replace('***@', '')}")
+        announce(f"Your MLflow server has the UI: {_landing_page(store, uri, ui_address(redact(uri)))}")
         return
     if (database := sqlite_path(uri)) and not database.exists():
         raise InputError(f"There is no MLflow database at {database}. Run a sweep first, or set ORCH_HOME.")
@@ -41,11 +42,19 @@ def serve_ui(chosen_uri: str | None, port: int, announce: Callable[[str], None])
         with closing(server), suppress(Interrupted):
             while not select.select([server], [], [], 0.2)[0]:
                 if _is_taken(port):
-                    announce(f"MLflow's UI is at http://{HOST}:{port} (Ctrl-C stops it)")
+                    announce(
+                        f"MLflow's UI is at {_landing_page(store, uri, f'http://{HOST}:{port}')} (Ctrl-C stops it)"
+                    )
                     server.status()
                     break
         log.seek(0)
         raise OrchError("MLflow's server stopped:\n" + log.read()[-2000:].decode(errors="replace"))
+
+
+def _landing_page(store: Store, uri: str, address: str) -> str:
+    """The latest sweep that MLflow has."""
+    latest = sorted(store.sweeps(), key=lambda sweep: sweep.manifest.created, reverse=True)
+    return next(filter(None, (sweep_link(sweep, uri, address) for sweep in latest)), address)
 
 
 def _is_taken(port: int) -> bool:
