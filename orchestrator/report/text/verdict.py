@@ -85,13 +85,19 @@ def _spike_counts(
     return f"{metric} spikes in {worse}, against {better}."
 
 
+def _none_changes(axes: Sequence[str]) -> str:
+    if len(axes) == 1:
+        return f"{axes[0]} doesn't change"
+    return f"neither {listed(axes, 'nor')} changes" if len(axes) == 2 else f"no axis ({listed(axes, 'or')}) changes"
+
+
 SENTENCES: Catalogue = {
     # Summaries
     "axes-change-outcome": _culprits,
     "cause-confounded": "the cause is {axes:or}, and these runs can't tell which.",
     "no-number-changes": lambda axes: f"{listed(axes) or 'repeats'} change{'s' * (len(axes) == 1)} no recorded number.",
     "no-axis-matters": lambda axes, metrics, tolerance: (
-        (f"{axes[0]} doesn't change" if len(axes) == 1 else f"none of {listed(axes)} changes")
+        _none_changes(axes)
         + f" {listed(metrics, 'or')} {_yardstick(tolerance)}."
     ),
     "level-unsteady": "no mean is shown to differ, but one level is far less steady than another. {remedy}",
