@@ -13,6 +13,9 @@ def run(
     settings: options.Settings = None,
     axes: options.Axes = None,
     seeds: options.Seeds = None,
+    metric: Annotated[
+        str | None, typer.Option("--metric", metavar="NAME", help="The metric that decides. Default: every outcome.")
+    ] = None,
     quick: Annotated[bool, typer.Option("--quick", help="One seed, 50 steps, the first difference alone.")] = False,
     fresh: Annotated[bool, typer.Option("--fresh", help="Start over: resolve and run everything again.")] = False,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Run the stored failures again.")] = False,
@@ -29,7 +32,7 @@ def run(
     tracking_uri: options.TrackingUri = None,
 ) -> None:
     """Run a matrix and give the verdict. Run again, it resumes."""
-    matrix = matrix_from(words, settings, axes, seeds)
+    matrix = matrix_from(words, [*(settings or ()), *([f"metric={metric}"] if metric else [])], axes, seeds)
     if slurm:  # or the commands that the verdict offers would train on the login node
         matrix = replace(matrix, invocation=("--slurm", *matrix.invocation))
     if malformed := [pair for pair in only or () if "=" not in pair]:
