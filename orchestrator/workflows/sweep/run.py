@@ -112,10 +112,12 @@ def _execute(
         run_seeds(seed_count)
         cells = list(ended.values())
         traces = read_traces(cells)
-        return with_confounders(table_of(cells, traces), cells, traces, plan.drifting)
+        table = with_confounders(table_of(cells, traces), cells, traces, plan.drifting)
+        return comparable_table(table, cells, traces, matrix.metric)
 
     if matrix.auto_seeds:
         from orchestrator.analysis.verdict.sequential import judge_sequentially
+        from orchestrator.workflows.sweep.judging import comparable_table
 
         judge_sequentially(table_for, len(matrix.seeds), rules=rules_of(matrix))
     else:
