@@ -19,6 +19,7 @@ Axes = Annotated[list[str] | None, typer.Option("--axis", metavar="NAME=A,B", he
 Seeds = Annotated[str | None, typer.Option("--seeds", metavar="N", help="A count, a list such as 0,3,7, or auto.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result alone, as JSON.")]
 Check = Annotated[bool, typer.Option("--check", help="Exit with status 1 on a divergence.")]
+NoExplain = Annotated[bool, typer.Option("--no-explain", help="Skip the replays that find the line at fault.")]
 Jobs = Annotated[int | None, typer.Option("--jobs", "-j", min=1, metavar="N", help="Run at most N cells at once.")]
 Address = Annotated[
     str | None, typer.Option("--address", help="A Ray cluster. Default: RAY_ADDRESS, or a private Ray on loopback.")

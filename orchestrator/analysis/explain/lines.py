@@ -9,6 +9,7 @@ from orchestrator.analysis.explain.call_reproducers import call_reproducer
 from orchestrator.analysis.explain.line_origins import explanation_of
 from orchestrator.analysis.explain.line_traces import Evaluation, LineTrace, read_line_trace
 from orchestrator.analysis.explain.replaying import Answer, Investigator, ReplayRequest, Suspect
+from orchestrator.analysis.explain.split_steps import backward_passes, by_whole_step
 from orchestrator.analysis.explain.trail import Origin, Walk
 from orchestrator.records.explanations import Explanation
 from orchestrator.records.notes import Note
@@ -30,50 +31,59 @@ Traces = tuple[LineTrace, LineTrace]
 
 
 def by_lines(replays: Investigator, suspect: Suspect) -> Answer:
-    note = Note("no-line-found")
     for look in _LOOKS:
         orders = [_orders(suspect, side, look) for side in (0, 1)]
-        replayed = replay_both(replays, suspect, [_window(suspect)], [{"lines": each} for each in orders])
+        replayed = _replay_both(replays, suspect, [{"lines": each} for each in orders])
         if replayed is None:
             return Answer(notes=(Note("no-replay-for-lines", problem=replays.problem),))
-        traces = (_trace_of(replays, replayed[0]), _trace_of(replays, replayed[1]))
-        pair = _same_tensor(replays, suspect, replayed)
-        start = pair and _start(traces, pair, suspect.difference.rank)
-        trail = start and Walk(traces, _rounding(replays, suspect)).back_from(start)
+        one, other = (_trace_of(replays, stored, suspect.difference.rank) for stored in replayed)
+        pair, is_split = _same_tensor(replays, suspect, replayed), _is_split(replays, suspect, replayed, (one, other))
         replays.discard(replayed)
+        if is_split:
+            return Answer(by_whole_step((one, other), suspect))
         if pair is None:
             return Answer(notes=(Note("replay-hides-difference"),))
-        if trail and trail.origins:
-            origins = sorted(trail.origins, key=lambda origin: (origin.blamed[1].step, origin.blamed[1].time))
-            if explanation := explanation_of(origins, traces, suspect):
-                return Answer(_with_reproducer(replays, suspect, explanation, origins[0], traces[0], orders[0]))
-        if stopped := traces[0].stopped or traces[1].stopped:
-            return Answer(notes=(Note("line-limit-reached", **LIMITS) if stopped == "limit" else note,))
-        if not any(trace.sites for trace in traces):
+        origins = _origins(replays, suspect, (one, other), pair)
+        if found := origins and explanation_of(origins, (one, other), suspect):
+            return Answer(_with_reproducer(replays, suspect, found, origins[0], one, orders[0]))
+        if "limit" in (one.stopped, other.stopped):
+            return Answer(notes=(Note("line-limit-reached", **LIMITS),))
+        if "tracer" in (one.stopped, other.stopped):
+            return Answer(notes=(Note("script-has-a-tracer"),))
+        if not (one.sites or other.sites or one.stopped or other.stopped):
             return Answer(notes=(Note("no-own-lines"),))
-        if not any(trace.skipped for trace in traces):
+        if one.stopped or other.stopped or not (one.skipped or other.skipped):
             break
-    return Answer(notes=(note,))
+    return Answer()
 
 
-def replay_both(
-    replays: Investigator, suspect: Suspect, windows: Sequence[Window], orders: Sequence[dict[str, Any]]
-) -> list[StoredCell] | None:
+def _origins(replays: Investigator, suspect: Suspect, traces: Traces, pair: Pair) -> list[Origin]:
+    start = _start(traces, pair, suspect.difference.rank)
+    holds_draws = bool(suspect.hold and "random" in suspect.hold.kinds)
+    origins = Walk(traces, _rounding(replays, suspect), holds_draws).back_from(start) if start else []
+    return sorted(origins, key=lambda origin: (origin.blamed[1].step, origin.blamed[1].time))
+
+
+def _is_split(replays: Investigator, suspect: Suspect, replayed: Sequence[StoredCell], traces: Traces) -> bool:
+    if suspect.difference.stage == "init" or not suspect.hold:
+        return False
+    passes = [len(backward_passes(trace, suspect.difference.step)) for trace in traces]
+    return len({len(replays.ranks(stored)) for stored in replayed}) > 1 or (all(passes) and passes[0] != passes[1])
+
+
+def _replay_both(replays: Investigator, suspect: Suspect, orders: Sequence[dict[str, Any]]) -> list[StoredCell] | None:
+    window = _window(suspect)
     if suspect.hold is None:
-        requests = [ReplayRequest(cell, windows, each) for cell, each in zip(suspect.cells, orders, strict=True)]
+        requests = [ReplayRequest(cell, [window], each) for cell, each in zip(suspect.cells, orders, strict=True)]
         return replays.replay(requests, "to find the line")
-    leader = replays.lead(suspect.cells[0], windows, suspect.hold, orders[0])
-    follower = leader and replays.follow(suspect.cells[1], windows, suspect.hold, leader, orders[1])
+    hold = replace(suspect.hold, steps=(window,) if suspect.hold.steps else ())
+    leader = replays.lead(suspect.cells[0], [window], hold, orders[0])
+    follower = leader and replays.follow(suspect.cells[1], [window], hold, leader, orders[1])
     return [leader, follower] if leader and follower else None
 
 
 def _window(suspect: Suspect) -> Window:
-    held = (
-        [first for first, last in suspect.hold.steps if first <= suspect.difference.step <= last]
-        if suspect.hold
-        else []
-    )
-    return min([max(suspect.difference.step - 1, 0), *held]), suspect.difference.step
+    return max(suspect.difference.step - 1, 0), suspect.difference.step
 
 
 def _orders(suspect: Suspect, side: int, look: dict[str, int]) -> dict[str, Any]:
@@ -88,8 +98,11 @@ def _orders(suspect: Suspect, side: int, look: dict[str, int]) -> dict[str, Any]
     return {"steps": [max(step - 1, 0), step + 1], "settings": settings, "roles": roles, **look, **LIMITS}
 
 
-def _trace_of(replays: Investigator, stored: StoredCell) -> LineTrace:
-    names = replays.files(stored, "lines.*.jsonl")
+def _trace_of(replays: Investigator, stored: StoredCell, rank: int) -> LineTrace:
+    """Each process has a file, lines.PID.jsonl, and once it knows that it is a later rank, lines.PID.rankN.jsonl."""
+    parts = [name.split(".") for name in replays.files(stored, "lines.*.jsonl")]
+    foreign = {name[1] for name in parts if name[2] not in ("jsonl", f"rank{rank}")}
+    names = [".".join(name) for name in parts if name[1] not in foreign]
     return read_line_trace(record for name in names for record in replays.records(stored, name))
 
 
@@ -103,7 +116,7 @@ def _same_tensor(replays: Investigator, suspect: Suspect, replayed: Sequence[Sto
         if (pair.one.step, pair.stage, pair.location.identity, pair.location.call) == wanted:
             norms = [tensor.norm if tensor else None for tensor in pair.tensors]
             before = [side.norm if side else None for side in difference.sides]
-            is_as_before = suspect.are_repeats or all(map(_is_near, norms, before))
+            is_as_before = suspect.are_repeats or suspect.hold or all(map(_is_near, norms, before))
             return pair if is_as_before and not pair.same_bits else None
     return None
 
@@ -154,7 +167,7 @@ def _with_reproducer(
         return found
     watch = {"lines": {**orders, "capture": [first.site, *first.visit]}}
     replayed = replays.replay([ReplayRequest(suspect.cells[0], [_window(suspect)], watch)], "to keep a call's inputs")
-    capture = replayed and _trace_of(replays, replayed[0]).capture
+    capture = replayed and _trace_of(replays, replayed[0], suspect.difference.rank).capture
     replays.discard(replayed or ())
     reproducer = capture and call_reproducer(capture, trace.sites[first.site or ""], found.call, suspect.labels)
     if not reproducer:

@@ -6,7 +6,7 @@ from orchestrator.analysis.explain.crashes import by_crash
 from orchestrator.analysis.explain.lines import by_lines
 from orchestrator.analysis.explain.operators import by_operators
 from orchestrator.analysis.explain.replaying import Answer, Investigator, Suspect
-from orchestrator.records.differences import Comparison
+from orchestrator.records.differences import Comparison, Difference
 from orchestrator.records.explanations import Explanation
 from orchestrator.records.notes import Note
 from orchestrator.records.tasks import StoredCell
@@ -28,7 +28,20 @@ def explain(replays: Investigator, cells: Cells, comparison: Comparison, *, dive
     if difference is None or not all(stored.task for stored in cells):
         return Answer(notes=(Note("nothing-to-explain"),))
     suspect = Suspect(cells=cells, labels=comparison.labels, difference=difference, are_repeats=_are_repeats(cells))
+    if suspect.are_repeats or _is_plain(difference) or not (diverged or difference.kind == "material"):
+        return explain_suspect(replays, suspect)
+    if difference.kind == "material":
+        return Answer(notes=(Note("may-be-another-seed"),))
     return explain_suspect(replays, suspect)
+
+
+def _is_plain(difference: Difference) -> bool:
+    """Whether it can be neither rounding, nor another seed, nor the same step split otherwise."""
+    one, other = difference.sides
+    codes = {note.code for note in (difference.description, *difference.notes)}
+    is_drawn = difference.stage == "init" or codes & {"other-draws", "random-streams-differ", "values-reordered"}
+    is_split = one and other and one.shape[:1] != other.shape[:1]
+    return difference.kind == "material" and not (is_drawn or is_split)
 
 
 def explain_suspect(replays: Investigator, suspect: Suspect) -> Answer:

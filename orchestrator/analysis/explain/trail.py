@@ -34,12 +34,6 @@ class Origin:
         return (1, other) if other else (0, one)  # type: ignore[return-value]
 
 
-@dataclass
-class Trail:
-    origins: list[Origin] = field(default_factory=list)
-    is_lost: bool = False  # somewhere, a value differed although nothing recorded accounts for it
-
-
 @dataclass(frozen=True)
 class _Lead:
     pair: Both
@@ -47,27 +41,26 @@ class _Lead:
 
 
 class Walk:
-    def __init__(self, traces: tuple[LineTrace, LineTrace], rounding: float) -> None:
+    def __init__(self, traces: tuple[LineTrace, LineTrace], rounding: float, holds_draws: bool) -> None:
+        self._ignored = ("random",) if holds_draws else ()
         self._traces, self._rounding = traces, rounding
         self._settings: dict[Both, bool] = {}
         self._explored: dict[Both, list[_Lead | Origin]] = {}
 
-    def back_from(self, start: Both) -> Trail:
-        trail, waiting, seen = Trail(), deque([_Lead(start)]), {start}
+    def back_from(self, start: Both) -> list[Origin]:
+        """Empty if the trail breaks off: a value differs, although nothing that was recorded accounts for it."""
+        origins: list[Origin] = []
+        waiting, seen = deque([_Lead(start)]), {start}
         while waiting and len(seen) < _MOST_STEPS:
             lead = waiting.popleft()
-            found = self._causes(lead.pair)
-            trail.is_lost |= not found
-            for each in found:
+            for each in self._causes(lead.pair):
                 if isinstance(each, _Lead):
                     if each.pair not in seen:
                         seen.add(each.pair)
                         waiting.append(_Lead(each.pair, each.is_weak or lead.is_weak))
-                elif lead.is_weak and not (each.is_other_code or each.settings or each.differs[1].is_data):
-                    trail.is_lost = True
-                elif self._traces[each.blamed[0]].line_of(each.blamed[1]) or each.blamed[1].facts.get("within"):
-                    trail.origins.append(each)
-        return trail
+                elif not lead.is_weak or each.is_other_code or each.settings or each.differs[1].is_data:
+                    origins.append(each)
+        return origins
 
     def _differs(self, pair: Both, beside: float = float("inf")) -> bool:
         if not any(side.is_comparable for side in pair) or any(side.value.get("partial") for side in pair):
@@ -81,6 +74,7 @@ class Walk:
     def _inputs(self, pair: Both) -> tuple[dict[str, Both], list[tuple[int, str, Evaluation]]]:
         """The sources that both sides have, and those of one side alone."""
         sides = [trace.sources_of(side) for trace, side in zip(self._traces, pair, strict=True)]
+        sides = [{label: each for label, each in side.items() if not label.startswith(self._ignored)} for side in sides]
         shared = {label: (source, sides[1][label]) for label, source in sides[0].items() if label in sides[1]}
         lone = [(n, label, each) for n, side in enumerate(sides) for label, each in side.items() if label not in shared]
         return shared, lone
@@ -89,7 +83,13 @@ class Walk:
         one, other = pair
         if one.facts.get("within") and other.facts.get("within") and "changes" not in one.facts:
             return True
-        return one.site == other.site and (one.kind == "effect") == (other.kind == "effect")
+        if one.site == other.site:
+            return (one.kind == "effect") == (other.kind == "effect")
+        # A revision may have moved it, or changed the statement around it.
+        texts = {
+            trace.sites.get(each.site or "", {}).get("text") for trace, each in zip(self._traces, pair, strict=True)
+        }
+        return len(texts) == 1 and one.kind == other.kind and other.site not in self._traces[0].sites
 
     def _is_setting(self, pair: Both, depth: int = 0) -> bool:
         """An axis's value, or a flag that follows from one, which the script has so far only passed along."""
@@ -271,7 +271,7 @@ class Walk:
         while waiting:
             each = waiting.popleft()
             sources = [one for label, one in trace.sources_of(each).items() if label[:6] != "random"]
-            if each.is_data and each.kind not in _PASSING_ON:
+            if each.is_data and each.kind not in (*_PASSING_ON, "attribute"):
                 if (partnered := self._partner(side, each)) is None:
                     learns = any(one.value.get("learns") for one in (each, *sources))
                     yield from [each] * (learns and self._is_own_code(side, each))

@@ -29,6 +29,7 @@ def bisect(
         float | None, typer.Option("--budget", min=0, metavar="SECONDS", help="Start no more trials after so long.")
     ] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Start over: resolve and run everything again.")] = False,
+    no_explain: options.NoExplain = False,
     as_json: options.Json = False,
     check: options.Check = False,
     jobs: options.Jobs = None,
@@ -52,7 +53,7 @@ def bisect(
     from orchestrator.workflows.bisect.run import answer
     from orchestrator.workflows.sweep.session import Session
 
-    with Session(address, jobs, tracking_uri, wait, slurm=slurm) as session:
+    with Session(address, jobs, tracking_uri, wait, slurm=slurm, explains=not no_explain) as session:
         result = answer(session, question, budget=budget, metric=metric, fresh=fresh, arguments=sys.argv[2:])
     if as_json:
         options.print_json(result.to_dict())

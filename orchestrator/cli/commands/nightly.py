@@ -25,6 +25,7 @@ def nightly(
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Markdown summary.")] = None,
     env_file: EnvFile = None,
+    no_explain: options.NoExplain = False,
     as_json: options.Json = False,
     check: Annotated[bool, typer.Option("--check", hidden=True, help="Always on.")] = False,
     jobs: options.Jobs = None,
@@ -50,7 +51,7 @@ def nightly(
     os.environ.update(read_variables(env_file) if env_file else {})
     check_writable(junit, "--junit")
     check_writable(markdown, "--markdown")
-    with Session(address, jobs, tracking_uri, wait, slurm=slurm) as session:
+    with Session(address, jobs, tracking_uri, wait, slurm=slurm, explains=not no_explain) as session:
         store = session.store
         session.leave_out += [path for path in (junit, markdown, env_file) if path]
         asked = read_matrices(store, matrices, settings or (), seeds)

@@ -23,6 +23,7 @@ def run(
         list[str] | None,
         typer.Option("--only", metavar="AXIS=VALUE", help="Run again just the cells with this value, or seed=N."),
     ] = None,
+    no_explain: options.NoExplain = False,
     as_json: options.Json = False,
     check: options.Check = False,
     jobs: options.Jobs = None,
@@ -43,7 +44,9 @@ def run(
     from orchestrator.workflows.sweep.run import run_sweep
     from orchestrator.workflows.sweep.session import Session
 
-    with Session(address, jobs, tracking_uri, wait, slurm=slurm, retry_failed=retry_failed) as session:
+    with Session(
+        address, jobs, tracking_uri, wait, slurm=slurm, retry_failed=retry_failed, explains=not no_explain
+    ) as session:
         finished = run_sweep(session, matrix, kind="quick" if quick else "run", fresh=fresh, only=chosen)
     if as_json:
         options.print_json(finished.view.findings.to_dict())

@@ -17,7 +17,7 @@ from orchestrator.errors import OrchError
 from orchestrator.phrases import counted
 from orchestrator.redaction import secret_values
 from orchestrator.report.escaping import printable
-from orchestrator.report.text import comparisons, formatting, rankings
+from orchestrator.report.text import comparisons, explanations, formatting, rankings
 
 # Users' text can't hold these, since its `<` is escaped.
 _PLOT = '<div class="plot"'
@@ -40,7 +40,9 @@ def _environment(secrets: tuple[str, ...]) -> Environment:
         lstrip_blocks=True,
         finalize=partial(_shown, secrets=secrets),
     )
-    environment.globals.update(comparisons=comparisons, rankings=rankings, counted=counted, asset=_asset)
+    environment.globals.update(
+        comparisons=comparisons, explanations=explanations, rankings=rankings, counted=counted, asset=_asset
+    )
     environment.filters.update(
         number=formatting.number,
         percent=formatting.percent,

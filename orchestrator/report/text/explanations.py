@@ -31,9 +31,17 @@ SENTENCES: Catalogue = {
     "graphs-differ": "The values here are the same, but gradients don't flow back through them in the same way.",
     "line-is-nondeterministic": lambda call: f"{call or 'This line'} gives another result each time that it runs.",
     "line-crashes": "With {label}, this line raises {reason}",
+    "passes-add-up": "With {label} this line runs {passes:#time} in a step, and the gradients add up.",
+    "wrapper-bypassed": "With {label}, this line runs the model without going through DistributedDataParallel.",
+    "may-be-another-seed": "No line is named, since the first difference may be no more than other random draws.",
+    "only-another-seed": "No line is at fault: the two differ as two seeds would, and in nothing else.",
+    "nothing-behind-it": (
+        "This amounts to another seed. It is named because nothing else differed in {steps:#step} of lockstep."
+    ),
     "further-lines": "Differences that begin at {lines:and} reach the same tensor too.",
     "nothing-to-explain": "No tensor was seen to differ by more than rounding, so there is no line to name.",
     "no-line-found": "orch can't tell which line makes that difference.",
+    "script-has-a-tracer": "No line is named, since the script traces itself with sys.settrace.",
     "no-own-lines": "No Python file of the workdir ran, so there is no line to name.",
     "no-replay-for-lines": "No line is named, since the runs couldn't be replayed. {problem}",
     "replay-hides-difference": "No line is named, since a closer replay didn't show the same difference.",

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from orchestrator.analysis.bisect.lab import Landmark, PointRun, Stuck
+from orchestrator.analysis.explain.replaying import Answer
 from orchestrator.environments.bisect.candidate_releases import Releases
 from orchestrator.environments.bisect.mixing import ENDS, Mixer, is_version_axis
 from orchestrator.environments.index.releases import UnreadableIndex
@@ -21,6 +22,7 @@ from orchestrator.store.sweeps import Sweep
 from orchestrator.store.traces import read_trace
 from orchestrator.workflows.bisect.endpoints import Endpoints
 from orchestrator.workflows.bisect.history import CommitHistory
+from orchestrator.workflows.explain.pairs import explain_pair
 from orchestrator.workflows.sweep.identity import without_secrets
 from orchestrator.workflows.sweep.locate import locate, side_taken, watch_until
 from orchestrator.workflows.sweep.session import Session
@@ -43,6 +45,7 @@ class SweepLab:
         self.stored: dict[str, StoredCell] = {}
         self.full_run_steps = 0
         self._comparisons: dict[tuple[Point, Point, int], Comparison | None] = {}
+        self._pairs: dict[tuple[Point, Point, int], tuple[StoredCell, StoredCell]] = {}
         self._slowest_end = 0.0
         self._last_said = ""
 
@@ -79,8 +82,15 @@ class SweepLab:
                 replace(stored, cell=Cell({name: shown(name, point.get(name)) for name in names}, stored.cell.seed))
                 for stored, point in zip(cells, (good, bad), strict=True)
             ]
+            self._pairs[good, bad, seed] = (labelled[0], labelled[1])
             self._comparisons[good, bad, seed] = locate(self._session, self._sweep, *labelled)
         return self._comparisons[good, bad, seed]
+
+    def explanation(self, good: Point, bad: Point, seed: int) -> Answer:
+        if not (self._session.explains and (comparison := self.comparison(good, bad, seed))):
+            return Answer()
+        self._check_time()
+        return explain_pair(self._session, self._sweep, self._pairs[good, bad, seed], comparison, diverged=True)
 
     def landmark(self, good: Point, bad: Point, seed: int) -> Landmark | None:
         comparison = self.comparison(good, bad, seed)

@@ -83,6 +83,7 @@ def answer(
         culprits=culprits,
         summary=Note("culprits-named", culprits=culprits, mended=result.mended) if culprits else result.summary,
         first_difference=next((culprit.first_difference for culprit in culprits if culprit.first_difference), None),
+        explanation=next((culprit.explanation for culprit in culprits if culprit.explanation), None),
         reproduce=culprits[0].reproduce if culprits else None,
         warnings=tuple(
             dict.fromkeys(map(words, [*result.warnings, *question.notes, *endpoints.warnings, *from_cells]))
@@ -105,6 +106,8 @@ def _described(lab: SweepLab, matrix: Matrix, sweep: Sweep, boundary: Boundary) 
     with suppress(Stuck):  # with no time left, the boundary stands without its first difference
         if not boundary.crash and (comparison := lab.comparison(boundary.good, boundary.bad, boundary.seed)):
             difference = comparison.first_difference
+            answer = lab.explanation(boundary.good, boundary.bad, boundary.seed)
+            culprit = replace(culprit, explanation=answer.explanation, explanation_notes=answer.notes)
     if culprit.name == "revision":
         detail = quotation(lab.history.subject(culprit.first_bad)) if culprit.first_bad else Note("uncommitted")
     else:

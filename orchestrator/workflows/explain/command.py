@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator.analysis.explain.replaying import Answer
-from orchestrator.analysis.verify.job_steps import as_the_job_counts
+from orchestrator.analysis.verify.job_steps import as_the_job_counts, job_start
 from orchestrator.errors import InputError
 from orchestrator.files import write_atomically
 from orchestrator.records.notes import Note
@@ -34,7 +34,9 @@ def explain_sweep(session: Session, name: str | None, *, prove: bool) -> Answer:
     stored = sweep.findings()
     findings = stored or draw_findings(session, sweep, cells, traces)
     if stored and stored.explanation is None:
-        findings = with_explanation(session, sweep, cells, stored)
+        start = job_start(traces.values())
+        found = as_the_job_counts(with_explanation(session, sweep, cells, as_the_job_counts(stored, -start)), start)
+        findings = worded(replace(stored, explanation=found.explanation, explanation_notes=found.explanation_notes))
     if prove and findings.explanation:
         proved = with_proof(session, sweep, cells, findings.explanation, findings, rules_of(sweep.matrix))
         findings = replace(findings, explanation=proved)

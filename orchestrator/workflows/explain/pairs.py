@@ -46,7 +46,8 @@ def explain_pair(
 
 def with_explanation(session: Session, sweep: Sweep, cells: Sequence[StoredCell], findings: Findings) -> Findings:
     by_id = {stored.id: stored for stored in cells}
-    if not (comparison := findings.comparison) or not by_id.keys() >= set(comparison.cells):
+    # State that a resume lost is the answer by itself.
+    if findings.lost or not (comparison := findings.comparison) or not by_id.keys() >= set(comparison.cells):
         return findings
     pair = (by_id[comparison.cells[0]], by_id[comparison.cells[1]])
     comparison = as_the_job_counts(comparison, -start_of(pair))

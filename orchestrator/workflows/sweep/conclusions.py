@@ -30,7 +30,8 @@ def conclude(session: Session, sweep: Sweep, cells: Sequence[StoredCell], *, evi
     matrix = sweep.matrix
     settings = [matrix.tolerance, matrix.better, matrix.auto_seeds, matrix.invocation, sweep.manifest.warnings]
     basis = digest([__version__, attempts, settings, matrix.metric, evidence])
-    stored_findings = sweep.findings(basis)
+    explained, basis = basis, basis if session.explains else digest([basis, "unexplained"])
+    stored_findings = sweep.findings(explained) or sweep.findings(basis)
     findings = replace(
         stored_findings or draw_findings(session, sweep, cells, traces, evidence=evidence),
         sweep=sweep.id,
@@ -68,6 +69,7 @@ def draw_findings(
     from orchestrator.analysis.verdict.sequential import judge_sweep
     from orchestrator.analysis.verify.in_sweeps import with_lost_state
     from orchestrator.analysis.verify.job_steps import as_the_job_counts, job_start
+    from orchestrator.workflows.explain.pairs import with_explanation
     from orchestrator.workflows.sweep.bisect_command import bisect_command
     from orchestrator.workflows.sweep.judging import judge_comparably
     from orchestrator.workflows.sweep.replays import Replays
@@ -87,6 +89,8 @@ def draw_findings(
         findings = judge_comparably(confounded, cells, traces, metric or matrix.metric, judge)
     if evidence:
         findings = with_lost_state(Replays(session, sweep), findings, cells)
+    if evidence and session.explains:
+        findings = with_explanation(session, sweep, cells, findings)
     findings = as_the_job_counts(findings, job_start(traces.values()))
     findings = with_printed_lines(findings, traces.values())
     steps = [replace(step, command=step.command or next_command(matrix, step)) for step in findings.next_steps]

@@ -47,6 +47,7 @@ class Session:
         *,
         retry_failed: bool = False,
         slurm: bool = False,
+        explains: bool = True,
     ) -> None:
         if slurm and address:
             raise InputError("Give --slurm, which makes a cluster of Slurm jobs, or --address, not both.")
@@ -58,7 +59,7 @@ class Session:
         if database := self.tracker.database:
             self.leave_out += [Path(f"{database}{ending}") for ending in ("", "-wal", "-shm", "-journal", ".lock")]
         self.leave_out += [self.tracker.folder] if self.tracker.folder else []
-        self.jobs = jobs
+        self.jobs, self.explains = jobs, explains
         self._wait = wait
         self._retry_before = time.time() if retry_failed else 0.0
         self._snapshots: dict[str, Snapshot] = {}

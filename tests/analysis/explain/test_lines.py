@@ -1,6 +1,10 @@
+from pathlib import Path
+
+import numpy as np
 import pytest
 
-from tests.analysis.explain.scripts import explain_bug, marked, training
+from orchestrator.analysis.explain.lines import LIMITS
+from tests.analysis.explain.scripts import PARTS, explain_bug, explained, marked, training
 
 LOADER = """
 class Rows(torch.utils.data.Dataset):
@@ -144,3 +148,145 @@ def test_a_fault_is_found_at_its_line(bench, fault):
     answer = explain_bug(bench, source)
     assert answer.explanation, answer.notes
     assert [answer.explanation.line] == marked(source), answer.explanation
+
+
+def test_the_answer_shows_the_callers_and_both_sides_values(bench):
+    source = training(**FAULTS["attribute in forward"])
+    found = explain_bug(bench, source).explanation
+    assert (found.cause, found.step, found.stage) == ("code-differs", 0, "forward")
+    assert (found.code, found.other_line.code) == ("hidden = hidden.softmax(0)  # here", "hidden = hidden.softmax(1)")
+    assert [line.code for line in found.stack] == ["loss = F.mse_loss(model(inputs), targets)"]
+    assert found.values[0].sides[0].startswith("float32[16, 8]") and found.values[1].sides == ("False", "True")
+
+
+LIBRARY = """
+import os
+import numpy as np
+
+def read(data, scale=1, token=None):
+    pixels = np.frombuffer(data, dtype="uint8") > 100
+    return pixels if os.environ["RELEASE"] == "2" else pixels.astype("uint8") * 255
+
+class Compose:
+    def __init__(self, steps):
+        self.steps = steps
+
+    def __call__(self, row):
+        for step in self.steps:
+            row = step(row)
+        return row
+
+class Centre:
+    def __call__(self, row):
+        return row - row.mean()
+
+class Blur:
+    def __call__(self, row):
+        return np.convolve(row, [0.5, 0.5] if os.environ["RELEASE"] == "2" else [0.2, 0.6, 0.2], "same")
+"""
+
+
+def explain_release(bench, source, **variables):
+    """A library outside the workdir, which behaves otherwise in its second release."""
+    folder = bench.folder / "site-packages"
+    folder.mkdir(exist_ok=True)
+    (folder / "pictures.py").write_text(LIBRARY)
+    script = bench.script(source.replace("import torch\n", "import torch, pictures\n", 1))
+    cells = tuple(
+        bench.run(
+            "python",
+            str(script),
+            axes={"pictures": name},
+            env={"PYTHONPATH": str(folder), "RELEASE": name[0], **variables},
+        )
+        for name in ("1.0", "2.0")
+    )
+    return explained(bench, cells).explanation
+
+
+def test_a_library_call_is_named_and_gets_a_reproducer(bench):
+    data = """
+        files = [np.random.RandomState(number).bytes(6) for number in range(64)]
+        pixels = np.stack([pictures.read(file, scale=2) for file in files]) / 255  # here
+        x, y = torch.tensor(pixels).float(), torch.ones(64, 2)
+    """
+    source = training(data=data)
+    found = explain_release(bench, source)
+    assert ([found.line], found.call, found.cause) == (marked(source), "pictures.read", "result-differs")
+    assert [side.partition("[")[0] for side in found.values[0].sides] == ["uint8", "bool"]
+    script = Path(found.reproducer).read_text()
+    assert "pictures.read(" in script and "scale=2)" in script and "torch" not in script
+
+
+@pytest.mark.slow
+def test_the_innermost_transform_is_named_and_no_text_is_shown(bench):
+    data = """
+        password = "hunter2-hunter2"
+        prepare = pictures.Compose([pictures.Centre(), pictures.Blur()])
+        rows = [prepare(row + len(password + os.environ["HUB_TOKEN"])) for row in np.eye(64, 6)]  # here
+        x, y = torch.tensor(np.array(rows)).float(), torch.ones(64, 2)
+    """
+    source = training(data=data)
+    found = explain_release(bench, source, HUB_TOKEN="sesame-sesame")
+    assert ([found.line], found.call) == (marked(source), "pictures.Blur")
+    assert "hunter2" not in repr(found) and "sesame" not in repr(found)
+
+
+BEFORE = """
+def prepare(rows):
+    centred = rows - rows.mean(0)
+    spread = centred.std(0)
+    return centred / spread
+x, y = prepare(torch.randn(64, 6) * 3), torch.randn(64, 2)
+"""
+AFTER = """
+def prepare(rows):
+    print("preparing", len(rows))
+    shifted = rows.sub(rows.mean(dim=0))
+    deviation = shifted.var(0)  # here
+    return shifted / deviation
+x, y = prepare(torch.randn(64, 6) * 3), torch.randn(64, 2)
+"""
+
+
+def test_of_a_revisions_changed_lines_the_one_that_changes_a_value_is_named(bench):
+    cells = []
+    for revision, data in (("old", BEFORE), ("new", AFTER)):
+        (folder := bench.folder / revision).mkdir()
+        (folder / "train.py").write_text(training(data=data))
+        cells.append(bench.run(folder / "train.py", axes={"revision": revision}))
+    found = explained(bench, tuple(cells)).explanation
+    assert ([found.line], found.cause) == (marked(training(data=AFTER)), "code-differs")
+    assert found.other_line.code == "spread = centred.std(0)"
+
+
+def test_a_script_with_a_tracer_of_its_own_gets_a_reason_and_no_line(bench):
+    source = training(optimizer=f"import sys; sys.settrace(lambda *_: None)\n{PARTS['optimizer']}", **FAULTS["loss"])
+    answer = explain_bug(bench, source)
+    assert answer.explanation is None and answer.notes[0].code == "script-has-a-tracer"
+
+
+def test_a_difference_that_comes_from_outside_the_script_gets_no_line(bench, tmp_path):
+    for name, scale in (("off", 1), ("on", 2)):
+        np.save(tmp_path / f"{name}.npy", np.ones((64, 6)) * scale)
+    data = f"""
+        import shutil
+        shutil.copy("{tmp_path}/" + args.bug + ".npy", os.path.join(scratch, "rows.npy"))
+        x, y = torch.tensor(np.load(os.path.join(scratch, "rows.npy"))).float(), torch.ones(64, 2)
+    """
+    answer = explain_bug(bench, training(data=data))
+    assert answer.explanation is None and answer.notes
+
+
+def test_a_replay_that_fails_gives_a_reason_and_no_line(bench):
+    source = training(
+        optimizer=f"assert 'lines' not in os.environ['ORCH_PROBE']\n{PARTS['optimizer']}", **FAULTS["loss"]
+    )
+    answer = explain_bug(bench, source)
+    assert answer.explanation is None and answer.notes[0].code == "no-replay-for-lines"
+
+
+def test_past_the_limit_the_reason_is_given(bench, monkeypatch):
+    monkeypatch.setitem(LIMITS, "events", 50)
+    answer = explain_bug(bench, training(**FAULTS["conditional"]))
+    assert answer.explanation is None and "limit of 50 values" in answer.notes[0]

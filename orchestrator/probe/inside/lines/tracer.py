@@ -11,6 +11,7 @@ from typing import Any, Callable
 from ..process import trace
 from .events import Event, EventLog, user_frame
 from .literals import Literals, public_name
+from .loading import REWRITTEN
 from .provenance import Provenance
 from .sites import Site
 from .state import TrainingState
@@ -106,6 +107,8 @@ class Tracer:
 
     def begin(self, site: Site, frame: Any) -> Event:
         running = self.thread.running
+        if getattr(getattr(sys.gettrace(), "__code__", None), "co_filename", "") in REWRITTEN:
+            self._stop("tracer")  # it would run recorded lines at every call
         if site.label and running:
             event = Event(site.kind, site, running[-1].visit)
             event.facts["stack"] = running[-1].facts.get("stack")
