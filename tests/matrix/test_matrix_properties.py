@@ -30,6 +30,7 @@ design: {sample: 7}
 seeds: {auto: 3}
 repeats: 2
 metrics: {acc: , f1: 'f1 (\\S+)'}
+metric: acc
 env: {B: ~}
 steps: 10
 timeout: 0.5
