@@ -19,6 +19,7 @@ from orchestrator.analysis.differences.scalar_gaps import (
     windows_for,
 )
 from orchestrator.analysis.differences.stored_numbers import stored_differences
+from orchestrator.analysis.differences.tensors.comparable import comparable
 from orchestrator.analysis.differences.tensors.describing import Labels, describe, subject_of
 from orchestrator.analysis.differences.tensors.extra_evaluations import without_extra_evaluations
 from orchestrator.analysis.differences.tensors.layers import layer_maps
@@ -116,9 +117,9 @@ def _same_work(cells: Cells) -> bool:
 
 
 def _view(replays: Replayer, cells: Cells) -> _RankScan:
+    one, other = ([replays.tensors(cell, rank) for rank in replays.ranks(cell)] for cell in cells)
     views = []
-    for rank in sorted(set(replays.ranks(cells[0])) & set(replays.ranks(cells[1]))):
-        recorded = (replays.tensors(cells[0], rank), replays.tensors(cells[1], rank))
+    for rank, recorded in enumerate(comparable(one, other)[: min(len(one), len(other))]):
         looks = without_extra_evaluations(*recorded)
         views.append(_RankScan(cells, looks, scan(*looks), rank, looks[0] is not recorded[0]))
     return min(views, key=lambda view: (_position(view.scan.material), _position(view.scan.first_bit)))

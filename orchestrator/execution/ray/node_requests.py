@@ -15,6 +15,7 @@ from orchestrator.execution.containers.images import provide_image
 from orchestrator.execution.guarded import Interrupted
 from orchestrator.execution.hardware import node_gpus, this_node
 from orchestrator.execution.ray.settings import REAL_HOME
+from orchestrator.execution.workdir.handed_files import read_handed, with_handed
 from orchestrator.execution.workdir.inputs import provide_input
 from orchestrator.execution.worker.supervision import run_cell
 from orchestrator.execution.worker.variables import cell_gpus, node_variables
@@ -34,14 +35,15 @@ class Driver:
 
 
 def request(work: Callable[..., Iterator[Any]], *arguments: Any) -> bytes:
-    return pickle.dumps((work, arguments))
+    return pickle.dumps((work, arguments, read_handed(arguments[0]) if work is run else {}))
 
 
 def serve(asked: bytes, archive: bytes) -> Iterator[bytes]:
     """An event of None sends the batch at once. An error for the user is the last event."""
     if home := os.environ.pop(REAL_HOME, None):
         os.environ["HOME"] = home
-    work, arguments = pickle.loads(asked)
+    work, arguments, handed = pickle.loads(asked)
+    archive = with_handed(archive, handed)
     batch: list[Any] = []
     size = 0
     try:

@@ -1,4 +1,4 @@
-"""Carries one replay's files to another, in the archive that brings a cell its code."""
+"""Carries one replay's files to another: with the request to its node, and from there with its code."""
 
 import io
 import tarfile
@@ -17,17 +17,27 @@ def handed_folder(task: CellTask) -> Path | None:
     return Path(handed["folder"]) if handed else None
 
 
-def with_handed(archive: bytes, folder: Path) -> bytes:
-    buffer = io.BytesIO(archive)
+def read_handed(task: CellTask) -> dict[str, bytes]:
+    """On the driver."""
+    if (folder := handed_folder(task)) is None:
+        return {}
     try:
-        with tarfile.TarFile(fileobj=buffer, mode="a" if archive else "w", format=tarfile.GNU_FORMAT) as members:
-            for path in sorted(path for path in folder.rglob("*") if path.is_file()):
-                member = tarfile.TarInfo(f"{_IN_ARCHIVE}/{path.relative_to(folder).as_posix()}")
-                member.size = path.stat().st_size
-                with path.open("rb") as file:
-                    members.addfile(member, file)
+        return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
     except OSError as error:
         raise OrchError(f"A replay's files in {folder} can't be read: {error}.") from error
+
+
+def with_handed(archive: bytes, files: dict[str, bytes]) -> bytes:
+    """On the node. Empties `files` as it goes, so that they aren't in memory twice."""
+    if not files:
+        return archive
+    buffer = io.BytesIO(archive)
+    with tarfile.TarFile(fileobj=buffer, mode="a" if archive else "w", format=tarfile.GNU_FORMAT) as members:
+        while files:
+            name, content = files.popitem()
+            member = tarfile.TarInfo(f"{_IN_ARCHIVE}/{name}")
+            member.size = len(content)
+            members.addfile(member, io.BytesIO(content))
     return buffer.getvalue()
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from orchestrator.analysis.differences.tensors.pairs import Fingerprint, Pair
 from orchestrator.analysis.differences.tensors.scanning import Deviation, Scan
+from orchestrator.analysis.differences.tensors.step_faults import name_fault
 from orchestrator.records.differences import Difference
 from orchestrator.records.notes import Note
 
@@ -17,6 +18,8 @@ def describe(found: Deviation, scan: Scan, labels: Labels, rank: int = 0) -> Dif
     pair, entry = found.pair, found.pair.one
     kind: Literal["material", "rounding"] = "material" if found is scan.material else "rounding"
     notes = [Note("optimizer-differs", settings=found.settings)] if found.settings else []
+    if kind == "material" and (fault := name_fault([one for one in scan.pairs if one.key[0] == entry.step], pair)):
+        notes.append(Note(fault.code, labels=labels, **fault.fields))
     if kind == "material" and entry.stage in ("init", "data", "forward"):
         notes += _streams(scan.pairs, pair)
     contrast = _contrast(found, labels, kind)

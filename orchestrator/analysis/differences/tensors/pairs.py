@@ -70,6 +70,15 @@ class TensorRecord:
     moved: float | None = None  # the norm of its update
     drew: bool = False  # random numbers were drawn since the tensor before it
     is_data: bool = False  # an inner module's input that is the model's own, untouched
+    packed_rows: str = ""
+    counts: tuple[int, ...] = ()  # of whole numbers: those that aren't negative, and those that aren't zero
+    per_batch: bool = False  # it was normalised by its batch's own statistics
+
+    @cached_property
+    def rows(self) -> tuple[int, ...]:
+        """A checksum for each, in a batch."""
+        raw = base64.b64decode(self.packed_rows)
+        return struct.unpack(f"<{len(raw) // 4}I", raw)
 
     @property
     def is_buffer(self) -> bool:
@@ -218,7 +227,8 @@ def _tensor_record(record: Mapping[str, Any]) -> TensorRecord:
         tensor = Fingerprint(*identity, *statistics, *counts)
     place = (int(record["step"]), record["stage"], record["role"], record["location"])
     more = (record.get("facts"), record.get("moved"), record.get("drew", False))
-    return TensorRecord(*place, tensor, *more)
+    batch = {"packed_rows": record.get("rows", ""), "counts": tuple(record.get("counts", ()))}
+    return TensorRecord(*place, tensor, *more, per_batch=record.get("per_batch", False), **batch)
 
 
 def align(one: TensorTrace, other: TensorTrace) -> list[Pair]:
@@ -228,7 +238,7 @@ def align(one: TensorTrace, other: TensorTrace) -> list[Pair]:
     called equally often pair up.
     The state just before a watched step is kept, as the ground for that step's update.
     """
-    mine, theirs = one.keyed, _renamed(other, _model_names(one)).keyed
+    mine, theirs = one.keyed, with_model_names(other, one).keyed
     counts = [Counter(key[:3] for key in keyed) for keyed in (mine, theirs)]
     watched = {step: one.covers(step) and other.covers(step) for key in mine for step in (key[0], key[0] + 1)}
     pairs = []
@@ -257,9 +267,9 @@ def _model_names(look: TensorTrace) -> list[str]:
     return list(dict.fromkeys(entry.location.module for entry in look.records if entry.role == "random"))
 
 
-def _renamed(look: TensorTrace, names: Sequence[str]) -> TensorTrace:
+def with_model_names(look: TensorTrace, like: TensorTrace) -> TensorTrace:
     """Where an axis swaps the model's class for another, their inputs and outputs still pair up."""
-    own = _model_names(look)
+    own, names = _model_names(look), _model_names(like)
     new = dict(zip([name for name in own if name not in names], [n for n in names if n not in own], strict=False))
     if not new:
         return look

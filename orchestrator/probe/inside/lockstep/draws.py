@@ -40,6 +40,8 @@ class Draws:
         self._step = step
         self._tally: dict[tuple[str, bool], dict[str, int]] = {}
         self._hidden: list[int] = []
+        self._patterns: set[str] = set()
+        self._laws: list[str] = []  # of this pass
         self._queues: dict[str, list[Any]] = {}
         self._checksums: dict[str, list[list[int]]] = {}  # for each draw: its checksum and the row after it
         self._rows: Counter[str] = Counter()
@@ -53,7 +55,7 @@ class Draws:
             queues = {name: torch.cat(parts) for name, parts in self._queues.items()}
             self._channel.send(f"{self._step}-draws", queues, self._checksums, stream="draws")
         draws = [{"law": law, "inside": inside, **counts} for (law, inside), counts in self._tally.items()]
-        facts = {"draws": draws, "hidden": self._hidden}
+        facts = {"draws": draws, "hidden": self._hidden, "patterns": sorted(self._patterns)}
         self._start_step(step)
         return facts
 
@@ -67,7 +69,9 @@ class Draws:
 
     def leave(self) -> None:
         self._notice_hidden(_state_of(None))
-        self._in_pass = None
+        if self._laws:
+            self._patterns.add(str(sorted(Counter(self._laws).items())))
+        self._in_pass, self._laws = None, []
 
     def _notice_hidden(self, now: tuple[int, ...]) -> None:
         """Kernels and compiled code draw where no wrapper sees it. The stream's state tells what they got."""
@@ -77,6 +81,8 @@ class Draws:
     def count(self, law: str, values: int) -> dict[str, int]:
         counts = self._tally.setdefault((law, self._in_pass is not None), {"values": 0, "replaced": 0, "unheld": 0})
         counts["values"] += values
+        if self._in_pass is not None:
+            self._laws.append(law)
         return counts
 
     def draw(self, law: str, run: Callable[[], Any], generator: Any, given: list[Any], in_place: bool) -> Any:

@@ -33,6 +33,7 @@ class Lockstep:
         self._draws = Draws(self._channel, "random" in self._kinds, orders["without_dropout"])
         self._met: weakref.WeakSet[Model] = weakref.WeakSet()
         self._loaded: set[int] = set()  # ids of the tensors that a state dict filled
+        self.compiles = False  # then draws may go unseen
         self._start_step(0)
         samplers.report_to(self._draws)
         self._notice_loading()
@@ -153,6 +154,7 @@ class Lockstep:
             if self._batch:
                 self._channel.send(f"{self._step}-batch", self._batch, stream="batches")
             line = {"type": "lockstep", "step": self._step, **self._draws.turn_to(step)}
+        line["compiled"] = self.compiles
         line["held"] = sorted(kind for kind, held in self._held.items() if held)
         if self._initial:
             line.update(initial=self._initial, names=self._state.names)

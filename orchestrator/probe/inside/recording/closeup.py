@@ -171,7 +171,7 @@ class Closeup:
         for location, tensor in labelled[:4]:
             known = self._seen.get(id(tensor))
             if known is None or known[0]() is not tensor or known[1] != _version_of(tensor):
-                self._add("inner", location, tensor, self._passes[-1])
+                self._add("inner", location, tensor, self._passes[-1], **(_statistics(module) if is_output else {}))
             elif not is_output and len(self._records) < self._limits[0]:
                 alias = {"role": "inner", "location": location, "same_as": known[2]}
                 self._records.append((self._passes[-1], alias))
@@ -227,6 +227,7 @@ class Closeup:
             if one.with_gradients and one.in_training_mode and one.backward is None and one.model.trained:
                 one.backward = -1
         if self.lockstep:
+            self.lockstep.compiles = not self.may_spy
             self.lockstep.move_to(step + 1)
         classify(self._passes)
         records, begun = [], False
@@ -247,6 +248,11 @@ class Closeup:
 
 def _version_of(tensor: Any) -> int:
     return 0 if hasattr(tensor, "is_inference") and tensor.is_inference() else int(tensor._version)
+
+
+def _statistics(module: Any) -> dict[str, bool]:
+    is_batch_norm = isinstance(module, torch.nn.modules.batchnorm._BatchNorm)
+    return {"per_batch": True} if is_batch_norm and (module.training or module.running_mean is None) else {}
 
 
 def _at(role: str, name: str, module: Any, /, **more: Any) -> dict[str, Any]:

@@ -1,0 +1,73 @@
+"""The words for what two runs show in lockstep, and for the faults of a split batch."""
+
+from collections.abc import Sequence
+
+from orchestrator.phrases import counted, listed
+from orchestrator.report.text.notes import Catalogue
+
+
+def _other_samples(shared: int, samples: Sequence[int], labels: Sequence[str] = ()) -> str:
+    if not samples:
+        return "The step takes other samples."
+    if samples[0] != samples[1]:
+        return f"The step takes {samples[0]} samples with {labels[0]} and {samples[1]} with {labels[1]}."
+    return f"The step takes other samples: over all its passes and ranks, {shared} of {samples[0]} are the same."
+
+
+def _another_distribution(laws: Sequence[Sequence[str]]) -> str:
+    sides = " against ".join(listed(side, "and") if side else "none" for side in laws)
+    return f"The random numbers come from another distribution{f': {sides}' if any(laws) else ''}. No seed does that."
+
+
+def _left_over(names: Sequence[Sequence[str]], sizes: Sequence[int], labels: Sequence[str]) -> str:
+    sides = zip(names, sizes, labels, strict=True)
+    parts = [f"{listed(own, 'and')} ({counted(size, 'value')}) with {label}" for own, size, label in sides if own]
+    return f"Some parameters have no match on the other side: {'; '.join(parts)}."
+
+
+SENTENCES: Catalogue = {
+    "other-samples": _other_samples,
+    "samples-seen-twice": lambda side, distinct, samples, labels: (
+        f"With {labels[side]}, samples are seen more than once in the step: only {distinct} of its {samples} differ. "
+        "Each rank and each pass needs rows of its own."
+    ),
+    "gradient-multiple": lambda scale, labels: (
+        f"The whole gradient with {labels[1]} is {scale:g} times the one with {labels[0]}."
+    ),
+    "mean-of-means": lambda side, losses, sizes, labels: (
+        f"With {labels[side]}, the loss is a mean of the parts' means, though the parts differ in size "
+        f"({', '.join(map(str, sizes[:8]))}{', ...' * (len(sizes) > 8)}). That gives {losses[0]:.6g} where the whole "
+        f"batch gives {losses[1]:.6g}. Add up each part's losses, and divide by the count over the whole step."
+    ),
+    "gradients-not-averaged": lambda side, parameters, labels: (
+        f"With {labels[side]}, the ranks step on different gradients for {counted(parameters, 'parameter')}, so these "
+        "aren't averaged. Call the DistributedDataParallel wrapper itself, and end each step outside no_sync()."
+    ),
+    "batch-norm-smaller-batch": lambda module, sizes, labels: (
+        f"BatchNorm ({module}) takes its statistics over {sizes[0]} samples with {labels[0]} and {sizes[1]} with "
+        f"{labels[1]}, so splitting the batch changes the result."
+    ),
+    "another-distribution": _another_distribution,
+    "other-number-of-draws": "One side applies dropout more often in a pass than the other.",
+    "ranks-start-apart": "On one side, the ranks don't start from the same weights.",
+    "left-over": _left_over,
+    "renamed-parameters": lambda count: (
+        f"Other names for {counted(count, 'tensor')}, which were matched by shape, value and order."
+    ),
+    "other-initial-draws": "Other initial draws from the same distribution, in {count:#tensor}, starting with {first}.",
+    "other-data-order": "Another order of the data, from step {step}.",
+    "other-random-draws": "Other random draws from the same distribution, such as dropout masks, from step {step}.",
+    "dropout-turned-off": "Dropout, whose masks couldn't be shared: its rates agree, and it was off on both sides.",
+    "overflow-stepped-over": "Step {step}, which one side's loss scaler skipped after an overflow.",
+    "rounding-stepped-over": lambda tipped: (
+        "Rounding"
+        + (f", which seems to have tipped a ReLU or the like in {counted(tipped, 'step')}." if tipped else ".")
+    ),
+    "same-but-for-order": "Given the first side's samples, the second does the same.",
+    "draws-not-held": "The runs part at step {step}, in {tensor}, but other random draws may be all of it: these "
+    "couldn't be shared between the runs. Turn the noise off on both sides, and try again.",
+    "parted-unheld": "The runs may part at step {step}, where they could no longer be held together. Rounding alone "
+    "may have done it.",
+    "both-non-finite": "From step {step} the gradients aren't finite on either side, so nothing is left to compare.",
+    "no-gradients-to-compare": "The probe could read no gradient that both runs have, as with sharded parameters.",
+}
