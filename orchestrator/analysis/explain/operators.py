@@ -28,15 +28,23 @@ def by_operators(replays: Investigator, suspect: Suspect) -> Answer:
     for version in (str(trace.observed.get("torch", "0.0")) for trace in traces):
         if tuple(int(part) for part in version.split(".")[:2]) < _OLDEST_TORCH:
             return Answer(notes=(Note("torch-too-old-for-operators", torch=version),))
+    if any(stored.task and stored.task.settings.compile for stored in suspect.cells):
+        return Answer()  # compiled kernels write to memory unseen
     one, other = (
         (*map(trace.observed.get, ("dtype", "autocast", "tf32_matmul", "gpu")), _precision_of(stored))
         for trace, stored in zip(traces, suspect.cells, strict=True)
     )
+    # A loss scaler overflows now and then by design, so a NaN counts only in a run that was seen to suffer from one.
+    suffers = any(side and side.non_finite for side in suspect.difference.sides)
+    suffers = suffers or any(_turns_non_finite(trace) is not None for trace in traces)
     search = _OperatorSearch(replays, suspect, same_precision=one == other)
-    for steps in _rounds(suspect, traces, same_precision=one == other):
-        for streams in search.watch(steps):
-            if answer := search.judge(streams):
-                return answer
+    try:
+        for steps in _rounds(suspect, traces, same_precision=one == other):
+            for streams in search.watch(steps):
+                if answer := search.judge(streams, suffers):
+                    return answer
+    finally:
+        replays.discard(search.replayed)
     return Answer(notes=tuple(dict.fromkeys(search.notes)))
 
 
@@ -73,6 +81,7 @@ def _turns_non_finite(trace: Trace) -> int | None:
 class _OperatorSearch:
     def __init__(self, replays: Investigator, suspect: Suspect, same_precision: bool) -> None:
         self.notes: list[Note] = []
+        self.replayed: list[StoredCell] = []
         self._replays, self._suspect, self._same_precision = replays, suspect, same_precision
         self._leader: StoredCell | None = None
         rank = suspect.difference.rank
@@ -111,10 +120,16 @@ class _OperatorSearch:
             )
             for side, more in orders.items()
         ]
-        if self._suspect.hold is None:
-            return self._replays.replay(requests, why) or []
-        hold, replayed = self._hold(self._suspect.hold), []
-        for side, request in zip(orders, requests, strict=True):
+        if self._suspect.hold:
+            replayed = self._in_lockstep(dict(zip(orders, requests, strict=True)), self._hold(self._suspect.hold))
+        else:
+            replayed = self._replays.replay(requests, why) or []
+        self.replayed += replayed
+        return replayed
+
+    def _in_lockstep(self, requests: Mapping[int, ReplayRequest], hold: Hold) -> list[StoredCell]:
+        replayed = []
+        for side, request in requests.items():
             if side == 0:
                 stored = self._replays.lead(request.cell, request.windows, hold, request.orders)
                 self._leader = self._leader or stored
@@ -136,13 +151,13 @@ class _OperatorSearch:
     def _lines(self, stored: StoredCell, kind: str) -> list[dict[str, Any]]:
         return [line for line in self._replays.records(stored, self._file) if line["type"] == kind]
 
-    def judge(self, streams: Streams) -> Answer | None:
+    def judge(self, streams: Streams, non_finite: bool) -> Answer | None:
         if not all(stream.is_whole and stream.has_float64 for stream in streams):
             self.notes.append(Note("step-too-large-for-operators"))
         if self._suspect.are_repeats:
             return self._answer(streams, contrast.nondeterministic(streams), "itself")
         labels = self._suspect.labels
-        for side in (1, 0):
+        for side in (1, 0) if non_finite else ():
             if operator := first_non_finite(streams, side):
                 if fault := non_finite_fault(streams, side, operator, labels[side]):
                     return self._answer(streams, fault, "other" if fault.closer is None else "float64")
@@ -200,7 +215,8 @@ class _OperatorSearch:
     def _answer(
         self, streams: Streams, fault: Fault | None, against: Against | None, cut: Mapping[int, StoredCell] = {}
     ) -> Answer | None:
-        evaluated = self._suspect.difference.stage == "evaluation"
+        trains = any(end.role == "loss" for end in streams[1].ends.values())
+        evaluated = self._suspect.difference.stage == "evaluation" or not trains
         found = fault and explanation_of(fault, streams, self._suspect.labels, evaluated)
         if not (fault and found):
             return None

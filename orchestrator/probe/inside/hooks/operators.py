@@ -76,7 +76,8 @@ class WatchedStepping(Stepping):
             return self._follow(super().step(original, optimizer, args, kwargs, skipped))
 
         def update(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-            if not any(map(callable, [*args[:1], kwargs.get("closure")])):
+            overflowed = getattr(optimizer, "found_inf", None)  # a fused optimizer skips such a step by itself
+            if not (overflowed or any(map(callable, [*args[:1], kwargs.get("closure")]))):
                 self._watcher.update_begins(parameters_of(optimizer))
             return original(optimizer, *args, **kwargs)
 
