@@ -50,7 +50,10 @@ optimizer = torch.optim.SGD(model.parameters(), 0.1)
 scaler = ShardedGradScaler("cpu", enabled=kind == "scaled")
 for _ in range(6):
     optimizer.zero_grad()
-    scaler.scale(loss_of(model)).backward()
+    for is_last in (False, True):
+        if kind == "fully_shard":
+            model.set_requires_gradient_sync(is_last)
+        scaler.scale(loss_of(model) / 2).backward()
     scaler.step(optimizer)
     scaler.update()
 """

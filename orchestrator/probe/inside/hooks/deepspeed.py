@@ -8,7 +8,9 @@ from typing import Any, Callable
 
 import torch
 
+from ..inspection import shards
 from ..inspection.tensors import is_plain
+from ..recording.optimizers import parameters_of
 
 
 def follow(module: Any, probe_now: Callable[[], Any]) -> None:
@@ -31,6 +33,8 @@ def follow(module: Any, probe_now: Callable[[], Any]) -> None:
         is_wrapped = engine.optimizer is not inner and isinstance(inner, torch.optim.Optimizer)
         if not (is_wrapped and engine.is_gradient_accumulation_boundary()):
             return step(engine, *args, **kwargs)
+        for part in parameters_of(inner) if engine.zero_optimization_stage() else ():
+            shards.note(part, engine.dp_world_size)
         # The gradients are out of the probe's reach, but the engine knows their norm afterwards.
         result = probe.stepping.step(lambda _: step(engine, *args, **kwargs), inner, (), {}, skipped=True)
         norm, rows = engine.get_global_grad_norm(), probe.recorder.blocks.rows

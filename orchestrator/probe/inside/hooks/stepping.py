@@ -7,7 +7,7 @@ from typing import Any, Callable, Iterator
 
 import torch
 
-from ..inspection import settings
+from ..inspection import settings, shards
 from ..inspection.tensors import is_plain
 from ..process.trace import guarded, warn
 from ..recording.optimizers import parameters_of
@@ -120,6 +120,8 @@ class Stepping:
     @guarded
     def _gradients_are_gone(self) -> bool:
         """However the script cleared them. A gradient on a device is read only if it was touched, as reading waits."""
+        if self.unscaled_loss is not None or shards.any_sharded(self._recorder.optimizers.parameters()):
+            return False  # they may be gathering out of sight
         for gradient in self._gradients():
             untouched = self._witness and self._witness[0]() is gradient and self._witness[1] == gradient._version
             if not is_plain(gradient) or untouched:

@@ -1,4 +1,4 @@
-"""Parameters of which each rank holds a part: FSDP's and DTensors.
+"""Parameters of which each rank holds a part: FSDP's, DeepSpeed's and DTensors.
 
 The probe never talks between ranks, since a rank that stopped listening would hang the rest. Each records its share of
 the gradient's norm, and the driver adds the shares up.
@@ -13,7 +13,13 @@ from typing import Any
 
 import torch
 
-FSDP_SHARDS: dict[int, int] = {}  # by a parameter's id: into how many parts it is cut
+SHARD_COUNTS: dict[int, int] = {}  # by a parameter's id: into how many parts it is cut
+
+
+def note(parameter: Any, count: int) -> None:
+    if id(parameter) not in SHARD_COUNTS:
+        SHARD_COUNTS[id(parameter)] = count
+        weakref.finalize(parameter, SHARD_COUNTS.pop, id(parameter), None).atexit = False
 
 
 def watch_fsdp(module: Any) -> None:
@@ -27,9 +33,8 @@ def watch_fsdp(module: Any) -> None:
         count = 1 if wrapper.sharding_strategy.name == "NO_SHARD" else wrapper.world_size
         for parameter in wrapper.parameters():
             is_flattened = hasattr(parameter, "_fsdp_flattened") or type(parameter).__name__ == "FlatParameter"
-            if is_flattened and id(parameter) not in FSDP_SHARDS:
-                FSDP_SHARDS[id(parameter)] = count
-                weakref.finalize(parameter, FSDP_SHARDS.pop, id(parameter), None).atexit = False
+            if is_flattened:
+                note(parameter, count)
 
     kind.__init__ = initialize
 
@@ -37,7 +42,7 @@ def watch_fsdp(module: Any) -> None:
 def any_sharded(parameters: list[Any]) -> bool:
     if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
         return False
-    return any(id(parameter) in FSDP_SHARDS or hasattr(parameter, "placements") for parameter in parameters)
+    return any(id(parameter) in SHARD_COUNTS or hasattr(parameter, "placements") for parameter in parameters)
 
 
 def local_share(parameter: Any, gradient: Any) -> tuple[Any, float]:
@@ -45,7 +50,7 @@ def local_share(parameter: Any, gradient: Any) -> tuple[Any, float]:
 
     The part is None where the gradient is still a sum to be taken between ranks, whose norm no rank can know.
     """
-    count = FSDP_SHARDS.get(id(parameter), 1)
+    count = SHARD_COUNTS.get(id(parameter), 1)
     if hasattr(gradient, "placements"):
         if any(placement.is_partial() for placement in gradient.placements):
             return None, 0.0

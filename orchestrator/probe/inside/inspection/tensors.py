@@ -9,7 +9,7 @@ from typing import Any, Iterator
 
 import torch
 
-from .shards import FSDP_SHARDS
+from .shards import SHARD_COUNTS
 
 _DEEPEST = 4
 _WIDEST = 32
@@ -28,7 +28,7 @@ def is_plain(value: Any) -> bool:
             return False
         if getattr(kind, "__torch_dispatch__", None) is not getattr(torch.Tensor, "__torch_dispatch__", None):
             return False
-    return not (value.is_meta or getattr(value, "is_nested", False) or id(value) in FSDP_SHARDS)
+    return not (value.is_meta or getattr(value, "is_nested", False) or id(value) in SHARD_COUNTS)
 
 
 def tensors_in(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
