@@ -146,7 +146,8 @@ class Summaries:
         keys = [] if is_sequence else [self._summary(key, depth + 1).get("bits") for key, _ in items]
         numeric = [(number, part) for number, part in enumerate(parts) if "sketch" in part]
         sketch = [sum(part["sketch"][k] * _weight(n * _WIDTH + k) for n, part in numeric) for k in range(_WIDTH)]
-        data = any(part.get("data") for part in parts)
+        # The command line names the script's file, and is still no data.
+        data = value is not sys.argv and any(part.get("data") for part in parts)
         words = not is_sequence or all(type(item) is str for _, item in items)
         return {
             "text": f"{text} ({'; '.join(part['text'] for part in parts[:3])}{'; ...' * (len(parts) > 3)})"
