@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from orchestrator.analysis.differences.tensors import rounding_bounds
 from orchestrator.analysis.differences.tensors.pairs import Pair
 from orchestrator.analysis.differences.tensors.rounding_bounds import FLOAT32, epsilon_of, floor
-from orchestrator.analysis.differences.tensors.step_faults import gradient_scale, step_epsilon
+from orchestrator.analysis.differences.tensors.step_faults import gradient_scale, resized_batch_norm, step_epsilon
 from orchestrator.records.locations import Identity
 
 _MOST_CANCELLED = 0.04  # of the largest gradient, in 16 bits
@@ -59,6 +59,9 @@ class Gradients:
         shown = [pair for pair in apart if _shows(pair, choices)]
         scale = gradient_scale(pairs)
         origin = _origin(apart, jumped[0]) if scale is None else jumped[0]
+        if scale is None and origin.stage != "data" and (resized := resized_batch_norm(pairs)):
+            module = resized.fields["module"]  # whose output has the same mean and norm however the batch is split
+            origin = next((p for p in passes if p.one.per_batch and p.one.location.module == module), origin)
         is_certain = (
             not kinks
             or bool(news or (shown and eps <= FLOAT32))

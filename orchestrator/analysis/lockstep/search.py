@@ -118,9 +118,12 @@ class _Search:
         windows = self.last.looks[0].windows
         free = self._follow([(windows[-1][0], windows[-1][1])], hold)
         first = free.result.first_difference if free else None
-        if free is None or first is None or first.stage != "data":
+        if free is None or first is None or first.stage not in ("init", "data"):
             return result
-        notes = first.notes or (Note("other-samples", shared=0, samples=()),)
+        if first.stage == "init":
+            return free.result
+        is_named = any(note.code in ("other-samples", "samples-seen-twice") for note in first.notes)
+        notes = first.notes if is_named else (*first.notes, Note("other-samples", shared=0, samples=()))
         return replace(free.result, first_difference=replace(first, notes=notes), notes=(Note("same-but-for-order"),))
 
 

@@ -37,7 +37,7 @@ def name_fault(pairs: Sequence[Pair], found: Pair) -> Note | None:
     if (scale := gradient_scale(pairs)) is not None:
         return Note("gradient-multiple", scale=scale)
     if wholes and wholes[2]:
-        return _batch_norm(*wholes[:2]) or (_mean_of_means(*wholes[:2]) if found.stage == "gradients" else None)
+        return resized_batch_norm(pairs) or (_mean_of_means(*wholes[:2]) if found.stage == "gradients" else None)
     return None
 
 
@@ -80,7 +80,10 @@ def _samples(one: WholeStep, other: WholeStep, is_split: bool) -> Note | None:
     return None
 
 
-def _batch_norm(one: WholeStep, other: WholeStep) -> Note | None:
+def resized_batch_norm(pairs: Sequence[Pair]) -> Note | None:
+    if not ((wholes := wholes_of(pairs)) and wholes[2]):
+        return None
+    one, other, _ = wholes
     for where, mine in one.parts.items():
         theirs = other.parts.get(where, [])
         sizes = [_normalized_together(mine, one), _normalized_together(theirs, other)]
