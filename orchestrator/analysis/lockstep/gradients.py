@@ -35,6 +35,7 @@ class Gradients:
     eps: float = 0.0
     could_miss: float = 0.0
     _peak: float = 0.0
+    _real: set[str] = field(default_factory=set)  # parameters whose gradients have been more than rounding
     _agreed: set[Identity] = field(default_factory=set)
     _harmless: set[Identity] = field(default_factory=set)  # they differed, and the gradients didn't
 
@@ -51,6 +52,7 @@ class Gradients:
         # What agreed until now and no longer does needs no large gap in the gradients to count.
         news = [pair for pair in apart if _where(pair) in self._agreed and _shows(pair, choices)]
         jumped = self._jumped(gradients, min(eps, FLOAT32) if news else eps)
+        self._real.update(pair.one.location.name for pair in gradients if pair.norm and pair.distance() < _FAINT_BAR)
         if not jumped:
             self._harmless.update(map(_where, apart))
             self._agreed.update(_where(pair) for pair in passes if _where(pair) not in self._harmless)
@@ -107,7 +109,8 @@ class Gradients:
                 return pair.distance() > floor(eps)
             # Adam makes a full step of a tiny gradient, so it is held against its own module's.
             stands_out = eps <= FLOAT32 and pair.gap > 10 * cancelled * modules[pair.one.location.module]
-            return stands_out and pair.distance() > _FAINT_BAR and largest > self._peak / 100 and not _is_noise(pair)
+            is_real = stands_out and (pair.one.location.name in self._real or not _is_noise(pair))
+            return is_real and pair.distance() > _FAINT_BAR and largest > self._peak / 100
 
         return [pair for pair in gradients if not pair.same_bits and jumps(pair)]
 

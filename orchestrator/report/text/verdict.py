@@ -97,8 +97,7 @@ SENTENCES: Catalogue = {
     "cause-confounded": "the cause is {axes:or}, and these runs can't tell which.",
     "no-number-changes": lambda axes: f"{listed(axes) or 'repeats'} change{'s' * (len(axes) == 1)} no recorded number.",
     "no-axis-matters": lambda axes, metrics, tolerance: (
-        _none_changes(axes)
-        + f" {listed(metrics, 'or')} {_yardstick(tolerance)}."
+        _none_changes(axes) + f" {listed(metrics, 'or')} {_yardstick(tolerance)}."
     ),
     "level-unsteady": "no mean is shown to differ, but one level is far less steady than another. {remedy}",
     "too-few-replicates": lambda axes, count, seeded, remedy: (

@@ -67,6 +67,7 @@ def test_a_correct_rewriting_is_the_same(bench, both, second, stepped_over):
     result = verify(bench, both, second)
     assert (result.verdict, result.steps) == ("same", 12), told(result)
     assert stepped_over is None or stepped_over in codes(result.stepped_over)
+    assert "dropout" in both or "other-random-draws" not in codes(result.stepped_over)
     assert result.could_miss < (0.7 if "bf16" in both + second else 0.05)
 
 

@@ -41,7 +41,7 @@ class Forward:
         lockstep = recorder.closeup.lockstep if recording else None
         if lockstep:
             recorder.closeup.hold_state()
-            lockstep.enter()
+            lockstep.enter(module.training)
         if recording and recorder.closeup.on:
             current = recorder.closeup.enter(name, model, module, args, kwargs)
 

@@ -34,6 +34,7 @@ class Draws:
         self._earlier: dict[tuple[Any, ...], tuple[int, str, int] | None] = {}  # by generator state: step, queue, row
         self._in_pass: Counter[str] | None = None
         self._stream: tuple[int, ...] = ()
+        self._mode = ""
         self._start_step(0)
 
     def _start_step(self, step: int) -> None:
@@ -64,7 +65,8 @@ class Draws:
         if step != self._step:
             self._step, self._file, self._theirs = step, None, {}
 
-    def enter(self) -> None:
+    def enter(self, is_training: bool) -> None:
+        self._mode = "" if is_training else " in eval mode"
         self.has_begun, self._in_pass, self._stream = True, Counter(), _state_of(None)
 
     def leave(self) -> None:
@@ -79,6 +81,7 @@ class Draws:
             self._hidden.append(hash((self._stream, now)))
 
     def count(self, law: str, values: int) -> dict[str, int]:
+        law += self._mode if self._in_pass is not None else ""
         counts = self._tally.setdefault((law, self._in_pass is not None), {"values": 0, "replaced": 0, "unheld": 0})
         counts["values"] += values
         if self._in_pass is not None:
@@ -155,7 +158,7 @@ class Draws:
     def _queue_for(self, law: str, rows: Any, generator: Any, given: list[Any]) -> str:
         turn = None
         if self._in_pass is not None:
-            turn = self._in_pass[law]
+            turn = f"{self._in_pass[law]}{self._mode}"
             self._in_pass[law] += 1
         shapes = [list(rows.shape[1:]), *(list(tensor.shape) for tensor in given)]
         return f"{law} {shapes} {turn} {'global' if generator is None else 'own'}"

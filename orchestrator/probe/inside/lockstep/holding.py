@@ -78,9 +78,9 @@ class Lockstep:
         self._draws.renumber(step)
 
     @guarded
-    def enter(self) -> None:
+    def enter(self, is_training: bool) -> None:
         with busy():
-            self._draws.enter()
+            self._draws.enter(is_training)
 
     @guarded
     def leave(self) -> None:

@@ -13,6 +13,7 @@ from ..inspection import random_streams, settings
 from ..inspection.fingerprints import fingerprint
 from ..inspection.rows import row_facts
 from ..inspection.tensors import Graph, is_plain, tensors_in
+from ..lockstep.activity import busy
 from ..lockstep.holding import Lockstep
 from ..process.trace import guarded
 from .models import Model, Registry, Tracked, unwrapped
@@ -146,7 +147,8 @@ class Closeup:
         produced = set().union(*(one.outputs for one in self._passes[-8:]))
         self._passes.append(current)
         if len(self._passes) <= 8:
-            self._note("random", _at("module", name, module), random_streams.positions(), current)
+            with busy():  # it draws from a copy of the stream, which is no draw of the script's
+                self._note("random", _at("module", name, module), random_streams.positions(), current)
         for location, tensor in _arguments(name, module, args, kwargs):
             crc = self._add("inner" if tensor.grad_fn else "input", location, tensor, current)
             current.inputs.add(crc)
