@@ -46,7 +46,7 @@ class _ReadRun:
         ranks = tuple(lab.trace(stored, rank) for rank in lab.ranks(stored))
         series = series_of(ranks)
         # Passes without gradients mark the step before their own, which the kill splits between two processes.
-        split = {event.step for trace in ranks for event in (*trace.all(KilledAfterCheckpoint), *trace.all(Resumed))}
+        split = {event.step for event in ranks[0].all(Resumed)} | {killed_at(ranks[0]) or -1}
         for rank, step, back in product(range(len(ranks)), split, (0, 1)):
             series.get(("evaluation", rank), {}).pop(step - back, None)
         return cls(stored, ranks, series)

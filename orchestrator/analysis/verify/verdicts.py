@@ -54,18 +54,14 @@ def held_to_what_ran(answer: Equivalence, runs: Sequence[tuple[StoredCell, Trace
     return replace(answer, notes=tuple(notes))
 
 
-def with_failure(
-    answer: Equivalence, cells: Sequence[StoredCell], runs: Sequence[tuple[StoredCell, Trace]], labels: tuple[str, str]
-) -> Equivalence:
-    """A crash is an outcome: a second side that crashes where the first one trains is different."""
-    failed = next((stored for stored, _ in runs if stored.result.status == "failed"), None)
-    if failed is None or answer.verdict == "different":
+def with_failure(answer: Equivalence, runs: Sequence[StoredCell], labels: tuple[str, str]) -> Equivalence:
+    """`runs` had nothing held. A second side that crashes by itself, where the first one trains, is different."""
+    side = next((side for side, stored in enumerate(runs) if stored.result.status == "failed"), None)
+    if side is None:
         return answer
-    is_second = failed.cell != cells[0].cell
-    summary = Note("side-failed", label=labels[is_second], reason=failed.result.reason)
-    is_outcome = is_second and failed.result.failure == "crash"
-    notes = tuple(note for note in answer.notes if note.code not in ("no-replay", "replay-failed"))
-    return replace(answer, verdict="different" if is_outcome else "inconclusive", summary=summary, notes=notes)
+    result = runs[side].result
+    summary = Note("side-failed", label=labels[side], reason=result.reason)
+    return Equivalence(verdict="different" if side and result.failure == "crash" else "inconclusive", summary=summary)
 
 
 def overall(pairs: Sequence[Equivalence]) -> Verification:

@@ -29,9 +29,11 @@ def print_pair(pair: Equivalence, screen: Screen) -> None:
         screen.say(comparisons.detail(difference))
         if table := comparisons.tensor_table(difference, pair.labels):
             screen.table(table[1:], header=table[0], right=range(3, len(table[0])), optional=[6, 2, 5])
-    remarks = (*(difference.notes if difference else ()), *pair.notes, *(() if pair.explanation else pair.stepped_over))
+    remarks = (*(difference.notes if difference else ()), *pair.notes)
     for note in dict.fromkeys(map(words, remarks)):
         screen.say(note, hang=2)
+    if pair.stepped_over and not pair.explanation:
+        screen.say(f"Stepped over: {' '.join(map(words, pair.stepped_over))}", hang=2)
     print_explanation(screen, pair.explanation, pair.explanation_notes)
     for path in pair.logs:
         screen.line(("Log: ", "bold"), path)

@@ -11,6 +11,7 @@ from orchestrator.analysis.bisect.ends import Criteria
 from orchestrator.analysis.bisect.lab import Stuck
 from orchestrator.analysis.bisect.search import search, with_caveats
 from orchestrator.analysis.differences.unverified import caveats_among
+from orchestrator.analysis.verify.job_steps import as_the_job_counts
 from orchestrator.files import digest, write_atomically, write_json
 from orchestrator.records.bisection import Bisection, Culprit, Side
 from orchestrator.records.matrix import Matrix
@@ -28,6 +29,7 @@ from orchestrator.workflows.bisect.lab import SweepLab, steps_of
 from orchestrator.workflows.bisect.reproduction import write_reproduction
 from orchestrator.workflows.bisect.sides import BisectRequest
 from orchestrator.workflows.sweep.identity import sweep_key
+from orchestrator.workflows.sweep.long_jobs import start_of
 from orchestrator.workflows.sweep.session import Session
 from orchestrator.workflows.sweep.views import origin_of
 
@@ -105,7 +107,7 @@ def _described(lab: SweepLab, matrix: Matrix, sweep: Sweep, boundary: Boundary) 
     culprit, difference = boundary.culprit, None
     with suppress(Stuck):  # with no time left, the boundary stands without its first difference
         if not boundary.crash and (comparison := lab.comparison(boundary.good, boundary.bad, boundary.seed)):
-            difference = comparison.first_difference
+            difference = as_the_job_counts(comparison.first_difference, start_of(lab.stored.values()))
             answer = lab.explanation(boundary.good, boundary.bad, boundary.seed)
             culprit = replace(culprit, explanation=answer.explanation, explanation_notes=answer.notes)
     if culprit.name == "revision":

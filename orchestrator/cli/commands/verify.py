@@ -1,0 +1,63 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import options
+from orchestrator.cli.matrices import matrix_from
+
+_STATUSES = {"same": 0, "different": 1, "inconclusive": 3}
+
+
+def verify(
+    words: options.Words = None,
+    settings: options.Settings = None,
+    axes: options.Axes = None,
+    resume_at: Annotated[
+        int | None,
+        typer.Option("--resume-at", min=1, metavar="STEP", help="Kill a run after its next checkpoint, and resume it."),
+    ] = None,
+    resume: Annotated[
+        str | None,
+        typer.Option("--resume", metavar="COMMAND", help="What goes on from a checkpoint. Default: the same command."),
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option("--steps", min=1, metavar="N", help="How many steps to compare. Default: 50.")
+    ] = None,
+    as_json: options.Json = False,
+    junit: Annotated[
+        Path | None, typer.Option("--junit", metavar="FILE", help="Also write the result there, as JUnit XML.")
+    ] = None,
+    no_explain: Annotated[bool, typer.Option("--no-explain", help="Don't replay to find the line or module.")] = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Start over: resolve and run everything again.")] = False,
+    jobs: options.Jobs = None,
+    address: options.Address = None,
+    wait: options.Wait = 0,
+) -> None:
+    """Check that a resumed, accumulated, distributed, compiled or refactored run is the same.
+
+    The status is 0 for same, 1 for different and 3 for inconclusive.
+    """
+    given = {"resume": resume, "steps": steps, "axes.interrupt": resume_at and f"never,{resume_at}"}
+    flags = [f"{key}={value}" for key, value in given.items() if value is not None]
+    matrix = matrix_from(words, [*(settings or ()), *flags], axes, None)
+
+    from orchestrator.report.exports.formats import write_to_file
+    from orchestrator.report.exports.verification_junit import render_verification
+    from orchestrator.report.terminal.verification import print_verification
+    from orchestrator.workflows.sweep.session import Session
+    from orchestrator.workflows.verify.run import verify_matrix
+
+    with Session(address, jobs, wait=wait, retry_failed=True) as session:
+        verification = verify_matrix(session, matrix, explain=not no_explain, fresh=fresh)
+    if as_json:
+        options.print_json(verification.to_dict())
+    else:
+        print_verification(verification)
+    if junit:
+        write_to_file([render_verification(verification, matrix.name)], junit)
+    raise typer.Exit(_STATUSES[verification.verdict])
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(verify)

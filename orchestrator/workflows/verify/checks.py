@@ -1,0 +1,137 @@
+"""Runs what one pair needs: an interrupted run and a straight one, or two replays in lockstep."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
+
+from orchestrator.analysis.differences.locating import labels_of
+from orchestrator.analysis.explain.replaying import Answer, Suspect
+from orchestrator.analysis.explain.search import explain_suspect
+from orchestrator.analysis.lockstep.search import compare_steps
+from orchestrator.analysis.verify.compilation import smallest_module
+from orchestrator.analysis.verify.job_steps import job_start
+from orchestrator.analysis.verify.resume import STEPS_PAST_A_RESUME, check_resume, killed_at, without_a_resume
+from orchestrator.analysis.verify.verdicts import from_lockstep, held_to_what_ran, with_failure
+from orchestrator.records.events import Compiled
+from orchestrator.records.lockstep import LockstepResult
+from orchestrator.records.notes import Note
+from orchestrator.records.runs import Trace
+from orchestrator.records.tasks import CellTask, StoredCell
+from orchestrator.records.verification import Equivalence
+from orchestrator.store.cells import LOG_FILE
+from orchestrator.store.sweeps import Sweep
+from orchestrator.store.traces import read_trace
+from orchestrator.workflows.explain.investigating import Investigation
+from orchestrator.workflows.sweep.identity import identify
+from orchestrator.workflows.sweep.session import Session
+
+_STEPS_TO_WAIT_FOR_A_CHECKPOINT = 1000
+
+Cells = tuple[StoredCell, StoredCell]
+
+
+class _Witness:
+    """A session that remembers what it ran, since replays in lockstep are deleted once they are judged."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self.say = session, session.say
+        self.runs: list[tuple[StoredCell, Trace]] = []
+
+    def execute(self, sweep: Sweep, tasks: Sequence[CellTask], *, track: bool = False) -> list[StoredCell]:
+        ran = self._session.execute(sweep, tasks, track=False)
+        self.runs += [(stored, read_trace(stored.folder)) for stored in ran]
+        return ran
+
+
+class Checks:
+    def __init__(self, session: Session, sweep: Sweep, steps: int, *, explain: bool) -> None:
+        self._witness, self._sweep, self._steps, self._explains = _Witness(session), sweep, steps, explain
+        self.started_at = 0
+
+    def compare(self, one: CellTask, other: CellTask) -> Equivalence:
+        self._witness.runs = []
+        with Investigation(cast(Session, self._witness), self._sweep) as replays:
+            cells = (replays.unrun(one), replays.unrun(other))
+            labels = labels_of(cells)
+            self._witness.say(f"Comparing {labels[1]} with {labels[0]}.")
+            for task, label in zip((one, other), labels, strict=True):
+                if task.placement.skipped:
+                    summary = Note("side-cannot-run", label=label, reason=task.placement.skipped)
+                    return Equivalence(verdict="inconclusive", summary=summary, labels=labels)
+            if other.settings.interruption:
+                answer = self._resumed(replays, one, other, labels)
+            else:
+                answer = self._in_lockstep(replays, cells, labels)
+        self.started_at = self.started_at or job_start(trace for _, trace in self._witness.runs)
+        failed = [run for run, _ in self._witness.runs if run.result.status == "failed" and run.folder.exists()]
+        logs = (str(run.folder / LOG_FILE) for run in failed)
+        return replace(answer, labels=labels, logs=() if answer.first_difference else tuple(logs))
+
+    def _run(self, task: CellTask) -> tuple[StoredCell, Trace]:
+        self._witness.execute(self._sweep, [task])
+        return self._witness.runs[-1]
+
+    def _resumed(self, replays: Investigation, one: CellTask, other: CellTask, labels: tuple[str, str]) -> Equivalence:
+        """The interrupted run goes first, since only its checkpoint says how far the other must go."""
+        asked = other.settings.interruption
+        assert asked
+        steps_after = max(STEPS_PAST_A_RESUME, self._steps - asked.step)
+        settings = replace(other.settings, interruption=replace(asked, steps_after=steps_after))
+        limit = max(asked.step + _STEPS_TO_WAIT_FOR_A_CHECKPOINT, self._steps)
+        resumed, trace = self._run(replace(other, settings=settings, steps=limit))
+        if answer := without_a_resume(resumed, trace):
+            return answer
+        straight, _ = self._run(replace(one, steps=(killed_at(trace) or 0) + steps_after))
+        if straight.result.status != "done":
+            summary = Note("side-failed", label=labels[0], reason=straight.result.reason)
+            return Equivalence(verdict="inconclusive", summary=summary)
+        runs = list(self._witness.runs)
+        return held_to_what_ran(check_resume(replays, straight, resumed), runs)
+
+    def _in_lockstep(self, replays: Investigation, cells: Cells, labels: tuple[str, str]) -> Equivalence:
+        result = compare_steps(replays, cells, self._steps)
+        runs = list(self._witness.runs)
+        answer = held_to_what_ran(from_lockstep(result, labels), runs)
+        if answer.verdict == "inconclusive" and any(stored.result.status == "failed" for stored, _ in runs):
+            return with_failure(answer, self._left_alone(cells, self._steps), labels)
+        if not (self._explains and result.verdict == "different" and result.first_difference):
+            return answer
+        if cells[1].task and cells[1].task.settings.compile:
+            compiled = [event for run, trace in runs if run.cell == cells[1].cell for event in trace.all(Compiled)]
+            return self._narrowed(replays, cells, result, answer, compiled[-1].modules) if compiled else answer
+        found = self._explanation(replays, cells, result)
+        return replace(answer, explanation=found.explanation, explanation_notes=found.notes)
+
+    def _left_alone(self, cells: Cells, steps: int) -> Cells:
+        one, other = self._witness.execute(
+            self._sweep, [replace(each.task, steps=steps) for each in cells if each.task]
+        )
+        return one, other
+
+    def _explanation(self, replays: Investigation, cells: Cells, result: LockstepResult) -> Answer:
+        """Whatever goes wrong here costs the explanation alone."""
+        first = result.first_difference
+        assert first
+        try:
+            pair = self._left_alone(cells, first.step + 1)
+            suspect = Suspect(cells=pair, labels=labels_of(cells), difference=first, stepped_over=result.stepped_over)
+            return explain_suspect(replays, replace(suspect, hold=result.hold))
+        except Exception as error:
+            return Answer(notes=(Note("explanation-failed", reason=f"{type(error).__name__}: {error}"),))
+
+    def _narrowed(
+        self, replays: Investigation, cells: Cells, result: LockstepResult, answer: Equivalence, modules: dict[str, str]
+    ) -> Equivalence:
+        task, difference = cells[1].task, result.first_difference
+        assert task and difference
+
+        def shows(chosen: Sequence[str]) -> bool | None:
+            partly = identify(replace(task, settings=replace(task.settings, compile_only=tuple(chosen))))
+            verdict = compare_steps(replays, (cells[0], replays.unrun(partly)), difference.step + 1).verdict
+            return None if verdict == "inconclusive" else verdict == "different"
+
+        module, is_settled = smallest_module(modules, shows)
+        if module is None:
+            return answer
+        note = Note("compiled-module", module=module, module_class=modules[module], is_settled=is_settled)
+        return replace(answer, compiled_module=module, notes=(note, *answer.notes))

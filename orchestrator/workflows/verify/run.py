@@ -1,0 +1,74 @@
+"""`orch verify`: plan one seed, pair the combinations, and compare each pair."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.analysis.verify.job_steps import as_the_job_counts
+from orchestrator.analysis.verify.verdicts import overall
+from orchestrator.errors import InputError
+from orchestrator.matrix.axes import settings_for
+from orchestrator.matrix.cells import configurations
+from orchestrator.matrix.loading import load_matrix
+from orchestrator.records.cells import Cell
+from orchestrator.records.matrix import Matrix
+from orchestrator.records.tasks import CellTask
+from orchestrator.records.verification import Verification
+from orchestrator.report.text.notes import worded
+from orchestrator.workflows.sweep.identity import identify, work_of
+from orchestrator.workflows.sweep.session import Session
+from orchestrator.workflows.verify.checks import Checks
+
+DEFAULT_STEPS = 50
+
+
+def verify(
+    path: str | os.PathLike[str],
+    *,
+    settings: Sequence[str] = (),
+    jobs: int | None = None,
+    address: str | None = None,
+    explain: bool = True,
+    fresh: bool = False,
+) -> Verification:
+    """Holds every combination of a matrix file to the first. `settings` are `KEY=VALUE` texts, as for `--set`.
+
+    Raises `InputError` for bad input, and `OrchError` if the work can't be finished.
+    """
+    matrix = load_matrix(Path(path), settings=settings)
+    with Session(address, jobs, retry_failed=True) as session:
+        return verify_matrix(session, matrix, explain=explain, fresh=fresh)
+
+
+def verify_matrix(session: Session, matrix: Matrix, *, explain: bool = True, fresh: bool = False) -> Verification:
+    matrix = replace(matrix, seeds=matrix.seeds[:1], auto_seeds=False, repeats=1, metrics={})
+    cells = [Cell(axes, matrix.seeds[0]) for axes in configurations(matrix)]
+    if len(cells) == 1 and not settings_for(matrix, cells[0]).interruption:
+        raise InputError(
+            "There is nothing to compare. Give --resume-at STEP, or an axis with two values such as "
+            "--axis compile=off,on."
+        )
+    session.cluster.start()
+    plan = session.plan(matrix, cells, refresh=fresh)
+    sweep = session.open_sweep(matrix, kind="verify", fresh=fresh, tasks=plan.tasks)
+    checks = Checks(session, sweep, matrix.steps or DEFAULT_STEPS, explain=explain)
+    whole = overall([checks.compare(one, other) for one, other in pairs_of(plan.tasks)])
+    whole = replace(whole, sweep=sweep.id, started_at=checks.started_at, warnings=plan.warnings)
+    return worded(as_the_job_counts(whole, checks.started_at))
+
+
+def pairs_of(tasks: Sequence[CellTask]) -> list[tuple[CellTask, CellTask]]:
+    """Each combination against the first. An interrupted one goes by way of its own uninterrupted run."""
+    straight = {work_of(task.id): task for task in tasks if not task.settings.interruption}
+
+    def uninterrupted(task: CellTask) -> CellTask:
+        if not task.settings.interruption:
+            return task
+        cell = replace(task.cell, axes=task.cell.axes | {"interrupt": "never"})
+        twin = identify(replace(task, cell=cell, settings=replace(task.settings, interruption=None)))
+        return straight.setdefault(work_of(twin.id), twin)
+
+    first = uninterrupted(tasks[0])
+    pairs = [pair for task in tasks for pair in ((first, uninterrupted(task)), (uninterrupted(task), task))]
+    return list({(one.id, other.id): (one, other) for one, other in pairs if one.id != other.id}.values())

@@ -1,0 +1,31 @@
+import signal
+
+import pytest
+
+from orchestrator.placeholders import fill
+from orchestrator.report.text.notes import worded
+from orchestrator.workflows.sweep.identity import identify
+from orchestrator.workflows.verify.checks import Checks
+from tests.probe.bench import Bench
+
+
+class ResumingBench(Bench):
+    """Also runs an interrupted cell's second process, as a node's supervisor does."""
+
+    def start(self, task, probed=True):
+        self._resume = fill(task.settings.resume, task.settings.values)
+        return super().start(task, probed)
+
+    def _launch(self, command, work, log, variables):
+        status = super()._launch(command, work, log, variables)
+        return super()._launch(self._resume, work, log, variables) if status == -signal.SIGKILL else status
+
+    def compare(self, one, other, steps=30):
+        return worded(Checks(self, None, steps, explain=True).compare(identify(one), identify(other)))
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    bench = ResumingBench(tmp_path_factory.mktemp("verify"))
+    yield bench
+    bench.close()
