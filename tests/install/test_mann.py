@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -43,6 +44,12 @@ def assert_imageio_did_it(result):
     assert {term["term"]: term["share"] for term in result["ranking"]}["torch"] < 0.05
     first = result["first_difference"]
     assert (first["step"], first["stage"], first["kind"]) == (0, "data", "material")
+    found = result["explanation"]
+    assert (found["file"], found["call"], found["cause"]) == ("mann/train.py", "imageio.v2.imread", "result-differs")
+    assert "imageio.imread(" in found["code"]
+    assert [side.partition("[")[0] for side in found["values"][0]["sides"]] == ["uint8", "bool"]
+    imports = {line.split()[1] for line in Path(found["reproducer"]).read_text().splitlines() if line[:7] == "import "}
+    assert imports - sys.stdlib_module_names == {"imageio.v2", "numpy"}
     assert result["cells"]["done"] >= 20 and result["cells"]["failed"] == 0
 
 

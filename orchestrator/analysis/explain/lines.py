@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from orchestrator.analysis.differences.tensors.matching import renamed
 from orchestrator.analysis.differences.tensors.pairs import Pair, Window, align
 from orchestrator.analysis.explain.call_reproducers import call_reproducer
 from orchestrator.analysis.explain.line_origins import explanation_of
@@ -65,7 +66,7 @@ def _origins(replays: Investigator, suspect: Suspect, traces: Traces, pair: Pair
 
 
 def _is_split(replays: Investigator, suspect: Suspect, replayed: Sequence[StoredCell], traces: Traces) -> bool:
-    if suspect.difference.stage == "init" or not suspect.hold:
+    if suspect.difference.stage == "init":
         return False
     passes = [len(backward_passes(trace, suspect.difference.step)) for trace in traces]
     return len({len(replays.ranks(stored)) for stored in replayed}) > 1 or (all(passes) and passes[0] != passes[1])
@@ -110,6 +111,7 @@ def _same_tensor(replays: Investigator, suspect: Suspect, replayed: Sequence[Sto
     """The suspect tensor in these replays, if it differs there about as it did before."""
     difference = suspect.difference
     one, other = (replays.tensors(stored, difference.rank) for stored in replayed)
+    other = renamed(other, suspect.hold.names, one) if suspect.hold and suspect.hold.names else other
     place = difference.location
     wanted = place and (difference.step, difference.stage, place.identity, place.call)
     for pair in align(one, other):

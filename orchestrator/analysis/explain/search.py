@@ -6,6 +6,7 @@ from orchestrator.analysis.explain.crashes import by_crash
 from orchestrator.analysis.explain.lines import by_lines
 from orchestrator.analysis.explain.operators import by_operators
 from orchestrator.analysis.explain.replaying import Answer, Investigator, Suspect
+from orchestrator.analysis.lockstep.search import find_fault
 from orchestrator.records.differences import Comparison, Difference
 from orchestrator.records.explanations import Explanation
 from orchestrator.records.notes import Note
@@ -30,9 +31,20 @@ def explain(replays: Investigator, cells: Cells, comparison: Comparison, *, dive
     suspect = Suspect(cells=cells, labels=comparison.labels, difference=difference, are_repeats=_are_repeats(cells))
     if suspect.are_repeats or _is_plain(difference) or not (diverged or difference.kind == "material"):
         return explain_suspect(replays, suspect)
-    if difference.kind == "material":
-        return Answer(notes=(Note("may-be-another-seed"),))
-    return explain_suspect(replays, suspect)
+    past = find_fault(replays, cells)
+    if fault := past.first_difference:
+        return explain_suspect(
+            replays, replace(suspect, difference=fault, stepped_over=past.stepped_over, hold=past.hold)
+        )
+    if past.verdict == "inconclusive" and difference.kind == "material":
+        return Answer(notes=(Note("may-be-another-seed"), *past.notes))
+    if not diverged:
+        return Answer(notes=(Note("only-another-seed"), *past.stepped_over))
+    answer = explain_suspect(replays, suspect)
+    if answer.explanation and difference.kind == "material":
+        notes = (*answer.explanation.notes, Note("nothing-behind-it", steps=past.steps))
+        return replace(answer, explanation=replace(answer.explanation, notes=notes))
+    return answer
 
 
 def _is_plain(difference: Difference) -> bool:

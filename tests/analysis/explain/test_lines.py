@@ -204,6 +204,7 @@ def explain_release(bench, source, **variables):
     return explained(bench, cells).explanation
 
 
+@pytest.mark.slow
 def test_a_library_call_is_named_and_gets_a_reproducer(bench):
     data = """
         files = [np.random.RandomState(number).bytes(6) for number in range(64)]
