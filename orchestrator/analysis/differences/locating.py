@@ -5,27 +5,19 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from orchestrator.analysis.differences.fidelity import Departure, departure, order
-from orchestrator.analysis.differences.last_weights import weights_agree
 from orchestrator.analysis.differences.log_warnings import one_sided_warnings
-from orchestrator.analysis.differences.losses.former_rule import with_one_loss_rule
 from orchestrator.analysis.differences.pairing import differing_axes
 from orchestrator.analysis.differences.scalar_gaps import (
-    blur_of,
-    drifted_at,
     find_parting,
-    gaps,
-    gaps_by_name,
-    probed_series,
     windows_for,
 )
-from orchestrator.analysis.differences.stored_numbers import stored_differences
+from orchestrator.analysis.differences.stored_numbers import accounted_for, stored_differences
 from orchestrator.analysis.differences.tensors.comparable import comparable
 from orchestrator.analysis.differences.tensors.describing import Labels, describe, subject_of
 from orchestrator.analysis.differences.tensors.extra_evaluations import without_extra_evaluations
 from orchestrator.analysis.differences.tensors.layers import layer_maps
 from orchestrator.analysis.differences.tensors.pairs import Pair, TensorTrace, Window
 from orchestrator.analysis.differences.tensors.scanning import Deviation, Scan, scan
-from orchestrator.analysis.metrics import is_outcome
 from orchestrator.records.differences import Comparison
 from orchestrator.records.events import Ending
 from orchestrator.records.notes import Note
@@ -76,7 +68,7 @@ def compare_cells(replays: Replayer, cells: Cells, witnesses: Sequence[StoredCel
     )
     stored = _view(replays, cells)
     if not all(look.records for look in stored.looks) and not all(trace.steps for trace in traces):
-        return _accounted_for(comparison, cells, traces)
+        return accounted_for(comparison, cells, traces)
     are_repeats = cells[0].cell.axes == cells[1].cell.axes and _same_work(cells)
     view = stored
     if not (_is_settled(view, traces) and (are_repeats or _is_witnessed(replays, view, witnesses))):
@@ -86,7 +78,7 @@ def compare_cells(replays: Replayer, cells: Cells, witnesses: Sequence[StoredCel
         comparison = _checked(replays, comparison, stored, view, are_repeats)
     elif replays.problem and not stored.scan.material:
         comparison = _from_stored_numbers(replays, comparison, stored)
-    return _accounted_for(comparison, cells, traces)
+    return accounted_for(comparison, cells, traces)
 
 
 def first_steps_differ(replays: Replayer, cells: Cells) -> bool:
@@ -251,36 +243,6 @@ def _lengths(cells: Cells, traces: Sequence[Trace], labels: Labels) -> list[Note
     elif not notes and traces[0].steps != traces[1].steps:
         notes.append(Note("lengths-differ", steps=(traces[0].steps, traces[1].steps)))
     return notes
-
-
-def _printed_partings(traces: Sequence[Trace]) -> list[Note]:
-    notes = []
-    printed = traces[0].curves.keys() - probed_series(traces[0]).keys()
-    for name in sorted(filter(is_outcome, printed & traces[1].curves.keys())):
-        one, other = (trace.curves[name] for trace in traces)
-        if len(apart := gaps(one, other, int(one.steps[-1]) + 1).nonzero()[0]):
-            notes.append(Note("printed-metric-differs", name=name, step=int(apart[0])))
-    return notes
-
-
-def _accounted_for(comparison: Comparison, cells: Cells, traces: Sequence[Trace]) -> Comparison:
-    """Says whether the stored runs differ at all, and whether their weights end the same in spite of it."""
-    one, other = with_one_loss_rule(traces)
-    first = comparison.first_difference
-    printed = [] if first else _printed_partings((one, other))
-    same_ends = cells[0].result.failure == cells[1].result.failure and one.steps == other.steps
-    same_bits = not (one.bits and other.bits) or one.bits == other.bits
-    # A pass more on one side changes the evaluations' mark, and nothing that the two have in common.
-    explained = {"evaluation"} if Note("extra-evaluations") in comparison.notes else set()
-    by_name = gaps_by_name(one, other)
-    apart = {name for name, gap in by_name.items() if (gap > blur_of(name)).any()} - explained
-    differ = bool(first or printed or apart) or not (same_ends and same_bits)
-    harmless = first and first.kind == "material" and first.stage != "evaluation" and weights_agree(one, other)
-    notes = [*comparison.notes, *printed, *([Note("weights-end-alike")] if harmless else [])]
-    is_said = any(note.code == "gap-hides-faults" for note in notes)
-    if first and first.kind == "rounding" and not is_said and (step := drifted_at(by_name)) is not None:
-        notes.append(Note("gap-hides-faults", step=step))
-    return replace(comparison, differ=differ, notes=tuple(notes))
 
 
 def _checked(

@@ -1,7 +1,7 @@
 """Where two runs part by what they stored alone: the first steps' tensors, and a few numbers of every step."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,15 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.analysis.differences.last_weights import weights_agree
-from orchestrator.analysis.differences.scalar_gaps import blur_of, gaps_by_name
+from orchestrator.analysis.differences.losses.former_rule import with_one_loss_rule
+from orchestrator.analysis.differences.scalar_gaps import blur_of, drifted_at, gaps, gaps_by_name, probed_series
 from orchestrator.analysis.differences.tensors import rounding_bounds
 from orchestrator.analysis.differences.tensors.describing import Labels, describe
 from orchestrator.analysis.differences.tensors.pairs import TensorTrace
 from orchestrator.analysis.differences.tensors.scanning import scan
-from orchestrator.records.differences import Difference, Stage
+from orchestrator.analysis.metrics import is_outcome
+from orchestrator.records.differences import Comparison, Difference, Stage
 from orchestrator.records.events import Ending
 from orchestrator.records.notes import Note
 from orchestrator.records.runs import Trace
+from orchestrator.records.tasks import StoredCell
 
 Traces = tuple[Trace, Trace]
 _SERIES: dict[str, Stage] = {  # in the order of a step
@@ -59,6 +62,36 @@ def stored_differences(
         if gap.is_material:
             return _difference(gap, rank), bits
     return material, bits
+
+
+def accounted_for(comparison: Comparison, cells: Sequence[StoredCell], traces: Sequence[Trace]) -> Comparison:
+    """Says whether the stored runs differ at all, and whether their weights end the same in spite of it."""
+    one, other = with_one_loss_rule(traces)
+    first = comparison.first_difference
+    printed = [] if first else _printed_partings((one, other))
+    same_ends = cells[0].result.failure == cells[1].result.failure and one.steps == other.steps
+    same_bits = not (one.bits and other.bits) or one.bits == other.bits
+    # A pass more on one side changes the evaluations' mark, and nothing that the two have in common.
+    explained = {"evaluation"} if Note("extra-evaluations") in comparison.notes else set()
+    by_name = gaps_by_name(one, other)
+    apart = {name for name, gap in by_name.items() if (gap > blur_of(name)).any()} - explained
+    differ = bool(first or printed or apart) or not (same_ends and same_bits)
+    harmless = first and first.kind == "material" and first.stage != "evaluation" and weights_agree(one, other)
+    notes = [*comparison.notes, *printed, *([Note("weights-end-alike")] if harmless else [])]
+    is_said = any(note.code == "gap-hides-faults" for note in notes)
+    if first and first.kind == "rounding" and not is_said and (step := drifted_at(by_name)) is not None:
+        notes.append(Note("gap-hides-faults", step=step))
+    return replace(comparison, differ=differ, notes=tuple(notes))
+
+
+def _printed_partings(traces: Sequence[Trace]) -> list[Note]:
+    notes = []
+    printed = traces[0].curves.keys() - probed_series(traces[0]).keys()
+    for name in sorted(filter(is_outcome, printed & traces[1].curves.keys())):
+        one, other = (trace.curves[name] for trace in traces)
+        if len(apart := gaps(one, other, int(one.steps[-1]) + 1).nonzero()[0]):
+            notes.append(Note("printed-metric-differs", name=name, step=int(apart[0])))
+    return notes
 
 
 def _weight_gaps(traces: Traces, marked: NDArray[Any] | None) -> NDArray[Any]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from orchestrator.analysis.bisect.lab import Landmark, PointRun, Stuck
+from orchestrator.analysis.differences.losses.former_rule import has_former_loss, with_former_loss
 from orchestrator.analysis.explain.replaying import Answer
 from orchestrator.environments.bisect.candidate_releases import Releases
 from orchestrator.environments.bisect.mixing import ENDS, Mixer, is_version_axis
@@ -47,6 +48,7 @@ class SweepLab:
         self._comparisons: dict[tuple[Point, Point, int], Comparison | None] = {}
         self._pairs: dict[tuple[Point, Point, int], tuple[StoredCell, StoredCell]] = {}
         self._slowest_end = 0.0
+        self._has_former_loss = False
         self._last_said = ""
 
     @property
@@ -67,7 +69,10 @@ class SweepLab:
         return self.mixer.move(base, moves, toward)
 
     def run(self, wanted: Sequence[tuple[Point, int]]) -> list[PointRun]:
-        return [self._sample(stored) for stored in self._execute(wanted)]
+        cells = self._execute(wanted)
+        traces = [Trace() if stored.result.status == "skipped" else read_trace(stored.folder) for stored in cells]
+        self._has_former_loss = self._has_former_loss or any(map(has_former_loss, traces))
+        return list(map(self._sample, cells, map(with_former_loss, traces) if self._has_former_loss else traces))
 
     def comparison(self, good: Point, bad: Point, seed: int) -> Comparison | None:
         """None for runs that the probe saw no step of."""
@@ -181,10 +186,9 @@ class SweepLab:
                 self._slowest_end = max(self._slowest_end, stored.result.seconds)
         return cells
 
-    def _sample(self, stored: StoredCell) -> PointRun:
+    def _sample(self, stored: StoredCell, trace: Trace) -> PointRun:
         if stored.result.status == "skipped":
-            return PointRun(replace(run_of(stored, Trace()), failure="environment"), stored.result.reason or "")
-        trace = read_trace(stored.folder)
+            return PointRun(replace(run_of(stored, trace), failure="environment"), stored.result.reason or "")
         self.full_run_steps = max(self.full_run_steps, steps_of(trace))
         return PointRun(run_of(stored, trace), stored.result.reason or "")
 

@@ -165,16 +165,18 @@ def test_a_metric_that_steps_cut_off_leaves_the_verdict_open_but_not_a_quick_loo
     assert quick_findings_for(bench, cells[:2]).verdict == "identical"
 
 
-def test_a_comparison_whose_replay_cannot_run_is_unfinished(bench):
+def test_a_comparison_whose_replay_cannot_run_is_unfinished_unless_the_stored_numbers_answer(bench):
     path = bench.script(
         script(
             PLAIN + "model.eval()(x * float(sys.argv[1]))",
         )
     )
-    cells = [bench.run(path, value, axes={"x": value}) for value in "12"]
-    assert not is_unfinished(locate(bench, None, *cells))
+    cells = [bench.run(path, value, axes={"x": value}) for value in ("1", "1.000001", "2")]
+    assert not is_unfinished(locate(bench, None, *cells[:2]))
     path.write_text("raise ValueError")
-    assert is_unfinished(locate(bench, None, *cells))
+    assert is_unfinished(locate(bench, None, *cells[:2]))
+    plain = locate(bench, None, cells[0], cells[2])
+    assert (plain.first_difference.step, plain.first_difference.stage, is_unfinished(plain)) == (7, "evaluation", False)
 
 
 def test_a_script_that_drops_the_probe_is_told_so(bench):
