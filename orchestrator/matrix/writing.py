@@ -46,7 +46,10 @@ def _document(matrix: Matrix, folder: Path) -> dict[str, Any]:
         return _relative(environment_of(matrix, value), folder) if axis == "environment" else value
 
     def rules(listed: tuple[dict[str, str], ...]) -> list[dict[str, str]]:
-        return [{axis: value_of(axis, value) for axis, value in rule.items()} for rule in listed]
+        # Only `axes` can say what a name stands for, so a rule that uses one from elsewhere gets its settings.
+        unlisted = matrix.groups.keys() - matrix.axes.keys()
+        whole = [matrix.spelled_out({axis: rule[axis] for axis in unlisted & rule.keys()}) | rule for rule in listed]
+        return [{axis: value_of(axis, value) for axis, value in rule.items() if axis not in unlisted} for rule in whole]
 
     def values_of(axis: str) -> Any:
         if group := matrix.groups.get(axis):

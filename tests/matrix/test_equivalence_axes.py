@@ -98,6 +98,15 @@ def test_a_placeholder_of_the_same_name_stays_the_scripts_own(load, name):
     ]
 
 
+def test_a_search_writes_what_a_name_stood_for(load, project):
+    two_cells = replace(load(BATCHING), axes={}, include=({"batching": "whole"}, {"batching": "ranks", "threads": "1"}))
+    (project / "m.yaml").write_text(to_yaml(two_cells, project))
+    assert [(s.values["batch"], s.world_size) for s in settings(load_matrix(project / "m.yaml"))] == [
+        ("32", None),
+        ("16", 2),
+    ]
+
+
 def test_a_checkpoint_makes_resume_the_command(load, project):
     (project / "last.pt").touch()
     matrix = load("resume: python train.py --from {checkpoint}\ncheckpoint: last.pt", "checkpoint.step=400")

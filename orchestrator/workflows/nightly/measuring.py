@@ -123,6 +123,7 @@ def _facts(matrix: Matrix, ran: Sequence[StoredCell], commit: str) -> dict[str, 
         "commit": commit,
         "code": task.snapshot.digest,
         "command": shlex.join(matrix.command),
+        "resume": shlex.join(matrix.resume),
         "steps": str(matrix.steps or ""),
         "image": task.settings.image or matrix.image or "",
         **_sources(task.environment.requirements),
@@ -134,7 +135,7 @@ def _facts(matrix: Matrix, ran: Sequence[StoredCell], commit: str) -> dict[str, 
         "node": _joined(stored.result.node for stored in ran),
         **{name: _joined(stored.result.node_labels.get(name) for stored in ran) for name in labels},
     }
-    secrets = secret_values(matrix.env) + command_secrets(matrix.command)
+    secrets = secret_values(matrix.env) + command_secrets(matrix.command_words)
     return {name: redact(value, secrets) for name, value in facts.items() if value}
 
 

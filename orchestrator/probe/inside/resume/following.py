@@ -16,11 +16,11 @@ from . import state
 from .interrupting import Interrupting
 from .job_start import JobCounter
 from .resuming import Resuming
-from .watcher import Watcher, turn_of
+from .watcher import ResumeWatcher, turn_of
 
 
 def attach(orders: dict[str, Any], recorder_now: Callable[[], Recorder]) -> None:
-    watchers: list[Watcher] = []
+    watchers: list[ResumeWatcher] = []
     counter = JobCounter(orders.get("start"))
     if orders.get("start") is not None:
         watchers.append(counter)
@@ -38,7 +38,7 @@ class _Steps(threading.local):
     Some scripts evaluate with gradients on, so a call in eval mode counts only until one in training mode comes.
     """
 
-    def __init__(self, watchers: list[Watcher], recorder_now: Callable[[], Recorder]) -> None:
+    def __init__(self, watchers: list[ResumeWatcher], recorder_now: Callable[[], Recorder]) -> None:
         self._watchers, self._recorder_now = watchers, recorder_now
         self._is_inside = False
         self._turn: list[int] = []

@@ -21,7 +21,7 @@ from .handover import Handover
 from .job_start import JobCounter
 from .joining import cut_off, marks_so_far
 from .state import RunState, Values, random_states, summary_of, trained_parameters
-from .watcher import Watcher, turn_of
+from .watcher import ResumeWatcher, turn_of
 from .writes import Writes, as_bytes, sample_of
 
 _MOST_EARLIER_STATES = 200
@@ -36,7 +36,7 @@ def signature_of(recorder: Recorder) -> int:
     return sum(map(checksum, trained_parameters(recorder)))
 
 
-class Interrupting(Watcher):
+class Interrupting(ResumeWatcher):
     def __init__(self, orders: dict[str, Any], own_folders: list[str], counter: JobCounter) -> None:
         self._orders, self._own, self._counter = orders, own_folders, counter
         self._handover, self._writes = Handover(orders["folder"]), Writes(own_folders)

@@ -8,12 +8,12 @@ from typing import Any
 from ..process import trace
 from ..recording.recorder import Recorder
 from .state import optimizers_of
-from .watcher import Watcher
+from .watcher import ResumeWatcher
 
 _COUNTERS = ("global_step", "global_steps", "step", "steps", "iter_num", "iteration", "iter", "num_updates")
 
 
-class JobCounter(Watcher):
+class JobCounter(ResumeWatcher):
     def __init__(self, orders: dict[str, Any] | None) -> None:
         self.first = 0  # the job's number for the cell's step 0
         self._given = (orders or {}).get("step")

@@ -12,12 +12,12 @@ from .handover import Handover
 from .interrupting import signature_of
 from .joining import go_on_from, leave_out_the_start
 from .state import RunState, set_random_states, summary_of
-from .watcher import Watcher
+from .watcher import ResumeWatcher
 
 _MOST_NAMES = 8
 
 
-class Resuming(Watcher):
+class Resuming(ResumeWatcher):
     def __init__(self, orders: dict[str, Any]) -> None:
         self._orders, self._handover = orders, Handover(orders["folder"])
         self._event: dict[str, Any] | None = None

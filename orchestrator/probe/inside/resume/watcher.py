@@ -12,7 +12,7 @@ def turn_of(recorder: Recorder) -> list[int]:
     return [recorder.step, sum(known.turns for known in list(recorder.optimizers._known.values()))]
 
 
-class Watcher:
+class ResumeWatcher:
     def step_begins(self, recorder: Recorder) -> None:
         """Before the step's first forward pass. It may come twice in a step, and the later call counts."""
 
