@@ -1,6 +1,5 @@
 """Correct rewritings are the same, and planted faults are found where they are, whatever noise comes before."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -17,13 +16,10 @@ slow = pytest.mark.slow
 def task(bench, words, side, script=SCRIPT):
     words = words.split()
     precision = "bf16" if "bf16" in words else None
-    made = bench.task(script, *words, axes={"side": side}, precision=precision)
-    if "ranks" in words:
-        launcher = ("python", "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d")
-        made = replace(
-            made, command=(*launcher, "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", *made.command)
-        )
-    return made
+    if ranks := next((word for word in words if word.startswith("ranks=")), None):
+        words = [ranks.removeprefix("ranks="), str(script), *(word for word in words if word != ranks)]
+        script = SCRIPT.with_name("forked_ranks.py")
+    return bench.task(script, *words, axes={"side": side}, precision=precision)
 
 
 def verify(bench, both, second, steps=12, first="", script=SCRIPT):
@@ -60,7 +56,7 @@ def told(result):
         ("one-stream", "redraw", "other-data-order"),
         ("dropout=0.2", "refactored", "renamed-parameters"),
         ("", "refactored run-otherwise", "other-initial-draws"),
-        pytest.param("dropout=0.2 padded", "ranks parts=2", "dropout-turned-off", marks=slow),
+        ("dropout=0.2 padded", "ranks=2 parts=2", "dropout-turned-off"),
     ],
 )
 def test_a_correct_rewriting_is_the_same(bench, both, second, stepped_over):
@@ -101,8 +97,8 @@ def test_a_correct_rewriting_is_the_same(bench, both, second, stepped_over):
         ("", "bf16 forget at=6 once", 6, "update", None),
         ("", "bf16 data=1.01 at=6 once", 6, "data", None),
         ("relu", "bf16 clamp at=6 once", 6, "update", None),
-        pytest.param("", "ranks bypass", 0, "gradients", "gradients-not-averaged", marks=slow),
-        pytest.param("", "ranks twice", 0, "data", "samples-seen-twice", marks=slow),
+        ("", "ranks=2 bypass", 0, "gradients", "gradients-not-averaged"),
+        ("", "ranks=2 twice", 0, "data", "samples-seen-twice"),
     ],
 )
 def test_a_fault_is_found_and_named(bench, both, second, step, stage, code):
@@ -163,6 +159,8 @@ def test_a_sweep_compares_whole_steps_too(bench, second, kind, stage, code):
     ("script", "first", "second", "verdict", "stage", "scale"),
     [
         ("cases/accum-unscaled", "--accum 1", "--accum 4", "different", "gradients", 4.0),
+        ("cases/ddp-bypass", "", "ranks=2", "different", "gradients", None),
+        ("misreads/scripts/ddp-equal", "ranks=1 ok", "ranks=2 ok", "same", None, None),
         ("misreads/scripts/accum-loss-scale", "1", "4", "same", None, None),
         ("misreads/scripts/fgsm-backward", "backward", "grad", "same", None, None),
         ("misreads/scripts/rename-refactor", "old", "bug", "different", "forward", None),
@@ -174,3 +172,16 @@ def test_known_cases(bench, shared, script, first, second, verdict, stage, scale
     found = result.first_difference
     assert (result.verdict, found and found.stage, result.gradient_scale) == (verdict, stage, scale), told(result)
     assert found is None or found.step == 0
+
+
+@pytest.mark.parametrize(
+    ("case", "wrong", "right", "second"),
+    [
+        ("accum-unscaled", "loss.backward()", "(loss / args.accum).backward()", "--accum 4"),
+        ("ddp-bypass", "unwrap(model).compute_loss(x_all[idx], ", "F.mse_loss(model(x_all[idx]), ", "ranks=2"),
+    ],
+)
+def test_known_cases_are_the_same_once_corrected(bench, shared, case, wrong, right, second):
+    script = bench.script((shared / "cases" / case / "train.py").read_text().replace(wrong, right))
+    result = verify(bench, "", second, 50, script=script)
+    assert (result.verdict, result.steps) == ("same", 50), told(result)
