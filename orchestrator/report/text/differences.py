@@ -97,7 +97,7 @@ SENTENCES: Catalogue = {
     "optimizer-classes": "the optimizer is {kinds[0]} against {kinds[1]}",
     "optimizer-setting": _setting,
     "other-draws": "Random numbers went into it, as with dropout, and releases and devices draw them differently. "
-    "That acts like another seed, and would hide a later fault: turn the draws off to look further.",
+    "That acts like another seed, and would hide a later fault. `orch explain` looks past it.",
     "random-streams-differ": lambda names: (
         f"The random stream of {' and of '.join(names)} differs too: the runs drew different numbers."
     ),
