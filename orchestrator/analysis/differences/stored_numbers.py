@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.analysis.differences.last_weights import weights_agree
 from orchestrator.analysis.differences.losses.former_rule import with_one_loss_rule
+from orchestrator.analysis.differences.losses.last_weights import weights_agree
 from orchestrator.analysis.differences.scalar_gaps import blur_of, drifted_at, gaps, gaps_by_name, probed_series
 from orchestrator.analysis.differences.tensors import rounding_bounds
 from orchestrator.analysis.differences.tensors.describing import Labels, describe

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from orchestrator.analysis.differences.losses import definitions
-from orchestrator.analysis.differences.losses.definitions import Redefinition
+from orchestrator.analysis.differences import loss_definitions
+from orchestrator.analysis.differences.loss_definitions import Redefinition
 from orchestrator.records.findings import Findings
 from orchestrator.records.runs import Table, Trace
 from orchestrator.records.tasks import StoredCell
@@ -13,7 +13,7 @@ from orchestrator.workflows.sweep.replays import tensor_trace_of
 def comparable_table(
     table: Table, cells: Sequence[StoredCell], traces: Mapping[str, Trace], asked: str | None
 ) -> Table:
-    return definitions.comparable(table, traces, _redefinitions(table, cells, traces), asked)[0]
+    return loss_definitions.comparable(table, traces, _redefinitions(table, cells, traces), asked)[0]
 
 
 def judge_comparably(
@@ -26,15 +26,15 @@ def judge_comparably(
     """`asked` is the metric that the user chose. `judge` may replay runs, and is asked again if they show more."""
 
     def judged(found: Sequence[Redefinition]) -> Findings:
-        comparable, note = definitions.comparable(table, traces, found, asked)
-        return definitions.with_loss_note(judge(comparable), comparable, note)
+        comparable, note = loss_definitions.comparable(table, traces, found, asked)
+        return loss_definitions.with_loss_note(judge(comparable), comparable, note)
 
     found = _redefinitions(table, cells, traces)
     findings = judged(found)
-    late = definitions.replayed_redefinition(table, findings)
+    late = loss_definitions.replayed_redefinition(table, findings)
     return judged([*found, late]) if late and late not in found else findings
 
 
 def _redefinitions(table: Table, cells: Sequence[StoredCell], traces: Mapping[str, Trace]) -> list[Redefinition]:
     by_id = {stored.id: stored for stored in cells}
-    return definitions.redefinitions(table, traces, lambda name: tensor_trace_of(by_id[name]))
+    return loss_definitions.redefinitions(table, traces, lambda name: tensor_trace_of(by_id[name]))

@@ -1,1 +1,1 @@
-"""What the probe's `loss` means, and when two runs' losses can be compared."""
+"""What a trace says of its own loss: by which rule it was taken, and which weights it led to."""

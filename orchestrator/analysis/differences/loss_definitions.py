@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from orchestrator.analysis.differences.last_weights import weights_agree
+from orchestrator.analysis.differences.losses.last_weights import weights_agree
 from orchestrator.analysis.differences.pairing import RunPair, differing_axes
 from orchestrator.analysis.differences.scalar_gaps import gaps
 from orchestrator.analysis.differences.tensors import rounding_bounds

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from orchestrator.analysis.differences.evidence import add_evidence
-from orchestrator.analysis.differences.last_weights import weights_agree
+from orchestrator.analysis.differences.losses.last_weights import weights_agree
 from orchestrator.analysis.verdict.judging import judge
 from orchestrator.report.text.notes import worded
 from orchestrator.store.traces import read_trace
