@@ -24,6 +24,7 @@ from orchestrator.redaction import redact
 _ANSWER_SECONDS = 20
 _DEFAULT_BASE = re.compile(r"([\w.]+/library/|localhost/)?python:3\.\d+-slim")
 _ENGINE_SETTINGS = re.compile(r"ORCH_ENGINE|DOCKER_(HOST|CONTEXT)|CONTAINER(_HOST|S_\w+)")
+_SECURITY_OR_ERRORS = "{{range .ServerErrors}}|{{.}}{{else}}{{.SecurityOptions}}{{end}}"
 _POINTER_TO_HELP = re.compile(r"(See|Run) '\w+ .*--help'")
 _GPU_TOOLS = ("nvidia-ctk", "nvidia-container-runtime-hook")
 _DESCRIBE = (
@@ -90,7 +91,7 @@ def _answering(name: str, settings: str) -> Engine:
         Engine(name).call("images", "--quiet", "--filter=dangling=true")  # `podman info` takes several times as long
         return Engine(name, rootless=os.getuid() != 0)
     # Before 28.1, the client exits with 0 when its engine is down.
-    answer = Engine(name).call("info", "--format={{.SecurityOptions}}|{{range .ServerErrors}}{{.}} {{end}}")
+    answer = Engine(name).call("info", f"--format={_SECURITY_OR_ERRORS}")
     security, _, errors = answer.partition("|")
     if errors.strip():
         raise EngineError(redact(_last_complaint(errors).strip()))

@@ -234,7 +234,7 @@ def use(monkeypatch, variables):
 
 def test_an_older_docker_client_whose_engine_is_down_is_no_engine(tmp_path, monkeypatch):
     use(monkeypatch, client_variables(tempfile.gettempdir() + f"/absent-{uuid.uuid4().hex[:8]}"))
-    assert subprocess.run(["docker", "info", "--format={{.SecurityOptions}}"], capture_output=True).returncode == 0
+    assert subprocess.run(["docker", "info", "--format={{.ServerErrors}}"], capture_output=True).returncode == 0
     path = write_project(tmp_path, runtime="container", packages=["torch"])
     assert "no container engine answers (docker: Cannot connect" in decide(path).skipped
 
