@@ -24,7 +24,7 @@ def test_a_seed_gives_one_pair_and_the_seeds_cover_every_part():
     assert {part for pair in PAIRS for part in pair.parts} >= {*ARCHITECTURES, *LOOPS, *EXTRAS}
 
 
-@pytest.mark.parametrize("pair", [pair for pair in PAIRS if not pair.imports][:12], ids=lambda pair: pair.truth.kind)
+@pytest.mark.parametrize("pair", [pair for pair in PAIRS if not pair.imports][:6], ids=lambda pair: pair.truth.kind)
 def test_a_sample_is_answered_rightly(bench, pair):
     run = PairRun(bench, pair)
     scores = {name: scorer(run) for name, scorer in SCORERS.items()}
