@@ -25,6 +25,7 @@ def explanation_of(
     cause, summary = _cause(origin, suspect, blamed)
     others = {traces[each.blamed[0]].line_of(each.blamed[1]) for each in origins} - {own_line, None}
     further = sorted(f"{line.file}:{line.line}" for line in others if line)
+    callers = traces[side].stacks.get(blamed.facts.get("stack", 0), ())  # a comprehension may call from its own line
     return Explanation(
         file=own_line.file,
         line=own_line.line,
@@ -35,7 +36,7 @@ def explanation_of(
         summary=summary,
         call=None if origin.is_other_code else blamed.facts.get("call"),
         backward=origin.in_backward,
-        stack=traces[side].stacks.get(blamed.facts.get("stack", 0), ()),
+        stack=tuple(line for line in callers if (line.file, line.line) != (own_line.file, own_line.line)),
         other_line=first_line if first_line != own_line else None,
         values=tuple(dict.fromkeys(_values(origin, traces[1])))[:_MOST_VALUES],
         notes=(Note("further-lines", lines=tuple(further)),) if further else (),
