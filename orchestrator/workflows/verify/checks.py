@@ -96,9 +96,9 @@ class Checks:
             return with_failure(answer, self._left_alone(cells, self._steps), labels)
         if not (self._explains and result.verdict == "different" and result.first_difference):
             return answer
-        if cells[1].task and cells[1].task.settings.compile:
-            compiled = [event for run, trace in runs if run.cell == cells[1].cell for event in trace.all(Compiled)]
-            return self._narrowed(replays, cells, result, answer, compiled[-1].modules) if compiled else answer
+        backends = [stored.task and stored.task.settings.compile for stored in cells]
+        if backends[0] != backends[1]:
+            return self._narrowed(replays, cells, int(bool(backends[1])), result.first_difference.step, answer)
         found = self._explanation(replays, cells, result)
         return replace(answer, explanation=found.explanation, explanation_notes=found.notes)
 
@@ -119,15 +119,18 @@ class Checks:
         except Exception as error:
             return Answer(notes=(Note("explanation-failed", reason=f"{type(error).__name__}: {error}"),))
 
-    def _narrowed(
-        self, replays: Investigation, cells: Cells, result: LockstepResult, answer: Equivalence, modules: dict[str, str]
-    ) -> Equivalence:
-        task, difference = cells[1].task, result.first_difference
-        assert task and difference
+    def _narrowed(self, replays: Investigation, cells: Cells, side: int, step: int, answer: Equivalence) -> Equivalence:
+        """Compiles less and less of the model on that side."""
+        task = cells[side].task
+        assert task
+        traces = [trace for stored, trace in self._witness.runs if stored.cell == task.cell]
+        modules = {
+            name: kind for trace in traces for event in trace.all(Compiled) for name, kind in event.modules.items()
+        }
 
         def shows(chosen: Sequence[str]) -> bool | None:
-            partly = identify(replace(task, settings=replace(task.settings, compile_only=tuple(chosen))))
-            verdict = compare_steps(replays, (cells[0], replays.unrun(partly)), difference.step + 1).verdict
+            partly = replays.unrun(identify(replace(task, settings=replace(task.settings, compile_only=tuple(chosen)))))
+            verdict = compare_steps(replays, (cells[0], partly) if side else (partly, cells[1]), step + 1).verdict
             return None if verdict == "inconclusive" else verdict == "different"
 
         module, is_settled = smallest_module(modules, shows)
