@@ -62,7 +62,7 @@ class Gradients:
         scale = gradient_scale(pairs)
         origin = _origin(apart, jumped[0]) if scale is None else jumped[0]
         if scale is None and origin.stage != "data" and (resized := resized_batch_norm(pairs)):
-            module = resized.fields["module"]  # whose output has the same mean and norm however the batch is split
+            module = resized[0]  # whose output has the same mean and norm however the batch is split
             origin = next((p for p in passes if p.one.per_batch and p.one.location.module == module), origin)
         is_certain = (
             not kinks

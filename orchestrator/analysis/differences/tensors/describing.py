@@ -18,8 +18,9 @@ def describe(found: Deviation, scan: Scan, labels: Labels, rank: int = 0) -> Dif
     pair, entry = found.pair, found.pair.one
     kind: Literal["material", "rounding"] = "material" if found is scan.material else "rounding"
     notes = [Note("optimizer-differs", settings=found.settings)] if found.settings else []
-    if kind == "material" and (fault := name_fault([one for one in scan.pairs if one.key[0] == entry.step], pair)):
-        notes.append(Note(fault.code, labels=labels, **fault.fields))
+    in_step = [other for other in scan.pairs if other.key[0] == entry.step]
+    if kind == "material" and (fault := name_fault(in_step, pair, labels)):
+        notes.append(fault)
     if kind == "material" and entry.stage in ("init", "data", "forward"):
         notes += _streams(scan.pairs, pair)
     contrast = _contrast(found, labels, kind)

@@ -23,21 +23,23 @@ def wholes_of(pairs: Sequence[Pair]) -> tuple[WholeStep, WholeStep, bool] | None
     return None
 
 
-def name_fault(pairs: Sequence[Pair], found: Pair) -> Note | None:
+def name_fault(pairs: Sequence[Pair], found: Pair, labels: tuple[str, str]) -> Note | None:
     """`pairs` are those of the step in which `found` differs."""
     wholes = wholes_of(pairs)
     if found.stage not in ("data", "forward", "gradients"):
         return None
     if found.stage == "data":
-        return _samples(*wholes) if wholes else None
+        return _samples(*wholes, labels) if wholes else None
     if wholes:
         apart = [len(side.apart_on_ranks("gradient")) for side in wholes[:2]]
         if found.stage == "gradients" and bool(apart[0]) != bool(apart[1]):
-            return Note("gradients-not-averaged", side=int(bool(apart[1])), parameters=max(apart))
+            return Note("gradients-not-averaged", side=int(bool(apart[1])), parameters=max(apart), labels=labels)
     if (scale := gradient_scale(pairs)) is not None:
-        return Note("gradient-multiple", scale=scale)
-    if wholes and wholes[2]:
-        return resized_batch_norm(pairs) or (_mean_of_means(*wholes[:2]) if found.stage == "gradients" else None)
+        return Note("gradient-multiple", scale=scale, labels=labels)
+    if resized := resized_batch_norm(pairs):
+        return Note("batch-norm-smaller-batch", module=resized[0], sizes=resized[1], labels=labels)
+    if wholes and wholes[2] and found.stage == "gradients":
+        return _mean_of_means(wholes[0], wholes[1], labels)
     return None
 
 
@@ -65,7 +67,7 @@ def step_epsilon(pairs: Sequence[Pair]) -> float:
     return max([*named, *seen], default=0.0)
 
 
-def _samples(one: WholeStep, other: WholeStep, is_split: bool) -> Note | None:
+def _samples(one: WholeStep, other: WholeStep, is_split: bool, labels: tuple[str, str]) -> Note | None:
     """Where no sample is shared and the split is the same, the samples may as well have been read otherwise."""
     sides = (one.samples, other.samples)
     if not all(sides) or sides[0] == sides[1]:
@@ -73,14 +75,17 @@ def _samples(one: WholeStep, other: WholeStep, is_split: bool) -> Note | None:
     repeats = [side.total() - len(side) for side in sides]
     more = int(repeats[1] > repeats[0])
     if repeats[more] - repeats[1 - more] >= max(sides[more].total() / 4, 1 + 2 * repeats[1 - more]):
-        return Note("samples-seen-twice", side=more, distinct=len(sides[more]), samples=sides[more].total())
+        return Note(
+            "samples-seen-twice", side=more, distinct=len(sides[more]), samples=sides[more].total(), labels=labels
+        )
     shared = (sides[0] & sides[1]).total()
     if shared or is_split:
-        return Note("other-samples", shared=shared, samples=(sides[0].total(), sides[1].total()))
+        return Note("other-samples", shared=shared, samples=(sides[0].total(), sides[1].total()), labels=labels)
     return None
 
 
-def resized_batch_norm(pairs: Sequence[Pair]) -> Note | None:
+def resized_batch_norm(pairs: Sequence[Pair]) -> tuple[str, tuple[int, ...]] | None:
+    """The first one that sees another number of samples at a time on each side, with those numbers."""
     if not ((wholes := wholes_of(pairs)) and wholes[2]):
         return None
     one, other, _ = wholes
@@ -88,7 +93,7 @@ def resized_batch_norm(pairs: Sequence[Pair]) -> Note | None:
         theirs = other.parts.get(where, [])
         sizes = [_normalized_together(mine, one), _normalized_together(theirs, other)]
         if all(sizes) and sizes[0] != sizes[1]:
-            return Note("batch-norm-smaller-batch", module=mine[0].location.module, sizes=tuple(sizes))
+            return mine[0].location.module, tuple(sizes)
     return None
 
 
@@ -98,7 +103,7 @@ def _normalized_together(parts: Sequence[TensorRecord], step: WholeStep) -> int:
     return parts[0].tensor.shape[0] * (len(step.ranks) if parts[0].location.module_class == "SyncBatchNorm" else 1)
 
 
-def _mean_of_means(one: WholeStep, other: WholeStep) -> Note | None:
+def _mean_of_means(one: WholeStep, other: WholeStep, labels: tuple[str, str]) -> Note | None:
     """Whether the parts' losses give the whole's once each is weighed by what it holds, and only then."""
     side = int(len(other.losses) > len(one.losses))
     split, whole = (one, other)[side], (other, one)[side]
@@ -109,7 +114,8 @@ def _mean_of_means(one: WholeStep, other: WholeStep) -> Note | None:
     gap = abs(plain * factor - wanted)
     for weights in _weights(split) if gap > 1e-6 * abs(wanted) else ():
         if abs(np.average(split.losses, weights=weights) * factor - wanted) < _LEFT_BY_WEIGHTS * gap:
-            return Note("mean-of-means", side=side, losses=(plain * factor, wanted), sizes=tuple(map(round, weights)))
+            losses, sizes = (plain * factor, wanted), tuple(map(round, weights))
+            return Note("mean-of-means", side=side, losses=losses, sizes=sizes, labels=labels)
     return None
 
 
