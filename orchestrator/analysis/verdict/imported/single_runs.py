@@ -26,13 +26,13 @@ class Parting:
 
 
 def parting_of(table: Table, metric: str | None, rules: MetricRules) -> Parting | None:
-    """Of two runs, in the metric whose gap is the largest beside its noise."""
+    """Of two runs, in `loss` if it parts, and else in the metric whose gap is the largest beside its noise."""
     if len(table.runs) != 2 or table.runs[0].axes == table.runs[1].axes:
         return None
     names = [metric] if metric else outcome_metrics(table.runs, rules)
     pairs = {name: [run.curves[name] for run in table.runs if name in run.curves] for name in names}
     found = [parting for name, pair in pairs.items() if len(pair) == 2 and (parting := _parting(name, *pair))]
-    return max(found, key=lambda parting: parting.ratio, default=None)
+    return max(found, key=lambda one: (one.metric == "loss" and one.step is not None, one.ratio), default=None)
 
 
 def _parting(metric: str, one: Curve, other: Curve) -> Parting | None:
