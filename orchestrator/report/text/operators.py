@@ -75,7 +75,7 @@ SENTENCES: Catalogue = {
         f"Given the same inputs, {operator}{'' if operator == kernel else f' ({kernel})'} gives other bits from one "
         "run to the next."
     ),
-    "harmless-rounding": "rounding elsewhere in the step, which does no such harm",
+    "harmless-rounding": "Rounding elsewhere in the step was stepped over: it does no such harm.",
     "torch-too-old-for-operators": "Operators can be watched from torch 1.13, and one side has {torch}.",
     "step-too-large-for-operators": "A step has too many operators or values to follow all of them in float64.",
 }

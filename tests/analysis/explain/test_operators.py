@@ -148,3 +148,24 @@ def test_watching_leaves_the_numbers_alone(bench: Bench):
     watched = bench.start(replace(task, watch={"steps": [[0, 1]], "operators": {"steps": [0, 1]}}))
     assert (watched.folder / "operators.jsonl").stat().st_size
     assert (curve(watched), warnings_of(watched)) == (curve(bench.start(task)), [])
+
+
+@pytest.mark.slow
+def test_a_fully_masked_row_is_a_nan_of_the_older_release(bench, benches):
+    class TwoReleases(Bench):
+        def __init__(self):
+            self.folder = bench.folder
+
+        def execute(self, sweep, tasks, track=True):
+            return [releases[task.cell.axes["torch"]].start(task) for task in tasks]
+
+    releases = {"new": bench, "old": benches(*TORCH_2_0)}
+    source = (HERE / "cases" / "sdpa-masked-row" / "train.py").read_text()
+    for release in releases.values():
+        (release.folder / "basket.py").write_text(source)
+    cells = tuple(release.run(release.folder / "basket.py", axes={"torch": name}) for name, release in releases.items())
+    replays = Investigation(TwoReleases(), None)
+    compared = compare_cells(replays, cells)
+    suspect = Suspect(cells=cells, labels=compared.labels, difference=compared.first_difference)
+    found = by_operators(replays, suspect).explanation
+    assert (found.line, found.operator, found.cause) == (32, "aten._softmax", "code-differs")

@@ -80,7 +80,7 @@ def test_where_the_line_is_not_enough_the_modules_are_found_and_can_be_pasted(be
     source = (HERE / "cases" / "sqrt-backward" / "train.py").read_text()
     sides = [(["--seed", "{seed}", "--precision", name], {}) for name in ("fp32", "bf16")]
     found = proven(bench, source, sides, 29)
-    assert found.proof.change.fields["classes"] == ("Linear", "FrameGate")
+    assert found.proof.modules == ("Sequential.0", "Sequential.2.score")  # after which the gate stays in float32
     assert found.proof.gap_closed > 0.9
     assert found.notes[0].fields["gap_closed"] == 0
     fixed = bench.run(bench.script(source.replace("optimizer =", f"{found.proof.paste}\noptimizer =")), *sides[1][0])
