@@ -25,10 +25,10 @@ def print_explanation(screen: Screen, found: Explanation | None, notes: Sequence
         width = max(map(screen.length, found.labels))
         for label, side in zip(found.labels, value.sides, strict=True):
             screen.line((label.ljust(width), "dim"), f"  {side}", indent=4)
-    for remark in (*explanations.remarks(found), *map(words, notes)):
+    for remark in (*map(words, notes), *explanations.remarks(found)):
         screen.say(remark)
+    for line in ((found.proof and found.proof.paste) or "").splitlines():
+        screen.command(line)
     if found.reproducer:
         screen.say(explanations.REPRODUCER)
         screen.command(found.reproducer)
-    for line in ((found.proof and found.proof.paste) or "").splitlines():
-        screen.command(line)

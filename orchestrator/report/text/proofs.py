@@ -20,7 +20,7 @@ SENTENCES: Catalogue = {
     "good-initial-weights": "the initial weights of {good}",
     "good-data": "the batches of {good}",
     "pinned-package": "{pin}, as the sweep's own cells ran it",
-    "change-also-tried": lambda change, gap_closed: f"Also tried: {change} closes {percent(gap_closed)} of the gap.",
+    "change-also-tried": lambda change, gap_closed: f"With {change}, {percent(gap_closed)} of the gap closes.",
     "no-gap-to-close": "The outcomes weren't shown to differ, so there is no gap for a change to close.",
     "no-change-to-try": "orch has no change to try for this cause. Change the line, and run the sweep again.",
     "change-not-run": "The change that would test this couldn't be run.",
