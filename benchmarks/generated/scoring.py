@@ -9,7 +9,7 @@ from benchmarks.generated.pairs import SIDES, ScriptPair
 from orchestrator.analysis.explain.search import explain
 from orchestrator.records.differences import Comparison
 from orchestrator.workflows.compare import is_unfinished, is_unplaced
-from orchestrator.workflows.explain.investigating import Investigation
+from orchestrator.workflows.sweep.investigating import Investigation
 from orchestrator.workflows.sweep.locate import locate
 
 Grade = Literal["right", "can't tell", "wrong"]

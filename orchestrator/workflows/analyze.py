@@ -13,7 +13,7 @@ import pandas as pd
 
 from orchestrator.analysis.metrics import MetricRules
 from orchestrator.analysis.verdict.imported.doubts import judge_with_doubts, keeping
-from orchestrator.analysis.verdict.imported.single_runs import Parting, parting_of
+from orchestrator.analysis.verdict.imported.single_runs import CurveParting, parting_of
 from orchestrator.errors import InputError, suggestion
 from orchestrator.files import digest, home_folder, write_atomically
 from orchestrator.matrix.axes import PLACEHOLDER, kind_of
@@ -191,7 +191,7 @@ def _judged(name: str, source: str, read: ReadRuns, metric: str | None, toleranc
     return SweepView(name=name, findings=worded(findings), table=table)
 
 
-def _with_parting(findings: Findings, parting: Parting) -> Findings:
+def _with_parting(findings: Findings, parting: CurveParting) -> Findings:
     if findings.verdict != "inconclusive" or findings.aspect != "final":
         return findings
     return replace(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.analysis.explain.line_traces import Evaluation, LineTrace
 from orchestrator.analysis.explain.replaying import Suspect
-from orchestrator.analysis.explain.trail import Origin
+from orchestrator.analysis.explain.trail import ValueOrigin
 from orchestrator.records.explanations import Cause, Explanation, ShownValue, SourceLine
 from orchestrator.records.notes import Note
 
@@ -13,7 +13,7 @@ _LONGEST_NAME = 48
 
 
 def explanation_of(
-    origins: Sequence[Origin], traces: tuple[LineTrace, LineTrace], suspect: Suspect
+    origins: Sequence[ValueOrigin], traces: tuple[LineTrace, LineTrace], suspect: Suspect
 ) -> Explanation | None:
     """`origins` are in the order in which they ran."""
     origin = origins[0]
@@ -50,7 +50,7 @@ def _line_that_takes(trace: LineTrace, inner: Evaluation) -> SourceLine | None:
     return next(filter(None, map(trace.line_of, fetching)), None)
 
 
-def _cause(origin: Origin, suspect: Suspect, blamed: Evaluation) -> tuple[Cause, Note]:
+def _cause(origin: ValueOrigin, suspect: Suspect, blamed: Evaluation) -> tuple[Cause, Note]:
     call, changes = blamed.facts.get("call"), blamed.facts.get("changes")
     if origin.is_other_code:
         if all(origin.sides):
@@ -64,7 +64,7 @@ def _cause(origin: Origin, suspect: Suspect, blamed: Evaluation) -> tuple[Cause,
     return "result-differs", Note("equal-arguments", call=call, changes=changes)
 
 
-def _values(origin: Origin, trace: LineTrace) -> Iterator[ShownValue]:
+def _values(origin: ValueOrigin, trace: LineTrace) -> Iterator[ShownValue]:
     """What differs, and then what it was made from."""
     yield from (_shown(trace, pair) for pair in (origin.differs, *origin.settings))
     for label, pair in origin.inputs.items():

@@ -11,7 +11,7 @@ from orchestrator.analysis.explain.line_origins import explanation_of
 from orchestrator.analysis.explain.line_traces import Evaluation, LineTrace, read_line_trace
 from orchestrator.analysis.explain.replaying import Answer, Investigator, ReplayRequest, Suspect
 from orchestrator.analysis.explain.split_steps import backward_passes, by_whole_step
-from orchestrator.analysis.explain.trail import Origin, Walk
+from orchestrator.analysis.explain.trail import TrailWalk, ValueOrigin
 from orchestrator.records.explanations import Explanation
 from orchestrator.records.notes import Note
 from orchestrator.records.tasks import StoredCell
@@ -58,10 +58,10 @@ def by_lines(replays: Investigator, suspect: Suspect) -> Answer:
     return Answer()
 
 
-def _origins(replays: Investigator, suspect: Suspect, traces: Traces, pair: Pair) -> list[Origin]:
+def _origins(replays: Investigator, suspect: Suspect, traces: Traces, pair: Pair) -> list[ValueOrigin]:
     start = _start(traces, pair, suspect.difference.rank)
     holds_draws = bool(suspect.hold and "random" in suspect.hold.kinds)
-    origins = Walk(traces, _rounding(replays, suspect), holds_draws).back_from(start) if start else []
+    origins = TrailWalk(traces, _rounding(replays, suspect), holds_draws).back_from(start) if start else []
     return sorted(origins, key=lambda origin: (origin.blamed[1].step, origin.blamed[1].time))
 
 
@@ -157,7 +157,7 @@ def _with_reproducer(
     replays: Investigator,
     suspect: Suspect,
     found: Explanation,
-    origin: Origin,
+    origin: ValueOrigin,
     trace: LineTrace,
     orders: dict[str, Any],
 ) -> Explanation:

@@ -22,14 +22,14 @@ _HALVES = ("bfloat16", "float16")
 
 
 @dataclass(frozen=True)
-class Change:
+class Intervention:
     kind: Literal["float32", "tf32-off", "deterministic", "initial-weights", "data"]
     lines: tuple[tuple[str, int], ...] = ()  # to keep in float32
     modules: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
-class Configuration:
+class ProofSide:
     """One side's runs, a seed each, in the same order as the other side's."""
 
     label: str
@@ -40,19 +40,19 @@ class Configuration:
 
 
 @dataclass(frozen=True)
-class Trial:
+class ProofTrial:
     runs: tuple[Run, ...]
     modules: tuple[ModuleSeen, ...] = ()
     widened: bool = False  # a line that was kept in float32 was given half precision
 
 
 class ProofLab(Protocol):
-    def run(self, change: Change, bad: Sequence[Run], good: Sequence[Run]) -> Trial | None:
+    def run(self, change: Intervention, bad: Sequence[Run], good: Sequence[Run]) -> ProofTrial | None:
         """The `bad` runs again, with the change; under `deterministic`, each twice. None if they can't be run."""
 
 
 def prove(
-    lab: ProofLab, found: Explanation, sides: tuple[Configuration, Configuration], metric: Metric | None, aspect: str
+    lab: ProofLab, found: Explanation, sides: tuple[ProofSide, ProofSide], metric: Metric | None, aspect: str
 ) -> Explanation:
     """`metric` is the one that diverged, if any did."""
     found = replace(found, notes=tuple(note for note in found.notes if note.code not in _OWN_NOTES))
@@ -78,7 +78,7 @@ def _with(found: Explanation, proofs: Sequence[Proof | None]) -> Explanation:
 
 
 class _Gap:
-    def __init__(self, sides: tuple[Configuration, Configuration], metric: Metric, aspect: str) -> None:
+    def __init__(self, sides: tuple[ProofSide, ProofSide], metric: Metric, aspect: str) -> None:
         self._metric, self._aspect = metric, aspect
         one, other = (self._values(side.runs) for side in sides)
         failures = [sum(map(math.isnan, values)) for values in (one, other)]
@@ -124,7 +124,7 @@ def _mean(values: Sequence[float]) -> float:
 
 
 def _deterministic(lab: ProofLab, runs: Sequence[Run]) -> Proof | None:
-    if not (trial := lab.run(Change("deterministic"), runs, runs)):
+    if not (trial := lab.run(Intervention("deterministic"), runs, runs)):
         return None
     pairs = zip(trial.runs[::2], trial.runs[1::2], strict=True)
     same = statistics.fmean(bool(one.bits) and one.bits == other.bits and not one.failure for one, other in pairs)
@@ -135,19 +135,19 @@ def _proofs(lab: ProofLab, found: Explanation, gap: _Gap) -> Iterator[list[Proof
     """Narrowest first."""
     good, bad = gap.good, gap.bad
 
-    def tried(change: Change, note: Note, paste: str | None = None) -> list[Proof | None]:
+    def tried(change: Intervention, note: Note, paste: str | None = None) -> list[Proof | None]:
         trial = lab.run(change, bad.runs, good.runs)
         return [Proof(change=note, gap_closed=gap.closed(trial.runs), paste=paste) if trial else None]
 
     if found.stage == "init":
-        yield tried(Change("initial-weights"), Note("good-initial-weights", good=good.label))
+        yield tried(Intervention("initial-weights"), Note("good-initial-weights", good=good.label))
     if found.stage == "data":
-        yield tried(Change("data"), Note("good-data", good=good.label))
+        yield tried(Intervention("data"), Note("good-data", good=good.label))
     if _halves(bad) - _halves(good):
         yield _in_float32(lab, found, gap)
     if _has_tf32(bad) and not _has_tf32(good):
         is_emulated = bad.precision == "tf32-emulated"
-        yield tried(Change("tf32-off"), Note("tf32-turned-off", emulated=is_emulated), proof_pastes.TF32_OFF)
+        yield tried(Intervention("tf32-off"), Note("tf32-turned-off", emulated=is_emulated), proof_pastes.TF32_OFF)
     # The sweep has run this change already, where the sides differ in one package and nothing else.
     axes = [axis for axis, value in good.runs[0].axes.items() if bad.runs[0].axes.get(axis) != value]
     pins = [f"{name}=={version}" for name, version in good.versions.items() if bad.versions.get(name) != version]
@@ -155,12 +155,12 @@ def _proofs(lab: ProofLab, found: Explanation, gap: _Gap) -> Iterator[list[Proof
         yield [Proof(change=Note("pinned-package", pin=pins[0]), gap_closed=gap.closed(good.runs), paste=pins[0])]
 
 
-def _halves(side: Configuration) -> set[str]:
+def _halves(side: ProofSide) -> set[str]:
     seen = "+".join(str(side.observed.get(name)) for name in ("dtype", "autocast"))
     return set(seen.split("+")) & set(_HALVES)
 
 
-def _has_tf32(side: Configuration) -> bool:
+def _has_tf32(side: ProofSide) -> bool:
     allowed = side.observed.get("tf32_matmul") or side.observed.get("tf32_cudnn")
     capability = float(str(side.observed.get("compute_capability", 0)))
     return side.precision == "tf32-emulated" or bool(allowed and capability >= 8)
@@ -168,7 +168,7 @@ def _has_tf32(side: Configuration) -> bool:
 
 def _in_float32(lab: ProofLab, found: Explanation, gap: _Gap) -> list[Proof | None]:
     """The line, then the fewest modules. Only a script under autocast can make the change by turning that off."""
-    if not (trial := lab.run(Change("float32", lines=((found.file, found.line),)), gap.bad.runs, gap.good.runs)):
+    if not (trial := lab.run(Intervention("float32", lines=((found.file, found.line),)), gap.bad.runs, gap.good.runs)):
         return [None]
     observed = gap.bad.observed
     device = str(observed.get("device") or "cpu").split("+")[0] if observed.get("autocast") else None
@@ -190,13 +190,13 @@ def _modules_in_float32(lab: ProofLab, seen: Sequence[ModuleSeen], gap: _Gap, de
     def closes(names: Sequence[str]) -> bool:
         nonlocal trials
         trials += 1
-        change = Change("float32", modules=tuple(sorted(names)))
+        change = Intervention("float32", modules=tuple(sorted(names)))
         results = ((lab.run(change, bad[seed], good[seed]), seed) for seed in seeds)
         return trials <= _MOST_TRIALS and all(got and gap.closed(got.runs, seed) >= CLOSED for got, seed in results)
 
     proof = None
     while names := sorted(smallest_modules({module.name: module.parent for module in seen}, closes)):
-        if not (trial := lab.run(Change("float32", modules=tuple(names)), bad, good)):
+        if not (trial := lab.run(Intervention("float32", modules=tuple(names)), bad, good)):
             break
         modules, closed = [module for module in seen if module.name in names], gap.closed(trial.runs)
         names, classes = [module.name for module in modules], tuple(module.module_class for module in modules)

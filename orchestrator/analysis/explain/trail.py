@@ -16,7 +16,7 @@ _PASSING_ON = ("name", "copy", "unseen")
 
 
 @dataclass(frozen=True)
-class Origin:
+class ValueOrigin:
     """Where a difference begins. A side is None if it didn't run this."""
 
     sides: tuple[Evaluation | None, Evaluation | None]
@@ -40,16 +40,16 @@ class _Lead:
     is_weak: bool = False  # reached through an object that can't be compared, and may not use it
 
 
-class Walk:
+class TrailWalk:
     def __init__(self, traces: tuple[LineTrace, LineTrace], rounding: float, holds_draws: bool) -> None:
         self._ignored = ("random",) if holds_draws else ()
         self._traces, self._rounding = traces, rounding
         self._settings: dict[Both, bool] = {}
-        self._explored: dict[Both, list[_Lead | Origin]] = {}
+        self._explored: dict[Both, list[_Lead | ValueOrigin]] = {}
 
-    def back_from(self, start: Both) -> list[Origin]:
+    def back_from(self, start: Both) -> list[ValueOrigin]:
         """Empty if the trail breaks off: a value differs, although nothing that was recorded accounts for it."""
-        origins: list[Origin] = []
+        origins: list[ValueOrigin] = []
         waiting, seen = deque([_Lead(start)]), {start}
         while waiting and len(seen) < _MOST_STEPS:
             lead = waiting.popleft()
@@ -105,7 +105,7 @@ class Walk:
             self._settings[pair] = flagged and depth < 100 and all(self._is_setting(p, depth + 1) for p in differing)
         return self._settings[pair]
 
-    def _causes(self, pair: Both) -> list[_Lead | Origin]:
+    def _causes(self, pair: Both) -> list[_Lead | ValueOrigin]:
         if not self._is_aligned(pair):
             return self._parted(pair)
         gap = distance(*pair)
@@ -116,7 +116,9 @@ class Walk:
         differing = [each for each in shared.values() if self._differs(each, gap)]
         settings = tuple(each for each in differing if self._is_setting(each))
         leads = [each for each in differing if each not in settings]
-        found: list[_Lead | Origin] = [_Lead(each) for each in leads if self._is_aligned(each) or self._parted(each)]
+        found: list[_Lead | ValueOrigin] = [
+            _Lead(each) for each in leads if self._is_aligned(each) or self._parted(each)
+        ]
         for side, label, source in lone:
             if not label.startswith(("state", "random")):
                 found += self._one_sided(side, source, pair, may_blame=label.startswith("return") and source.is_data)
@@ -129,7 +131,7 @@ class Walk:
             return self._in_graph(pair, shared)
         is_other_code = any(not label.startswith(("state", "random", "return")) for _, label, _ in lone)
         if self._may_blame(pair, shared, bool(settings), bool(leads)):
-            return [Origin(pair, pair, settings, is_other_code and pair[1].kind == "other", inputs=shared)]
+            return [ValueOrigin(pair, pair, settings, is_other_code and pair[1].kind == "other", inputs=shared)]
         return []
 
     def _may_blame(self, pair: Both, shared: dict[str, Both], has_setting: bool, has_loose_end: bool) -> bool:
@@ -153,9 +155,9 @@ class Walk:
         is_discrete = last.value.get("whole") or ("sketch" not in last.value and "changes" not in last.facts)
         return not (is_discrete and last.kind != "effect" and any(distance(*each) > 0 for each in inputs))
 
-    def _through(self, opaque: Iterable[Both]) -> list[_Lead | Origin]:
+    def _through(self, opaque: Iterable[Both]) -> list[_Lead | ValueOrigin]:
         """What went into objects that can't be compared, such as a loader or an open file."""
-        found: list[_Lead | Origin] = []
+        found: list[_Lead | ValueOrigin] = []
         waiting = deque((pair, False) for pair in opaque)
         seen = {pair for pair, _ in waiting}
         while waiting and len(seen) < _MOST_STEPS:
@@ -170,14 +172,14 @@ class Walk:
             found += [_Lead(each, is_weak) for each in differing if each not in settings]
             if settings and pair[1].kind not in _PASSING_ON and not pair[1].facts.get("own"):
                 is_other_code = pair[1].kind == "other" and bool(lone)
-                found.append(Origin(pair, settings[0], settings, is_other_code))
+                found.append(ValueOrigin(pair, settings[0], settings, is_other_code))
             for each in shared.values():
                 if self._is_opaque(each) and each not in seen and each not in differing:
                     seen.add(each)
                     waiting.append((each, is_weak))
         return found
 
-    def _parted(self, pair: Both) -> list[_Lead | Origin]:
+    def _parted(self, pair: Both) -> list[_Lead | ValueOrigin]:
         """The value came from one place in the first run, and from another in the second."""
         if pair not in self._explored:
             self._explored[pair] = []
@@ -190,16 +192,16 @@ class Walk:
                     self._explored[pair] = self._in_graph(pair, self._inputs(passes)[0])
                     return self._explored[pair]
             blamable = [each if each and self._is_own_code(side, each) else None for side, each in enumerate(lone)]
-            origin = [Origin((blamable[0], blamable[1]), pair, self._guards(pair), True)] if any(blamable) else []
+            origin = [ValueOrigin((blamable[0], blamable[1]), pair, self._guards(pair), True)] if any(blamable) else []
             self._explored[pair] = [*leads] or [*origin]
         return self._explored[pair]
 
-    def _one_sided(self, side: int, source: Evaluation, pair: Both, *, may_blame: bool) -> list[_Lead | Origin]:
+    def _one_sided(self, side: int, source: Evaluation, pair: Both, *, may_blame: bool) -> list[_Lead | ValueOrigin]:
         if leads := self._frontier(side, source):
             return [*leads]
         is_new = source.value.get("bits") not in self._traces[1 - side].values
         if may_blame and is_new and not self._partner(side, source) and self._is_own_code(side, source):
-            return [Origin((None, source) if side else (source, None), pair, is_other_code=True)]
+            return [ValueOrigin((None, source) if side else (source, None), pair, is_other_code=True)]
         return []
 
     def _is_own_code(self, side: int, each: Evaluation) -> bool:
@@ -255,7 +257,7 @@ class Walk:
             if one and other and (both in named or not (self._partner(0, one) or self._partner(1, other))):
                 yield one, other
 
-    def _in_graph(self, pair: Both, shared: dict[str, Both]) -> list[_Lead | Origin]:
+    def _in_graph(self, pair: Both, shared: dict[str, Both]) -> list[_Lead | ValueOrigin]:
         """Equal losses gave other gradients, so the graphs differ: by a line that one run alone put into its own."""
         for side in (1, 0):
             losses = [each[side] for label, each in shared.items() if label.startswith("loss")]
@@ -263,7 +265,7 @@ class Walk:
             if suspects:
                 each = next(iter(suspects.values()))
                 both = self._partner(side, each) or ((None, each) if side else (each, None))
-                return [Origin(both, pair, is_other_code=True, in_backward=True)] if len(suspects) == 1 else []
+                return [ValueOrigin(both, pair, is_other_code=True, in_backward=True)] if len(suspects) == 1 else []
         return []
 
     def _graph_changes(self, side: int, losses: list[Evaluation]) -> Iterator[Evaluation]:

@@ -35,7 +35,7 @@ class LockstepReplayer(Replayer, Protocol):
 
 
 @dataclass(frozen=True)
-class Judgement:
+class StepJudgement:
     """A result, with what another pair of replays could do better."""
 
     result: LockstepResult
@@ -55,7 +55,7 @@ def judge(replays: LockstepReplayer, pair: Cells, labels: Labels, first_step: in
     return weigh(replays, pair, labels, hold, first_step).result
 
 
-def weigh(replays: LockstepReplayer, pair: Cells, labels: Labels, hold: Hold, first_step: int = 0) -> Judgement:
+def weigh(replays: LockstepReplayer, pair: Cells, labels: Labels, hold: Hold, first_step: int = 0) -> StepJudgement:
     leader, follower = (read_held(line for r in replays.ranks(cell) for line in replays.held(cell, r)) for cell in pair)
     sides = [[replays.tensors(cell, rank) for rank in replays.ranks(cell)] for cell in pair]
     names = {own: theirs for own, theirs in follower.names.items() if theirs in leader.origins}
@@ -71,7 +71,7 @@ def weigh(replays: LockstepReplayer, pair: Cells, labels: Labels, hold: Hold, fi
         hold=replace(hold, names=names if renames else {}),
         replays=(pair[0].id, pair[1].id),
     )
-    judgement = Judgement(result, ranks[rank], (leader, follower), walk)
+    judgement = StepJudgement(result, ranks[rank], (leader, follower), walk)
     if walk.found:
         judgement = _found(judgement, walk.found, labels, rank)
     elif doubt := walk.doubt or _unfinished(replays, pair, judgement, labels):
@@ -104,7 +104,7 @@ def _stepped_over(walk: Walk, follower: HeldRun, hold: Hold, names: Mapping[str,
         yield Note("rounding-stepped-over", tipped=len(walk.tipped))
 
 
-def _found(judgement: Judgement, found: Deviation, labels: Labels, rank: int) -> Judgement:
+def _found(judgement: StepJudgement, found: Deviation, labels: Labels, rank: int) -> StepJudgement:
     walk, result = judgement.walk, judgement.result
     first = describe(found, Scan(walk.pairs, material=found), labels, rank)
     notes = [*(note for note in first.notes if note.code not in _ABOUT_SEEDS), *walk.notes]
@@ -130,13 +130,13 @@ def _found(judgement: Judgement, found: Deviation, labels: Labels, rank: int) ->
     return _different(judgement, replace(first, notes=tuple(notes)))
 
 
-def _different(judgement: Judgement, first: Difference) -> Judgement:
+def _different(judgement: StepJudgement, first: Difference) -> StepJudgement:
     scale = next((note.fields["scale"] for note in first.notes if note.code == "gradient-multiple"), None)
     result = replace(judgement.result, verdict="different", first_difference=first, gradient_scale=scale)
     return replace(judgement, result=replace(result, steps=result.steps + 1, could_miss=None))
 
 
-def _unfinished(replays: LockstepReplayer, pair: Cells, judgement: Judgement, labels: Labels) -> Note | None:
+def _unfinished(replays: LockstepReplayer, pair: Cells, judgement: StepJudgement, labels: Labels) -> Note | None:
     """Why agreement so far isn't enough."""
     walk, lengths = judgement.walk, [replays.trace(cell).steps for cell in pair]
     if walk.hold_from is not None:
@@ -151,7 +151,7 @@ def _unfinished(replays: LockstepReplayer, pair: Cells, judgement: Judgement, la
     return None
 
 
-def _with_left_over(judgement: Judgement, labels: Labels) -> Judgement:
+def _with_left_over(judgement: StepJudgement, labels: Labels) -> StepJudgement:
     """Parameters with no match aren't held, so what follows from them says nothing, unless their numbers differ."""
     result, sides = judgement.result, left_over(*judgement.looks)
     if not any(sides):

@@ -9,7 +9,7 @@ from orchestrator.analysis.differences.scalar_gaps import find_parting, windows_
 from orchestrator.analysis.differences.tensors.matching import have_same_names, matchings
 from orchestrator.analysis.differences.tensors.pairs import Window
 from orchestrator.analysis.differences.tensors.step_faults import wholes_of
-from orchestrator.analysis.lockstep.judging import Judgement, LockstepReplayer, weigh
+from orchestrator.analysis.lockstep.judging import LockstepReplayer, StepJudgement, weigh
 from orchestrator.records.lockstep import SEED, STATE, Hold, LockstepResult
 from orchestrator.records.notes import Note
 from orchestrator.records.tasks import StoredCell
@@ -51,7 +51,7 @@ class _Search:
     def __init__(self, replays: LockstepReplayer, cells: Cells) -> None:
         self._replays, self._cells, self.labels = replays, cells, labels_of(cells)
         self.leader: StoredCell | None = None
-        self.last: Judgement | None = None
+        self.last: StepJudgement | None = None
         self._follower: StoredCell | None = None
 
     def run(self, windows: Sequence[Window], hold: Hold) -> LockstepResult:
@@ -78,7 +78,7 @@ class _Search:
     def _problem(self) -> Note:
         return self._replays.problem or Note("no-steps-to-compare")
 
-    def _round(self, windows: Sequence[Window], hold: Hold) -> Judgement | None:
+    def _round(self, windows: Sequence[Window], hold: Hold) -> StepJudgement | None:
         if self.leader:
             self._replays.discard([self.leader])  # only one leader's tensors are on disk at a time
         self.last, self.leader = None, self._replays.lead(self._cells[0], _with_start(windows), hold)
@@ -88,14 +88,14 @@ class _Search:
         self.last = judgement
         return judgement
 
-    def _follow(self, windows: Sequence[Window], hold: Hold) -> Judgement | None:
+    def _follow(self, windows: Sequence[Window], hold: Hold) -> StepJudgement | None:
         follower = self.leader and self._replays.follow(self._cells[1], _with_start(windows), hold, self.leader)
         if not (self.leader and follower):
             return None
         self._follower = follower
         return weigh(self._replays, (self.leader, follower), self.labels, hold, windows[0][0])
 
-    def _with_other_names(self, judgement: Judgement, windows: Sequence[Window]) -> Judgement:
+    def _with_other_names(self, judgement: StepJudgement, windows: Sequence[Window]) -> StepJudgement:
         """Tries each likely way to pair the parameters up for one step, and keeps the one that agrees longest."""
         assert self.leader and self._follower
         looks = self._replays.tensors(self.leader), self._replays.tensors(self._follower)
@@ -144,19 +144,19 @@ def _after(earlier: LockstepResult | None, result: LockstepResult) -> LockstepRe
     )
 
 
-def _fails_at_once(judgement: Judgement) -> bool:
+def _fails_at_once(judgement: StepJudgement) -> bool:
     found = judgement.walk.found
     return bool(found and found.pair.stage != "data" and not judgement.walk.steps)
 
 
-def _agreement(judgement: Judgement) -> int:
+def _agreement(judgement: StepJudgement) -> int:
     """How many tensors agree in the step before the difference."""
     found = judgement.walk.found
     pairs = [pair for pair in judgement.walk.pairs if found and pair.one.step == found.pair.one.step]
     return next((index for index, pair in enumerate(pairs) if found and pair is found.pair), 0)
 
 
-def _unexplained_order(judgement: Judgement) -> int | None:
+def _unexplained_order(judgement: StepJudgement) -> int | None:
     leader, follower = judgement.held
     moved = bool(judgement.walk.redrawn)
     for number, step in sorted(follower.steps.items()):
@@ -168,7 +168,7 @@ def _unexplained_order(judgement: Judgement) -> int | None:
     return None
 
 
-def _is_other_order(judgement: Judgement) -> bool:
+def _is_other_order(judgement: StepJudgement) -> bool:
     """Whether the samples that the second side took where the data differ are ones that the first takes as well."""
     first = judgement.result.first_difference
     if first is None or first.stage != "data" or any(note.code == "samples-seen-twice" for note in first.notes):

@@ -38,7 +38,7 @@ def print_bisection(result: Bisection) -> None:
 
 
 def _place(culprit: Culprit) -> tuple[str, int] | None:
-    return culprit.explanation and (culprit.explanation.file, culprit.explanation.line)
+    return (culprit.explanation.file, culprit.explanation.line) if culprit.explanation else None
 
 
 def _print_culprit(screen: Screen, culprit: Culprit, *, mends: bool) -> None:

@@ -23,7 +23,7 @@ from orchestrator.store.sweeps import Sweep
 from orchestrator.store.traces import read_trace
 from orchestrator.workflows.bisect.endpoints import Endpoints
 from orchestrator.workflows.bisect.history import CommitHistory
-from orchestrator.workflows.explain.pairs import explain_pair
+from orchestrator.workflows.sweep.explaining import explain_pair
 from orchestrator.workflows.sweep.identity import without_secrets
 from orchestrator.workflows.sweep.locate import locate, side_taken, watch_until
 from orchestrator.workflows.sweep.session import Session

@@ -11,9 +11,9 @@ from orchestrator.records.notes import Note
 from orchestrator.records.plain import strict_json
 from orchestrator.report.text.notes import worded
 from orchestrator.workflows.compare import compare
-from orchestrator.workflows.explain.pairs import explain_pair, with_explanation
 from orchestrator.workflows.explain.proving import with_proof
 from orchestrator.workflows.sweep.conclusions import draw_findings
+from orchestrator.workflows.sweep.explaining import explain_pair, with_explanation
 from orchestrator.workflows.sweep.long_jobs import start_of
 from orchestrator.workflows.sweep.session import Session
 from orchestrator.workflows.sweep.views import read_traces, rules_of, view_of

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from orchestrator.analysis.explain.proof import Change, Configuration, Trial, prove
+from orchestrator.analysis.explain.proof import Intervention, ProofSide, ProofTrial, prove
 from orchestrator.analysis.explain.proof_pastes import ModuleSeen
 from orchestrator.analysis.metrics import MetricRules
 from orchestrator.errors import OrchError
@@ -49,9 +49,9 @@ def with_proof(
     return worded(prove(lab, found, (one, other), metric, findings.aspect if findings else "final"))
 
 
-def _configuration(label: str, cells: Sequence[StoredCell]) -> Configuration:
+def _configuration(label: str, cells: Sequence[StoredCell]) -> ProofSide:
     task = _task_of(cells[0])
-    return Configuration(
+    return ProofSide(
         label=label,
         runs=tuple(run_of(stored, read_trace(stored.folder)) for stored in cells),
         observed=read_trace(cells[0].folder).observed,
@@ -69,12 +69,12 @@ class _Lab:
     def __init__(self, session: Session, sweep: Sweep, cells: dict[str, StoredCell]) -> None:
         self._session, self._sweep, self._cells = session, sweep, cells
 
-    def run(self, change: Change, bad: Sequence[Run], good: Sequence[Run]) -> Trial | None:
+    def run(self, change: Intervention, bad: Sequence[Run], good: Sequence[Run]) -> ProofTrial | None:
         self._session.say(f"Trying {_described(change)}, with {counted(len(bad), 'seed')}.")
         try:
             if change.kind in ("initial-weights", "data"):
                 runs = [self._follow(change, *pair) for pair in zip(bad, good, strict=True)]
-                return Trial(tuple(filter(None, runs))) if all(runs) else None
+                return ProofTrial(tuple(filter(None, runs))) if all(runs) else None
             tasks = [task for run in bad for task in _changed(_task_of(self._cells[run.id]), change)]
             done = self._session.execute(self._sweep, tasks, track=False)
         except OrchError as error:
@@ -85,9 +85,11 @@ class _Lab:
         if "unsupported" in kinds or any(stored.result.failure == "environment" for stored in done):
             return None
         modules = tuple(ModuleSeen(**line) for kind, line in zip(kinds, lines, strict=True) if kind == "module")
-        return Trial(tuple(run_of(stored, read_trace(stored.folder)) for stored in done), modules, "widened" in kinds)
+        return ProofTrial(
+            tuple(run_of(stored, read_trace(stored.folder)) for stored in done), modules, "widened" in kinds
+        )
 
-    def _follow(self, change: Change, bad: Run, good: Run) -> Run | None:
+    def _follow(self, change: Intervention, bad: Run, good: Run) -> Run | None:
         """One seed at a time, so that the disk holds one run's tensors."""
         cells = (self._cells[good.id], self._cells[bad.id])
         whole = (0, read_trace(cells[0].folder).steps)
@@ -100,7 +102,7 @@ class _Lab:
             return run_of(done[0], read_trace(done[0].folder)) if done else None
 
 
-def _changed(task: CellTask, change: Change) -> list[CellTask]:
+def _changed(task: CellTask, change: Intervention) -> list[CellTask]:
     if change.kind == "float32":
         orders = {"lines": [list(line) for line in change.lines], "modules": list(change.modules)}
         return [replace(task, watch={"steps": [], "operators": {"float32": orders}})]
@@ -114,7 +116,7 @@ def _changed(task: CellTask, change: Change) -> list[CellTask]:
     return [replace(task, cell=replace(task.cell, repeat=repeat)) for repeat in (0, 1)]
 
 
-def _described(change: Change) -> str:
+def _described(change: Intervention) -> str:
     if change.kind == "float32":
         return f"{', '.join([*(f'{file}:{line}' for file, line in change.lines), *change.modules])} in float32"
     others = {"tf32-off": "TF32 off", "deterministic": "deterministic kernels", "data": "the good side's data"}

@@ -69,8 +69,8 @@ def draw_findings(
     from orchestrator.analysis.verdict.sequential import judge_sweep
     from orchestrator.analysis.verify.in_sweeps import with_lost_state
     from orchestrator.analysis.verify.job_steps import as_the_job_counts, job_start
-    from orchestrator.workflows.explain.pairs import with_explanation
     from orchestrator.workflows.sweep.bisect_command import bisect_command
+    from orchestrator.workflows.sweep.explaining import with_explanation
     from orchestrator.workflows.sweep.judging import judge_comparably
     from orchestrator.workflows.sweep.replays import Replays
 

@@ -26,7 +26,7 @@ QUICK_STEPS = 50
 
 
 @dataclass(frozen=True)
-class Finished:
+class FinishedSweep:
     sweep: Sweep
     cells: tuple[StoredCell, ...]
     view: SweepView
@@ -59,7 +59,7 @@ def run(
 
 def run_sweep(
     session: Session, matrix: Matrix, *, kind: str = "run", fresh: bool = False, only: Mapping[str, str] | None = None
-) -> Finished:
+) -> FinishedSweep:
     """A fresh sweep resolves its packages anew. With `only`, the cells with those values run again, by themselves."""
     if kind == "quick":
         steps = min(matrix.steps or QUICK_STEPS, QUICK_STEPS)
@@ -81,7 +81,7 @@ def run_sweep(
     except KeyboardInterrupt:
         session.say("Interrupted. Finished cells are stored: the same command goes on from here.")
         raise
-    return Finished(sweep, tuple(cells), view, _problem(cells, unrun))
+    return FinishedSweep(sweep, tuple(cells), view, _problem(cells, unrun))
 
 
 def _chosen(plan: Plan, only: Mapping[str, str]) -> tuple[CellTask, ...]:

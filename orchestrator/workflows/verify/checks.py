@@ -21,8 +21,8 @@ from orchestrator.records.verification import Equivalence
 from orchestrator.store.cells import LOG_FILE
 from orchestrator.store.sweeps import Sweep
 from orchestrator.store.traces import read_trace
-from orchestrator.workflows.explain.investigating import Investigation
 from orchestrator.workflows.sweep.identity import identify
+from orchestrator.workflows.sweep.investigating import Investigation
 from orchestrator.workflows.sweep.session import Session
 
 _STEPS_TO_WAIT_FOR_A_CHECKPOINT = 1000

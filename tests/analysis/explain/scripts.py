@@ -5,7 +5,7 @@ import textwrap
 from orchestrator.analysis.differences.locating import compare_cells
 from orchestrator.analysis.explain.search import explain
 from orchestrator.report.text.notes import worded
-from orchestrator.workflows.explain.investigating import Investigation
+from orchestrator.workflows.sweep.investigating import Investigation
 
 HEAD = """
 import argparse, os, random, tempfile, time

@@ -13,7 +13,7 @@ from orchestrator.records.differences import Difference
 from orchestrator.records.lockstep import Hold
 from orchestrator.records.notes import NOTHING
 from orchestrator.report.text.notes import worded
-from orchestrator.workflows.explain.investigating import Investigation
+from orchestrator.workflows.sweep.investigating import Investigation
 from tests.analysis.explain.operator_faults import FAULTS, HARMLESS, marked_line, script
 from tests.probe.bench import HERE, Bench, curve, warnings_of
 

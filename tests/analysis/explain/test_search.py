@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.analysis.differences.locating import compare_cells
 from orchestrator.analysis.explain.search import explain
-from orchestrator.workflows.explain.investigating import Investigation
+from orchestrator.workflows.sweep.investigating import Investigation
 from tests.analysis.explain.scripts import HEAD, PARTS, explain_bug, explained, marked, training
 from tests.support import ROOT
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from orchestrator.analysis.differences.tensors.rounding_bounds import floor
 from orchestrator.analysis.explain.streams.faults import Fault, Streams, counterpart_of, inputs_apart, named
-from orchestrator.analysis.explain.streams.reading import End, LineKey, Operand, Operator, OperatorStream, Value
+from orchestrator.analysis.explain.streams.reading import LineKey, Operand, Operator, OperatorStream, StreamEnd, Value
 from orchestrator.records.notes import Note
 
 _LEAP = 30  # times the distance of the inputs
@@ -62,7 +62,7 @@ def cut_gradient(streams: Streams, side: int, label: str) -> Fault | None:
     return None
 
 
-def _is_nonzero(end: End) -> bool:
+def _is_nonzero(end: StreamEnd) -> bool:
     return bool(end.operand and end.operand.value.tensor.norm)
 
 
@@ -134,7 +134,7 @@ def differing(streams: Streams) -> Fault | None:
     return _other_code(streams, on_line)
 
 
-def _parts(end: End, theirs: End | None, usual: float) -> bool:
+def _parts(end: StreamEnd, theirs: StreamEnd | None, usual: float) -> bool:
     """An update is the optimizer's work, and a gradient whose true value is zero is all rounding."""
     if not (theirs and theirs.operand and end.operand) or end.role == "update":
         return False

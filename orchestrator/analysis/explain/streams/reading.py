@@ -35,7 +35,7 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class Site:
+class OperatorSite:
     index: int
     stack: tuple[SourceLine, ...]  # innermost first
     module: str | None
@@ -47,7 +47,7 @@ class Operator:
     index: int
     name: str
     phase: str  # forward, backward or update
-    site: Site | None  # None where no line of the user's led to it
+    site: OperatorSite | None  # None where no line of the user's led to it
     inputs: tuple[Operand, ...]
     outputs: tuple[Value, ...]
     after: tuple[int, ...]  # those that last wrote the memory that it changes in place
@@ -75,7 +75,7 @@ class Operator:
 
 
 @dataclass(frozen=True)
-class End:
+class StreamEnd:
     """What the step is for: an output of a model, a loss, a gradient or an updated parameter."""
 
     role: str
@@ -89,8 +89,8 @@ class End:
 class OperatorStream:
     step: int
     operators: tuple[Operator, ...]
-    sites: tuple[Site, ...]
-    ends: dict[tuple[str, str, int], End]  # by role, name and occurrence, in order
+    sites: tuple[OperatorSite, ...]
+    ends: dict[tuple[str, str, int], StreamEnd]  # by role, name and occurrence, in order
     is_whole: bool
     has_float64: bool
 
@@ -128,7 +128,7 @@ class OperatorStream:
 def read_stream(line: Mapping[str, Any]) -> OperatorStream:
     values = [Value(_fingerprint(found), found.get("error", 0.0)) for found in line["values"]]
     sites = [
-        Site(index, tuple(SourceLine(**frame) for frame in site["stack"]), site["module"], site["module_class"])
+        OperatorSite(index, tuple(SourceLine(**frame) for frame in site["stack"]), site["module"], site["module_class"])
         for index, site in enumerate(line["sites"])
     ]
 
@@ -148,7 +148,7 @@ def read_stream(line: Mapping[str, Any]) -> OperatorStream:
     for end in line["ends"]:
         key = (end["role"], end["name"])
         given = operand(end["input"]) if "input" in end else None
-        ends[(*key, counts[key])] = End(*key, given, end.get("gap"), end.get("size"))
+        ends[(*key, counts[key])] = StreamEnd(*key, given, end.get("gap"), end.get("size"))
         counts[key] += 1
     operators = tuple(operator(index, found) for index, found in enumerate(line["operators"]))
     return OperatorStream(line["step"], operators, tuple(sites), ends, not line["partial"], not line["exhausted"])

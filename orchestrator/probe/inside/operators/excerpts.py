@@ -22,7 +22,7 @@ class Result:
         self.index, self.slot = index, slot
 
 
-class Call(NamedTuple):
+class OperatorCall(NamedTuple):
     func: Any
     args: Any
     kwargs: Any
@@ -33,7 +33,7 @@ class Excerpt:
     `against` "float64", against "itself", or against the "other" side's."""
 
     def __init__(self, orders: dict[str, Any]) -> None:
-        self.calls: dict[int, Call] = {}
+        self.calls: dict[int, OperatorCall] = {}
         self.results: dict[int, list[Any]] = {}
         self.slot, self.against = orders["slot"], orders["against"]
         self._wanted, self._last = set(orders["operators"]), max(orders["operators"])
@@ -47,7 +47,7 @@ class Excerpt:
 
     def before(self, index: int, func: Any, args: Any, kwargs: Any) -> None:
         if index in self._wanted and all(map(is_dense, tensors_of((args, kwargs)))):
-            self.calls[index] = Call(func, *mapped((args, kwargs), self._kept))
+            self.calls[index] = OperatorCall(func, *mapped((args, kwargs), self._kept))
 
     def after(self, index: int, results: list[Any]) -> None:
         if index in self.calls:
@@ -81,7 +81,7 @@ class Excerpt:
                     break
         return left
 
-    def _smaller(self) -> Iterator[dict[int, Call]]:
+    def _smaller(self) -> Iterator[dict[int, OperatorCall]]:
         constants = tensors_of([call[1:] for call in self.calls.values()])
         for index, call in list(self.calls.items())[:-1]:
             yield self._needed(self._with_constants(self.calls, {index}))
@@ -91,20 +91,20 @@ class Excerpt:
             for start in (0, size - size // 2):
                 yield _changed(self.calls, lambda item, size=size, start=start: _halved(item, size, start))
 
-    def _with_constants(self, calls: dict[int, Call], indices: set[int]) -> dict[int, Call]:
+    def _with_constants(self, calls: dict[int, OperatorCall], indices: set[int]) -> dict[int, OperatorCall]:
         def constant(item: Any) -> Any:
             return self.results[item.index][item.slot] if isinstance(item, Result) and item.index in indices else item
 
         return _changed(calls, constant)
 
-    def _needed(self, calls: dict[int, Call]) -> dict[int, Call]:
+    def _needed(self, calls: dict[int, OperatorCall]) -> dict[int, OperatorCall]:
         needed = {self._last}
         for index in sorted(calls, reverse=True):
             if index in needed:
                 needed |= {item.index for item in leaves(calls[index][1:]) if isinstance(item, Result)}
         return {index: call for index, call in calls.items() if index in needed}
 
-    def _difference(self, calls: dict[int, Call]) -> float:
+    def _difference(self, calls: dict[int, OperatorCall]) -> float:
         try:
             got = self._run(calls)
             if self.against == "itself":
@@ -113,7 +113,9 @@ class Excerpt:
         except (RuntimeError, IndexError, ValueError):
             return 0.0
 
-    def _run(self, calls: dict[int, Call], exact: bool = False, errors: dict[int, list[Any]] | None = None) -> Any:
+    def _run(
+        self, calls: dict[int, OperatorCall], exact: bool = False, errors: dict[int, list[Any]] | None = None
+    ) -> Any:
         values: dict[int, list[Any]] = {}
 
         def filled(item: Any) -> Any:
@@ -171,8 +173,8 @@ def _identity(tensor: Any) -> tuple[Any, ...]:
     return tensor.data_ptr(), tuple(tensor.shape), tensor.stride(), tensor.dtype, checksum(tensor)
 
 
-def _changed(calls: dict[int, Call], change: Any) -> dict[int, Call]:
-    return {index: Call(call.func, *mapped((call.args, call.kwargs), change)) for index, call in calls.items()}
+def _changed(calls: dict[int, OperatorCall], change: Any) -> dict[int, OperatorCall]:
+    return {index: OperatorCall(call.func, *mapped((call.args, call.kwargs), change)) for index, call in calls.items()}
 
 
 def _or(item: Any, index: int, stand_in: Any) -> Any:

@@ -15,7 +15,7 @@ from orchestrator.records.notes import Note
 from orchestrator.records.tasks import StoredCell
 from orchestrator.report.text.notes import worded
 from orchestrator.store.sweeps import Sweep
-from orchestrator.workflows.explain.investigating import Investigation
+from orchestrator.workflows.sweep.investigating import Investigation
 from orchestrator.workflows.sweep.long_jobs import start_of
 from orchestrator.workflows.sweep.session import Session
 
