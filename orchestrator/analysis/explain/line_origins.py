@@ -19,7 +19,9 @@ def explanation_of(
     origin = origins[0]
     side, blamed = origin.blamed
     own_line = traces[side].line_of(blamed) or _line_that_takes(traces[side], blamed)
-    if own_line is None:
+    # A line that only names a file didn't make its content differ.
+    names_a_file = origin.differs[1].value.get("file") and not (origin.settings or origin.is_other_code)
+    if own_line is None or names_a_file:
         return None
     first_line = traces[0].line_of(origin.sides[0]) if origin.sides[0] else None
     cause, summary = _cause(origin, suspect, blamed)

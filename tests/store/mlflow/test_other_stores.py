@@ -5,7 +5,7 @@ import pytest
 from orchestrator.errors import InputError
 from orchestrator.store.mlflow.client import connect, create_database, experiment_name, tracking_uri
 from tests.execution.cells import write_project
-from tests.support import orch_json
+from tests.support import orch, orch_json
 
 KEYS = {"metrics": ["loss"], "axes": {"env.RATE": [1, 2]}}
 
@@ -24,7 +24,7 @@ def test_artifacts_on_s3_without_boto3_name_the_library(tmp_path):
     connect(uri := f"sqlite:///{tmp_path}/runs.db").create_experiment("matrix", artifact_location="s3://bucket/orch")
     path = write_project(tmp_path / "job", "print('loss 1')", **KEYS)
     variables = {"PYTHONPATH": str(tmp_path), "MLFLOW_S3_ENDPOINT_URL": "http://127.0.0.1:1"}
-    assert "pip install boto3" in str(orch_json("run", path, "--tracking-uri", uri, env=variables)["warnings"])
+    assert "pip install boto3" in orch("run", path, "--tracking-uri", uri, env=variables).stderr
 
 
 @pytest.mark.parametrize("uri", ["databricks", "databricks://profile"])

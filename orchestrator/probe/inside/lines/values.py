@@ -11,6 +11,7 @@ import io
 import math
 import os
 import random
+import re
 import sys
 import tempfile
 import types
@@ -26,6 +27,7 @@ _WIDTH = 4
 _ALWAYS_READ = 2**16  # values; larger arrays are read again only when they may have changed
 _FILE_BYTES = 2**20
 _DEEPEST = 6
+_TEMPORARY_NAME = re.compile(r"(^|/)tmp[a-z0-9_]{8}(/|\.|$)")  # as tempfile makes them, in any folder
 
 
 def _crc(*parts: Any) -> int:
@@ -132,8 +134,9 @@ class Summaries:
         if len(text) < 1024 and ("." in text or os.sep in text) and "\0" not in text and os.path.isfile(text):
             with open(text, "rb") as file:
                 content = zlib.crc32(file.read(_FILE_BYTES)), os.path.getsize(text)
-            return _exact(f"a file of {content[1]} bytes", content, setting=is_setting, data=True)
-        if text.startswith((tempfile.gettempdir(), os.path.dirname(os.environ["ORCH_PROBE_FOLDER"]))):
+            return _exact(f"a file of {content[1]} bytes", content, setting=is_setting, data=True, file=True)
+        scratch = (tempfile.gettempdir(), os.path.dirname(os.environ["ORCH_PROBE_FOLDER"]))
+        if text.startswith(scratch) or _TEMPORARY_NAME.search(text[:1024]):
             return _exact("a temporary path", [word for word in self._settings if word in text[-40:]], setting=True)
         return _exact(shown, text, setting=is_setting)
 
