@@ -8,6 +8,7 @@ from typing import Any
 from orchestrator.records.explanations import SourceLine
 
 _SAME = 1e-12  # two libraries may sum equal values in another order
+_FAINT = 1e-4  # of the largest gradient
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,7 @@ class LineTrace:
     by_key: dict[tuple[Any, ...], Evaluation] = field(default_factory=dict)
     sites: dict[str, Mapping[str, Any]] = field(default_factory=dict)
     stacks: dict[int, tuple[SourceLine, ...]] = field(default_factory=dict)
+    histories: dict[str, list[Evaluation]] = field(default_factory=dict)  # of each parameter, gradient and setting
     watched: list[Mapping[str, Any]] = field(default_factory=list)
     visited: set[tuple[str | None, int]] = field(default_factory=set)  # sites, each with a step
     values: set[int] = field(default_factory=set)
@@ -62,6 +64,20 @@ class LineTrace:
     def sources_of(self, evaluation: Evaluation) -> dict[str, Evaluation]:
         known = self.evaluations
         return {label: known[number] for label, number in evaluation.sources.items() if number in known}
+
+    def faint_sources_of(self, change: Evaluation) -> set[str]:
+        """The gradients that are too small to sway the rest. A bias before a normalisation has only rounding in its."""
+        gradients = {label: each for label, each in self.sources_of(change).items() if label[:14] == "state gradient"}
+        norms = {label: each.value["norm"] for label, each in gradients.items() if "norm" in each.value}
+        least = _FAINT * max(norms.values(), default=0.0)
+        return {label for label, norm in norms.items() if norm < least}
+
+    def state_before(self, call: Evaluation, state: Evaluation) -> Evaluation | None:
+        """What `call` found in the parameter, gradient or setting of which `state` is a value in either run."""
+        for each in reversed(self.histories.get(state.facts.get("holder", ""), ())):
+            if each.time <= call.time and (each.site, each.visit[:-1]) != (call.site, call.visit):
+                return each
+        return None
 
     def guard_of(self, evaluation: Evaluation) -> Evaluation | None:
         return self.evaluations.get(evaluation.facts.get("guard", 0))
@@ -99,6 +115,8 @@ def read_line_trace(records: Iterable[Mapping[str, Any]]) -> LineTrace:
         trace.skipped |= bool(each.value.get("partial"))
         trace.visited.add((each.site, each.step))
         trace.values.add(each.value.get("bits", -1))
+        if "holder" in each.facts:
+            trace.histories.setdefault(each.facts["holder"], []).append(each)
         if each.is_fetch:
             fetched[each.value.get("bits")] = each
         elif each.kind == "batch" and (fetch := fetched.get(each.value.get("bits"))):

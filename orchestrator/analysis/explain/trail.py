@@ -74,7 +74,11 @@ class TrailWalk:
     def _inputs(self, pair: Both) -> tuple[dict[str, Both], list[tuple[int, str, Evaluation]]]:
         """The sources that both sides have, and those of one side alone."""
         sides = [trace.sources_of(side) for trace, side in zip(self._traces, pair, strict=True)]
-        sides = [{label: each for label, each in side.items() if not label.startswith(self._ignored)} for side in sides]
+        faint = self._traces[0].faint_sources_of(pair[0]) & self._traces[1].faint_sources_of(pair[1])
+        sides = [
+            {label: each for label, each in side.items() if not (label.startswith(self._ignored) or label in faint)}
+            for side in sides
+        ]
         shared = {label: (source, sides[1][label]) for label, source in sides[0].items() if label in sides[1]}
         lone = [(n, label, each) for n, side in enumerate(sides) for label, each in side.items() if label not in shared]
         return shared, lone
@@ -83,6 +87,8 @@ class TrailWalk:
         one, other = pair
         if one.facts.get("within") and other.facts.get("within") and "changes" not in one.facts:
             return True
+        if one.kind == other.kind == "effect" and "holder" in one.facts and one.step != other.step:
+            return False  # one run's line left it as it was, this time
         if one.site == other.site:
             return (one.kind == "effect") == (other.kind == "effect")
         # A revision may have moved it, or changed the statement around it.
@@ -187,6 +193,7 @@ class TrailWalk:
             leads = [lead for side, each in enumerate(pair) for lead in self._frontier(side, each)]
             if lone[0] and lone[1]:
                 leads += [_Lead(each) for each in self._matching_reads(pair) if self._is_lead(each)]
+            leads += [lead for side, each in enumerate(lone) if each for lead in self._received(side, each)]
             for each in lone:
                 if each and each.facts.get("backward") and not leads and (passes := self._owners(each)):
                     self._explored[pair] = self._in_graph(pair, self._inputs(passes)[0])
@@ -215,6 +222,18 @@ class TrailWalk:
         one, other = (trace.by_key.get((change.site, False, *change.visit[:-1])) for trace in self._traces)
         return (one, other) if one and other and change.kind == "effect" else None
 
+    def _received(self, side: int, change: Evaluation) -> Iterator[_Lead]:
+        """A call may change something in one run alone because the state that it found there already differed."""
+        if calls := self._owners(change):
+            faint = self._traces[side].faint_sources_of(change)
+            sources = self._traces[side].sources_of(change)
+            largest = max((each.value.get("norm", 0.0) for label, each in sources.items() if label in faint), default=0)
+            for label, source in sources.items():
+                if found := self._traces[1 - side].state_before(calls[1 - side], source):
+                    pair = (found, source) if side else (source, found)
+                    stays_faint = label in faint and found.value.get("norm", 0.0) <= largest * _AMPLIFIED
+                    yield from [_Lead(pair)] * (self._is_lead(pair) and not stays_faint)
+
     def _is_lead(self, pair: Both) -> bool:
         return self._differs(pair) and not self._is_setting(pair)
 
@@ -229,7 +248,8 @@ class TrailWalk:
             each = waiting.popleft()
             yield each, (partnered := self._partner(side, each))
             if partnered is None:
-                sources = [source for label, source in trace.sources_of(each).items() if label[:6] != "random"]
+                faint, given = trace.faint_sources_of(each), trace.sources_of(each).items()
+                sources = [source for label, source in given if label[:6] != "random" and label not in faint]
                 fresh = [one for one in (*sources, trace.guard_of(each)) if one and one not in seen]
                 seen.update(fresh)
                 waiting.extend(fresh)

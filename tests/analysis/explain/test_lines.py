@@ -24,6 +24,14 @@ class Rows(torch.utils.data.Dataset):
 loader = torch.utils.data.DataLoader(Rows(), batch_size=8, shuffle=True, num_workers=%d)
 """
 FROM_LOADER = {"loop": "for inputs, targets in loader:", "batch": ""}
+DETACHED = """
+hidden = model[1](model[0](inputs))
+if bug and step >= %d:
+    hidden = hidden.detach()  # here
+loss = F.mse_loss(model[2](hidden), targets)
+"""
+CLIP = "nn.utils.clip_grad_norm_(model.parameters(), 0.1)"
+SCALER = f"{PARTS['optimizer']}\nscaler = torch.amp.GradScaler('cpu')"
 FAULTS = {
     "one-sided line": {"batch": "inputs, targets = x[:8], y[:8]\nif bug:\n    inputs = inputs * 2  # here"},
     "conditional": {"data": "x, y = torch.randn(64, 6), torch.randn(64, 2)\nx = x / (255 if bug else 1)  # here"},
@@ -109,13 +117,23 @@ FAULTS = {
         """
     },
     "loss": {"loss": "loss = F.mse_loss(model(inputs), targets, reduction='sum' if bug else 'mean')  # here"},
-    "detached": {
-        "loss": """
-            hidden = model[1](model[0](inputs))
-            if bug:
-                hidden = hidden.detach()  # here
-            loss = F.mse_loss(model[2](hidden), targets)
-        """
+    "detached": {"loss": DETACHED % 0},
+    "detached, then clipped": {"loss": DETACHED % 0, "update": f"{CLIP}\noptimizer.step()"},
+    "detached, then unscaled and clipped": {
+        "loss": DETACHED % 5,
+        "optimizer": SCALER,
+        "backward": "optimizer.zero_grad()\nscaler.scale(loss).backward()\nscaler.unscale_(optimizer)",
+        "update": f"{CLIP}\nscaler.step(optimizer)\nscaler.update()",
+    },
+    "no rate, under a scaler": {
+        "optimizer": SCALER,
+        "backward": "optimizer.zero_grad()\nscaler.scale(loss).backward()",
+        "update": """
+            if bug and step == 5:
+                optimizer.param_groups[0]["lr"] = 0.0  # here
+            scaler.step(optimizer)
+            scaler.update()
+        """,
     },
     "no zero_grad": {"backward": "if not bug:\n    optimizer.zero_grad()  # here\nloss.backward()"},
     "zeros for none": {
@@ -148,6 +166,24 @@ def test_a_fault_is_found_at_its_line(bench, fault):
     answer = explain_bug(bench, source)
     assert answer.explanation, answer.notes
     assert [answer.explanation.line] == marked(source), answer.explanation
+
+
+@pytest.mark.parametrize(
+    "fault", ["model[2].weight.grad.neg_()", "nn.utils.clip_grad_value_(model.parameters(), 0.01)"]
+)
+def test_a_gradient_that_is_only_rounding_leads_to_no_other_line(bench, fault):
+    source = training(
+        model="model = nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8), nn.Linear(8, 2))",
+        loss="""
+            hidden = model[:2](inputs)
+            outputs = model[2](hidden)
+            if bug:
+                outputs = F.linear(hidden.double(), model[2].weight.double(), model[2].bias.double()).float()
+            loss = F.mse_loss(outputs, targets)
+        """,
+        update=f"if bug and step == 3:\n    {fault}  # here\noptimizer.step()",
+    )
+    assert [explain_bug(bench, source).explanation.line] == marked(source)
 
 
 def test_the_answer_shows_the_callers_and_both_sides_values(bench):

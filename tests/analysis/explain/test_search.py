@@ -89,6 +89,14 @@ rows = torch.utils.data.TensorDataset(torch.randn(64, 6), torch.randn(64, 2))
 quiet = dict(logger=False, enable_checkpointing=False, enable_progress_bar=False, enable_model_summary=False)
 lightning.Trainer(max_epochs=1, accelerator="cpu", **quiet).fit(Net(), torch.utils.data.DataLoader(rows, batch_size=8))
 """
+AFTER_THE_UPDATE = LIGHTNING.replace("inputs = inputs.abs()  # here", "pass").replace(
+    "    def configure_optimizers",
+    """    def on_train_batch_end(self, outputs, batch, index):
+        if bug and index == 5:
+            self.layers[2].weight.data.mul_(0.9)  # here
+
+    def configure_optimizers""",
+)
 TRAINER = f"""{HEAD}
 import transformers
 
@@ -113,9 +121,10 @@ transformers.Trainer(model, settings, train_dataset=texts, data_collator=collate
 
 
 @pytest.mark.slow
-def test_a_line_in_a_lightning_module(bench):
-    found = explain_bug(bench, LIGHTNING).explanation
-    assert ([found.line], found.step) == (marked(LIGHTNING), 5)
+@pytest.mark.parametrize("source", [LIGHTNING, AFTER_THE_UPDATE], ids=["in the step", "after the update"])
+def test_a_line_in_a_lightning_module(bench, source):
+    found = explain_bug(bench, source).explanation
+    assert ([found.line], found.step) == (marked(source), 5)
 
 
 @pytest.mark.slow

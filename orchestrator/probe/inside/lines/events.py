@@ -56,6 +56,7 @@ class EventLog:
         self.step = 0
         self._waiting: list[dict[str, Any]] = []
         self._sites: set[int] = set()
+        self._unseen: dict[tuple[str, int], int] = {}
         self._stacks: dict[tuple[tuple[str, int, str], ...], int] = {}
 
     def _next_number(self) -> int:
@@ -89,6 +90,10 @@ class EventLog:
     def effect(self, owner: Event | None, name: str, value: Summary, sources: dict[str, int], **facts: Any) -> Event:
         """A change to something that outlives `owner`. With no owner, no recorded line was seen to make it."""
         event = Event("effect", owner.site, (*owner.visit, name)) if owner else Event("unseen", None, (name,))
+        if owner is None and "holder" in facts:  # such as a trainer's update, which must pair with that of its own step
+            when = facts["holder"], self.step
+            self._unseen[when] = self._unseen.get(when, 0) + 1
+            event.visit = (*when, self._unseen[when])
         event.sources, event.facts = sources, {**(owner.facts if owner else {}), "changes": name, **facts}
         return self.write(event, value)
 

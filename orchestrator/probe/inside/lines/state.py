@@ -14,8 +14,9 @@ _OPTIMIZER_SETTINGS = ("lr", "momentum", "weight_decay", "betas", "eps")
 
 
 class _Tracked:
-    def __init__(self, tensor: Any, name: str, event: Event, gradient: Event) -> None:
+    def __init__(self, tensor: Any, name: str, holder: str, event: Event, gradient: Event) -> None:
         self.tensor, self.name = weakref.ref(tensor), name
+        self.holder = holder  # tells it from its namesakes, and is the same in the other run
         self.event, self.gradient = event, gradient
         self.state, self.gradient_state = tensor_state(tensor), None
 
@@ -32,6 +33,7 @@ class TrainingState:
         self._streams: dict[str, tuple[int, Event]] = {}
         self._modes: dict[int, Event] = {}
         self._gradients: dict[int, _Tracked] = {}
+        self._made: dict[str, int] = {}
 
     def event_for(self, value: Any) -> Event | None:
         if (tracked := self._tensors.get(id(value))) and tracked.tensor() is value:
@@ -62,8 +64,11 @@ class TrainingState:
             value, maker = self._summaries.of(tensor), self._maker_of(tensor)
             if maker is None or maker.bits != value.get("bits"):
                 maker = self._log.effect(owner, name, value, dict(owner.sources) if owner else {})
-            gradient = self._log.effect(None, f"the gradient of {name}", self._summaries.of(None), {})
-            tracked = self._tensors[id(tensor)] = _Tracked(tensor, name, maker, gradient)
+            origin = f"{maker.site and maker.site.key} {maker.visit}"
+            self._made[origin] = self._made.get(origin, 0) + 1
+            holder, nothing = f"{origin} {self._made[origin]}", self._summaries.of(None)
+            gradient = self._log.effect(None, f"the gradient of {name}", nothing, {}, holder=f"{holder} gradient")
+            tracked = self._tensors[id(tensor)] = _Tracked(tensor, name, holder, maker, gradient)
         elif name != _UNNAMED and (len(name) > len(tracked.name) or tracked.name == _UNNAMED):
             tracked.name = name
         return tracked
@@ -85,8 +90,11 @@ class TrainingState:
         """Puts each change since the last call down to `owner`. A write through `.data` shows only on rereading."""
         self.settle_streams(owner)
         self._settle_optimizers(owner)
+        operands = owner.operands.items() if owner and not owner.facts.get("own") else ()
+        optimizers = {label: known for label, (_, each) in operands if (known := self._settings_of(each)) is not None}
+        settings = next(iter(optimizers.values()), None)  # a scaler steps the optimizer that it is given
         receiver = owner.operands.get("self", (None, None))[1] if owner else None
-        settings = self._settings_of(receiver)
+        reads_all = "self" not in optimizers and not is_a(receiver, "torch", "Tensor")  # as clipping does
         everything, earlier = everything or settings is not None, None
         for key, tracked in list(self._tensors.items()):
             if (tensor := tracked.tensor()) is None:
@@ -105,31 +113,35 @@ class TrainingState:
                 given.update({f"state {name}": pair[1].number for each in known for name, pair in each.items()})
             if changed:
                 stepped = {"gradient": tracked.gradient.number} if owner is None or settings is not None else {}
-                tracked.event = self._changed(tracked.event, tensor, tracked.name, owner, {**given, **stepped})
+                sources = {**given, **stepped}
+                tracked.event = self._changed(tracked.event, tensor, tracked.name, tracked.holder, owner, sources)
             if gradient is not None:
                 self._gradients[id(gradient)] = tracked
-            if owner and settings is None and owner.kind != "backward":  # such as clipping, which reads them all
+            given = dict(owner.sources) if owner else given
+            if owner and reads_all and owner.kind != "backward":
                 earlier = earlier or [each.gradient.number for each in self._tensors.values()][:1000]
                 given.update({f"state gradient {number}": event for number, event in enumerate(earlier)})
-            name = f"the gradient of {tracked.name}"
-            given = owner.sources if owner and settings else given
-            tracked.gradient = self._changed(tracked.gradient, gradient, name, owner, given)
+            name, holder = f"the gradient of {tracked.name}", f"{tracked.holder} gradient"
+            tracked.gradient = self._changed(tracked.gradient, gradient, name, holder, owner, given)
 
-    def _changed(self, before: Event, value: Any, name: str, owner: Event | None, sources: dict[str, int]) -> Event:
+    def _changed(
+        self, before: Event, value: Any, name: str, holder: str, owner: Event | None, given: dict[str, int]
+    ) -> Event:
         self._summaries.forget(value)
         summary = self._summaries.of(value)
         if summary.get("bits") == before.bits:
             return before
+        sources = {**given, "before": before.number}
         if owner and owner.kind == "backward":
-            return self._log.effect(owner, name, summary, {**sources, "before": before.number}, backward=True)
-        return self._log.effect(owner, name, {**summary, "setting": False}, {**sources, "before": before.number})
+            return self._log.effect(owner, name, summary, sources, holder=holder, backward=True)
+        return self._log.effect(owner, name, {**summary, "setting": False}, sources, holder=holder)
 
     def _settings_of(self, optimizer: Any) -> dict[str, tuple[str, Event]] | None:
         known = self._optimizers.get(id(optimizer))
         return known[1] if known and optimizer is not None and known[0]() is optimizer else None
 
     def _settle_optimizers(self, owner: Event | None) -> None:
-        for reference, known in self._optimizers.values():
+        for place, (reference, known) in enumerate(self._optimizers.values()):
             for number, group in enumerate(getattr(reference(), "param_groups", ())[:16]):
                 for key in _OPTIMIZER_SETTINGS:
                     name = f"{key} of group {number}" if number else key
@@ -137,7 +149,8 @@ class TrainingState:
                         sources = dict(owner.sources) if owner else {}
                         sources.update({"before": known[name][1].number} if name in known else {})
                         value = {**self._summaries.of(group[key]), "setting": False, "data": True}
-                        known[name] = repr(group[key]), self._log.effect(owner, name, value, sources)
+                        event = self._log.effect(owner, name, value, sources, holder=f"optimizer {place} {name}")
+                        known[name] = repr(group[key]), event
 
     def settle_streams(self, owner: Event | None) -> None:
         for name, state in _stream_states().items():
