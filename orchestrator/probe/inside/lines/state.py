@@ -91,7 +91,7 @@ class TrainingState:
         self.settle_streams(owner)
         self._settle_optimizers(owner)
         operands = owner.operands.items() if owner and not owner.facts.get("own") else ()
-        optimizers = {label: known for label, (_, each) in operands if (known := self._settings_of(each)) is not None}
+        optimizers = {label: held for label, (_, each) in operands if (held := self._settings_of(each)) is not None}
         settings = next(iter(optimizers.values()), None)  # a scaler steps the optimizer that it is given
         receiver = owner.operands.get("self", (None, None))[1] if owner else None
         reads_all = "self" not in optimizers and not is_a(receiver, "torch", "Tensor")  # as clipping does
