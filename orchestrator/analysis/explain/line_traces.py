@@ -43,6 +43,10 @@ class Evaluation:
         return self.site is None and self.kind in ("fetch", "copy")
 
     @property
+    def is_gradient(self) -> bool:
+        return bool(self.facts.get("holder", "").endswith(" gradient"))
+
+    @property
     def is_data(self) -> bool:
         return bool(self.value.get("data"))
 
@@ -71,6 +75,12 @@ class LineTrace:
         norms = {label: each.value["norm"] for label, each in gradients.items() if "norm" in each.value}
         least = _FAINT * max(norms.values(), default=0.0)
         return {label for label, norm in norms.items() if norm < least}
+
+    def is_faint(self, gradient: Evaluation) -> bool:
+        """Beside the others that its backward pass made."""
+        made = (each for history in self.histories.values() for each in history if each.facts.get("backward"))
+        norms = [each.value.get("norm", 0.0) for each in made if each.key[:-1] == gradient.key[:-1]]
+        return bool(gradient.value.get("norm", math.inf) < _FAINT * max(norms, default=0.0))
 
     def state_before(self, call: Evaluation, state: Evaluation) -> Evaluation | None:
         """What `call` found in the parameter, gradient or setting of which `state` is a value in either run."""

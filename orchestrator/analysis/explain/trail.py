@@ -248,8 +248,11 @@ class TrailWalk:
             each = waiting.popleft()
             yield each, (partnered := self._partner(side, each))
             if partnered is None:
+                # `model.parameters()` hands clipping the weights, but it reads only their gradients.
+                only_lists = start.is_gradient and each.kind == "call" and not each.is_comparable
+                unread = ("random", "state") if only_lists else ("random",)
                 faint, given = trace.faint_sources_of(each), trace.sources_of(each).items()
-                sources = [source for label, source in given if label[:6] != "random" and label not in faint]
+                sources = [source for label, source in given if not label.startswith(unread) and label not in faint]
                 fresh = [one for one in (*sources, trace.guard_of(each)) if one and one not in seen]
                 seen.update(fresh)
                 waiting.extend(fresh)
@@ -279,6 +282,8 @@ class TrailWalk:
 
     def _in_graph(self, pair: Both, shared: dict[str, Both]) -> list[_Lead | ValueOrigin]:
         """Equal losses gave other gradients, so the graphs differ: by a line that one run alone put into its own."""
+        if all(trace.is_faint(each) for trace, each in zip(self._traces, pair, strict=True)):
+            return []  # rounding accounts for it
         for side in (1, 0):
             losses = [each[side] for label, each in shared.items() if label.startswith("loss")]
             suspects = {each.statement: each for each in self._graph_changes(side, losses)}

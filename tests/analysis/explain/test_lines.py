@@ -181,6 +181,7 @@ def test_a_gradient_that_is_only_rounding_leads_to_no_other_line(bench, fault):
                 outputs = F.linear(hidden.double(), model[2].weight.double(), model[2].bias.double()).float()
             loss = F.mse_loss(outputs, targets)
         """,
+        optimizer="optimizer = torch.optim.RMSprop(model.parameters(), 0.002)",  # which makes much of that rounding
         update=f"if bug and step == 3:\n    {fault}  # here\noptimizer.step()",
     )
     assert [explain_bug(bench, source).explanation.line] == marked(source)
