@@ -57,7 +57,7 @@ class Ran:
 
     def printed(self, metric):
         blocks = [record for record in self.records("printed.jsonl") if record.get("name") == metric]
-        return [value for block in blocks for value in block["values"]]
+        return [value for block in blocks for value in block.get("values", ())]
 
 
 class Collector:
