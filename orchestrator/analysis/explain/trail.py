@@ -57,7 +57,9 @@ class TrailWalk:
                 if isinstance(each, _Lead):
                     if each.pair not in seen:
                         seen.add(each.pair)
-                        waiting.append(_Lead(each.pair, each.is_weak or lead.is_weak))
+                        # Data that differs is a trail of its own, whatever object it was reached through.
+                        is_weak = (each.is_weak or lead.is_weak) and not each.pair[1].is_data
+                        waiting.append(_Lead(each.pair, is_weak))
                 elif not lead.is_weak or each.is_other_code or each.settings or each.differs[1].is_data:
                     origins.append(each)
         return origins

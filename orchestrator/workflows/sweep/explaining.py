@@ -49,6 +49,8 @@ def with_explanation(session: Session, sweep: Sweep, cells: Sequence[StoredCell]
     # State that a resume lost is the answer by itself.
     if findings.lost or not (comparison := findings.comparison) or not by_id.keys() >= set(comparison.cells):
         return findings
+    if findings.summary.code == "divergence-unverified":  # it names the line that read another cell's file
+        return findings
     pair = (by_id[comparison.cells[0]], by_id[comparison.cells[1]])
     comparison = as_the_job_counts(comparison, -start_of(pair))
     answer = explain_pair(session, sweep, pair, comparison, diverged=findings.verdict == "diverged")

@@ -328,3 +328,16 @@ def test_past_the_limit_the_reason_is_given(bench, monkeypatch):
     monkeypatch.setitem(LIMITS, "events", 50)
     answer = explain_bug(bench, training(**FAULTS["conditional"]))
     assert answer.explanation is None and "limit of 50 values" in answer.notes[0]
+
+
+def test_a_scalar_that_wraps_is_found_behind_a_lazy_iterator(bench):
+    data = """
+        def load(row):
+            row = (row * 30000).astype("uint16" if bug else "int32")
+            limit = row.max() * 3 // 5  # here
+            return torch.tensor(row / 30000).float(), torch.tensor(row[:2] > limit).float()
+        x, y = (torch.stack(part) for part in zip(*map(load, np.random.RandomState(0).rand(64, 6))))
+    """
+    source = training(data=data)
+    answer = explain_bug(bench, source)
+    assert answer.explanation and [answer.explanation.line] == marked(source), answer
