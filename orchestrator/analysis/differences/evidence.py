@@ -10,6 +10,7 @@ from orchestrator.analysis.differences import symptoms
 from orchestrator.analysis.differences.caches import caches_among
 from orchestrator.analysis.differences.locating import Replayer, compare_cells, first_steps_differ
 from orchestrator.analysis.differences.log_warnings import nondeterministic_operations
+from orchestrator.analysis.differences.losses.last_weights import bits_differ
 from orchestrator.analysis.differences.pairing import choose_pair, repeat_pairs
 from orchestrator.analysis.differences.reproducibility import assess_repeats
 from orchestrator.analysis.differences.scalar_gaps import find_parting, gaps_by_name, marks_of
@@ -75,7 +76,9 @@ class _Evidence:
         return self._differ[one.id, other.id]
 
     def _differs(self, one: Run, other: Run) -> bool:
-        if one.failure != other.failure or (one.bits and other.bits and one.bits != other.bits):
+        if one.failure != other.failure or (
+            one.bits != other.bits and bits_differ(self._traces[one.id], self._traces[other.id])
+        ):
             return True
         for name in (one.curves.keys() & other.curves.keys()) - {"grad_norm"}:
             # Runs that a time-out cut short differ in length by chance.

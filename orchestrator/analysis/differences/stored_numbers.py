@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.analysis.differences.losses.former_rule import with_one_loss_rule
-from orchestrator.analysis.differences.losses.last_weights import weights_agree
+from orchestrator.analysis.differences.losses.last_weights import bits_differ, weights_agree
 from orchestrator.analysis.differences.scalar_gaps import blur_of, drifted_at, gaps, gaps_by_name, probed_series
 from orchestrator.analysis.differences.tensors import rounding_bounds
 from orchestrator.analysis.differences.tensors.describing import Labels, describe
@@ -70,7 +70,7 @@ def accounted_for(comparison: Comparison, cells: Sequence[StoredCell], traces: S
     first = comparison.first_difference
     printed = [] if first else _printed_partings((one, other))
     same_ends = cells[0].result.failure == cells[1].result.failure and one.steps == other.steps
-    same_bits = not (one.bits and other.bits) or one.bits == other.bits
+    same_bits = not bits_differ(one, other)
     # A pass more on one side changes the evaluations' mark, and nothing that the two have in common.
     explained = {"evaluation"} if Note("extra-evaluations") in comparison.notes else set()
     by_name = gaps_by_name(one, other)
@@ -100,7 +100,12 @@ def _weight_gaps(traces: Traces, marked: NDArray[Any] | None) -> NDArray[Any]:
     if marked is not None:
         after[:-1] = marked[1:]
     one, other = ((trace.steps, [ending.stopped for ending in trace.all(Ending)]) for trace in traces)
-    if one == other and len(after) and len({trace.weight_bits for trace in traces} - {None}) == 2:
+    if (
+        one == other
+        and len(after)
+        and len({trace.weight_bits for trace in traces} - {None}) == 2
+        and bits_differ(*traces)
+    ):
         after[-1] = rounding_bounds.FLOAT32 if weights_agree(*traces) is not False else 1.0
     return after
 

@@ -234,3 +234,29 @@ def test_each_rank_has_a_trace_and_replicas_must_agree(bench, call):
     assert read_trace(stored.folder).observed["world_size"] == 2
     disagreeing = [text for text in findings_for(bench, [stored]).warnings if "replicas disagree" in text]
     assert len(disagreeing) == (call == "bypassed")
+
+
+STAGED = """
+import subprocess, sys, torch
+if sys.argv[1] == "staged":
+    for stage in ("first", "second"):
+        subprocess.run([sys.executable, sys.argv[0], stage], check=True)
+    sys.exit()
+torch.manual_seed(0)
+x, model = torch.randn(8, 4), torch.nn.Linear(4, 1)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+if sys.argv[1] == "second":
+    model.load_state_dict(torch.load("weights.pt"))
+for _ in range(12 if sys.argv[1] == "straight" else 6):
+    optimizer.zero_grad()
+    model(x).square().mean().backward()
+    optimizer.step()
+torch.save(model.state_dict(), "weights.pt")
+"""
+
+
+def test_a_run_in_two_processes_is_identical_to_the_same_run_in_one(bench):
+    path = bench.script(STAGED)
+    cells = [bench.run(path, mode, axes={"mode": mode}) for mode in ("straight", "staged")]
+    assert [read_trace(stored.folder).steps for stored in cells] == [12, 12]
+    assert quick_findings_for(bench, cells).verdict == "identical"

@@ -4,7 +4,7 @@ import base64
 import math
 import struct
 
-from orchestrator.records.events import LastWeights, SymptomSeen, WeightSketch
+from orchestrator.records.events import Finished, LastWeights, SymptomSeen, WeightSketch
 from orchestrator.records.runs import Trace
 
 # Gaps are held against how far training moved the weights: beside their size, any short fine-tuning would agree.
@@ -29,6 +29,14 @@ def weights_agree(one: Trace, other: Trace) -> bool | None:
         return None
     each = (own <= max(_IN_ONE_TENSOR * move, _NEGLIGIBLE * moved) for own, move in zip(gaps, moves, strict=True))
     return gap <= _IN_ALL * moved and all(each)
+
+
+def bits_differ(one: Trace, other: Trace) -> bool:
+    """A checksum runs on from one process to the next, so runs in unlike stages are told by their last weights."""
+    mine, theirs = ([tensor.sketch for tensor in _sketches(trace)] for trace in (one, other))
+    if mine and theirs and len(one.all(Finished)) != len(other.all(Finished)):
+        return mine != theirs
+    return bool(one.bits and other.bits) and one.bits != other.bits
 
 
 def _sketches(trace: Trace) -> list[WeightSketch]:
