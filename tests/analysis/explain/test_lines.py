@@ -313,7 +313,7 @@ def test_a_difference_that_comes_from_outside_the_script_gets_no_line(bench, tmp
         x, y = torch.tensor(np.load(os.path.join(scratch, "rows.npy"))).float(), torch.ones(64, 2)
     """
     answer = explain_bug(bench, training(data=data))
-    assert answer.explanation is None and answer.notes
+    assert answer.explanation is None and [note.code for note in answer.notes] == ["no-line-found"]
 
 
 def test_a_replay_that_fails_gives_a_reason_and_no_line(bench):
