@@ -76,9 +76,7 @@ def draw_findings(
 
     matrix, table = sweep.matrix, table_of(cells, traces)
     if sweep.manifest.kind == "quick" and evidence:
-        findings = quick_findings(
-            Replays(session, sweep), cells, traces, table_of(cells, traces).runs, run_command(matrix)
-        )
+        findings = quick_findings(Replays(session, sweep), cells, traces, table.runs, run_command(matrix))
     else:
 
         def judge(judged: Table) -> Findings:
