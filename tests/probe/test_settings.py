@@ -218,10 +218,10 @@ def test_a_dropped_model_is_freed(bench):
 
 # With no GPU at hand, the probe is told that the CPU is a device, and each read of a tensor counts as a wait.
 SIMULATED_DEVICE = """
-import collections, gc
+import gc
 for name in ("scalars", "recorder"):
     sys.modules["_orch_probe.recording." + name].on_host = lambda tensor: False
-waits = collections.Counter()
+waits = [0] * 605
 def counting(read):
     def counted(*args, **kwargs):
         waits[step] += 1
@@ -240,9 +240,10 @@ for step in range(605):
         model(x)
     if step in (204, 604):
         gc.collect()
+        sys._clear_type_cache()  # it keeps up to 4,096 names that torch looked up, by their chance addresses
         print("blocks", sys.getallocatedblocks())
-for at in waits.elements():
-    print("wait", at)
+for at, count in enumerate(waits):
+    print(f"wait {at}\\n" * count, end="")
 for value in losses.tolist():
     print("loss", value)
 """
@@ -255,4 +256,10 @@ def test_a_simulated_device_is_read_once_in_100_steps_and_memory_stays_flat(benc
     assert min(later - earlier for earlier, later in zip(waits, waits[1:], strict=False)) >= 100  # noqa: RUF007
     assert curve(stored) == printed(stored)
     early, late = printed(stored, "blocks")
-    assert late - early < 200
+    assert late - early < 40
+
+
+def test_the_count_of_memory_blocks_shows_a_leak_of_one_object_a_step(bench):
+    leaking = "kept = []" + SIMULATED_DEVICE.replace("    loss.backward()", "    loss.backward(); kept += [object()]")
+    early, late = printed(bench.run(bench.script(script(leaking))), "blocks")
+    assert late - early > 360
