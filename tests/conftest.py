@@ -12,6 +12,7 @@ PLUGINS = ["tests.execution.simulated_gpus", "tests.postgres", "tests.probe.fixt
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DO_NOT_TRACK="true", MLFLOW_MODEL_CATALOG_URI="")
 os.environ["ORCH_ENGINE"] = "none"  # `runtime: auto` must not ask an engine that no test set up
+os.environ["CONDA_ALLOWLIST_CHANNELS"] = "conda-forge"  # whichever channels a file names, no test contacts another
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "GITHUB_STEP_SUMMARY", "ORCH_WEBHOOK_URL"):
     os.environ.pop(name, None)
 

@@ -1,6 +1,5 @@
 # Where the MANN job stays at chance. See works.yml.
 name: mann-stalls
-channels: [pytorch, defaults]
 dependencies:
   - python=3.10
   - pytorch=2.0.1

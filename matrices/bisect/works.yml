@@ -1,7 +1,7 @@
-# Where the MANN job learns. To find out why it doesn't in stalls.yml:
+# Where the MANN job learns. The file names no channel, so it is installed from the package index.
+# To find out why the job doesn't learn in stalls.yml:
 #   orch bisect matrices/mann.yaml --good matrices/bisect/works.yml --bad matrices/bisect/stalls.yml
 name: mann-works
-channels: [pytorch, defaults]
 dependencies:
   - python=3.10
   - pytorch=1.13.1

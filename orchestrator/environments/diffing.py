@@ -173,7 +173,7 @@ def _is_same(one: str, other: str) -> bool:
 
 
 def _is_range(value: str) -> bool:
-    return value.startswith(("<", ">", "=", "!", "~")) or (bool(numbers(value)) and value.endswith("*"))
+    return value.startswith(("<", ">", "=", "!", "~")) or (bool(numbers(value)) and value.endswith("*")) or value == "*"
 
 
 def _may_be_same(one: str, other: str) -> bool:

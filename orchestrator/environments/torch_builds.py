@@ -9,6 +9,7 @@ from orchestrator.records.notes import Note
 
 _LIBRARY = re.compile(
     r"(pytorch-)?triton(-\w+)?|cuda-(bindings|pathfinder|toolkit)|nvidia-(cu(?!le)\w+|cuda-\w+|nccl|nvjitlink|nvshmem|nvtx)(-cu\d+)?"
+    r"|libtorch|pytorch-(cpu|gpu|cuda|mutex)"  # conda's
 )
 _OLDEST_DRIVER = {13: 580, 12: 525, 11: 450, 10: 440}  # by CUDA's major version
 # From this compute capability on, a GPU needs a build for at least this CUDA.
@@ -79,6 +80,11 @@ def published_build(torch: str, gpu: GpuTarget) -> str | None:
 def runs_on(cuda: str, driver: str) -> bool:
     major = numbers(cuda)[0]
     return numbers(driver) >= (_OLDEST_DRIVER.get(major, 0 if major < 10 else max(_OLDEST_DRIVER.values())),)
+
+
+def newest_cuda(driver: str | None) -> str | None:
+    """A driver runs every build for its major version of CUDA."""
+    return next((f"{major}.99" for major in _OLDEST_DRIVER if driver and runs_on(str(major), driver)), None)
 
 
 def driver_warning(packages: Mapping[str, str], driver: str | None) -> Note | None:

@@ -32,6 +32,16 @@ class GpuTarget:
     driver: str
 
 
+@dataclass(frozen=True)
+class CondaSpec:
+    """One of conda's packages as it is asked for. What is empty is left open."""
+
+    name: str  # conda's own, such as "pytorch"
+    version: str = ""  # one version, or a rule such as "1.26.*" or ">=2"
+    build: str = ""
+    channel: str = ""
+
+
 @dataclass(frozen=True, kw_only=True)
 class EnvironmentRequest:
     platform: Platform
@@ -49,6 +59,9 @@ class EnvironmentRequest:
     exact: bool = False  # no pin moves to make room for another, whatever the packages declare
     donors: tuple[Path, ...] = ()  # existing environments that may lend a package, such as a hand-compiled one
     origins: tuple[str, ...] = ()  # further files that hold the credentials of masked addresses
+    needs_image: bool = False  # its cells can't run as processes instead, as those with conda's packages do
+    conda: tuple[CondaSpec, ...] | None = None  # a search's changes to a conda file; such a request has no fallback
+    conda_donors: tuple[str, ...] = ()  # addresses of the conda packages that are preferred for what is new
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +84,8 @@ class Environment:
     variables: dict[str, str] = field(default_factory=dict)  # that a conda file sets
     sources: tuple[str, ...] = ()  # index options from the user's files, such as "--extra-index-url=URL"
     origins: tuple[str, ...] = ()  # those files, where a node finds the credentials that are masked here
+    conda: dict[str, str] = field(default_factory=dict)  # python, and those of `packages` from conda -> URL#checksum
+    channels: tuple[str, ...] = ()  # those that they were chosen from
 
 
 @dataclass(frozen=True)
@@ -109,6 +124,8 @@ class Description:
     conda: tuple[str, ...] = ()  # those of `requirements` that came from conda, and may not be on a package index
     native: dict[str, str] = field(default_factory=dict)  # conda's packages that aren't Python's, such as mkl
     builds: dict[str, str] = field(default_factory=dict)  # conda's build strings, where it states them
+    conda_specs: tuple[CondaSpec, ...] = ()  # all of conda's packages, under conda's names
+    channels: tuple[str, ...] = ()
     facts: dict[str, str] = field(default_factory=dict)  # "gpu", "cuda", "driver", "os" and so on
     variables: dict[str, str] = field(default_factory=dict)
     sources: tuple[str, ...] = ()  # index options

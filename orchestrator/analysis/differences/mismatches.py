@@ -30,6 +30,9 @@ def mismatches_of(task: CellTask, trace: Trace, finished: bool) -> Iterator[Cave
     applied = [name for name in ("precision", "deterministic") if getattr(settings, name) is not None]
     applied = [name for name in applied if name not in settings.script_applies]
     yield from _other_environment(task, trace)
+    for note in task.environment.notes:
+        if note.code == "conda-difference-lost":
+            yield Caveat(Note("conda-packages-untested", packages=note.fields["packages"]), Note("use-conda"))
     if "torch" not in observed:
         if finished and "python" not in observed and (applied or "torch" in settings.versions):
             yield Caveat(Note("probe-not-loaded"), Note("let-probe-load"))

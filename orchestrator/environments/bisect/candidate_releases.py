@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from packaging.version import InvalidVersion, Version
 
+from orchestrator.environments.bisect.conda_values import CondaValues
 from orchestrator.environments.index.pip_settings import read_pip_settings
 from orchestrator.environments.index.releases import UnreadableIndex, list_releases
 from orchestrator.environments.index.wheel_fit import has_wheel, supports
@@ -14,17 +18,36 @@ from orchestrator.records.bisection import Change
 from orchestrator.records.environments import Environment, Platform, Release
 from orchestrator.records.package_axes import package_of
 
+if TYPE_CHECKING:
+    from orchestrator.environments.bisect.conda_releases import CondaReleases
+
 
 class Releases:
     """Pre-releases are left out. Yanked releases stay, since a fault is often why they were yanked."""
 
     def __init__(self, environments: Sequence[Environment], platform: Platform) -> None:
-        self._platform = platform
+        self._environments, self._platform, self._conda = environments, platform, CondaValues(*environments)
         self._sources = [source for environment in environments for source in environment.sources]
         self._origins = [origin for environment in environments for origin in environment.origins]
         self._listings: dict[str, list[Release]] = {}
 
     def between(self, change: Change) -> list[str]:
+        name = package_of(change.name) or ""
+        if change.good and change.bad and (wish := self._conda.wish(name, change.good)):
+            return self._on_channels.between(name, wish, change.bad)
+        if change.good and change.bad and (wish := self._conda.wish(name, change.bad)):
+            # Through the index's releases to the same version, and only then over to conda's build of it.
+            same = [] if _parsed(change.good) == _parsed(wish.version) else [wish.version]
+            return [*self._on_index(replace(change, bad=wish.version)), *same]
+        return self._on_index(change)
+
+    @cached_property
+    def _on_channels(self) -> "CondaReleases":
+        from orchestrator.environments.bisect.conda_releases import CondaReleases  # rattler is slow to import
+
+        return CondaReleases(self._environments, self._platform)
+
+    def _on_index(self, change: Change) -> list[str]:
         good, bad = _parsed(change.good), _parsed(change.bad)
         if good is None or bad is None:
             return []
@@ -35,6 +58,11 @@ class Releases:
 
     def newest(self, change: Change, python: str) -> list[str]:
         """Only those that can be installed as they are, and that one could upgrade to."""
+        name = package_of(change.name) or ""
+        if wish := self._conda.wish(name, change.bad or change.good or ""):
+            return self._on_channels.newest(name, change.good, wish, python) if change.bad else []
+        if change.good and self._conda.wish(name, change.good):
+            change = replace(change, good=change.good.partition("=")[0])
         ends = {version: value for value in (change.good, change.bad) if value and (version := _parsed(value))}
         if not ends or not package_of(change.name):
             return []

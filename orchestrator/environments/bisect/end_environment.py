@@ -1,14 +1,20 @@
 """An end's environment, and the environments that are made from it by changing a few packages."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import yaml
+
+from orchestrator.environments.bisect.conda_values import CondaValues, conda_packages
+from orchestrator.environments.conda.packages import CondaPackage
+from orchestrator.environments.formats.conda import is_native
 from orchestrator.environments.installed import canonical, interpreter_of, is_existing
 from orchestrator.environments.resolve.resolving import resolve
 from orchestrator.files import digest, write_atomically
-from orchestrator.records.environments import Environment, EnvironmentRequest
+from orchestrator.records.environments import CondaSpec, Environment, EnvironmentRequest
 
 
 @dataclass(frozen=True)
@@ -18,18 +24,20 @@ class EndEnvironment:
 
     @property
     def lines(self) -> dict[str, str]:
-        """Each package's exact requirement."""
-        pins = {name: f"{name}=={version}" for name, version in self.environment.packages.items()}
+        """The exact requirement of each package that isn't conda's."""
+        packages = self.environment.packages.items()
+        pins = {name: f"{name}=={version}" for name, version in packages if name not in self.environment.conda}
         return pins | {
             canonical(line.split("@")[0].split("==")[0].strip()): line for line in self.environment.requirements
         }
 
-    @property
-    def versions(self) -> dict[str, str]:
+    def values(self, conda: CondaValues) -> dict[str, str]:
         """A package from an address is known by that too, since two commits often share a version."""
         addresses = {name: line.partition(" @ ")[2] for name, line in self.lines.items()}
         packages = self.environment.packages
-        return {name: " @ ".join(filter(None, (version, addresses[name]))) for name, version in packages.items()}
+        return {name: " @ ".join(filter(None, (packages[name], url))) for name, url in addresses.items()} | {
+            name: conda.value(name, package) for name, package in conda_packages(self.environment).items()
+        }
 
     @property
     def homes(self) -> tuple[Path, ...]:
@@ -41,23 +49,39 @@ class EndEnvironment:
         return (active,) if active else ()
 
     def changed(
-        self, versions: Mapping[str, str | None], python: str, *, other: "EndEnvironment", exact: bool, memory: Path
+        self,
+        versions: Mapping[str, str | None],
+        python: str,
+        *,
+        other: "EndEnvironment",
+        exact: bool,
+        memory: Path,
+        conda: CondaValues | None = None,
     ) -> "EndEnvironment":
         """None removes a package. Unless `exact`, other packages move where they must; `other` lends what it has."""
-        theirs, their_lines = other.versions, other.lines
+        conda = conda or CondaValues(self.environment, other.environment)
+        theirs, their_lines = other.values(conda), other.lines
+        wishes = conda.wishes(versions)
+        if self.environment.conda:  # a library that neither end has is never looked for on a package index
+            libraries = (name for name in versions if name not in {*theirs, *self.lines, *wishes} and is_native(name))
+            wishes |= {name: CondaSpec(name, version) for name in libraries if (version := versions[name])}
+        their_python = python == other.environment.python != self.environment.python
+        with_conda = bool(self.environment.conda or wishes or (their_python and other.environment.conda))
         lines = [
             their_lines[name] if theirs.get(name) == version else f"{name}=={version}"
             for name, version in sorted(versions.items())
-            if version
+            if version and name not in wishes
         ]
         their_sources = [source for source in other.environment.sources if source not in self.environment.sources]
         request = replace(
             self.request,
             environment=None,
-            base=self._as_base(memory),
+            base=self._as_conda_base(other, memory) if with_conda else self._as_base(memory),
             packages=(*their_sources, *lines),
             versions=(),
-            without=tuple(sorted(name for name, version in versions.items() if version is None)),
+            without=tuple(sorted(name for name, version in versions.items() if version is None or name in wishes)),
+            conda=tuple(wishes[name] for name in sorted(wishes)) if with_conda else None,
+            conda_donors=tuple(other.environment.conda.values()),
             python=python or None,
             exact=exact,
             origins=tuple(dict.fromkeys([*self.environment.origins, *other.environment.origins])),
@@ -79,6 +103,22 @@ class EndEnvironment:
 
     def as_requirements(self) -> str:
         return "".join(f"{line}\n" for line in (*self.environment.sources, *self.lines.values()))
+
+    def as_conda_file(self, channels: tuple[str, ...] = ()) -> str:
+        """`channels` come after its own."""
+        environment = self.environment
+        python = CondaPackage.at(url) if (url := environment.conda.get("python")) else f"python={environment.python}"
+        packages: list[object] = [str(python), *map(str, conda_packages(environment).values())]
+        packages += [{"pip": lines}] if (lines := self.as_requirements().splitlines()) else []
+        content = {"channels": list(dict.fromkeys([*environment.channels, *channels])), "dependencies": packages}
+        return yaml.safe_dump(content, width=math.inf)
+
+    def _as_conda_base(self, other: "EndEnvironment", memory: Path) -> Path:
+        content = self.as_conda_file(other.environment.channels)
+        path = memory / f"lock-{digest(content)}.yml"
+        if not path.exists():
+            write_atomically(path, content)
+        return path
 
     def _as_base(self, memory: Path) -> Path:
         if self.environment.kind != "built" and self.homes:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from orchestrator.environments.bisect.candidate_releases import Releases
+from orchestrator.environments.bisect.conda_values import CondaValues, conda_packages
 from orchestrator.environments.bisect.end_environment import EndEnvironment
 from orchestrator.environments.interpreters import minor
 from orchestrator.environments.torch_builds import is_torch_library
@@ -30,11 +31,15 @@ class Mixer:
         """An end that runs a ready-made image has no environment, and then no package can be moved."""
         self.by_end = {"good": good, "bad": bad} if good and bad else {}
         self._releases, self._memory = releases, memory
+        self._conda = CondaValues(*(resolved.environment for resolved in self.by_end.values()))
         self._made: dict[Point, EndEnvironment] = {}
         self._moves: dict[tuple[Point, Point, Point, frozenset[str]], Point | str] = {}
         # torch's CUDA libraries follow torch by themselves, so they are suspects only where torch is the same.
         self._torch_moves = len({resolved.environment.packages.get("torch") for resolved in self.by_end.values()}) > 1
         self._alike = len({resolved.environment.key for resolved in self.by_end.values()}) < 2
+        # Files that differ in what couldn't be installed aren't one end, though they were built alike.
+        notes = (note for resolved in self.by_end.values() for note in resolved.environment.notes)
+        self._alike &= not any(note.code == "conda-difference-lost" for note in notes)
         for end, resolved in self.by_end.items():
             self._made.setdefault(Point.of(self.values_of(end)), resolved)
 
@@ -53,6 +58,11 @@ class Mixer:
 
     def environment(self, point: Point) -> Environment | None:
         return self.resolved(point).environment if self.by_end else None
+
+    def conda_pin(self, point: Point, axis: str) -> str | None:
+        """As a conda file would ask for the point's package, if it is one of conda's."""
+        package = conda_packages(self.resolved(point).environment).get(package_of(axis) or "") if self.by_end else None
+        return str(package) if package else None
 
     def move(self, base: Point, moves: Mapping[str, str | None], toward: Point) -> Point | Unbuildable:
         asked = base.with_values(moves)
@@ -92,7 +102,7 @@ class Mixer:
     def _fits_only(self, name: str, one: Point, its_python: str, other: Point, other_python: str) -> bool:
         """Whether `one` has a wheel of a package and `other` would have to compile it, which often fails."""
         version, other_version = one.get(name), other.get(name)
-        if not (package_of(name) and version and other_version):
+        if not (package_of(name) and version and other_version) or package_of(name) in self._conda.known:
             return False
         has_wheel = self._releases.has_wheel
         return not has_wheel(name, other_version, other_python) and has_wheel(name, version, its_python)
@@ -122,7 +132,10 @@ class Mixer:
         own, other = (self.by_end[name] for name in sorted(ENDS, key=lambda name: name != end))
         changed = {change.name for change in Point.of(self._values(own)).changes_to(asked)} | named
         versions = {package: asked.get(axis) for axis in changed if (package := package_of(axis))}
-        return own.changed(versions, asked.get("python") or "", other=other, exact=exact, memory=self._memory)
+        python = asked.get("python") or ""
+        made = own.changed(versions, python, other=other, exact=exact, memory=self._memory, conda=self._conda)
+        self._conda.learn(made.environment)
+        return made
 
     def _registered(self, resolved: EndEnvironment, end: str) -> Point:
         same = (name for name, its in self.by_end.items() if its.environment.key == resolved.environment.key)
@@ -132,7 +145,7 @@ class Mixer:
         return point
 
     def _values(self, resolved: EndEnvironment) -> Values:
-        versions = resolved.versions.items()
+        versions = resolved.values(self._conda).items()
         shown = {axis_of(name): v for name, v in versions if not (self._torch_moves and is_torch_library(name))}
         return {**shown, "python": resolved.environment.python or None}
 

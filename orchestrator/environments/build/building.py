@@ -1,23 +1,29 @@
 """Builds an environment on the node that needs it. It imports no other package, since a node may lack them."""
 
+import json
 import os
 import shutil
+import subprocess
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 from orchestrator.environments.build.activation import activate, python_path, workdir_path
 from orchestrator.environments.build.bytecode import share_bytecode
 from orchestrator.environments.build.linking import link_packages
-from orchestrator.environments.index.pip_settings import PipSettings, local_path, read_pip_settings, unmask
-from orchestrator.environments.index.uv import UvFailure, cache_root, exclusively, run_uv
+from orchestrator.environments.index.pip_settings import PipSettings, local_path, mask, read_pip_settings, unmask
+from orchestrator.environments.index.uv import UvFailure, cache_root, exclusively, install_tool, run_uv
 from orchestrator.environments.installed import canonical
 from orchestrator.environments.interpreters import find_interpreters, matching, minor
 from orchestrator.errors import OrchError
 from orchestrator.files import digest, write_json
 from orchestrator.records.environments import Environment
+from orchestrator.redaction import redact
 
 MARKER = "orch.json"  # written last: a folder without it is a build that was cut short
+_REASON_LENGTH = 600
 
 
 class BuildError(OrchError):
@@ -36,7 +42,9 @@ def provide(environment: Environment, *, workdir: Path, variables: Mapping[str, 
     elif environment.kind == "existing":
         inside = activate(prefix, variables, conda=prefix)
     else:
-        inside = activate(prefix, variables, conda=_base_of(environment))
+        inside = activate(prefix, variables, conda=prefix if environment.conda else _base_of(environment))
+        if environment.conda:
+            inside["PYTHONNOUSERSITE"] = "1"  # unlike a virtual environment, it would see the packages in ~/.local
         inside |= environment.variables
         inside.pop("PYTHONDONTWRITEBYTECODE", None)  # every cell would compile torch again
     if entries := [*workdir_path(environment, workdir), *python_path(inside)]:
@@ -106,8 +114,11 @@ def _build(environment: Environment, prefix: Path, variables: Mapping[str, str],
         # uv holds the lock too, so that a build whose parent was killed never overlaps the next one.
         run_uv(words, settings, folder=Path("/"), variables=variables, stdin=stdin, holding=[lock])
 
-    uv("venv", "--no-project", f"--python={_interpreter(environment, variables)}", str(prefix))
-    site = next(prefix.glob("lib/python*/site-packages"))
+    if environment.conda:
+        _install_conda_packages(environment, prefix, variables, lock)
+    else:
+        uv("venv", "--no-project", f"--python={_interpreter(environment, variables)}", str(prefix))
+    site = next(prefix.glob("lib/python*/site-packages")).resolve()  # conda links python3.1 to python3.10
     if environment.requirements:
         lines = "\n".join(unmask(line, environment.origins) for line in environment.requirements)
         with checks_of_local_wheels(environment, settings, variables) as checks:
@@ -117,6 +128,26 @@ def _build(environment: Environment, prefix: Path, variables: Mapping[str, str],
     share_bytecode(site, _bytecode_store(prefix))
     link_packages(environment.kept, Path(environment.interpreter) if environment.interpreter else None, prefix, site)
     write_json(prefix / MARKER, {"python": environment.python, "packages": environment.packages}, indent=2)
+
+
+def _install_conda_packages(environment: Environment, prefix: Path, variables: Mapping[str, str], lock: int) -> None:
+    addresses = [unmask(address, environment.origins) for address in environment.conda.values()]
+    task = {"prefix": str(prefix), "cache": str(prefix.parent / "conda/packages"), "addresses": addresses}
+    found = find_spec("rattler")
+    library = Path(found.origin).parent.parent if found and found.origin else install_tool("py-rattler", variables)
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", Path(__file__).with_name("conda_install.py").read_text()],
+        cwd="/",
+        env={**variables, "PYTHONPATH": str(library)},
+        input=json.dumps(task),
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        pass_fds=[lock],
+    )
+    if done.returncode:
+        reason = mask(redact(" ".join(done.stderr.split())))[-_REASON_LENGTH:]
+        raise BuildError(f"conda's packages can't be installed: {reason or f'status {done.returncode}'}")
 
 
 @contextmanager

@@ -13,7 +13,8 @@ _SOURCE = re.compile(r'^([^.",\n][^,\n/]*/[^,\n]*\.py),([^,\n]*)', re.MULTILINE)
 
 def share_bytecode(site: Path, store: Path) -> None:
     """Points each package folder's `__pycache__` at a folder of `store` that belongs to that very wheel."""
-    wheels = [sources for record in site.glob("*.dist-info/RECORD") if (sources := _sources(record))]
+    records = (file.with_name("RECORD") for file in site.glob("*.dist-info/INSTALLER") if file.read_bytes() == b"uv")
+    wheels = [sources for record in records if (sources := _sources(record))]
     owners = Counter(folder for sources in wheels for folder in _folders(sources))
     for sources in wheels:
         # Bytecode holds its source's time, so copies with other times would overwrite each other's for ever.

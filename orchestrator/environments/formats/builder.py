@@ -10,7 +10,7 @@ from orchestrator.environments.index.pip_settings import mask
 from orchestrator.environments.installed import canonical
 from orchestrator.environments.versions import is_version, pinned_version, same_version
 from orchestrator.errors import InputError
-from orchestrator.records.environments import Description
+from orchestrator.records.environments import CondaSpec, Description
 from orchestrator.records.notes import Note
 
 PACKAGE_LIMIT = 10_000
@@ -28,6 +28,8 @@ class DescriptionBuilder:
     conda: set[str] = field(default_factory=set)
     native: dict[str, str] = field(default_factory=dict)
     builds: dict[str, str] = field(default_factory=dict)
+    conda_specs: list[CondaSpec] = field(default_factory=list)
+    channels: list[str] = field(default_factory=list)
     facts: dict[str, str] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
     sources: list[str] = field(default_factory=list)
@@ -82,6 +84,8 @@ class DescriptionBuilder:
             conda=tuple(sorted(self.conda)),
             native=dict(sorted(self.native.items())),
             builds=self.builds,
+            conda_specs=tuple(dict.fromkeys(self.conda_specs)),
+            channels=tuple(dict.fromkeys(filter(None, [*self.channels, *(spec.channel for spec in self.conda_specs)]))),
             facts=self.facts,
             variables=self.variables,
             sources=tuple(dict.fromkeys(self.sources)),

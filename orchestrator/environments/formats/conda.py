@@ -6,9 +6,11 @@ from contextlib import suppress
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from orchestrator.environments.formats.builder import DescriptionBuilder, quoted
+from orchestrator.environments.index.pip_settings import as_address, mask
 from orchestrator.environments.installed import canonical
 from orchestrator.environments.versions import is_version, same_version
 from orchestrator.errors import InputError
+from orchestrator.records.environments import CondaSpec
 from orchestrator.records.notes import Note
 
 _INDEX_NAMES = {
@@ -39,7 +41,20 @@ _NATIVE = re.compile(
     r"|conda(-.*)?|(micro)?mamba|anaconda(-.*)?"
 )
 _PYTHON_BUILD = re.compile(r"(?<![a-z])py(\d|h|_|pi)|^py|(cpu|mkl|cuda\d+|np\d+)py\d")
-_SPEC = re.compile(r"(?:\S{1,200}::)?(?P<name>\w[\w.+-]*)\s*(?P<rest>[\w\s=<>!~.*,|+-]*)")
+_SPEC = re.compile(r"(?:(?P<channel>\S{1,200})::)?(?P<name>\w[\w.+-]*)\s*(?P<rest>[\w\s=<>!~.*,|+-]*)")
+_SUBDIR = re.compile(r"/(noarch|(linux|osx|win)-(64|32|aarch64|arm64|ppc64le))$")
+
+
+def index_name(name: str) -> str:
+    """What a package index calls one of conda's Python packages."""
+    return _INDEX_NAMES.get(canonical(name), canonical(name))
+
+
+def channel_named(written: str, builder: DescriptionBuilder) -> str:
+    """A name or an address, without its platform's folder and with any credentials masked."""
+    channel = _SUBDIR.sub("", written.strip().rstrip("/"))
+    is_folder = channel.startswith((".", "/", "~"))
+    return "" if channel == "nodefaults" else mask(as_address(channel, builder.source.parent) if is_folder else channel)
 
 
 def add_conda_spec(spec: str, place: str, builder: DescriptionBuilder) -> None:
@@ -52,29 +67,33 @@ def add_conda_spec(spec: str, place: str, builder: DescriptionBuilder) -> None:
     bare = version.lstrip("=")
     # To conda, `=1.21` is any 1.21.x.
     loose = version.startswith("=") and not version.startswith("==") and not build and bare.count(".") < 2
-    add_conda_package(parts["name"], f"{bare}.*" if loose and "*" not in bare else bare, "".join(build), place, builder)
+    version = f"{bare}.*" if loose and "*" not in bare else bare
+    add_conda_package(parts["name"], version, "".join(build), place, builder, parts["channel"] or "")
 
 
-def add_conda_package(name: str, version: str, build: str, place: str, builder: DescriptionBuilder) -> None:
+def add_conda_package(
+    name: str, version: str, build: str, place: str, builder: DescriptionBuilder, channel: str = ""
+) -> None:
     if build.lower().startswith("pypi_") or build.lower() in ("dev_0", "<pip>"):
         builder.add_listed(name.strip("_-.+").replace("+", "-") or "unnamed", version, place)
         return
     builder.count()
-    conda_name = canonical(name)
-    name = _INDEX_NAMES.get(conda_name, conda_name)
+    builder.conda_specs.append(CondaSpec(name.lower(), version, build, channel_named(channel, builder)))
+    conda_name, name = canonical(name), index_name(name)
     _note_cuda(name, version, build, builder)
-    if build and "*" not in build and (name not in builder.requirements or name in builder.conda):
+    if build.strip("*") and (name not in builder.requirements or name in builder.conda):
         builder.builds[name] = build
     if name == "python":
         stated = re.match(r"\d+(\.\d+){1,2}", version)
         builder.python = stated[0] if stated else None
-    elif _is_native(conda_name, build):
+    elif is_native(conda_name, build):
         builder.native[conda_name] = version
     elif name not in builder.requirements or name in builder.conda:
         _add_python_package(name, version, place, builder)
 
 
-def _is_native(name: str, build: str) -> bool:
+def is_native(name: str, build: str = "") -> bool:
+    name = canonical(name)
     if name in _INDEX_NAMES:
         return False
     unfit = not re.fullmatch(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?", name)

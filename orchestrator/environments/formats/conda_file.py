@@ -4,7 +4,7 @@ import re
 import textwrap
 
 from orchestrator.environments.formats.builder import LINE_LIMIT, DescriptionBuilder, quoted
-from orchestrator.environments.formats.conda import add_conda_spec
+from orchestrator.environments.formats.conda import add_conda_spec, channel_named
 from orchestrator.environments.formats.requirements import read_requirements
 from orchestrator.errors import InputError, suggestion
 from orchestrator.redaction import MASK, is_secret_name, redact
@@ -28,6 +28,8 @@ def read_conda_file(text: str, builder: DescriptionBuilder) -> None:
             raise node.error(f"conda has no key {quoted(key)}.{nearest}")
     if "dependencies" not in sections:
         raise InputError(f"{builder.source} has no `dependencies`. Write it with `conda env export`.")
+    if channels := sections.get("channels"):
+        builder.channels += (channel_named(_text(channel), builder) for channel in _channels(channels))
     pip_lines = []
     for entry in _items(sections["dependencies"]):
         if isinstance(entry.value, str):
@@ -65,6 +67,10 @@ def _items(node: YamlNode) -> list[YamlNode]:
     if node.value and not isinstance(node.value, list):
         raise node.error("this should be a list. Start each package's line with `- `.")
     return [item for item in node.value if item.value != ""] if isinstance(node.value, list) else []
+
+
+def _channels(node: YamlNode) -> list[YamlNode]:
+    return [node] if isinstance(node.value, str) else _items(node)
 
 
 def _text(node: YamlNode) -> str:

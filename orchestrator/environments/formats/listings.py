@@ -18,8 +18,8 @@ _HEADER = re.compile(r"^[ \t]*#?[ \t]*(package|name)[ \t]+version\b(.*)$", _FLAG
 _EXPORTED = re.compile(r"^[ \t]*([\w.-]+=[\w.+!]+=\w[\w.]*|@explicit)[ \t]*$", _FLAGS)
 _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
 _PIP_ROW = re.compile(rf"({_NAME})\s+(\d\S*)(?:\s+(.*))?")
-_CONDA_ROW = re.compile(r"(\w[\w.+-]*)\s+(\w[\w.+!]*)(?:\s+([\w.<>+]+)(?:\s+\S+)?)?")
-_ARCHIVE = re.compile(r"\S*/(\w[\w.+-]*)-([\w.+!]+)-([\w.+]+?)\.(?:conda|tar\.bz2)(?:#\S*)?")
+_CONDA_ROW = re.compile(r"(\w[\w.+-]*)\s+(\w[\w.+!]*)(?:\s+([\w.<>+]+)(?:\s+(\S+))?)?")
+_ARCHIVE = re.compile(r"(\S*)/(\w[\w.+-]*)-([\w.+!]+)-([\w.+]+?)\.(?:conda|tar\.bz2)(?:#\S*)?")
 _RULE = re.compile(r"[-=─\s]+")
 
 
@@ -46,8 +46,10 @@ def read_listing(text: str, kind: Listing, builder: DescriptionBuilder) -> None:
 
 
 def read_conda_row(line: str, place: str, builder: DescriptionBuilder) -> None:
-    if row := _CONDA_ROW.fullmatch(line) or _ARCHIVE.fullmatch(line):
-        add_conda_package(row[1], row[2], row[3] or "", place, builder)
+    if row := _CONDA_ROW.fullmatch(line):
+        add_conda_package(row[1], row[2], row[3] or "", place, builder, row[4] or "")
+    elif row := _ARCHIVE.fullmatch(line):
+        add_conda_package(row[2], row[3], row[4], place, builder, row[1])
     elif "=" in line:
         add_conda_spec(line, place, builder)
     else:
@@ -71,7 +73,8 @@ def read_json_listing(text: str, builder: DescriptionBuilder) -> Listing:
                 f"{name} {version} {rows[number - 1].get('editable_project_location', '')}".strip(), place, builder
             )
         else:
-            read_conda_row(f"{name} {version} {build}".strip(), place, builder)
+            channel = rows[number - 1].get("base_url") or rows[number - 1].get("channel", "")
+            read_conda_row(f"{name} {version} {build} {channel if build else ''}".strip(), place, builder)
     return "pip-list" if all(build is None for _, _, build in listed) else "conda-list"
 
 

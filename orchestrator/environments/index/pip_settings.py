@@ -18,6 +18,7 @@ FILE_LIMIT = 2**20  # bytes, for any environment file
 
 _ADDRESS = re.compile(r"(?<![\w+.-])[a-z][a-z0-9+.-]{0,20}://[^\s'\"]+", re.IGNORECASE)
 _SSH_USER = re.compile(r"[a-z+]*ssh://[\w.-]+@", re.IGNORECASE)
+_CHANNEL_TOKEN = re.compile(r"(?<=/t/)[\w-]{16,}(?=/)")
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 _SYNONYMS = {"default-timeout": "timeout", "pypi-url": "index-url"}
 
@@ -134,7 +135,7 @@ def mask(text: str) -> str:
     """The text with the credentials in its addresses masked."""
 
     def masked(address: re.Match[str]) -> str:
-        return address[0] if _SSH_USER.match(address[0]) else redact(address[0], [])
+        return address[0] if _SSH_USER.match(address[0]) else _CHANNEL_TOKEN.sub(MASK, redact(address[0], []))
 
     return _ADDRESS.sub(masked, text)
 

@@ -108,16 +108,18 @@ def _find_uv(variables: Mapping[str, str]) -> str:
         from uv import find_uv_bin
 
         return find_uv_bin()
-    return shutil.which("uv", path=variables.get("PATH")) or _install_uv(variables)
+    return shutil.which("uv", path=variables.get("PATH")) or str(install_tool("uv", variables) / "bin/uv")
 
 
-def _install_uv(variables: Mapping[str, str]) -> str:
-    """For a node of a cluster that has Ray but not orch."""
-    folder = cache_root(variables) / "tools"
-    with exclusively(folder / "uv.lock") as lock:
-        if not (folder / "uv.done").exists():
-            command = [sys.executable, "-m", "pip", "install", "--quiet", "--upgrade", f"--target={folder}", "uv"]
+def install_tool(name: str, variables: Mapping[str, str]) -> Path:
+    """For a node of a cluster that has Ray but not orch. Returns the folder that the package is in."""
+    folder = cache_root(variables) / "tools" / name
+    with exclusively(folder / "install.lock") as lock:
+        if not (folder / "install.done").exists():
+            command = [sys.executable, "-m", "pip", "install", "--quiet", "--upgrade", f"--target={folder}", name]
             if subprocess.run(command, env=dict(variables), capture_output=True, pass_fds=[lock]).returncode:
-                raise UvFailure("This node has no uv, and pip could not install it. Run `pip install uv` there.")
-            (folder / "uv.done").touch()
-    return str(folder / "bin" / "uv")
+                raise UvFailure(
+                    f"This node has no {name}, and pip could not install it. Run `pip install {name}` there."
+                )
+            (folder / "install.done").touch()
+    return folder

@@ -31,6 +31,13 @@ class ResolutionCache:
         """What it resolved to last, perhaps before its GPUs had a say in the build."""
         return self.last(recipe.key) or self.last(self._former_key(recipe))
 
+    def predates_conda(self, recipe: Recipe) -> bool:
+        """Whether it was last resolved by an orch that installed every conda file from the index."""
+        for key in (recipe.key, self._former_key(recipe)):
+            with suppress(OSError, DamagedFile, KeyError, TypeError):
+                return "conda" not in read_json(self.folder / f"one-{key}.json")["environment"]
+        return False
+
     def _former_key(self, recipe: Recipe) -> str:
         for notes in {notes[: len(recipe.notes)] for notes in self._format_1_notes} if recipe.notes else ():
             if (self.folder / f"one-{recipe.key_with(notes)}.json").exists():

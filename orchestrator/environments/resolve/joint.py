@@ -7,6 +7,7 @@ from pathlib import Path
 
 from orchestrator.environments.index.uv import UvFailure
 from orchestrator.environments.resolve import python_choice
+from orchestrator.environments.resolve.beside_conda import offer_conda_packages
 from orchestrator.environments.resolve.cache import ExportedLock
 from orchestrator.environments.resolve.harmonizing import harmonize
 from orchestrator.environments.resolve.lock_export import export_lock
@@ -48,6 +49,10 @@ def axis_packages(recipes: Sequence[Recipe]) -> set[str]:
     return {name for recipe in recipes for name, _ in recipe.request.versions}
 
 
+def _from_index(environment: Environment) -> dict[str, str]:
+    return {name: version for name, version in environment.packages.items() if name not in environment.conda}
+
+
 class _Joint:
     def __init__(self, recipes: Sequence[Recipe], earlier: Mapping[Recipe, Environment], solver: Solver) -> None:
         self.recipes, self.earlier, self.solver = recipes, earlier, solver
@@ -56,15 +61,19 @@ class _Joint:
     def lock_named(self) -> dict[Recipe, Outcome]:
         pythons: dict[Recipe, str] = {}
         missing: dict[Recipe, Outcome] = {}
-        for recipe in (recipe for recipe in self.recipes if not python_choice.is_free(recipe)):
+        for recipe in self.recipes:
             try:
-                pythons[recipe] = python_choice.named_python(recipe, self.solver)
+                if recipe.conda:
+                    offer_conda_packages(recipe, self.solver)
+                    pythons[recipe] = recipe.conda.python
+                elif not python_choice.is_free(recipe):
+                    pythons[recipe] = python_choice.named_python(recipe, self.solver)
             except python_choice.NoPython as error:
                 missing[recipe] = error
         return missing | self._lock_all(pythons)
 
     def lock_free(self) -> dict[Recipe, Outcome]:
-        free = [recipe for recipe in self.recipes if python_choice.is_free(recipe)]
+        free = [recipe for recipe in self.recipes if python_choice.is_free(recipe) and not recipe.conda]
         favourites = [self.earlier[recipe].python for recipe in free if recipe in self.earlier]
         attempts = []
         for pythons in python_choice.candidates(free, self.solver, favourites) if free else ():
@@ -85,7 +94,7 @@ class _Joint:
         for first, *others in families(list(pythons)):
             shared: dict[str, str] = {}
             for recipe in (recipe for recipe in (*others[::-1], first) if recipe in self.earlier):
-                shared |= self._unnamed(self.earlier[recipe].packages)
+                shared |= self._unnamed(_from_index(self.earlier[recipe]))
             # The first fills uv's cache, and its choices save the others from being moved afterwards.
             outcomes[first] = lead = self._lock(first, pythons[first], shared)
             shared = (self._unnamed(lead.packages) if isinstance(lead, Lock) else {}) | shared
@@ -95,7 +104,7 @@ class _Joint:
         return outcomes
 
     def _lock(self, recipe: Recipe, python: str, shared: Mapping[str, str]) -> Outcome:
-        own = self.earlier[recipe].packages if recipe in self.earlier else {}
+        own = _from_index(self.earlier[recipe]) if recipe in self.earlier else {}
         try:
             return make_lock(recipe, python, {**shared, **own}, self.solver)
         except OrchError as error:

@@ -4,11 +4,13 @@ import hashlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.environments.index.pip_settings import PipSettings, local_path, mask
 from orchestrator.environments.index.releases import parse_filename
 from orchestrator.environments.interpreters import minor
+from orchestrator.environments.resolve.beside_conda import with_conda_packages
 from orchestrator.environments.resolve.locks import Lock, allows
 from orchestrator.environments.torch_builds import build_of, driver_warning, is_torch_library
 from orchestrator.environments.versions import is_version, same_version
@@ -22,6 +24,7 @@ _WHEEL_TAIL = 2**16  # a zip ends with the checksum of each of its files
 def export_lock(lock: Lock, settings: PipSettings) -> tuple[Environment, dict[str, str]]:
     """The environment, and a fingerprint of each local file that it is installed from."""
     recipe, platform = lock.recipe, lock.recipe.request.platform
+    lock = replace(lock, pins={name: pin for name, pin in lock.pins.items() if name not in recipe.provided})
     lenders = {name: lock.lender(name, pin.version) for name, pin in lock.pins.items() if not pin.address}
     # A pin without a build, as in torch==2.0.1, is met by any build, but a resolved version means that very one.
     kept = {
@@ -54,7 +57,7 @@ def export_lock(lock: Lock, settings: PipSettings) -> tuple[Environment, dict[st
         sources=tuple(recipe.sources),
         origins=tuple(recipe.origins),
     )
-    return environment, files
+    return with_conda_packages(environment, recipe) if recipe.conda else environment, files
 
 
 def fingerprints(paths: Iterable[str | Path]) -> dict[str, str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from orchestrator.environments.conda.locks import CondaLock
 from orchestrator.environments.formats.descriptions import describe_packages, read_description
 from orchestrator.environments.formats.requirements import parse_requirement
 from orchestrator.environments.index.pip_settings import local_path
@@ -58,6 +59,14 @@ class Recipe:
     notes: list[Note] = field(default_factory=list)
     gpus: tuple[GpuTarget, ...] = ()  # those that its torch build must suit
     sweep_gpus: tuple[GpuTarget, ...] = ()  # those that it should suit too, so that all cells share one build
+    conda: CondaLock | None = None
+    provided: frozenset[str] = frozenset()  # those of `asked` that only stand for conda's packages
+    fallback: Note | None = None  # why a conda file is installed from the index
+    error: str | None = None  # why conda's packages can't be had
+
+    @property
+    def is_of_conda_file(self) -> bool:
+        return bool(self.description and self.description.kind.startswith("conda") and self.description.conda_specs)
 
     @property
     def can_link(self) -> bool:

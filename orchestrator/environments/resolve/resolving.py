@@ -9,6 +9,7 @@ from orchestrator.environments.installed import Installation, is_existing
 from orchestrator.environments.interpreters import matching, minor
 from orchestrator.environments.platforms import is_local
 from orchestrator.environments.resolve.cache import ResolutionCache
+from orchestrator.environments.resolve.conda_fallback import fallback_notes, obstacle_to_conda
 from orchestrator.environments.resolve.harmonizing import differing
 from orchestrator.environments.resolve.joint import axis_packages, families, resolve_together
 from orchestrator.environments.resolve.python_choice import is_free
@@ -39,6 +40,7 @@ def resolve(requests: Sequence[EnvironmentRequest], *, memory: Path, refresh: bo
     _note_gpus(list(recipes.values()))
     for recipe in recipes.values():
         cache.adopt_former_key(recipe)
+    _choose_installers([recipe for recipe in recipes.values() if recipe.is_of_conda_file], cache, refresh)
     distinct = list({recipe.key: recipe for recipe in recipes.values()}.values())
     built = _built(distinct, cache, refresh) if distinct else {}
     drift = _drift(distinct, built)
@@ -49,9 +51,27 @@ def resolve(requests: Sequence[EnvironmentRequest], *, memory: Path, refresh: bo
     ):
         drift[TORCH_BUILD] = builds
         warnings.append(Note("torch-builds-differ", versions=tuple(builds)))
-    environments = {request: as_they_are.get(request) or built[recipes[request].key] for request in requests}
+    environments = {
+        request: as_they_are.get(request) or _with_fallback_notes(built, recipes[request], list(recipes.values()))
+        for request in requests
+    }
     bypasses = (_bypass(request, environment) for request, environment in environments.items())
     return Resolution(environments, tuple(drift), (*warnings, *dict.fromkeys(filter(None, bypasses))))
+
+
+def _choose_installers(recipes: Sequence[Recipe], cache: ResolutionCache, refresh: bool) -> None:
+    for recipe in recipes:
+        recipe.fallback = obstacle_to_conda(recipe)
+    if with_channels := [recipe for recipe in recipes if not recipe.fallback]:
+        from orchestrator.environments.resolve.conda_choice import choose_conda  # rattler is slow to import
+
+        choose_conda(with_channels, cache, refresh=refresh)
+
+
+def _with_fallback_notes(built: Mapping[str, Environment], recipe: Recipe, sweep: Sequence[Recipe]) -> Environment:
+    """They are no part of a recipe's key, so that what an earlier orch resolved is still found."""
+    environment = built[recipe.key]
+    return replace(environment, notes=(*environment.notes, *fallback_notes(recipe, sweep)))
 
 
 def _note_gpus(recipes: Sequence[Recipe]) -> None:
@@ -117,7 +137,9 @@ def _built(recipes: Sequence[Recipe], cache: ResolutionCache, refresh: bool) -> 
     if not refresh and (cached := cache.load(recipe.key for recipe in recipes)):
         return cached
     earlier = {} if refresh else {recipe: last for recipe in recipes if (last := cache.earlier(recipe))}
-    outcomes = {recipe.key: outcome for recipe, outcome in resolve_together(recipes, earlier).items()}
+    sound = [recipe for recipe in recipes if not recipe.error]
+    outcomes = {recipe.key: outcome for recipe, outcome in resolve_together(sound, earlier).items()}
+    outcomes |= {recipe.key: recipe.error for recipe in recipes if recipe.error}
     exported = {key: outcome for key, outcome in outcomes.items() if not isinstance(outcome, str)}
     cache.save(exported, whole=len(exported) == len(recipes))
     return {

@@ -68,8 +68,16 @@ def choose_runtime(
     return replace(placement, nodes=tuple(_inside(node, list(node.containers.bases.values())) for node in able))
 
 
+def needs_image(placement: Placement) -> bool:
+    """Whether its nodes stand for containers, so that its cells can't become processes after all."""
+    on_linux = all(node.labels.get("os", "").startswith("linux") for node in placement.nodes)
+    return placement.runtime == "container" and not (placement.auto and on_linux and not placement.image)
+
+
 def choose_base(placement: Placement, environment: Environment) -> Placement:
     """Picks the default base image that has the environment's Python."""
+    if placement.runtime == "container" and environment.conda:
+        return _as_process(placement, Note("process-for-conda"))
     if placement.runtime != "container" or placement.image:
         return placement
     wanted = _minor(environment.python)

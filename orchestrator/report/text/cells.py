@@ -51,6 +51,7 @@ SENTENCES: Catalogue = _SKIPPED | {
     "accelerator-without-gpu": "The nodes labelled {accelerator} offer no GPU, so their cells run on the CPU.",
     "process-for-mps": "mps cells run as processes, since no container reaches an Apple GPU.",
     "process-for-existing-environment": "Cells in an existing environment run as processes.",
+    "process-for-conda": "Cells with conda's packages run as processes.",
     "process-without-packages": "Cells run as processes: the matrix names no packages to put in an image.",
     "process-as-fallback": "Cells run as processes: {obstacle}. This choice is kept until a run with --fresh.",
     "placement-notes": "{first} {second}",

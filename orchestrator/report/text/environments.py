@@ -7,6 +7,7 @@ from orchestrator.report.text.notes import Catalogue
 _MOST_MOVES_NAMED = 12
 _LONGEST_TITLE = 80
 _NO_COUNTERPART = "have no counterpart on the package index, and are left out: {packages:all}."
+_AGAIN = "--fresh tries again."
 _NO_GPU = "so it can't use the GPU. Give pip an index with a build that can."
 _DRIFT = "No one version of {package} fits every cell ({versions:all}), so it is confounded with the axes"
 _OTHER_PYTHON = "{base} has Python {stated}. Its cells run {python}, "
@@ -54,6 +55,26 @@ SENTENCES: Catalogue = {
     "package-installed-twice": "{place}: {package} {version} is installed beside {taken}, which orch takes.",
     "conda-version-not-for-pip": "{place}: pip has no way to say {package} {version}, so any version may be taken.",
     "native-packages-left-out": "{source}: these conda packages " + _NO_COUNTERPART,
+    "conda-not-used": "{source} is installed from the package index, not with conda's packages: {reason}",
+    "no-channel-named": "it names no channel. Name one, as with `channels: [conda-forge]` in an environment.yml.",
+    "conda-not-in-containers": "its cells run in containers. Set `runtime: process`.",
+    "resolved-before-conda": "its stored cells were, and stay reusable so. --fresh takes conda's.",
+    "channel-not-allowed": "conda's settings don't allow the channel {channel}. " + _AGAIN,
+    "channel-unreadable": "the channel {channel} can't be read ({error}). " + _AGAIN,
+    "conda-unsolvable": "they have no solution for this machine ({error}). " + _AGAIN,
+    "channel-skipped": "{source} is solved on its other channels: {obstacle}",
+    "conda-builds-replaced": "{source}: the channels lack the stated builds of these packages, "
+    "so the nearest are taken: {packages:all}.",
+    "conda-packages-from-index": "{source}: the channels lack the stated versions of these packages, "
+    "so the package index is asked for them: {packages:all}.",
+    "conda-libraries-missing": "{source}: the channels lack the stated versions of these packages, "
+    "which are left out unless another needs them: {packages:all}.",
+    "conda-axes-from-index": "{source}: the channels lack some of the versions on the axes of {packages:and}, "
+    "so all cells take theirs from the package index.",
+    "conda-packages-replaced": "{source}: pip's packages need other versions of these than conda chose, "
+    "so they come from the package index: {packages:all}.",
+    "conda-difference-lost": "{source} differs from another environment in what wasn't installed as it states, "
+    "so that difference isn't tested: {packages:all}.",
     "optional-packages-left-out": "{source}: these belong to extras or optional groups, and are left out: "
     "{packages:and}. To have them, export the lock as a requirements file with that extra.",
     "uv-sources-ignored": "{source}: [tool.uv.sources] isn't followed, for {packages:and}. Give uv.lock instead.",

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.analysis.bisect.boundaries import Boundary
+from orchestrator.environments.bisect.end_environment import EndEnvironment
 from orchestrator.environments.bisect.mixing import is_version_axis
 from orchestrator.files import write_atomically
 from orchestrator.matrix.writing import to_yaml
@@ -62,6 +63,10 @@ def _add_environments(lab: SweepLab, boundary: Boundary, cells: dict[str, dict[s
     moved = [change for change in boundary.good.changes_to(boundary.bad) if package_of(change.name)]
     if not moved and good.environment.kind != "built":
         return good.homes[0] if good.environment.kind == "existing" else None
+    if any(resolved.environment.conda for resolved in by_end.values()):
+        for end, resolved in by_end.items():
+            cells[end]["environment"] = str(_write(stem, f"-{end}", resolved))
+        return None
     for end, resolved in by_end.items():
         cells[end]["python"] = resolved.environment.python
     if good.environment.kept and good.homes:
@@ -74,14 +79,15 @@ def _add_environments(lab: SweepLab, boundary: Boundary, cells: dict[str, dict[s
         return good.homes[0]
     if len(moved) > 1 or any(not value or " @ " in value for change in moved for value in (change.good, change.bad)):
         for end, resolved in by_end.items():
-            cells[end]["environment"] = str(_write(stem, f"-{end}", resolved.as_requirements()))
+            cells[end]["environment"] = str(_write(stem, f"-{end}", resolved))
         return None
     for end, point in points.items():
         cells[end] |= {change.name: point.get(change.name) or "" for change in moved}
-    return _write(stem, "-base", good.as_requirements())
+    return _write(stem, "-base", good)
 
 
-def _write(stem: Path, ending: str, requirements: str) -> Path:
-    path = stem.with_name(f"{stem.name}{ending}.txt")
-    write_atomically(path, requirements)
+def _write(stem: Path, ending: str, resolved: EndEnvironment) -> Path:
+    is_conda = bool(resolved.environment.conda)
+    path = stem.with_name(f"{stem.name}{ending}.{'yml' if is_conda else 'txt'}")
+    write_atomically(path, resolved.as_conda_file() if is_conda else resolved.as_requirements())
     return path

@@ -8,6 +8,7 @@ from pathlib import Path
 from orchestrator.environments.resolve.resolving import resolve
 from orchestrator.execution.scheduling.kernels import gpu_target
 from orchestrator.execution.scheduling.placement import narrow
+from orchestrator.execution.scheduling.runtimes import needs_image
 from orchestrator.execution.workdir.inputs import describe_inputs
 from orchestrator.records.cells import Cell, CellSettings
 from orchestrator.records.environments import Environment, EnvironmentRequest
@@ -44,6 +45,7 @@ def environment_request(matrix: Matrix, settings: CellSettings, placement: Place
         backend=placement.backend,
         gpus=frozenset(map(gpu_target, placement.nodes) if placement.backend == "cuda" else ()),
         portable=placement.runtime == "container",
+        needs_image=needs_image(placement),
     )
 
 

@@ -138,7 +138,9 @@ def test_what_a_conda_file_has_and_no_index_has_is_listed(lab):
     )
     environment = lab.one(environment=lab.write("environment.yml", text))
     assert environment.packages == {"torch": "2.5.0", "imageio": "2.19.3"}
-    assert [note.rpartition(": ")[2] for note in environment.notes] == ["zlib.", "only-on-conda, own, six."]
+    *left_out, fallback = environment.notes
+    assert [note.rpartition(": ")[2] for note in left_out] == ["zlib.", "only-on-conda, own, six."]
+    assert (fallback.code, fallback.fields["reason"].code) == ("conda-not-used", "no-channel-named")
 
 
 def test_a_conda_files_variables_reach_its_cells(lab):
@@ -254,7 +256,7 @@ def test_a_resolution_that_format_1_cached_with_a_note_keeps_its_versions(lab):
     (first,) = lab.resolve(request)
     recipe, cache = RecipeReader().recipe(request), lab.folder / "memory"
     entry = json.loads((cache / f"one-{recipe.key}.json").read_text())
-    entry["environment"]["notes"] = sentences = list(map(str, first.notes))
+    entry["environment"]["notes"] = sentences = [str(note) for note in first.notes if note.code != "conda-not-used"]
     shutil.rmtree(cache)
     lab.write(f"memory/one-{recipe.key_with(sentences)}.json", json.dumps(entry | {"format": 1}))
     lab.publish("six", "2")

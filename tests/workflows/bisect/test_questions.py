@@ -91,7 +91,7 @@ def test_files_overrule_the_versions_in_the_matrix_and_keep_its_other_packages()
     Path("good.txt").write_text("a==1\nb==1\n")
     Path("bad.txt").write_text("a==2\nb==2\n")
     found = ends_of("packages: [a==3, c==2]\naxes: {pkg.b: [3, 1]}", ["good.txt"], ["bad.txt"])
-    assert [end.resolved.versions for end in found.ends.values()] == [
+    assert [end.resolved.environment.packages for end in found.ends.values()] == [
         {"a": "1", "b": "1", "c": "2"},
         {"a": "2", "b": "2", "c": "2"},
     ]

@@ -1,0 +1,1 @@
+"""Solves a conda file on the channels that it names, with py-rattler."""
