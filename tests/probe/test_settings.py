@@ -219,8 +219,9 @@ def test_a_dropped_model_is_freed(bench):
 # With no GPU at hand, the probe is told that the CPU is a device, and each read of a tensor counts as a wait.
 SIMULATED_DEVICE = """
 import gc
-for name in ("scalars", "recorder"):
-    sys.modules["_orch_probe.recording." + name].on_host = lambda tensor: False
+for name, module in list(sys.modules.items()):
+    if name.startswith("_orch_probe") and hasattr(module, "on_host"):
+        module.on_host = lambda tensor: False
 waits = [0] * 605
 def counting(read):
     def counted(*args, **kwargs):

@@ -13,6 +13,7 @@ from typing import Any, Callable
 import torch
 
 from ..inspection import random_streams, settings, shards
+from ..inspection.compilation import is_dynamo_compiling
 from ..process import trace
 from ..process.imports import after_import
 from ..recording.recorder import Recorder
@@ -106,10 +107,7 @@ def _wrap_modules() -> None:
 
     @functools.wraps(original)
     def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling():
-            return original(module, *args, **kwargs)
-        inner = _calls.inner
-        if inner is False:
+        if is_dynamo_compiling() or (inner := _calls.inner) is False or is_compiling():
             return original(module, *args, **kwargs)
         if inner is None:
             return _probe.forward.outermost(original, module, args, kwargs, _calls)

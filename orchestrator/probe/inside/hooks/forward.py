@@ -21,9 +21,29 @@ class Forward:
         self._recorder, self._stepping = recorder, stepping
         self._dtype = precision.autocast_dtype(recorder.orders.get("precision"))
         self._device = "cpu"
+        self._training: Callable[[], Any] = lambda: None  # the last module that trained, which may take the short way
         self._autocast: Any = weakref.WeakValueDictionary()  # by id: the modules that were called under it
 
     def outermost(self, original: Callable[..., Any], module: Any, args: Any, kwargs: Any, calls: Any) -> Any:
+        """The short way, for a model that goes on training. A step empties the CPU's caches, so each call counts."""
+        recorder, stepping = self._recorder, self._stepping
+        if (
+            not (recorder.is_routine and self._training() is module and module.training and torch.is_grad_enabled())
+            or stepping.in_backward
+            or stepping.repeating
+            or threading.get_ident() != recorder.thread
+            or settings.is_intercepted()
+            or settings.is_tracing()
+        ):
+            return self._any_outermost(original, module, args, kwargs, calls)
+        recorder.mark_inputs(args, kwargs)
+        calls.inner = False
+        try:
+            return original(module, *args, **kwargs)
+        finally:
+            calls.inner = None
+
+    def _any_outermost(self, original: Callable[..., Any], module: Any, args: Any, kwargs: Any, calls: Any) -> Any:
         """A module with no parameters, such as a loss or a transform, is no model: calls pass straight through it."""
         found = None if self._stepping.in_backward else self._place(module)
         if found is None:
@@ -62,6 +82,8 @@ class Forward:
         if recording and not (learning and (module.training or not model.seen_in_training_mode)):
             recorder.mark_evaluation(result)
         model.seen_in_training_mode = model.seen_in_training_mode or (learning and module.training)
+        if recording and learning and module.training and self._dtype is None:
+            self._training = weakref.ref(module)
         return result
 
     def _call_autocast(self, call: Callable[[], Any], module: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from threading import get_ident
 from typing import Any, Callable, Iterator
 
 import torch
@@ -12,6 +13,7 @@ from ..inspection.tensors import is_plain
 from ..process.trace import guarded, warn
 from ..recording.optimizers import parameters_of
 from ..recording.recorder import Recorder
+from ..recording.scalars import on_host
 from .precision import LossScaler
 
 
@@ -43,6 +45,12 @@ class Stepping:
             self._scaled = (weakref.ref(scaled), loss.detach())
 
     def backward(self, run: Callable[[Any], Any], tensors: Any, weights: Any) -> Any:
+        if weights is None and self._recorder.is_routine and self._took_loss_routinely(tensors):
+            self.in_backward = True
+            try:
+                return run(tensors)
+            finally:
+                self.in_backward = False
         losses = None if self.in_backward else self._losses(tensors)
         if not losses:
             return run(tensors)
@@ -63,6 +71,23 @@ class Stepping:
             recorder.measure_by_hand(None, self._take_overflow())
             recorder.end_step()
         return None
+
+    @guarded
+    def _took_loss_routinely(self, loss: Any) -> bool:
+        """The short way, for a step's first loss where it is one unscaled number on the host."""
+        recorder = self._recorder
+        if self.in_backward or self.repeating or not self._uses_backward or recorder.blocks.waits:
+            return False
+        if self._scaler or self._script_scale is not None or self.unscaled_loss is not None:
+            return False
+        if "loss" in recorder.row or type(loss) is not torch.Tensor or not len(recorder.optimizers):
+            return False
+        if not on_host(loss) or loss.numel() != 1 or settings.is_tracing():
+            return False
+        recorder.row["loss"] = float(loss.item())
+        recorder.thread = get_ident()
+        recorder.backwards += 1
+        return True
 
     def grad(self, run: Callable[[], Any], outputs: Any, inputs: Any) -> Any:
         """`autograd.grad` is the backward pass of a script that has no other."""
@@ -156,6 +181,20 @@ class Stepping:
     def step(self, original: Callable[..., Any], optimizer: Any, args: Any, kwargs: Any, skipped: bool = False) -> Any:
         recorder = self._recorder
         self.calls += 1
+        is_plain_call = recorder.is_routine and not (args or kwargs or skipped or self._in_step or self._scaler)
+        if is_plain_call and (known := recorder.measure_routinely(optimizer)):
+            self._in_step = True
+            try:
+                result = original(optimizer)
+            finally:
+                self._in_step = False
+            recorder.optimizers.stepped(known, True)
+            recorder.end_step()
+            return result
+        return self._any_step(original, optimizer, args, kwargs, skipped)
+
+    def _any_step(self, original: Callable[..., Any], optimizer: Any, args: Any, kwargs: Any, skipped: bool) -> Any:
+        recorder = self._recorder
         if settings.is_capturing():
             warn("steps-in-cuda-graph")
             return original(optimizer, *args, **kwargs)

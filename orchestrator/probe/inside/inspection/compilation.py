@@ -11,3 +11,5 @@ is_compiling: Callable[[], bool] = (
     or getattr(torch._utils, "is_compiling", None)
     or (lambda: False)
 )
+# Quicker, and all that must be asked before the probe reads a state of its own.
+is_dynamo_compiling: Callable[[], bool] = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", is_compiling)

@@ -3,7 +3,7 @@
 A sketch is a fixed random projection. It is linear, so the distance between two sketches estimates the distance
 between the tensors; and each position has its own weights, so it sees a permutation. The weights come from a hash,
 never from a generator: they are the same under every torch, and the script's random streams stay untouched.
-Stored runs are compared with new ones, so a change to these weights, or to `scalars.mark`, needs a new trace format.
+Stored runs are compared with new ones, so a change to these weights, or to `marks.mark`, needs a new trace format.
 """
 
 from __future__ import annotations

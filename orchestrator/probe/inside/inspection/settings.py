@@ -84,12 +84,13 @@ def _hide_mps() -> None:
 
 
 _dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 0)
+_tracing_state = torch._C._get_tracing_state
 _transforms_are_active = getattr(torch._C, "_are_functorch_transforms_active", lambda: False)
 
 
 def is_tracing() -> bool:
     """Under jit.trace, vmap or a CUDA graph's capture, what the probe did would become part of the script's work."""
-    return bool(torch._C._get_tracing_state() or _transforms_are_active() or is_capturing())
+    return bool(_tracing_state() or _transforms_are_active() or (torch.cuda.is_initialized() and is_capturing()))
 
 
 def is_capturing() -> bool:

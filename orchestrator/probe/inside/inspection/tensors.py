@@ -28,7 +28,7 @@ def is_plain(value: Any) -> bool:
             return False
         if getattr(kind, "__torch_dispatch__", None) is not getattr(torch.Tensor, "__torch_dispatch__", None):
             return False
-    return not (value.is_meta or getattr(value, "is_nested", False) or id(value) in SHARD_COUNTS)
+    return not (value.is_meta or getattr(value, "is_nested", False) or (SHARD_COUNTS and id(value) in SHARD_COUNTS))
 
 
 def tensors_in(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:

@@ -33,7 +33,7 @@ class Tracked:
     def __init__(self, name: str, table: Any, key: Any, is_parameter: bool) -> None:
         self.name, self.is_parameter = name, is_parameter
         self.location = {"role": "parameter" if is_parameter else "buffer", "name": name}
-        self._table, self._key = table, key
+        self.table, self.key = table, key
         tensor = self.tensor
         self.initial = checksum(tensor) if is_parameter and tensor is not None and tensor.requires_grad else None
         self.first_sketch = None if self.initial is None else sketch_of(tensor)
@@ -43,7 +43,7 @@ class Tracked:
 
     @property
     def tensor(self) -> Any:
-        tensor = self._table[self._key] if self._key in self._table else None  # noqa: SIM401 (TorchScript's has no get)
+        tensor = self.table[self.key] if self.key in self.table else None  # noqa: SIM401 (TorchScript's has no get)
         return tensor if is_plain(tensor) else None
 
 
@@ -132,7 +132,7 @@ class Registry:
                 self._track(self._leaves, f"parameter {index}", {0: leaf}, 0, True)
             elif not self.tracked(leaf):  # the script makes its tensors anew at each step
                 self._tensors.pop(id(known[index].tensor), None)
-                known[index]._table[0], self._tensors[id(leaf)] = leaf, known[index]
+                known[index].table[0], self._tensors[id(leaf)] = leaf, known[index]
 
     def _add_owners(self, wanted: set[int]) -> None:
         """Finds the top modules that hold these parameters. A container such as Lightning's is never called itself."""
@@ -216,7 +216,7 @@ class Registry:
                     self._settled.append((tracked, last != tracked.initial))
                 if tracked.first_sketch:
                     self.last_weights.append(last_weight(tensor, tracked.first_sketch))
-            tracked._table = {}
+            tracked.table = {}
         model.tracked = []
 
     def note_trained(self, tensors: list[Any]) -> None:

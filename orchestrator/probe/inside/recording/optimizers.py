@@ -15,7 +15,7 @@ class TrackedOptimizer:
         self.made_at = made_at  # the run's step
         self.turns = 0  # its steps since the leader's last
         self.number = 0  # as in `loss_2`; given when it first has a loss of its own
-        self.ids: list[int] = []
+        self.keys: list[int] = []
         self.tracked: list[Any] = []
         self.total_norm: Any = None
 
@@ -25,7 +25,7 @@ class Optimizers:
 
     def __init__(self) -> None:
         self._known: dict[int, TrackedOptimizer] = {}
-        self._leader: TrackedOptimizer | None = None
+        self.leader: TrackedOptimizer | None = None
         self._numbered = 1
 
     def __len__(self) -> int:
@@ -44,17 +44,17 @@ class Optimizers:
         return [parameter for optimizer in alive if optimizer is not None for parameter in parameters_of(optimizer)]
 
     def leads(self, known: TrackedOptimizer, step: int) -> bool:
-        leader = self._leader
+        leader = self.leader
         if leader is None or leader is known or leader.optimizer() is None:
             return True
         if known.made_at >= step and known.made_at > leader.made_at:
             return True
-        return known.turns >= (1 if set(leader.ids) <= set(known.ids) else _TURNS_TO_TAKE_OVER)
+        return known.turns >= (1 if set(leader.keys) <= set(known.keys) else _TURNS_TO_TAKE_OVER)
 
     def stepped(self, known: TrackedOptimizer, leads: bool) -> None:
         known.turns += 1
         if leads:
-            self._leader = known
+            self.leader = known
             for other in list(self._known.values()):
                 other.turns = 0
 
@@ -62,6 +62,11 @@ class Optimizers:
         if not known.number:
             self._numbered = known.number = min(self._numbered + 1, _MOST_NUMBERED)
         return known.number
+
+
+def keys_of(parameters: list[Any]) -> list[int]:
+    """They tell objects apart as `id` does, but `id` calls every audit hook."""
+    return list(map(object.__hash__, parameters))
 
 
 def parameters_of(optimizer: Any) -> list[Any]:

@@ -7,7 +7,6 @@ import sys
 import threading
 import time
 import zlib
-from itertools import zip_longest
 from typing import IO, Any
 
 import torch
@@ -17,13 +16,13 @@ from ..inspection.tensors import Graph, is_plain, tensors_in
 from ..process import trace
 from ..process.trace import guarded
 from .closeup import Closeup
-from .models import Registry, Tracked
-from .optimizers import Optimizers, TrackedOptimizer, parameters_of
-from .scalars import BLOCK, INPUT_SAMPLES, OUTPUT_SAMPLES, Blocks, Norms, TotalNorm, mark, number, on_host, plus
+from .marks import INPUT_SAMPLES, OUTPUT_SAMPLES, WeightsMark, mark
+from .models import Registry
+from .optimizers import Optimizers, TrackedOptimizer, keys_of, parameters_of
+from .scalars import BLOCK, Blocks, Norms, TotalNorm, norms_in, number, on_host, plus
 
 _EARLY_STEPS = 4
 _MARKS_A_STEP = 4
-_MARKED_WEIGHTS, _WEIGHT_SAMPLES = 8, 6
 _OVERRIDABLE = ("threads", "deterministic")
 
 
@@ -36,6 +35,7 @@ class Recorder:
         self.closeup = Closeup(self.registry, orders.get("watch"))
         self.thread = threading.get_ident()
         self.begun = self.muted = self.stopping = False
+        self.is_routine = False  # nothing is closely watched, so a plain step may take the short ways
         self.step = self.first_step = self.backwards = 0
         self.autocast: set[str] = set()
         self.blocks = Blocks(0)
@@ -46,7 +46,7 @@ class Recorder:
         self._step_began = time.perf_counter()
         self._fallback_loss: Any = None
         self._summed: Any = None  # the loss with its discarded passes, once there has been one
-        self._marked: list[Tracked] = []
+        self._weights = WeightsMark([])
 
     @guarded
     def begin(self) -> None:
@@ -59,6 +59,9 @@ class Recorder:
             self.blocks, self._step_began = Blocks(self.step), time.perf_counter()
             self.closeup.move_to(self.step, updated=False)
 
+    def mute(self) -> None:
+        self.muted, self.is_routine = True, False
+
     @property
     def is_early(self) -> bool:
         return self.step - self.first_step < _EARLY_STEPS
@@ -70,22 +73,15 @@ class Recorder:
     @guarded
     def mark_inputs(self, args: Any, kwargs: Any) -> None:
         if "weights" not in self.row and not self.blocks.waits:
-            self._mark_weights()
+            if not self.is_routine and self.is_early:
+                self._weights = WeightsMark(self.registry.everything())
+            self.row["weights"] = self._weights.take()
         if self._marks < _MARKS_A_STEP:
             simple = len(args) == 1 and not kwargs and is_plain(args[0])
             for tensor in args if simple else (tensor for _, tensor in tensors_in((args, kwargs))):
                 if self._marks < _MARKS_A_STEP and tensor.grad_fn is None and tensor.layout == torch.strided:
                     self._marks += 1
                     self._add(self.row, "inputs", mark(tensor, INPUT_SAMPLES))
-
-    def _mark_weights(self) -> None:
-        """A few values, as the step finds them. They tell a fault in the last update from one in this pass."""
-        if self.is_early:
-            trained = [tracked for tracked in self.registry.everything() if tracked.first_sketch]
-            self._marked = trained[:: len(trained) // (_MARKED_WEIGHTS + 1) + 1]
-        tensors = (tensor for tracked in self._marked if (tensor := tracked.tensor) is not None and on_host(tensor))
-        readable = [tensor for tensor in tensors if tensor.dtype is torch.float32 and tensor.is_contiguous()]
-        self.row["weights"] = sum(mark(tensor, _WEIGHT_SAMPLES) for tensor in readable) if readable else None
 
     @guarded
     def mark_evaluation(self, result: Any) -> None:
@@ -96,8 +92,9 @@ class Recorder:
             break
 
     def _add(self, row: dict[str, Any], name: str, value: Any) -> None:
-        self.blocks.waits = self.blocks.waits or not isinstance(value, float)
-        row[name] = plus(row.get(name), value)
+        if type(value) is not float:
+            self.blocks.waits = True
+        row[name] = plus(row[name], value) if name in row else value
 
     @guarded
     def add_loss(self, losses: list[Any], value: Any, is_fallback: bool) -> None:
@@ -125,9 +122,23 @@ class Recorder:
     def identify(self, optimizer: Any) -> tuple[TrackedOptimizer, bool]:
         """The optimizer's record, and whether its step ends a step of the run."""
         known = self.optimizers.find(optimizer) or self.optimizers.add(optimizer, self.step)
-        if (ids := list(map(id, parameters_of(optimizer)))) != known.ids:
-            known.ids, known.tracked, known.total_norm = ids, [], None
+        if (keys := keys_of(parameters_of(optimizer))) != known.keys:
+            known.keys, known.tracked, known.total_norm = keys, [], None
         return known, self.optimizers.leads(known, self.step)
+
+    @guarded
+    def measure_routinely(self, optimizer: Any) -> TrackedOptimizer | None:
+        """`identify` and `measure` at once, for the leading optimizer. None if it needs them after all."""
+        known, rate = self.optimizers.leader, optimizer.param_groups[0].get("lr")
+        if known is None or optimizer is not known.optimizer() or not known.total_norm or not known.tracked:
+            return None
+        if self.blocks.waits or type(rate) is not float or hasattr(optimizer, "grad_scale"):
+            return None
+        parameters = parameters_of(optimizer)
+        if keys_of(parameters) != known.keys or not (norm := known.total_norm.of(parameters)):
+            return None
+        self.row["lr"], self.row["grad_norm"] = rate, norm
+        return known
 
     @guarded
     def measure(self, known: TrackedOptimizer, optimizer: Any, leads: bool, skipped: bool) -> None:
@@ -159,7 +170,8 @@ class Recorder:
             overflowed = skipped or bool(getattr(optimizer, "found_inf", None))
             self.closeup.gradients(parameters, gradients, optimizer, overflowed)
         if not skipped:
-            row.setdefault(f"grad_norm{suffix}", []).append(self._norms(known, parameters, scale))
+            name, norms = f"grad_norm{suffix}", self._norms(known, parameters, scale)
+            row[name] = [*norms_in(row[name]), norms] if name in row else norms
 
     def _norms(self, known: TrackedOptimizer, parameters: list[Any], scale: Any) -> Norms | float:
         if known.total_norm and scale is None and not self.blocks.waits and (norm := known.total_norm.of(parameters)):
@@ -181,7 +193,7 @@ class Recorder:
             self.closeup.gradients(parameters, gradients, None, skipped)
         if not skipped:
             tracked = [self.registry.tracked(parameter) for parameter in parameters]
-            self.row["grad_norm"] = [Norms(parameters, tracked, gradients=gradients)]
+            self.row["grad_norm"] = Norms(parameters, tracked, gradients=gradients)
 
     def _take_loss(self) -> tuple[Any, Any]:
         """The loss, and if passes were discarded, the sum with them: that is what format 1's runs can be held to."""
@@ -196,15 +208,18 @@ class Recorder:
         row, self.row, self._marks = self.row, {}, 0
         if summed is not None:
             row["summed_loss"] = summed
-        row.update(loss=loss, step_time=max(now - self._step_began - self.closeup.seconds, 0.0))
+        closeup = self.closeup
+        row["loss"], row["step_time"] = loss, max(now - self._step_began - closeup.seconds, 0.0)
         self.step += 1
-        self.closeup.seconds = 0.0
-        self.blocks.add(row, now)
+        closeup.seconds = 0.0
+        is_due = self.blocks.add(row, now)
         if self._lock is None and not self.muted:
             self._claim()
-        if self.closeup.on or self.step in self.closeup.starts:
+        if closeup.on or self.step in closeup.starts:
             self.end_part(self.step - 1)
-        if self.blocks.is_due(now):
+        is_special = closeup.on or closeup.lockstep or self.muted or self.step - self.first_step < _EARLY_STEPS
+        self.is_routine = not (is_special or self.has_run_enough)
+        if is_due:
             self._write_block()
         self._step_began = time.perf_counter()
 
@@ -218,7 +233,7 @@ class Recorder:
     def _claim(self) -> None:
         self._lock = trace.claim(trace.path_of("trace", self._rank))
         if self._lock is None:
-            self.muted = True
+            self.mute()
             trace.warn("several-processes")
             return
         self._write("trace", [*self._changes({**settings.versions(), **settings.hardware()}), {"type": "loss-rule"}])
@@ -232,9 +247,11 @@ class Recorder:
         observes = everything or self.is_early or self.blocks.first // BLOCK != self.step // BLOCK
         lines = self.blocks.take(everything)
         columns = {name: column for line in lines for name, column in line["values"].items()}
-        for loss, summed in zip_longest(columns.get("loss", ()), columns.get("summed_loss", ())):
-            self._losses_crc = zlib.crc32(repr(loss).encode(), self._losses_crc)
-            self._sums_crc = zlib.crc32(repr(loss if summed is None else summed).encode(), self._sums_crc)
+        losses = sums = "".join(map(repr, columns.get("loss", ()))).encode()
+        if "summed_loss" in columns:
+            pairs = zip(columns["loss"], columns["summed_loss"])
+            sums = "".join(repr(loss if summed is None else summed) for loss, summed in pairs).encode()
+        self._losses_crc, self._sums_crc = zlib.crc32(losses, self._losses_crc), zlib.crc32(sums, self._sums_crc)
         self._write("trace", [*lines, *(self._changes({}) if observes else ())])
 
     def _changes(self, more: dict[str, Any]) -> list[dict[str, Any]]:
@@ -282,7 +299,7 @@ class Recorder:
         if (former, self._sums_crc) != (bits, self._losses_crc):
             end["summed_bits"] = f"{former:08x}{self._sums_crc:08x}"
         self._write("trace", [*lines, end])
-        self.muted = True
+        self.mute()
 
     def stop(self) -> None:
         """Ends the script as `sys.exit(0)` would, so its `finally` blocks run; if it carries on, ends it outright."""
@@ -297,7 +314,7 @@ class Recorder:
 
     def abandon(self) -> None:
         """In a forked child: the parent's record is not the child's to write."""
-        self.muted = True
+        self.mute()
         self.closeup.spy.stop()
         self.closeup.on = False
         self.registry.models.clear()

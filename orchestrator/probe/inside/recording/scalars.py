@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
 import math
 import operator
@@ -11,24 +10,24 @@ import os
 import resource
 import sys
 import time
+from itertools import chain
 from typing import Any, Callable, Iterator
 
 import torch
 
 from ..inspection import shards
-from ..inspection.fingerprints import flat, weights_for
 from ..inspection.tensors import is_plain
 from .models import Tracked
 
 BLOCK = 100
-INPUT_SAMPLES, OUTPUT_SAMPLES = 96, 4096
 _SECONDS_BETWEEN_BLOCKS = 2.0
 _SECONDS_BETWEEN_MEMORY_READINGS = (0.005, 0.05)  # in the first two blocks, and later
+_PAGE = os.sysconf("SC_PAGE_SIZE")
 _LARGE = 16384
 _MANY = 8
 _PIECE = 2**18  # values of a half-precision gradient that are widened at a time
 _CURVES = ("loss", "grad_norm", "grad_norm_share", "lr", "step_time", "host_memory", "device_memory")
-_ARRAYS: dict[Any, Any] = {torch.float32: ctypes.c_float * 2**48, torch.int64: ctypes.c_int64 * 2**48}
+_READY = {float, int, type(None)}
 _FULL_WIDTH = (torch.float32, torch.float64)
 
 
@@ -124,11 +123,14 @@ class TotalNorm:
 
     def of(self, parameters: list[Any]) -> float | None:
         """None if a gradient is missing or out of the ordinary."""
-        gradients = [parameter.grad for parameter in parameters]
+        squared = 0.0
         try:
-            squared = sum(_square(gradients[index].ravel()) for index in self._large)
+            for index in self._large:
+                values = parameters[index].grad.ravel()
+                squared += values.dot(values).item()
             if self._small:
-                squared += _square(torch._utils._flatten_dense_tensors([gradients[index] for index in self._small]))
+                values = torch._utils._flatten_dense_tensors([parameters[index].grad for index in self._small])
+                squared += values.dot(values).item()
         except (AttributeError, TypeError, RuntimeError):
             return None
         return math.sqrt(squared) if squared < math.inf else None
@@ -181,32 +183,9 @@ def _norm(gradient: Any) -> float:
     return math.sqrt(squared)
 
 
-def mark(tensor: Any, samples: int) -> Any:
-    """One order-sensitive number from an even sample of the tensor, as `number` gives it."""
-    array = _ARRAYS.get(tensor.dtype)
-    count = tensor.numel()
-    stride = count // samples + 1 | 1 if count > samples else 1
-    # On a CPU, a few values are read sooner from memory than through torch.
-    if array and samples <= INPUT_SAMPLES and on_host(tensor) and tensor.is_contiguous() and tensor.data_ptr():
-        values = array.from_address(tensor.data_ptr())[:count:stride]
-        return float(sum(map(operator.mul, _mark_list(), values)))
-    # Infinities count as zero: in an output they are usually a mask.
-    sample = flat(tensor)[:: stride * (2 if tensor.is_complex() else 1)]
-    weights = _mark_weights(sample.device)[: len(sample)]
-    sample = sample.to(weights.dtype)
-    # MPS has no nan_to_num in torch 1.13.
-    return number(weights.dot(sample.masked_fill(sample.abs() == math.inf, 0)))
-
-
-@functools.lru_cache(maxsize=None)
-def _mark_weights(device: Any) -> Any:
-    dtype = torch.float32 if device.type == "mps" else torch.float64
-    return weights_for("marks", OUTPUT_SAMPLES, 1).view(-1).to(dtype).to(device)
-
-
-@functools.lru_cache(maxsize=None)
-def _mark_list() -> list[float]:
-    return list(_mark_weights(torch.device("cpu")).tolist())
+def norms_in(cell: Any) -> list[Norms | float]:
+    """A gradient's cell holds a norm, or where several optimizers share it, a list of them."""
+    return cell if type(cell) is list else [cell]
 
 
 def _squared(norms: Norms | float, read: dict[int, Any]) -> float | None:
@@ -214,7 +193,7 @@ def _squared(norms: Norms | float, read: dict[int, Any]) -> float | None:
 
 
 def _is_share(cell: Any) -> bool:
-    return type(cell) is list and any(isinstance(norms, Norms) and norms.is_share for norms in cell)
+    return any(isinstance(norms, Norms) and norms.is_share for norms in norms_in(cell))
 
 
 def _value(value: Any, read: dict[int, Any]) -> Any:
@@ -230,21 +209,19 @@ class Blocks:
         self.waits = False  # whether reading means waiting for a device
         self.scaled = False  # under loss scaling, an overflow is routine and the step is skipped
         self._written_at = self._memory_at = 0.0
-        self._page = os.sysconf("SC_PAGE_SIZE")
-        self._statm = f"/proc/{os.getpid()}/statm" if os.path.exists("/proc/self/statm") else None
 
-    def add(self, row: dict[str, Any], now: float) -> None:
+    def add(self, row: dict[str, Any], now: float) -> bool:
+        """Says whether a block is now due."""
         if now - self._memory_at >= _SECONDS_BETWEEN_MEMORY_READINGS[self.first > 2 * BLOCK]:
             self._memory_at = now
-            row["host_memory"] = self._host_memory()
+            row["host_memory"] = _host_memory()
             if self.waits and (peak := _device_memory()):
                 row["device_memory"] = peak
         self.rows.append(row)
-
-    def is_due(self, now: float) -> bool:
-        if len(self.rows) > BLOCK or (len(self.rows) > 1 and self.first < 2):
+        count = len(self.rows)
+        if count > BLOCK or (count > 1 and self.first < 2):
             return True
-        return not self.waits and len(self.rows) > 1 and now - self._written_at >= _SECONDS_BETWEEN_BLOCKS
+        return now - self._written_at >= _SECONDS_BETWEEN_BLOCKS and count > 1 and not self.waits
 
     def take(self, everything: bool = False) -> list[dict[str, Any]]:
         """The lines for the finished rows."""
@@ -252,10 +229,12 @@ class Blocks:
         rows, self.rows = self.rows[:count], self.rows[count:]
         first, self.first, self._written_at = self.first, self.first + count, time.perf_counter()
         read = _read_devices(rows) if self.waits else {}
-        names = dict.fromkeys(name for row in rows for name in row)
-        columns = {name: [self._cell(row.get(name), read) for row in rows] for name in names}
-        if "grad_norm" in names and any(_is_share(row.get("grad_norm")) for row in rows):
-            columns["grad_norm_share"] = columns.pop("grad_norm")
+        columns = {name: [row.get(name) for row in rows] for name in dict.fromkeys(chain.from_iterable(rows))}
+        for name, column in list(columns.items()):
+            if not _READY.issuperset(map(type, column)):
+                columns[name] = [self._cell(value, read) for value in column]
+                if name == "grad_norm" and any(map(_is_share, column)):
+                    columns["grad_norm_share"] = columns.pop(name)
         curves = {name: column for name, column in columns.items() if name in _CURVES or name.startswith("loss_")}
         marks = {name: column for name, column in columns.items() if name not in curves}
         lines = [
@@ -265,22 +244,24 @@ class Blocks:
         return [line for line in lines if line["values"]]
 
     def _cell(self, value: Any, read: dict[int, Any]) -> Any:
-        if type(value) is float:
-            return value
-        if not isinstance(value, list):
+        if not isinstance(value, (list, Norms)):
             return _value(value, read)
-        squares = [square for square in (_squared(norms, read) for norms in value) if square is not None]
+        squares = [square for square in (_squared(norms, read) for norms in norms_in(value)) if square is not None]
         norm = math.sqrt(sum(squares))
         return norm if squares and (math.isfinite(norm) or not self.scaled) else None
 
-    def _host_memory(self) -> int:
-        if self._statm is None:
-            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        descriptor = os.open(self._statm, os.O_RDONLY)
-        try:
-            return int(os.read(descriptor, 128).split()[1]) * self._page
-        finally:
-            os.close(descriptor)
+
+def _host_memory() -> int:
+    descriptor = _statm(os.getpid())
+    if descriptor is None:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return int(os.pread(descriptor, 128, 0).split()[1]) * _PAGE
+
+
+@functools.lru_cache(maxsize=None)
+def _statm(process: int) -> int | None:
+    """Kept open, since opening it costs as much as reading it."""
+    return os.open("/proc/self/statm", os.O_RDONLY) if os.path.exists("/proc/self/statm") else None
 
 
 def _device_memory() -> int:
@@ -295,8 +276,8 @@ def _read_devices(rows: list[dict[str, Any]]) -> dict[int, Any]:
     pending: dict[Any, list[Any]] = {}
     for value in (value for row in rows for value in row.values()):
         items = [value]
-        if isinstance(value, list):
-            value = [norms for norms in value if isinstance(norms, Norms)]
+        if isinstance(value, (list, Norms)):
+            value = [norms for norms in norms_in(value) if isinstance(norms, Norms)]
             items = [item for norms in value for item in (norms.scale, *(part for _, part in norms.parts))]
         for item in items:
             if isinstance(item, torch.Tensor):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..recording.optimizers import parameters_of
+from ..recording.optimizers import keys_of, parameters_of
 from ..recording.recorder import Recorder
 from ..recording.scalars import Blocks, TotalNorm
 
@@ -17,8 +17,8 @@ def cut_off(recorder: Recorder) -> dict[str, Any]:
         closeup.catch_up()
         recorder._write("close", closeup.take(recorder.step, cut_short=True, keep_training=False))
     recorder._write_block(everything=True)
-    recorder.muted = True
-    summed_at_once = [len(known.ids) for known in recorder.optimizers._known.values() if known.total_norm]
+    recorder.mute()
+    summed_at_once = [len(known.keys) for known in recorder.optimizers._known.values() if known.total_norm]
     return {"losses": [recorder._losses_crc, recorder._sums_crc], "summed_at_once": summed_at_once}
 
 
@@ -32,6 +32,7 @@ def go_on_from(recorder: Recorder, step: int, record: dict[str, Any], marks: dic
     """Whatever the script ran while it set itself up, the first process has recorded already."""
     recorder.closeup.take(step)
     recorder.step = recorder.first_step = step
+    recorder.is_routine = False
     recorder.blocks = Blocks(step)
     recorder.row, recorder._marks = (marks["row"], marks["count"]) if marks else ({}, 0)
     recorder._losses_crc, recorder._sums_crc = record["losses"]
@@ -39,7 +40,7 @@ def go_on_from(recorder: Recorder, step: int, record: dict[str, Any], marks: dic
     for known in list(recorder.optimizers._known.values()):
         parameters = parameters_of(optimizer) if (optimizer := known.optimizer()) else []
         if len(parameters) in record["summed_at_once"]:
-            known.ids, known.total_norm = list(map(id, parameters)), TotalNorm(parameters)
+            known.keys, known.total_norm = keys_of(parameters), TotalNorm(parameters)
     recorder.closeup.move_to(step, updated=False)
 
 
