@@ -13,6 +13,8 @@ from orchestrator.records.differences import Difference
 from orchestrator.records.runs import Curve, Run
 
 Versions = Mapping[str, int]
+_POINTS = 20
+_GLANCE = 0.004  # of a run
 
 
 @dataclass(kw_only=True)
@@ -23,12 +25,19 @@ class SimulatedLab:
     crash: Callable[[Versions], str] = lambda versions: ""
     stream: Callable[[Versions], object] = lambda versions: tuple(sorted(versions.items()))  # equal: the same noise
     first_steps: Callable[[Versions], object] | None = None  # what a glance sees
+    # With an onset a run has a whole curve, on which the shift and the noise have their full size from there on.
+    onset: float | None = None
+    delay: Callable[[Versions], float] = lambda versions: 0  # a shift that fades before the last fifth
+    late_shift: Callable[[Versions], float] = lambda versions: 0  # one that only the last fifth has
+    mishap: tuple[float, float] = (0, 0)  # the chance that a run fails to learn, and the shift if it does
+    metric: str = "loss"
     needs: Callable[[Versions], Versions] = lambda versions: {}  # the versions that those of others force
     newest_release: int = 0
     salt: int = 0
     slots: int = 1
     full_runs: int = 0
     glances: int = 0
+    spent: float = 0  # in full runs' worth
     ran: set[Point] = field(default_factory=set)
 
     def move(self, base: Point, moves: Mapping[str, str | None], toward: Point) -> Point | Unbuildable:
@@ -40,17 +49,24 @@ class SimulatedLab:
             return Unbuildable(point, "the versions conflict")
         return point.with_values(forced)
 
-    def run(self, wanted: Sequence[tuple[Point, int]]) -> list[PointRun]:
-        self.full_runs += len(wanted)
-        self.ran |= {point for point, _ in wanted}
-        return [self._sample(versions_of(point), seed) for point, seed in wanted]
+    def run(self, wanted: Sequence[tuple[Point, int]], part: float = 1.0) -> list[PointRun]:
+        self.spent += part * len(wanted)
+        if part == 1:
+            self.full_runs += len(wanted)
+            self.ran |= {point for point, _ in wanted}
+        return [self._sample(versions_of(point), seed, part) for point, seed in wanted]
 
-    def _sample(self, versions: Versions, seed: int) -> PointRun:
+    def _sample(self, versions: Versions, seed: int, part: float) -> PointRun:
         if reason := self.crash(versions):
             return PointRun(Run(id="", axes={}, failure="crash"), reason)
-        noise = random.Random(repr((self.salt, self.stream(versions), seed))).gauss(0, 1)
-        loss = Curve(np.array([0]), np.array([50 + self.shift(versions, seed) + noise]))
-        return PointRun(Run(id="", axes={}, curves={"loss": loss}))
+        chance = random.Random(repr((self.salt, self.stream(versions), seed)))
+        shift = self.shift(versions, seed) + chance.gauss(0, 1) + self.mishap[1] * (chance.random() < self.mishap[0])
+        values = np.array([50 + shift])
+        if self.onset is not None:
+            done = np.arange(1, math.ceil(part * _POINTS) + 1) / _POINTS
+            values = 10 + shift * np.minimum(done / self.onset, 1) ** 2 + self.late_shift(versions) * (done > 0.8)
+            values += self.delay(versions) * np.maximum(1 - done / 0.8, 0)
+        return PointRun(Run(id="", axes={}, curves={self.metric: Curve(np.arange(len(values)), values)}))
 
     def landmark(self, good: Point, bad: Point, seed: int) -> Landmark | None:
         if not self.first_steps or self.first_steps(versions_of(good)) == self.first_steps(versions_of(bad)):
@@ -60,6 +76,7 @@ class SimulatedLab:
     def glance(self, points: Sequence[Point], landmark: Landmark) -> list[Outcome]:
         assert self.first_steps
         self.glances += len(points)
+        self.spent += _GLANCE * len(points)
         sides: dict[object, Outcome] = {
             self.first_steps(versions_of(landmark.good)): "good",
             self.first_steps(versions_of(landmark.bad)): "bad",

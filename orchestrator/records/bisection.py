@@ -92,6 +92,7 @@ class Trial:
     changes: dict[str, str | None]
     outcome: Outcome
     quick: bool = False  # judged at the first difference, without a full run
+    part: float = 1.0  # of a full run, where it was stopped once it had shown its side
     metric: str | None = None
     values: tuple[float, ...] = ()  # of the metric, one a seed
     seeds: int = 0

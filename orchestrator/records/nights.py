@@ -122,6 +122,7 @@ class Cause:
     first_difference: Difference | None = None
     sweep: str | None = None
     report: str | None = None  # relative to the store
+    cost: str | None = None  # the metric, if the search was for time or memory
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,7 +24,7 @@ class Boundary:
     good: Point
     bad: Point
     seed: int  # one that tells them apart
-    crash: bool
+    is_in_the_numbers: bool  # so that their first difference is worth finding
     share: float | None  # of the gap between the ends, where these two are clearly closer than the ends are
 
 
@@ -57,14 +57,16 @@ def find_boundaries(trials: Trials, ends: Ends, cause: Sequence[str]) -> list[Bo
     return boundaries
 
 
-def with_newest(trials: Trials, ends: Ends, boundary: Boundary) -> Boundary:
+def with_newest(
+    trials: Trials, ends: Ends, boundary: Boundary, is_soon_bad: Callable[[Candidate], bool] | None = None
+) -> Boundary:
     """Tries whether upgrading mends the fault."""
     name = boundary.culprit.name
     change = Change(name=name, good=ends.good.get(name), bad=ends.bad.get(name))
     held: Values = {other: boundary.bad.get(other) for other in boundary.culprit.together_with}
     for release in trials.lab.newest(change, boundary.bad)[:_NEWEST_TRIED]:
         point = trials.lab.move(ends.good, {**held, name: release}, ends.bad)
-        outcome = trials.read([point], ends, "newest")[0].outcome
+        outcome = "bad" if is_soon_bad and is_soon_bad(point) else trials.read([point], ends, "newest")[0].outcome
         if outcome == "good":
             outcome = trials.read([point], ends, "newest", proof=True)[0].outcome
         if outcome in ("good", "bad"):
@@ -164,4 +166,4 @@ class _Line:
             moved_with=tuple(change for change in good.changes_to(bad) if change.name != self._name),
         )
         share = (high.share or 0) - (low.share or 0) if low.part_way or high.part_way else None
-        return Boundary(culprit, good, bad, self._ends.best_seed, self._ends.contrast.aspect == "failure", share)
+        return Boundary(culprit, good, bad, self._ends.best_seed, self._ends.contrast.is_in_the_numbers, share)

@@ -49,6 +49,11 @@ class EndContrast:
     def numeric(self) -> bool:
         return self.aspect not in ("failure", "non-finite")
 
+    @property
+    def is_in_the_numbers(self) -> bool:
+        """False for a crash, and for time or memory: where tensors first differ says nothing of those."""
+        return self.aspect != "failure" and self.rules.describe(self.metric or "").kind != "cost"
+
     def value(self, sample: PointRun) -> float:
         """The run's number for the metric; NaN if it has none."""
         curve = sample.run.curves.get(self.metric or "")

@@ -16,10 +16,11 @@ from orchestrator.analysis.verdict.judging import judge
 from orchestrator.records.bisection import Point
 from orchestrator.records.findings import Findings, MetricFindings
 from orchestrator.records.notes import NOTHING, Note
-from orchestrator.records.runs import Table
+from orchestrator.records.runs import Curve, Table
 
 # The ends are looked at several times, so one look must be this clear. A weaker one must hold at the last look too.
 _CLEAR = 0.005
+_PLAIN_DELAY = 3  # seed deviations
 _FEWEST_SEEDS = 3
 _MOST_SEEDS = 10
 
@@ -28,6 +29,15 @@ _MOST_SEEDS = 10
 class Criteria(MetricRules):
     seeds: int = 5  # with fewer, the ends aren't said to be alike
     metric: str | None = None
+    shortcut: bool = True  # benchmarks turn it off, to compare
+
+    @property
+    def is_cost(self) -> bool:
+        return self.describe(self.metric or "").kind == "cost"
+
+    @property
+    def is_time(self) -> bool:
+        return self.is_cost and self.describe(self.metric or "").summary != "peak"
 
 
 @dataclass(frozen=True)
@@ -47,7 +57,7 @@ def confirm(trials: Trials, good: Point, bad: Point, criteria: Criteria, stage: 
         trials.run((point, seed) for seed in range(count) for point in (good, bad))
         samples = [tuple(trials.samples(point)[seed] for seed in range(count)) for point in (good, bad)]
         _check_that_they_ran(*samples)
-        findings = judge(_table(*samples), metric=criteria.metric, rules=criteria)
+        findings = _judged(samples[0], samples[1], criteria)
         # Where seeds change nothing, more of them tell nothing.
         dead_seeds = all(_same_curves(sample, end[0], criteria) for end in samples for sample in end)
         alike = _same_curves(samples[0][0], samples[1][0], criteria)
@@ -69,7 +79,14 @@ def confirm(trials: Trials, good: Point, bad: Point, criteria: Criteria, stage: 
         trials.warnings += findings.warnings
         trials.record(good, stage, PointReading("good"), shown)
     trials.record(bad, stage, PointReading("bad" if contrast else "unclear" if _is_open(findings) else "good"), shown)
-    return Ends(good, bad, contrast, _evidence(contrast)) if contrast else _undecided(findings, shown)
+    return Ends(good, bad, contrast, evidence_of(contrast)) if contrast else _undecided(findings, shown)
+
+
+def clear_contrast(good: tuple[PointRun, ...], bad: tuple[PointRun, ...], criteria: Criteria) -> EndContrast | None:
+    """How two sets of finished runs differ at their end, if one look at them is clear enough."""
+    findings = _judged(good, bad, criteria)
+    finals = tuple(found for found in findings.metrics if found.aspect == "final")
+    return _clearest(replace(findings, metrics=finals), criteria, good, bad, settle=False)
 
 
 def remaining_fault(trials: Trials, ends: Ends, rest: Point, criteria: Criteria) -> Ends | None:
@@ -94,6 +111,20 @@ def _seed_counts(criteria: Criteria, slots: int) -> list[int]:
     return sorted({count for count in (first, 4, 5, criteria.seeds, _MOST_SEEDS) if count >= first})
 
 
+def _judged(good: Sequence[PointRun], bad: Sequence[PointRun], criteria: Criteria) -> Findings:
+    table, name = _table(good, bad), criteria.metric or ""
+    if not criteria.is_cost or not any(name in run.curves for run in table.runs):
+        return judge(table, metric=criteria.metric, rules=criteria)
+    # A cost stands in for the only outcome: runs with equal numbers aren't alike if their times differ.
+    cost, runs = criteria.describe(name), []
+    for run in table.runs:
+        values = np.array([cost.value(run.curves[name])] if name in run.curves else [])
+        runs.append(replace(run, curves={"cost": Curve(np.arange(len(values)), values)}, bits=None))
+    rules = MetricRules(tolerance={} if cost.tolerance is None else {"cost": cost.tolerance})
+    findings = judge(replace(table, runs=tuple(runs)), rules=rules)
+    return replace(findings, metric=name, metrics=tuple(replace(m, metric=name) for m in findings.metrics), warnings=())
+
+
 def _table(good: Sequence[PointRun], bad: Sequence[PointRun]) -> Table:
     runs = [
         replace(sample.run, id=f"{end}-{seed}", axes={"end": end}, seed=str(seed))
@@ -103,8 +134,8 @@ def _table(good: Sequence[PointRun], bad: Sequence[PointRun]) -> Table:
     return Table(tuple(runs), ("end",), whole=True)
 
 
-def _same_curves(one: PointRun, other: PointRun, rules: MetricRules) -> bool:
-    names = outcome_metrics([one.run, other.run], rules)
+def _same_curves(one: PointRun, other: PointRun, criteria: Criteria) -> bool:
+    names = [criteria.metric or ""] if criteria.is_cost else outcome_metrics([one.run, other.run], criteria)
     pairs = [(one.run.curves.get(name), other.run.curves.get(name)) for name in names]
     alike = all(a and b and np.array_equal(a.values, b.values) for a, b in pairs)
     return bool(pairs) and alike and not (one.run.failure or other.run.failure)
@@ -135,9 +166,16 @@ def _clearest(
         for _, contrast in diverged:
             if contrast.aspect == aspect:
                 return _checked(replace(contrast, metric=None) if aspect == "failure" else contrast)
+    diverged = [(found, contrast) for found, contrast in diverged if settle or not _is_slight_delay(contrast)]
     clear = any(_p(found) <= _CLEAR for found, _ in diverged)
     contrasts = [contrast for _, contrast in diverged if contrast.separation > 0]
     return max(contrasts, key=lambda contrast: contrast.separation, default=None) if clear or settle else None
+
+
+def _is_slight_delay(contrast: EndContrast) -> bool:
+    """A change of speed counts from one deviation of the final value, which a few seeds may put far too low."""
+    gap = abs(contrast.means[1] - contrast.means[0]) if contrast.separation > 0 else 0.0
+    return contrast.aspect == "speed" and gap < _PLAIN_DELAY * replace(contrast, aspect="final").deviation
 
 
 def _checked(contrast: EndContrast) -> EndContrast:
@@ -155,7 +193,7 @@ def _is_open(findings: Findings) -> bool:
 
 
 def _undecided(findings: Findings, shown: EndContrast) -> Undecided:
-    evidence = _evidence(shown) if shown.separation >= 0 else NOTHING
+    evidence = evidence_of(shown) if shown.separation >= 0 else NOTHING
     if not _is_open(findings):
         summary = Note("ends-identical" if findings.verdict == "identical" else "ends-within-noise")
         return Undecided("no-difference", summary, evidence)
@@ -164,7 +202,7 @@ def _undecided(findings: Findings, shown: EndContrast) -> Undecided:
     return Undecided("inconclusive", Note("ends-unclear", reasons=reasons), evidence, seeds)
 
 
-def _evidence(contrast: EndContrast) -> Note:
+def evidence_of(contrast: EndContrast) -> Note:
     facts = {"metric": contrast.metric, "seeds": len(contrast.good)}
     if contrast.numeric:
         good, bad = contrast.means
@@ -179,7 +217,8 @@ def _evidence(contrast: EndContrast) -> Note:
 def _like_the_good_end(trials: Trials, ends: Ends, rest: Point) -> bool:
     """A screen on every metric, which spares most searches a second comparison with many seeds."""
     samples, good = trials.samples(rest), ends.contrast.good
-    for metric in outcome_metrics((sample.run for sample in good), ends.contrast.rules):
+    metrics = outcome_metrics((sample.run for sample in good), ends.contrast.rules)
+    for metric in dict.fromkeys([*metrics, *filter(None, [ends.contrast.metric])]):
         value = replace(ends.contrast, metric=metric, aspect="final").value
         theirs = [value(sample) for sample in good if math.isfinite(value(sample))]
         ours = [value(sample) for sample in samples.values()]

@@ -12,8 +12,6 @@ from orchestrator.records.runs import Run
 
 @dataclass(frozen=True)
 class PointRun:
-    """One full run."""
-
     run: Run
     reason: str = ""  # why it failed
 
@@ -46,8 +44,8 @@ class Lab(Protocol):
     def move(self, base: Point, moves: Mapping[str, str | None], toward: Point) -> Point | Unbuildable:
         """`base` with `moves` made, and with what must move along taken from `toward` where that fits."""
 
-    def run(self, wanted: Sequence[tuple[Point, int]]) -> list[PointRun]:
-        """A full run for each point and seed."""
+    def run(self, wanted: Sequence[tuple[Point, int]], part: float = 1.0) -> list[PointRun]:
+        """A run for each point and seed, stopped after that part of a full run's steps."""
 
     def landmark(self, good: Point, bad: Point, seed: int) -> Landmark | None:
         """None where the runs don't differ, or can't be watched."""

@@ -29,7 +29,7 @@ class Narrowing:
     def causes(self) -> Iterator[list[str]]:
         """Smallest bad sets, from ever more careful searches. The caller stops at the first that it can prove."""
         self._check_ends()
-        if cause := self._by_landmarks():
+        if not self._ends.landmark and (cause := self._by_landmarks()):
             yield self._unbundled(cause)
         for proof in (False, True):
             yield self._unbundled(self._smallest(list(self._changes), self._in_full(proof)))
@@ -128,7 +128,9 @@ class Narrowing:
 
 def early_landmark(trials: Trials, ends: Ends, good: Candidate, bad: Candidate) -> Landmark | None:
     """A first difference that is worth judging trials by."""
-    if ends.contrast.aspect == "failure" or not isinstance(good, Point) or not isinstance(bad, Point):
+    if ends.landmark:
+        return ends.landmark
+    if not ends.contrast.is_in_the_numbers or not isinstance(good, Point) or not isinstance(bad, Point):
         return None
     landmark = trials.lab.landmark(good, bad, ends.best_seed)
     return landmark if landmark and landmark.early and landmark.difference.kind == "material" else None

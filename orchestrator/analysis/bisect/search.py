@@ -7,7 +7,8 @@ from orchestrator.analysis.bisect.boundaries import Boundary, behind, find_bound
 from orchestrator.analysis.bisect.ends import Criteria, Undecided, confirm, remaining_fault
 from orchestrator.analysis.bisect.lab import Lab, Stuck
 from orchestrator.analysis.bisect.narrowing import Narrowing, PartWay
-from orchestrator.analysis.bisect.trials import Ends, Trials
+from orchestrator.analysis.bisect.shortcut import Shortcut, find_shortcut
+from orchestrator.analysis.bisect.trials import Detour, Ends, Trials
 from orchestrator.analysis.differences.mismatches import Caveat
 from orchestrator.records.bisection import Bisection, Point
 from orchestrator.records.notes import Note
@@ -39,11 +40,12 @@ class _Search:
         self.boundaries: list[Boundary] = []
         self._mended: bool | None = None
         self._proved_by: list[Ends] = []
+        self._shortcut: Shortcut | None = None
 
     def run(self, good: Point, bad: Point) -> Bisection:
         result, stop = Bisection(verdict="inconclusive"), None
         try:
-            ends = confirm(self.trials, good, bad, self._criteria)
+            ends = self._by_shortcut(good, bad) or confirm(self.trials, good, bad, self._criteria)
             if isinstance(ends, Undecided):
                 return Bisection(verdict=ends.verdict, summary=ends.summary, evidence=ends.evidence, seeds=ends.seeds)
             result = replace(result, evidence=ends.evidence, metric=ends.contrast.metric)
@@ -57,28 +59,52 @@ class _Search:
         suspects = tuple(self.trials.suspects) if self._mended is False else ()
         return replace(result, verdict="found", mended=self._mended, suspects=suspects)
 
+    def _by_shortcut(self, good: Point, bad: Point) -> Ends | None:
+        """Keeps the boundaries if their proof holds. If not, the longer search reuses the runs."""
+        if not self._criteria.shortcut or not (shortcut := find_shortcut(self.trials, good, bad, self._criteria)):
+            return None
+        try:
+            found, _ = self._one_cause(shortcut.ends)
+        except (Detour, Stuck):  # a lab that is out of time says so again
+            return None
+        if not (proved := shortcut.prove(found)):
+            self.trials.suspects = good.changes_to(bad)
+            return None
+        ends, found = proved
+        self._keep(found, ends)
+        self._shortcut = shortcut
+        return ends
+
     def _find_causes(self, ends: Ends) -> None:
+        found = list(self.boundaries)
+        if self._shortcut:
+            moves = {boundary.culprit.name: boundary.culprit.last_good for boundary in found}
+            if self._shortcut.is_mended(self.trials.lab.move(ends.bad, moves, found[-1].good), ends):
+                self._mended = True
+                return
+            ends = self._shortcut.with_three_seeds(ends)
         for _ in range(MOST_CAUSES):
             self.trials.suspects = ends.good.changes_to(ends.bad)
-            found = self._one_cause(ends)
+            found = found or self._keep(*self._one_cause(ends))
             self._mended = None
             rest = self._put_back(ends, found)
             remaining = remaining_fault(self.trials, ends, rest, self._criteria)
             self._mended = remaining is None
             if remaining is None:
                 return
-            ends = remaining
+            ends, found = remaining, []
             self.trials.suspects = ends.good.changes_to(ends.bad)
         raise Stuck("too-many-causes", causes=MOST_CAUSES)
 
-    def _one_cause(self, ends: Ends, whole: frozenset[Point] = frozenset()) -> list[Boundary]:
+    def _one_cause(self, ends: Ends, whole: frozenset[Point] = frozenset()) -> tuple[list[Boundary], Ends]:
+        """Its boundaries, and the ends that they were found between."""
         try:
             for cause in Narrowing(self.trials, ends, whole=whole).causes():
                 if found := find_boundaries(self.trials, ends, cause):
                     closer_ends = next(filter(None, (behind(self.trials, ends, one) for one in found)), None)
                     if closer_ends and closer_ends.bad not in whole:
                         return self._one_cause(closer_ends, whole | {closer_ends.bad})
-                    return self._keep(found, ends)
+                    return found, ends
         except PartWay as part:
             # Against a bad end that shows this part alone, trials are clear again. The rest is found afterwards.
             closer = confirm(self.trials, ends.good, part.point, self._criteria, stage="narrowing")
@@ -119,7 +145,8 @@ class _Search:
     def _try_newest(self, earlier_stop: Note | None) -> None:
         try:
             for place, ends in enumerate(self._proved_by):
-                self.boundaries[place] = with_newest(self.trials, ends, self.boundaries[place])
+                is_soon_bad = self._shortcut.is_soon_bad if self._shortcut and ends is self._proved_by[0] else None
+                self.boundaries[place] = with_newest(self.trials, ends, self.boundaries[place], is_soon_bad)
         except Stuck as stuck:
             if stuck.reason != earlier_stop:
                 self.trials.warnings.append(Note("newest-not-tried", reason=stuck.reason))

@@ -18,16 +18,21 @@ _MOST_UNCLEAR = 3
 
 @dataclass(frozen=True)
 class Ends:
-    """Two points that were shown to differ."""
+    """Two points that were shown to differ. With a `landmark`, it alone judges trials, which then prove nothing."""
 
     good: Point
     bad: Point
     contrast: EndContrast
     evidence: Note = NOTHING
+    landmark: Landmark | None = None
 
     @property
     def best_seed(self) -> int:
         return self.contrast.seeds(len(self.contrast.good))[0]
+
+
+class Detour(Exception):
+    """The first difference doesn't tell the trials' sides, so full runs must."""
 
 
 class Trials:
@@ -60,6 +65,8 @@ class Trials:
         self, candidates: Sequence[Candidate], ends: Ends, stage: str, *, proof: bool = False
     ) -> list[PointReading]:
         """Judges by full runs, with as many seeds as each point needs."""
+        if ends.landmark:
+            return self.glance(candidates, ends.landmark, ends, "releases" if stage == "proof" else stage)
         while True:
             readings = {candidate: self._reading(candidate, ends, proof) for candidate in candidates}
             unclear = [p for p, reading in readings.items() if isinstance(p, Point) and reading.outcome == "unclear"]
@@ -79,7 +86,7 @@ class Trials:
         """Reads the two sides of a boundary. They are good and bad only if they also clearly differ from each other."""
         while True:
             low, high = readings = self.read([good, bad], ends, "proof", proof=True)
-            if (low.outcome, high.outcome) != ("good", "bad") or not ends.contrast.numeric:
+            if (low.outcome, high.outcome) != ("good", "bad") or not ends.contrast.numeric or ends.landmark:
                 return readings
             assert isinstance(good, Point) and isinstance(bad, Point)
             if (low.paired and high.paired) or ends.contrast.are_apart(self.samples(good), self.samples(bad)):
@@ -102,8 +109,12 @@ class Trials:
                     self._note(point, replace(self._trial(point, stage, outcome), quick=True, seeds=1))
         sides |= {point: self._glances[point, landmark.good, landmark.bad] for point in points}
         rest = [candidate for candidate in candidates if sides.get(candidate) not in ("good", "bad")]
-        full = dict(zip(rest, self.read(rest, ends, stage), strict=True))
+        readings = self._skipped(rest, landmark) if ends.landmark else self.read(rest, ends, stage)
+        full = dict(zip(rest, readings, strict=True))
         return [full.get(candidate) or PointReading(sides[candidate]) for candidate in candidates]
+
+    def record_part(self, point: Point, stage: str, outcome: Outcome, part: float) -> None:
+        self._note(point, replace(self._trial(point, stage, outcome), seeds=1, part=part))
 
     def record(self, candidate: Candidate, stage: str, reading: PointReading, contrast: EndContrast | None) -> None:
         trial = replace(self._trial(candidate, stage, reading.outcome), reason=reading.reason)
@@ -119,6 +130,12 @@ class Trials:
     def closing(self, suspects: Sequence[Change], between: int = 0) -> None:
         self.suspects = suspects
         self.lab.closing(suspects, between)
+
+    def _skipped(self, candidates: Sequence[Candidate], landmark: Landmark) -> list[PointReading]:
+        seen = [side for (_, *pair), side in self._glances.items() if pair == [landmark.good, landmark.bad]]
+        if seen.count("unclear") > _MOST_UNCLEAR:
+            raise Detour
+        return [PointReading("unclear" if isinstance(each, Point) else "untestable") for each in candidates]
 
     def _reading(self, candidate: Candidate, ends: Ends, proof: bool) -> PointReading:
         if isinstance(candidate, Unbuildable):

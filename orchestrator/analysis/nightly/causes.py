@@ -14,10 +14,25 @@ from orchestrator.records.notes import Note
 
 @dataclass(frozen=True)
 class Regression:
+    """A configuration's worse outcomes, or one of its costs: time may have another cause than accuracy has."""
+
     before: Configuration
     after: Configuration
     signs: tuple[str | None, ...]  # the metrics that got worse, the clearest first; None is a failure
-    costs_only: bool
+    cost: Reading | None = None
+
+    @property
+    def cost_metric(self) -> str | None:
+        return self.cost.metric if self.cost else None
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.after.key, self.cost_metric
+
+    @property
+    def tolerance(self) -> dict[str, float]:
+        """A cost drifts with the machine. What makes less than half of an alarm's shift isn't its cause."""
+        return {self.cost.metric: self.cost.least_shift / 2} if self.cost else {}
 
     def changed(self, name: str) -> bool:
         return self.before.facts.get(name) != self.after.facts.get(name)
@@ -35,13 +50,15 @@ class Regression:
 def regressions(baseline: Baseline, night: Night) -> list[Regression]:
     known = {each.key: each for each in baseline.configurations}
     tonight = {each.key: each for each in night.configurations}
-    found = []
+    outcomes, costs = [], []
     for key in dict.fromkeys(tuple(sorted(each.axes.items())) for each in night.judgement.regressions):
         own = [each for each in night.judgement.regressions if each.axes == dict(key)]
-        signs = tuple(each.metric if isinstance(each, Reading) else None for each in own)
-        costs_only = all(isinstance(each, Reading) and each.cost for each in own)
-        found += [Regression(known[key], tonight[key], signs, costs_only)] if key in known else []
-    return found
+        dearer = [each for each in own if isinstance(each, Reading) and each.cost]
+        signs = tuple(each.metric if isinstance(each, Reading) else None for each in own if each not in dearer)
+        if key in known:
+            outcomes += [Regression(known[key], tonight[key], signs)] if signs else []
+            costs += [Regression(known[key], tonight[key], (each.metric,), each) for each in dearer]
+    return outcomes + costs
 
 
 def crosses(culprit: Culprit, regression: Regression) -> bool:
@@ -69,9 +86,9 @@ def explains(cause: Cause, searched: Regression, other: Regression) -> bool:
 def earlier_answer(regression: Regression, baseline: Baseline, nights: Sequence[Night], rules: Rules) -> Cause | None:
     """Only if the numbers are still those of the night that searched: a second fault on top needs a new search."""
     for night in (each for each in nights if each.baseline == baseline.night):
-        searched = next((each for each in regressions(baseline, night) if each.after.key == regression.after.key), None)
+        searched = next((each for each in regressions(baseline, night) if each.key == regression.key), None)
         for cause in (each for each in night.causes if each.night == night.id and each.axes == regression.after.axes):
-            if searched and explains(cause, searched, regression):
+            if searched and cause.cost == regression.cost_metric and explains(cause, searched, regression):
                 since = judge_night([searched.after], [regression.after], rules)
                 if since.status == "ok":
                     return cause
@@ -82,13 +99,12 @@ def covers(cause: Cause, searched: Regression, other: Regression) -> bool:
     if cause.verdict == "found":
         return searched is other or explains(cause, searched, other)
     # The same open question, asked of twenty configurations, would get twenty times the same answer.
-    return changes_of(searched.before, searched.after) == changes_of(other.before, other.after)
+    same_changes = changes_of(searched.before, searched.after) == changes_of(other.before, other.after)
+    return same_changes and searched.cost_metric == other.cost_metric
 
 
 def ends_of(regression: Regression) -> Iterator[tuple[Side, Side]]:
     """With the old code if it changed; then, should that end not run, with tonight's code on both sides."""
-    if regression.costs_only:
-        return
     good, bad = (
         Side(axes=side.axes, packages=side.packages, python=side.facts.get("python"))
         if regression.environment_changed
@@ -103,13 +119,12 @@ def ends_of(regression: Regression) -> Iterator[tuple[Side, Side]]:
 
 def before_search(regression: Regression, night: str) -> Cause:
     """The answer that stands if no search runs."""
-    if regression.costs_only:
-        summary = Note("costs-not-bisected")
-    elif any(ends_of(regression)):
+    if any(ends_of(regression)):
         summary = Note("no-time-to-search")
     else:
         summary = Note("nothing-to-put-back", suspects=_other_suspects(regression))
-    return Cause(axes=regression.after.axes, verdict="inconclusive", night=night, summary=summary)
+    axes, cost = regression.after.axes, regression.cost_metric
+    return Cause(axes=axes, verdict="inconclusive", night=night, summary=summary, cost=cost)
 
 
 def after_search(cause: Cause, answer: Bisection, regression: Regression) -> Cause:

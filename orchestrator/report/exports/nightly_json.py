@@ -29,6 +29,7 @@ def _result(night: Night, store: Path) -> dict[str, Any]:
         "searches": [
             {
                 "axes": cause.axes,
+                "cost": cause.cost,
                 "verdict": cause.verdict,
                 "summary": cause.summary,
                 "summary_code": cause.summary.code,

@@ -8,7 +8,9 @@ from statistics import fmean
 
 from orchestrator.phrases import counted, listed
 from orchestrator.records.bisection import Bisection, Change, Culprit, Trial
+from orchestrator.records.runs import COST_METRICS
 from orchestrator.report.text import comparisons, formatting
+from orchestrator.report.text.nightly import amount
 from orchestrator.report.text.notes import Catalogue, words
 
 _LISTED = 4
@@ -97,13 +99,24 @@ def changes_of(trial: Trial, most: int = _LISTED) -> str:
 def grounds_of(trial: Trial) -> str:
     if trial.quick:
         return "at the first difference"
+    if trial.part < 1:
+        return f"after {trial.part:.0%} of a run"
     finite = [value for value in trial.values if math.isfinite(value)]
-    value = f"{trial.metric} {formatting.number(fmean(finite))}" if finite else ""
+    value = f"{trial.metric} {_number(trial.metric or '', fmean(finite))}" if finite else ""
     lost = (
         f"{len(trial.values) - len(finite)} not finite" if len(finite) < len(trial.values) and not trial.reason else ""
     )
     seeds = counted(trial.seeds, "seed") if trial.seeds else ""
     return ", ".join(filter(None, (value, seeds, lost, words(trial.reason))))
+
+
+def _means(sides: str, metric: str, aspect: str, good: float, bad: float, deviation: float, seeds: int) -> str:
+    is_cost = metric in COST_METRICS
+    low, high = (amount(metric, value) if is_cost else f"{value:.4g}" for value in (good, bad))
+    return (
+        f"{metric}{'' if aspect == 'final' else ', over the whole run,'} is {sides.format(low, high)}, with a seed "
+        f"deviation of {amount(metric, deviation) if is_cost else f'{deviation:.2g}'} ({seeds} seeds each)."
+    )
 
 
 def trial_line(trial: Trial) -> str:
@@ -127,6 +140,10 @@ def pin_title(culprit: Culprit, mends: bool) -> str:
 
 def reproduce_command(culprit: Culprit) -> str:
     return shlex.join(["orch", "run", culprit.reproduce or ""])
+
+
+def _number(metric: str, value: float) -> str:
+    return amount(metric, value) if metric in COST_METRICS else formatting.number(value)
 
 
 def _is_package(name: str) -> bool:
@@ -165,9 +182,10 @@ SENTENCES: Catalogue = {
     "ends-swapped": lambda aspect: (
         f"It is the good end that {'fails' if aspect == 'failure' else 'goes non-finite'} more often. Swap the ends."
     ),
-    "end-means": lambda metric, aspect, good, bad, deviation, seeds: (
-        f"{metric}{'' if aspect == 'final' else ', over the whole run,'} is {good:.4g} at the good end and {bad:.4g} "
-        f"at the bad, with a seed deviation of {deviation:.2g} ({seeds} seeds each)."
+    "end-means": lambda **facts: _means("{} at the good end and {} at the bad", **facts),
+    "boundary-means": lambda part, **facts: (
+        _means("{} on the good side and {} on the bad", **facts)
+        + (f" A third seed went the same way, and was stopped after {part:.0%} of a run." if part < 1 else "")
     ),
     "end-failures": "{bad} of {seeds} runs fail at the bad end and {good} at the good: {reason}",
     "end-non-finite": "{metric} ends non-finite in {bad} of {seeds} runs at the bad end and {good} at the good.",

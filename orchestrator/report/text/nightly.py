@@ -99,6 +99,8 @@ def costs(night: Night) -> list[str]:
 
 def cause(found: Cause, night: Night) -> list[str]:
     lines = [formatting.sentence(words(found.summary))]
+    if found.cost:
+        lines[0] = f"For {found.cost}: {lines[0]}"
     explained = [each.explanation for each in found.culprits if each.explanation]
     lines += dict.fromkeys(map(explanations.in_a_sentence, explained))
     if found.first_difference:
@@ -196,7 +198,6 @@ SENTENCES: Catalogue = {
     "searching-cause": lambda matrix, axes: (
         f"{matrix} regressed{f' in {label_of(axes)}' if axes else ''}. Searching for the cause."
     ),
-    "costs-not-bisected": "Time and memory aren't bisected, since they vary with the machine's load.",
     "no-time-to-search": "No time was left to search for the cause. Raise --budget.",
     "nothing-to-put-back": "No package or commit can be put back. {suspects}",
     "put-back-changed-nothing": "Putting back the baseline's packages and commit made no difference. {suspects}",

@@ -33,8 +33,11 @@ _MOST_SLOTS = 16  # a wider search builds many environments to save hardly a rou
 
 
 class SweepLab:
-    def __init__(self, session: Session, sweep: Sweep, endpoints: Endpoints, deadline: float | None) -> None:
-        self._session, self._sweep, self._deadline = session, sweep, deadline
+    def __init__(
+        self, session: Session, sweep: Sweep, endpoints: Endpoints, deadline: float | None, *, one_by_one: bool = False
+    ) -> None:
+        """`one_by_one` keeps runs that are timed from slowing each other."""
+        self._session, self._sweep, self._deadline, self._one_by_one = session, sweep, deadline, one_by_one
         self._matrix, self._ends = endpoints.matrix, endpoints.ends
         good, bad = (self._ends[end] for end in ENDS)
         environments = [end.resolved.environment for end in (good, bad) if end.resolved]
@@ -63,13 +66,20 @@ class SweepLab:
         room = sum(
             max(1, int(min(node.cpus / cpus, node.gpus / gpus if gpus else math.inf))) for node in placement.nodes
         )
-        return min(room, self._session.jobs or room, _MOST_SLOTS)
+        return 1 if self._one_by_one else min(room, self._session.jobs or room, _MOST_SLOTS)
 
     def move(self, base: Point, moves: Mapping[str, str | None], toward: Point) -> Point | Unbuildable:
         return self.mixer.move(base, moves, toward)
 
-    def run(self, wanted: Sequence[tuple[Point, int]]) -> list[PointRun]:
-        cells = self._execute(wanted)
+    def run(self, wanted: Sequence[tuple[Point, int]], part: float = 1.0) -> list[PointRun]:
+        if part < 1:
+            self._check_time()
+            steps = math.ceil(part * self.full_run_steps)
+            cells = self._session.execute(self._sweep, [replace(self.task(*each), steps=steps) for each in wanted])
+        elif self._one_by_one:
+            cells = [self._execute([each])[0] for each in wanted]
+        else:
+            cells = self._execute(wanted)
         traces = [Trace() if stored.result.status == "skipped" else read_trace(stored.folder) for stored in cells]
         self._has_former_loss = self._has_former_loss or any(map(has_former_loss, traces))
         return list(map(self._sample, cells, map(with_former_loss, traces) if self._has_former_loss else traces))

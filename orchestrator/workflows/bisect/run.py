@@ -67,10 +67,12 @@ def answer(
     metric = metric or matrix.metric
     ends = [[end.axes, end.resolved and end.resolved.environment.key] for end in endpoints.ends.values()]
     sweep = _open(session, matrix, digest([ends, metric, salt]), fresh=fresh, alone=bool(salt))
-    lab = SweepLab(session, sweep, endpoints, deadline)
-    session.say(words(Note("checking-ends", sweep=sweep.id)))
     seeds = _USUAL_SEEDS if matrix.auto_seeds else len(matrix.seeds)
-    criteria = Criteria(seeds=seeds, metric=metric, tolerance=matrix.tolerance, better=matrix.better)
+    criteria = Criteria(
+        seeds=seeds, metric=metric, tolerance=matrix.tolerance, better=matrix.better, own=tuple(matrix.metrics)
+    )
+    lab = SweepLab(session, sweep, endpoints, deadline, one_by_one=criteria.is_time)
+    session.say(words(Note("checking-ends", sweep=sweep.id)))
     try:
         result, boundaries = search(lab, lab.good, lab.bad, criteria)
         culprits = tuple(_described(lab, matrix, sweep, boundary) for boundary in boundaries)
@@ -106,7 +108,7 @@ def _open(session: Session, matrix: Matrix, salt: str, *, fresh: bool, alone: bo
 def _described(lab: SweepLab, matrix: Matrix, sweep: Sweep, boundary: Boundary) -> Culprit:
     culprit, difference = boundary.culprit, None
     with suppress(Stuck):  # with no time left, the boundary stands without its first difference
-        if not boundary.crash and (comparison := lab.comparison(boundary.good, boundary.bad, boundary.seed)):
+        if boundary.is_in_the_numbers and (comparison := lab.comparison(boundary.good, boundary.bad, boundary.seed)):
             difference = as_the_job_counts(comparison.first_difference, start_of(lab.stored.values()))
             answer = lab.explanation(boundary.good, boundary.bad, boundary.seed)
             culprit = replace(culprit, explanation=answer.explanation, explanation_notes=answer.notes)

@@ -63,6 +63,7 @@ class Search:
         # If it took a second look to see the regression, the search needs those seeds too.
         seeds = tuple(dict.fromkeys([*self._matrix.seeds, *(sample.seed for sample in regression.after.samples)]))
         matrix = replace(_with_a_free_interpreter(self._matrix) if good.packages else self._matrix, seeds=seeds)
+        matrix = replace(matrix, tolerance={**matrix.tolerance, **regression.tolerance})
         return bisect_sides(self._session, matrix, good, bad, budget=budget, metric=metric, salt=salt)
 
 

@@ -99,7 +99,7 @@ def test_ends_that_only_draw_other_random_numbers_are_no_difference():
 @pytest.mark.parametrize(("gap", "verdict"), [(0, "no-difference"), (1, "inconclusive"), (40, "found")])
 def test_seeds_that_change_nothing_are_not_multiplied(gap, verdict):
     class Deaf(SimulatedLab):
-        def run(self, wanted):
+        def run(self, wanted, part=1.0):
             return super().run([(point, 0) for point, _ in wanted])
 
     result = bisect(Deaf(shift=from_release(A, 4, gap), stream=lambda v: 0), packages=6)
@@ -200,3 +200,16 @@ def test_at_five_seed_deviations_the_exact_release_is_found():
 
 def test_with_no_fault_a_culprit_is_rarely_claimed():
     assert simulate(0, 200).wrong <= 0.02
+
+
+@pytest.mark.parametrize("metric", ["step_time", "host_memory"])
+def test_a_cost_is_searched_by_its_own_values_and_not_by_the_first_difference(metric):
+    lab = SimulatedLab(shift=from_release(B, 6), first_steps=lambda v: v[A] >= 2, metric=metric)
+    result, _ = search(lab, all_at(0, 40), all_at(10, 40), Criteria(metric=metric))
+    assert (claims(result), result.mended, lab.glances) == ({B: (5, 6)}, True, 0)
+
+
+def test_a_cost_within_its_tolerance_is_no_difference():
+    lab = SimulatedLab(shift=from_release(B, 6, 8), metric="step_time")
+    criteria = Criteria(metric="step_time", tolerance={"step_time": 15})
+    assert search(lab, all_at(0, 40), all_at(10, 40), criteria)[0].verdict == "no-difference"

@@ -21,7 +21,7 @@ def test_the_mann_conda_files():
     result, boundaries = found(mann_question())
     assert boundaries == {"pkg.imageio": ("2.27.0", "2.28.0")}
     assert (result.first_difference.step, result.first_difference.stage) == (0, "data")
-    assert result.steps <= 24 * result.full_run_steps
+    assert result.steps <= 6 * result.full_run_steps
 
 
 @pytest.mark.parametrize(

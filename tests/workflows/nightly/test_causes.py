@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.analysis.nightly.causes import earlier_answer, regressions
+from orchestrator.analysis.nightly.causes import covers, earlier_answer, regressions
 from orchestrator.analysis.nightly.changes import changes_between
-from orchestrator.analysis.nightly.regression import Rules
+from orchestrator.analysis.nightly.regression import Rules, judge_night
 from orchestrator.records.bisection import Culprit
 from orchestrator.records.nights import Baseline, Cause, NightChange
 from orchestrator.report.text.notes import words
@@ -57,6 +57,21 @@ def test_with_nothing_to_put_back_or_no_time_nothing_runs_and_nobody_is_blamed(t
     (cause,) = search.causes(BASELINE, [], Rules())
     assert (cause.verdict, cause.culprits) == ("inconclusive", ())
     assert said in words(cause.summary)
+
+
+def test_a_gated_cost_gets_a_search_of_its_own_and_never_takes_another_metrics_answer():
+    def timed(kernel, loss, seconds):
+        return configuration(loss=loss, step_time=[seconds] * 5, fields={"packages": {"kernel": kernel}})
+
+    rules, baseline = Rules(gate=("step_time",)), replace(BASELINE, configurations=(timed("1.0", STEADY, 0.1),))
+    cause = Cause(axes={}, verdict="found", night="20260102-020000", culprits=(CULPRIT,))
+    tonight = [timed("1.11", HIGH, 0.2)]
+    searched = night(2, tonight, baseline.configurations, causes=(cause,))
+    searched = replace(searched, judgement=judge_night(baseline.configurations, tonight, rules))
+    outcome, cost = regressions(baseline, searched)
+    assert (outcome.signs, cost.signs, cost.tolerance) == (("loss",), ("step_time",), {"step_time": 0.0125})
+    assert [earlier_answer(each, baseline, [searched], rules) for each in (outcome, cost)] == [cause, None]
+    assert not covers(cause, outcome, cost)
 
 
 def test_changes_list_packages_commit_driver_and_node():

@@ -129,17 +129,47 @@ def regressed_again_from_the_command_line(project, earlier):
     assert summary.read_text().startswith("from an earlier step\n") and "## toy regressed" in summary.read_text()
 
 
-def test_a_commit_that_makes_cells_crash_is_found(project):
-    def commit(text):
-        project.matrix.with_name("train.py").write_text(text)
-        git = ["git", "-C", project.matrix.parent, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "Edit"]):
-            subprocess.run([*git, *words], check=True)
-        return subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
+def commit(project, text):
+    project.matrix.with_name("train.py").write_text(text)
+    git = ["git", "-C", project.matrix.parent, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "Edit"]):
+        subprocess.run([*git, *words], check=True)
+    return subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
 
-    first = commit(SCRIPT)
+
+TRAINING = """\
+import sys, time, torch
+
+torch.manual_seed(int(sys.argv[1]))
+model = torch.nn.Linear(4, 1)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+held = bytearray(b"x") * {held}
+for step in range(12):
+    time.sleep({pause})
+    optimizer.zero_grad()
+    model(torch.randn(8, 4)).square().mean().backward()
+    optimizer.step()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_time_and_memory_are_each_traced_to_their_commit(project):
+    project.matrix.write_text("name: toy\ncommand: python train.py {seed}\nseeds: 3\ngate: [step_time, host_memory]\n")
+    first = commit(project, TRAINING.format(pause=0.02, held=0))
+    assert project.night().status == "baseline"
+    slower = commit(project, TRAINING.format(pause=0.2, held=0))
+    harmless = commit(project, TRAINING.format(pause=0.2, held=1))
+    larger = commit(project, TRAINING.format(pause=0.2, held=300 * 2**20))
+    night = project.night(budget=1500)
+    found = {cause.cost: [(each.last_good, each.first_bad) for each in cause.culprits] for cause in night.causes}
+    assert (night.status, found) == ("regressed", {"step_time": [(first, slower)], "host_memory": [(harmless, larger)]})
+
+
+def test_a_commit_that_makes_cells_crash_is_found(project):
+    first = commit(project, SCRIPT)
     assert project.night("seeds=2").status == "baseline"
-    good, bad, last = (commit(SCRIPT + ending) for ending in ("# fine\n", "1 / 0\n", "1 / 0  # still\n"))
+    good, bad, last = (commit(project, SCRIPT + ending) for ending in ("# fine\n", "1 / 0\n", "1 / 0  # still\n"))
     night = project.night("seeds=2")
     assert (night.status, night.changes) == ("regressed", (NightChange("commit", first, last),))
     ((name, last_good, first_bad),) = boundary(night)
