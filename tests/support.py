@@ -1,7 +1,10 @@
 """Runs orch as a user does."""
 
+import html
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -25,6 +28,12 @@ def orch(*words, cwd=None, env=None, status=0):
 
 def orch_json(command, *words, **options):
     return json.loads(orch(command, "--json", *words, **options).stdout)
+
+
+def offered_commands(page):
+    """What a page offers to copy, each as the words after `orch`."""
+    texts = re.findall(r'class="command"><pre><code>orch (.*?)</code>', Path(page).read_text())
+    return [shlex.split(html.unescape(text)) for text in texts]
 
 
 def require(present, what):

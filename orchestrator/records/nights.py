@@ -134,6 +134,7 @@ class Night:
     started: str  # ISO 8601, in UTC
     judgement: Judgement
     source: str = ""  # the matrix file
+    arguments: tuple[str, ...] = ()  # those of `orch nightly` that give this matrix
     seconds: float = 0.0
     baseline: str | None = None  # the night that it was compared with
     error: Note | None = None  # why it couldn't run

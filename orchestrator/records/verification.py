@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from orchestrator.records.differences import Difference
 from orchestrator.records.explanations import Explanation
+from orchestrator.records.findings import NextStep
 from orchestrator.records.notes import NOTHING, Note
 from orchestrator.records.plain import strict_json
 
@@ -42,6 +43,8 @@ class Verification(Equivalence):
     sweep: str | None = None
     started_at: int = 0  # a long job's step at its checkpoint
     warnings: tuple[Note, ...] = ()
+    next_steps: tuple[NextStep, ...] = ()
+    report: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return dict(strict_json(self))

@@ -13,7 +13,7 @@ from orchestrator.workflows.sweep.views import load_view
 
 def show(sweep: Sweep) -> None:
     """Prints the verdict and where its page is. A page that was deleted is written again."""
-    if _is_finished_search(sweep):
+    if _has_a_page_of_its_own(sweep):
         Screen().line(("Report: ", "bold"), str(sweep.report_path))
         return
     view = load_view(sweep)
@@ -23,14 +23,13 @@ def show(sweep: Sweep) -> None:
 
 
 def export(sweep: Sweep, chosen: str) -> Iterable[str]:
-    if not _is_finished_search(sweep):
+    if not _has_a_page_of_its_own(sweep):
         return render(load_view(sweep), chosen)
     if chosen != "html":
-        raise InputError(
-            f"{sweep.id} is a bisection, whose report is HTML alone. For JSON, repeat `orch bisect` with --json."
-        )
+        command = f"`orch {sweep.manifest.kind}`"
+        raise InputError(f"{sweep.id} is of {command}, whose report is HTML alone. For JSON, repeat it with --json.")
     return [sweep.report_path.read_text(encoding="utf-8")]
 
 
-def _is_finished_search(sweep: Sweep) -> bool:
-    return sweep.manifest.kind == "bisect" and sweep.report_path.exists()
+def _has_a_page_of_its_own(sweep: Sweep) -> bool:
+    return sweep.manifest.kind in ("bisect", "verify") and sweep.report_path.exists()

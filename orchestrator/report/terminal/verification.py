@@ -20,6 +20,14 @@ def print_verification(verification: Verification, screen: Screen | None = None)
             print_pair(pair, screen)
     for warning in verification.warnings:
         screen.say(words(warning), lead=("Warning: ", "bold"), indent=0, hang=2)
+    if verification.verdict != "same" and verification.next_steps:
+        screen.heading("Next")
+        for step in verification.next_steps:
+            screen.say(words(step.reason))
+            screen.command(step.command or "")
+    if verification.report:
+        screen.line()
+        screen.line(("Report: ", "bold"), verification.report)
 
 
 def print_pair(pair: Equivalence, screen: Screen) -> None:

@@ -97,13 +97,13 @@ def costs(night: Night) -> list[str]:
     return _grouped(each for each in night.judgement.readings if not each.gates and each.description)
 
 
-def cause(found: Cause, night: Night) -> list[str]:
+def cause(found: Cause, night: Night, *, with_line: bool = True) -> list[str]:
     lines = [formatting.sentence(words(found.summary))]
     if found.cost:
         lines[0] = f"For {found.cost}: {lines[0]}"
-    explained = [each.explanation for each in found.culprits if each.explanation]
+    explained = [each.explanation for each in found.culprits if each.explanation and with_line]
     lines += dict.fromkeys(map(explanations.in_a_sentence, explained))
-    if found.first_difference:
+    if found.first_difference and (with_line or not any(each.explanation for each in found.culprits)):
         lines.append(comparisons.detail(found.first_difference))
     lines += [f"To work around it: {each.pin}" for each in found.culprits if each.pin]
     if sum(bool(each.samples) for each in night.configurations) > 1 and found.sweep:
@@ -113,8 +113,9 @@ def cause(found: Cause, night: Night) -> list[str]:
     return lines
 
 
-def causes(night: Night) -> list[str]:
-    return list(dict.fromkeys(line for found in night.causes for line in cause(found, night)))
+def causes(night: Night, *, with_line: bool = True) -> list[str]:
+    """A page shows the line of code by itself."""
+    return list(dict.fromkeys(line for found in night.causes for line in cause(found, night, with_line=with_line)))
 
 
 def amount(metric: str, value: float | None) -> str:
@@ -198,6 +199,11 @@ SENTENCES: Catalogue = {
     "searching-cause": lambda matrix, axes: (
         f"{matrix} regressed{f' in {label_of(axes)}' if axes else ''}. Searching for the cause."
     ),
+    "night-reproduce": "To reproduce it:",
+    "night-search-longer": "To go on searching for the cause:",
+    "night-once-mended": "Once that is mended, check without waiting for the next night:",
+    "night-accept": "If this is as it should be, make it the baseline:",
+    "night-now": "Nothing needs doing. To check again now:",
     "no-time-to-search": "No time was left to search for the cause. Raise --budget.",
     "nothing-to-put-back": "No package or commit can be put back. {suspects}",
     "put-back-changed-nothing": "Putting back the baseline's packages and commit made no difference. {suspects}",

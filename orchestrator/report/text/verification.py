@@ -70,6 +70,10 @@ SENTENCES: Catalogue = {
     "lockstep-different": "{labels[0]} and {labels[1]} part at step {step}.",
     "lockstep-undecided": "orch can't tell whether the two runs agree.",
     "all-pairs-same": "All {count} pairs agree over at least {steps:#step}.",
+    "verify-for-longer": "Later steps weren't compared. To look further:",
+    "verify-after-changes": "To check again after a change:",
+    "verify-once-mended": "Once that is mended, check again:",
+    "see-whether-it-matters": "To learn whether it changes the outcome by more than seeds do:",
     "side-cannot-run": "{label} can't run: {reason}",
     "side-failed": "{label} failed: {reason}",
     "resume-same": lambda step, steps, could_miss: (

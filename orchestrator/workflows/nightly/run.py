@@ -122,6 +122,7 @@ def _swept(session: Session, matrix: Matrix, night: Night, baseline: Baseline | 
         baseline=baseline.night if baseline else None,
         changes=changes_between(known, tonight),
         error=_redacted(finished.problem) if finished.problem else None,
+        arguments=finished.sweep.matrix.invocation,
         sweep=finished.sweep.id,
         report=os.path.relpath(finished.sweep.report_path, session.store.folder),
     )

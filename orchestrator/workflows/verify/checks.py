@@ -47,6 +47,7 @@ class Checks:
     def __init__(self, session: Session, sweep: Sweep, steps: int, *, explain: bool) -> None:
         self._witness, self._sweep, self._steps, self._explains = _Witness(session), sweep, steps, explain
         self.started_at = 0
+        self.ran: list[StoredCell] = []
 
     def compare(self, one: CellTask, other: CellTask) -> Equivalence:
         self._witness.runs = []
@@ -63,6 +64,7 @@ class Checks:
             else:
                 answer = self._in_lockstep(replays, cells, labels)
         self.started_at = self.started_at or job_start(trace for _, trace in self._witness.runs)
+        self.ran += [stored for stored, _ in self._witness.runs]
         failed = [run for run, _ in self._witness.runs if run.result.status == "failed" and run.folder.exists()]
         logs = (str(run.folder / LOG_FILE) for run in failed)
         return replace(answer, labels=labels, logs=() if answer.first_difference else tuple(logs))

@@ -15,10 +15,10 @@ from orchestrator.records.cells import Cell
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.tasks import CellTask
 from orchestrator.records.verification import Verification
-from orchestrator.report.text.notes import worded
 from orchestrator.workflows.sweep.identity import identify, work_of
 from orchestrator.workflows.sweep.session import Session
 from orchestrator.workflows.verify.checks import Checks
+from orchestrator.workflows.verify.publishing import published
 
 DEFAULT_STEPS = 50
 
@@ -55,7 +55,7 @@ def verify_matrix(session: Session, matrix: Matrix, *, explain: bool = True, fre
     checks = Checks(session, sweep, matrix.steps or DEFAULT_STEPS, explain=explain)
     whole = overall([checks.compare(one, other) for one, other in pairs_of(plan.tasks)])
     whole = replace(whole, sweep=sweep.id, started_at=checks.started_at, warnings=plan.warnings)
-    return worded(as_the_job_counts(whole, checks.started_at))
+    return published(as_the_job_counts(whole, checks.started_at), sweep, checks.ran, matrix.steps or DEFAULT_STEPS)
 
 
 def pairs_of(tasks: Sequence[CellTask]) -> list[tuple[CellTask, CellTask]]:

@@ -5,7 +5,7 @@ import pytest
 from orchestrator.records.bisection import Culprit
 from orchestrator.records.differences import Difference
 from orchestrator.records.nights import Cause, Configuration, NightChange
-from orchestrator.records.notes import Note
+from orchestrator.records.notes import Note, quotation
 from orchestrator.report.exports.nightly_junit import render_junit
 from orchestrator.report.exports.nightly_markdown import render_markdown
 from orchestrator.report.text.nightly import headline
@@ -23,7 +23,7 @@ CAUSE = Cause(
     axes={"backend": "cpu"},
     verdict="found",
     night="20260103-020000",
-    summary="imageio 2.27.0 is good, 2.28.0 is bad",
+    summary=quotation("imageio 2.27.0 is good, 2.28.0 is bad"),
     culprits=(Culprit(name="pkg.imageio", last_good="2.27.0", first_bad="2.28.0", pin="imageio<2.28.0"),),
     first_difference=Difference(step=0, stage="data", where="input 0", kind="material"),
 )

@@ -71,6 +71,20 @@ def test_the_report_works_offline_in_light_and_dark(show):
                 assert contrast(page, selector, "body") >= 4.5, (scheme, selector)
 
 
+def test_failed_cells_and_symptoms_are_a_click_from_the_top(show):
+    with show(full_view()) as page:
+        page.get_by_role("link", name="2 failed cells").click()
+        failed = page.locator("details.cell").first
+        assert failed.locator("summary .bad").inner_text() == "failed"
+        assert (
+            "TypeError: no such argument" in failed.locator(".log").inner_text() and failed.locator(".log").is_visible()
+        )
+        assert page.locator("#cells").bounding_box()["y"] < page.viewport_size["height"] / 2
+        page.get_by_role("link", name="1 symptom").click()
+        assert "head.weight" in page.inner_text("#symptoms") and "pkg.reader=2.0" in page.inner_text("#symptoms")
+        assert page.locator("#symptoms").bounding_box()["y"] < page.viewport_size["height"] / 2
+
+
 def test_users_text_shows_as_text_and_fits_a_phone(show):
     view = full_view(HOSTILE)
     view = replace(view, cells=tuple(replace(cell, mlflow_url="javascript:alert(1)") for cell in view.cells))

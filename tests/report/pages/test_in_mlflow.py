@@ -3,7 +3,6 @@
 import html
 import os
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +13,7 @@ import pytest
 
 from orchestrator.store.mlflow.client import QUIET
 from tests.browser import chromium  # noqa: F401
-from tests.support import orch, orch_json
+from tests.support import offered_commands, orch, orch_json
 from tests.toy import free_port, listens, mlflow_runs, wait_until, write_project
 
 
@@ -70,7 +69,7 @@ def test_the_reports_links_work_inside_mlflows_frame(logged, fresh_page):
 
 
 def test_the_commands_that_the_page_offers_run(logged):
-    commands = [html.unescape(text) for text in re.findall(r'class="command"><pre><code>(.*?)</code>', logged.page)]
+    commands = offered_commands(logged.result["report"])
     one_cell, whole = commands[0], commands[-1]
-    assert "1 cell done" in orch(*shlex.split(one_cell)[1:], env=logged.env).stdout
-    assert logged.result["summary"] in orch(*shlex.split(whole)[1:], env=logged.env).stdout
+    assert "1 cell done" in orch(*one_cell, env=logged.env).stdout
+    assert logged.result["summary"] in orch(*whole, env=logged.env).stdout

@@ -12,11 +12,10 @@ import pytest
 
 from orchestrator.records.nights import NightChange
 from orchestrator.store.nights import Nights
-from orchestrator.workflows.nightly.accept import accept
 from orchestrator.workflows.nightly.matrices import read_matrices
 from orchestrator.workflows.nightly.run import run_night
 from orchestrator.workflows.sweep.session import Session
-from tests.support import ROOT, orch, orch_json
+from tests.support import ROOT, offered_commands, orch, orch_json
 from tests.wheels import offline_variables, write_wheel
 from tests.workflows.nightly.test_webhook import server  # noqa: F401
 
@@ -103,7 +102,8 @@ def test_releases_appear_between_nights(project, server):  # noqa: F811
     regressed_again_from_the_command_line(project, fourth)
     assert (store.folder / "baselines/toy.json").read_text() == recorded
 
-    accept(store, "toy")
+    (accepting,) = [words for words in offered_commands(store.folder / "nightly.html") if words[0] == "accept"]
+    orch(*accepting)
     assert project.night().status == "ok"
     assert [text.partition(":")[0] for text in server.texts] == ["toy regressed", "typo broken", "toy ok"]
     assert "kernel 1.2 to 1.3" in server.texts[0]

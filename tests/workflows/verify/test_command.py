@@ -11,7 +11,7 @@ import pytest
 
 import orchestrator
 from orchestrator.errors import InputError
-from tests.support import orch, orch_json
+from tests.support import offered_commands, orch, orch_json
 
 HERE = Path(__file__).parent
 
@@ -31,6 +31,10 @@ def test_a_lost_optimizer_fails_a_pull_request(project, orch_home):
     (case,) = ElementTree.parse(project / "out.xml").iter("testcase")
     assert "lost the optimizer's state" in case.find("failure").get("message")
     assert not list(orch_home.glob("*.db")), "MLflow was started"
+    again, sweep = offered_commands(result["report"])
+    assert (again[0], sweep[0], again[1:]) == ("verify", "run", sweep[1:])
+    assert "lost the optimizer's state" in orch(*again, cwd=project, status=1).stdout
+    assert "Lost: the optimizer" in orch("report", "--format", "html", cwd=project).stdout
 
 
 def test_a_long_job_starts_from_a_copy_of_its_checkpoint_and_keeps_its_numbers(project):
@@ -58,6 +62,19 @@ def test_one_combination_is_nothing_to_compare(project):
     (project / "m.yaml").write_text("command: python train.py")
     with pytest.raises(InputError, match="nothing to compare"):
         orchestrator.verify(project / "m.yaml")
+
+
+@pytest.mark.slow
+def test_the_commands_that_a_page_offers_drop_the_limit_on_steps(project):
+    def offered(*words, status):
+        result = orch_json("verify", "--steps", 3, *words, cwd=project, status=status)
+        return offered_commands(result["report"])[-1]
+
+    longer = offered("--axis", "env.TITLE=a,b", "--", "python", "train.py", status=0)
+    assert "agree over 30 steps" in orch(*longer, cwd=project).stdout
+    lossy = "python train.py --resume last.pt --forget optimizer"
+    sweep = offered("--resume-at", 15, "--resume", lossy, "--set", "seeds=2", "--", "python", "train.py", status=1)
+    assert "steps=3" not in sweep and orch_json(*sweep, cwd=project)["lost"] == ["optimizer"]
 
 
 @pytest.mark.slow
