@@ -103,7 +103,7 @@ def simulate(
     return Rates(exact / searches, wrong / searches, missed / searches, runs / searches)
 
 
-def main(searches: int = 500) -> None:
+def main(searches: int = 300) -> None:
     print("| Search | Gap | Exact release | Wrong claim | `no-difference` | Full runs' worth |")
     print("|---|--:|--:|--:|--:|--:|")
     for kind, gap in ROWS:

@@ -54,8 +54,8 @@ def _state_lost(kind: str, names: Sequence[str]) -> str:
 
 def _quantity_differs(quantity: str, values: Sequence[float]) -> str:
     if quantity in ("inputs", "evaluation"):
-        return f"{_QUANTITIES[quantity]} has other values in the resumed run"
-    return f"{_QUANTITIES[quantity]} is {values[0]:.9g} uninterrupted and {values[1]:.9g} resumed"
+        return f"{_QUANTITIES[quantity].capitalize()} has other values in the resumed run"
+    return f"{_QUANTITIES[quantity].capitalize()} is {values[0]:.9g} uninterrupted and {values[1]:.9g} resumed"
 
 
 def _narrowed(module: str, module_class: str, is_settled: bool) -> str:
@@ -118,7 +118,7 @@ SENTENCES: Catalogue = {
     "step-quantity": lambda quantity: _QUANTITIES[quantity],
     "step-quantity-differs": _quantity_differs,
     "state-kind": lambda kind: _STATE[kind],
-    "state-differs": lambda kind: f"the resumed run doesn't have {_STATE[kind]} that the killed one had",
+    "state-differs": lambda kind: f"The resumed run doesn't have {_STATE[kind]} that the killed one had",
     "nothing-compiled": "torch.compile made no graph, so the model ran as it does without it",
     "compile-in-the-script": "orch compiles only modules that the script calls. For anything else, put {{compile}} in "
     "the command and let the script apply it.",

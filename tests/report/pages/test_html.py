@@ -76,9 +76,8 @@ def test_failed_cells_and_symptoms_are_a_click_from_the_top(show):
         page.get_by_role("link", name="2 failed cells").click()
         failed = page.locator("details.cell").first
         assert failed.locator("summary .bad").inner_text() == "failed"
-        assert (
-            "TypeError: no such argument" in failed.locator(".log").inner_text() and failed.locator(".log").is_visible()
-        )
+        assert "TypeError: no such argument" in failed.locator(".log").inner_text()
+        assert failed.locator(".log").is_visible()
         assert page.locator("#cells").bounding_box()["y"] < page.viewport_size["height"] / 2
         page.get_by_role("link", name="1 symptom").click()
         assert "head.weight" in page.inner_text("#symptoms") and "pkg.reader=2.0" in page.inner_text("#symptoms")
