@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from fnmatch import fnmatch
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -99,13 +100,20 @@ def _other_builds(
     on_good, on_bad = ([one.builds.get(name, "") for one in side] for side in (good, bad))
     # A mere rebuild is worth naming only where it could touch the numbers.
     noise = _PYTHON_TAG if versions.numerics else _REBUILD
-    known = {noise.sub("", build) for build in on_good}
-    other = [build for build in dict.fromkeys(on_bad) if build and noise.sub("", build) not in known]
+
+    def is_known(build: str) -> bool:
+        """A file may give a pattern, such as `*mkl`."""
+        return any(
+            noise.sub("", build) == noise.sub("", one) or fnmatch(build, one) or fnmatch(one, build) for one in on_good
+        )
+
+    other = [build for build in dict.fromkeys(on_bad) if build and not is_known(build)]
     if not (all(on_good) and other and versions.bad):
         return None
     if name == "torch":
         return SideValues(name="torch build", good=tuple(dict.fromkeys(on_good)), bad=tuple(other), numerics=True)
-    labelled = [tuple(f"{versions.bad[0]} ({build})" for build in dict.fromkeys(side)) for side in (on_good, other)]
+    label = "{}" if versions.bad[0] == "*" else f"{versions.bad[0]} ({{}})"
+    labelled = [tuple(map(label.format, dict.fromkeys(side))) for side in (on_good, other)]
     return replace(versions, good=labelled[0], bad=labelled[1])
 
 
@@ -179,6 +187,8 @@ def _is_range(value: str) -> bool:
 def _may_be_same(one: str, other: str) -> bool:
     """Whether either is a range that leaves room for the other. Of two ranges, their bounds are tried."""
     for wide, narrow in ((one, other), (other, one)):
+        if wide == "*":
+            return True
         if _is_range(wide):
             versions = re.findall(r"\d+(?:\.\d+)*", narrow) if _is_range(narrow) else [narrow]
             with suppress(ValueError):

@@ -112,6 +112,9 @@ def test_equal_environments_give_no_suspect_and_no_matrix(tmp_path):
     [
         ("blas=1.0=mkl\nidna=3.10=py38_0", "blas=1.0=openblas\nidna=3.10=py39h06a4308_1", ["blas"]),
         ("libblas=3.9.0=16_linux64_mkl", "libblas=3.9.0=16_linux64_openblas", ["libblas"]),
+        ("dependencies: [libblas=*=*mkl]", "dependencies: [libblas=*=*openblas]", ["libblas"]),
+        ("dependencies: [libblas=*=*mkl]", "libblas=3.9.0=16_linux64_mkl", []),
+        ("dependencies: [libblas=*=*mkl]", "libblas=3.9.0=16_linux64_openblas", ["libblas"]),
         ("numpy=1.22.1=py38h20f2e39_0", "numpy=1.22.1=py38h14f4228_0", ["numpy"]),
         ("pytorch=2.0.1=cpu_mkl_py310_0", "pytorch=2.0.1=cpu_generic_py310_0", ["torch build"]),
         ("idna=3.10=pyhd8ed1ab_0\nblas=1.0=mkl", "dependencies: [idna=3.10, blas=1.0]", []),

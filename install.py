@@ -1,0 +1,50 @@
+"""Installs this clone in a virtual environment: `python3 install.py [FOLDER]`, by default in `.venv`.
+
+It gives what `pip install .` does, several times sooner: uv does the work, with pip's indexes and certificates.
+"""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+CLONE = Path(__file__).resolve().parent
+# What a sweep imports. Compiling all that is installed would take longer than installing it.
+IMPORTS = """
+import os, orchestrator.store.mlflow.client as client, orchestrator.workflows.sweep.run
+os.environ.update(client.QUIET)
+import mlflow.store.tracking.sqlalchemy_store, ray, scipy.stats
+"""
+
+
+def install_with_uv(folder: Path) -> bool:
+    from orchestrator.environments.index.pip_settings import local_path, read_pip_settings
+
+    if subprocess.run(
+        [folder / "bin/pip", "install", "--quiet", "--no-compile", "uv", "charset-normalizer"]
+    ).returncode:
+        return False
+    sys.path += map(str, folder.glob("lib/python*/site-packages"))  # pip's files are decoded with the second
+    settings = read_pip_settings({**os.environ, "VIRTUAL_ENV": str(folder)})
+    limits = [f"--constraints={local_path(file) or file}" for file in settings.constraints]
+    command = [folder / "bin/uv", "pip", "install", "--quiet", f"--python={folder}", "--reinstall-package=orch"]
+    variables = os.environ | settings.uv_variables()
+    return not subprocess.run([*command, *settings.uv_options(), *limits, CLONE], env=variables).returncode
+
+
+def main() -> None:
+    if sys.version_info < (3, 10):  # noqa: UP036
+        sys.exit(f"orch needs Python 3.10 or later, and this is {sys.version.split()[0]}.")
+    folder = Path(sys.argv[1] if sys.argv[1:] else ".venv").absolute()
+    print(f"Installing orch in {folder}", file=sys.stderr)
+    venv.create(folder, with_pip=True, symlinks=True)
+    if not install_with_uv(folder):
+        print("uv couldn't do it, so pip does, which takes longer.", file=sys.stderr)
+        sys.exit(subprocess.run([folder / "bin/pip", "install", CLONE]).returncode)
+    if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):  # or every command would compile Ray and MLflow again
+        subprocess.run([folder / "bin/python", "-c", IMPORTS], cwd=folder, check=True)
+
+
+if __name__ == "__main__":
+    main()
