@@ -41,6 +41,9 @@ def diff(
     found = worded(diff_descriptions(on_good, on_bad))
     axes = {suspect.name: axis for suspect in found.suspects if (axis := _axis(suspect, on_good, on_bad))}
     axes = dict(itertools.islice(axes.items(), _MOST_AXES))
+    if not axes and all(one.channels for one in (*on_good, *on_bad)):  # no axis names conda's libraries or builds
+        files = tuple(dict.fromkeys(str(one.source.absolute()) for one in (*on_good, *on_bad)))
+        axes = {suspect.name: ("environment", files) for suspect in found.suspects}
     if not axes:
         return found
     matrix = _matrix(dict(axes.values()), found, on_good, on_bad, tuple(command) or _NO_COMMAND)
@@ -106,11 +109,12 @@ def _matrix(
         gpus = (gpu for suspect in found.suspects if suspect.name == "gpu" for gpu in (*suspect.good, *suspect.bad))
         if crossed and {True, False} <= set(map(has_tf32, gpus)):
             axes |= {"precision": ("fp32", "tf32")}
+    base_path = base.source.resolve() if base.source.is_dir() else base.source.absolute()
     return Matrix(
         name="suspects",
         workdir=Path.cwd(),
         command=command,
-        base=base.source.resolve() if base.source.is_dir() else base.source.absolute(),
+        base=None if "environment" in axes else base_path,
         axes=axes,
         design="full" if crossed else "one-at-a-time",
     )

@@ -8,7 +8,7 @@ from orchestrator.matrix.cells import configurations
 from orchestrator.matrix.loading import load_matrix
 from orchestrator.report.text.notes import worded
 from orchestrator.workflows.diff import diff
-from tests.support import orch, orch_json
+from tests.support import ROOT, orch, orch_json
 
 
 def compare(good, bad):
@@ -139,3 +139,13 @@ def test_only_what_is_known_to_differ_is_a_suspect(good, bad, suspects):
 def test_an_unstated_version_is_not_cleared_either():
     found = compare(["torch==2.0.1\nnumpy @ file:///croot/work"], ["torch==2.0.1\nnumpy==1.24.3"])
     assert (names(found.cleared), names(found.unknown)) == (["torch"], ["numpy"])
+
+
+def test_conda_files_that_differ_only_in_their_blas_become_an_axis(tmp_path):
+    good, bad = (ROOT / "matrices/blas" / name for name in ("mkl.yml", "openblas.yml"))
+    result = orch_json("diff", "--good", good, "--bad", bad, "--", "python", "train.py", cwd=tmp_path)
+    assert [(one["name"], one["good"], one["bad"]) for one in result["suspects"]] == [
+        ("libblas", ["*mkl"], ["*openblas"])
+    ]
+    matrix = load_matrix(Path(result["matrix"]))
+    assert (matrix.base, sorted(matrix.environment_paths.values())) == (None, [good, bad])

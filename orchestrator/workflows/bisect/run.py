@@ -116,8 +116,9 @@ def _described(lab: SweepLab, matrix: Matrix, sweep: Sweep, boundary: Boundary) 
         detail = quotation(lab.history.subject(culprit.first_bad)) if culprit.first_bad else Note("uncommitted")
     else:
         detail = Note("yanked") if lab.releases.is_yanked(culprit.name, culprit.first_bad) else NOTHING
+    pin = lab.mixer.conda_pin(boundary.good, culprit.name) or _pin(culprit)
     path = write_reproduction(lab, matrix, boundary, sweep.folder / "reproduce")
-    return replace(culprit, first_difference=difference, pin=_pin(culprit), detail=detail, reproduce=str(path))
+    return replace(culprit, first_difference=difference, pin=pin, detail=detail, reproduce=str(path))
 
 
 def _pin(culprit: Culprit) -> str | None:

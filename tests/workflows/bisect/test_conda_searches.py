@@ -70,6 +70,7 @@ def test_the_blas_is_told_from_the_versions_that_changed_with_it(session, place)
     bad = conda_file(place, "mkl.yml", "core=1.2", "libblas=3.11.0=*mkl", {"pip": ["app==1.5"]})
     result = search(session, place, good, bad)
     assert claims(result) == [("libblas", "3.11.0=openblas", "3.11.0=mkl")]
+    assert result.culprits[0].pin == "libblas=3.11.0=20_linux64_openblas"
     findings = run_sweep(session, load_matrix(Path(result.reproduce))).view.findings
     assert (findings.verdict, findings.culprits) == ("diverged", ("environment",))
 
@@ -106,4 +107,4 @@ def test_the_blas_example_on_conda_forge():
     result = orch_json("run", ROOT / "matrices/blas.yaml")
     assert result["cells"]["failed"] == 0 and not result["warnings"]
     difference = result["first_difference"]
-    assert (difference["step"], difference["kind"]) == (0, "rounding")
+    assert (difference["step"], difference["stage"], difference["kind"]) == (0, "forward", "rounding")
