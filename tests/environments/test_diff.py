@@ -143,7 +143,7 @@ def test_an_unstated_version_is_not_cleared_either():
 
 def test_conda_files_that_differ_only_in_their_blas_become_an_axis(tmp_path):
     good, bad = (ROOT / "matrices/blas" / name for name in ("mkl.yml", "openblas.yml"))
-    result = orch_json("diff", "--good", good, "--bad", bad, "--", "python", "train.py", cwd=tmp_path)
+    result = orch_json("diff", "--good", good, "--bad", bad, cwd=tmp_path)
     assert [(one["name"], one["good"], one["bad"]) for one in result["suspects"]] == [
         ("libblas", ["*mkl"], ["*openblas"])
     ]
