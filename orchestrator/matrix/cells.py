@@ -23,6 +23,16 @@ def expand(matrix: Matrix) -> list[Cell]:
     ]
 
 
+def search_seeds(matrix: Matrix) -> tuple[int, ...]:
+    """A search adds seeds as it needs them anyway, so `seeds: auto` is the usual count to it."""
+    return matrix.seeds[: len(Matrix.seeds)] if matrix.auto_seeds else matrix.seeds
+
+
+def first_cells(matrix: Matrix) -> list[Cell]:
+    """One of each combination: enough to place them all, and to resolve their environments together."""
+    return [Cell(axes, matrix.seeds[0]) for axes in configurations(matrix)]
+
+
 def axis_names(matrix: Matrix) -> tuple[str, ...]:
     """Those under `axes`, then those that only `include` names."""
     return tuple(dict.fromkeys([*matrix.axes, *(axis for rule in matrix.include for axis in rule)]))
@@ -36,7 +46,8 @@ def setting_names(matrix: Matrix) -> tuple[str, ...]:
 
 def configurations(matrix: Matrix) -> list[dict[str, str]]:
     """Each distinct set of axis values, once."""
-    most = MAX_CELLS // max(len(matrix.seeds) * matrix.repeats, 1)
+    # A search runs few of its combinations, and none on every seed.
+    most = MAX_CELLS // (1 if matrix.design == "auto" else max(len(matrix.seeds) * matrix.repeats, 1))
     if _least_count(matrix) > most:
         raise _too_many(matrix)
     grid = Grid(matrix)

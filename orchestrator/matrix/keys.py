@@ -19,7 +19,7 @@ from orchestrator.yaml_tree import YamlNode, shown
 AUTO_SEED_CAP = 20
 MAX_COMMAND = 100_000
 RUNTIMES = ("process", "container", "auto")
-DESIGNS = ("full", "one-at-a-time")
+DESIGNS = ("full", "auto", "one-at-a-time")
 DIRECTIONS = ("higher", "lower")
 NAME = re.compile(r"[^\W\d][\w.-]*")
 VARIABLE_NAME = re.compile(r"[^\s=]+")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from orchestrator.records.design import Coverage
 from orchestrator.records.differences import Comparison, Difference, Reproducibility, Symptom
 from orchestrator.records.explanations import Explanation
 from orchestrator.records.notes import NOTHING, Note
@@ -58,6 +59,14 @@ class CellCounts:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Spent:
+    """The training that a sweep's cells took, whenever they ran. Replays aren't cells."""
+
+    runs: int
+    steps: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Findings:
     sweep: str | None = None
     verdict: Verdict
@@ -87,6 +96,8 @@ class Findings:
     printed_lines: tuple[Note, ...] = ()  # where each printed metric was read
     warnings: tuple[Note, ...] = ()
     cells: CellCounts = field(default_factory=CellCounts)
+    spent: Spent | None = None  # None for runs that orch didn't make
+    search: Coverage | None = None  # under `design: auto`
     tracking_uri: str | None = None
     experiment: str | None = None
     report: str | None = None

@@ -25,7 +25,7 @@ class Matrix:
     axes: dict[str, tuple[str, ...]] = field(default_factory=dict)
     include: tuple[dict[str, str], ...] = ()
     exclude: tuple[dict[str, str], ...] = ()
-    design: Literal["full", "one-at-a-time", "sample"] = "full"
+    design: Literal["full", "one-at-a-time", "sample", "auto"] = "full"
     sample: int | None = None
     seeds: tuple[int, ...] = (0, 1, 2, 3, 4)  # under `auto_seeds`, all that may be used, up to the cap
     auto_seeds: bool = False

@@ -21,6 +21,7 @@ from orchestrator.files import (
     write_json,
 )
 from orchestrator.records.cells import Cell
+from orchestrator.records.design import DesignLog
 from orchestrator.records.findings import Findings
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.notes import Note
@@ -58,6 +59,7 @@ class Manifest:
     entries: tuple[Entry, ...] = ()  # the cells that the verdict is about; replays and trials aren't listed
     drifting: tuple[str, ...] = ()
     warnings: tuple[Note, ...] = ()
+    search: DesignLog | None = None  # under `design: auto`
 
 
 class Sweep:
@@ -94,10 +96,16 @@ class Sweep:
         self.manifest = decode(Manifest, plain, self.folder / SWEEP_FILE)
 
     def list_cells(
-        self, matrix: Matrix, tasks: Sequence[CellTask], drifting: tuple[str, ...], warnings: tuple[Note, ...]
+        self,
+        matrix: Matrix,
+        tasks: Sequence[CellTask],
+        drifting: tuple[str, ...],
+        warnings: tuple[Note, ...],
+        search: DesignLog | None = None,
     ) -> None:
         entries = tuple(Entry(task.id, task.cell, task.placement.skipped) for task in tasks)
-        self.save(replace(self.manifest, matrix=matrix, entries=entries, drifting=drifting, warnings=warnings))
+        listed = replace(self.manifest, matrix=matrix, entries=entries, drifting=drifting, warnings=warnings)
+        self.save(replace(listed, search=search))
 
     def cell_folder(self, cell_id: str) -> Path:
         return self.folder / "cells" / cell_id

@@ -24,7 +24,7 @@ from orchestrator.records.runs import Run, Table
 
 # With no seed spread to measure by, only a gap of this part of the value is beyond what a seed might have done.
 _GAP_WITHOUT_SEEDS = 0.25
-_SEEDS_FOR_UNEVEN_SPREAD = 20  # enough to show a level that fails in two seeds of five
+SEEDS_FOR_UNEVEN_SPREAD = 20  # enough to show a level that fails in two seeds of five
 _ASPECT_ORDER = ("failure", "non-finite", "final", "length", "learners", "spikes", "speed", "spread")
 
 
@@ -42,7 +42,7 @@ def judge(table: Table, *, metric: str | None = None, rules: MetricRules = BY_NA
         blank = Findings(verdict="inconclusive", metric=metric, cells=counts, warnings=lost)
         return _stuck(blank, "no-run-started", "mend-what-stopped-runs")
     layout = lay_out(runs, table.axes, whole=table.whole, rules=rules)
-    metrics = _chosen_metrics(runs, metric, rules)
+    metrics = chosen_metrics(runs, metric, rules)
     dead_seeds = layout.seeds_change_nothing() and bool(metrics)
     measures = measure_outcomes(layout, metrics, rules)
     assessments = _assess_all(layout, measures, table.bystanders, spend, dead_seeds)
@@ -67,7 +67,7 @@ def judge(table: Table, *, metric: str | None = None, rules: MetricRules = BY_NA
     return _not_diverged(findings, layout, assessments, dead_seeds)
 
 
-def _chosen_metrics(runs: Sequence[Run], metric: str | None, rules: MetricRules) -> list[str]:
+def chosen_metrics(runs: Sequence[Run], metric: str | None, rules: MetricRules) -> list[str]:
     if metric is None:
         return outcome_metrics(runs, rules)
     known = sorted({name for run in runs for name in run.curves})
@@ -210,8 +210,8 @@ def _not_diverged(findings: Findings, layout: Layout, assessments: Sequence[Asse
     judged = [assessment.measure.metric for assessment in finals if assessment.trials]
     summary = Note("no-axis-matters", axes=axes, metrics=judged, tolerance=lead.measure.tolerance)
     uneven = list(filter(None, (uneven_spread(layout, assessment.measure, len(finals)) for assessment in finals)))
-    if uneven and layout.seed_count < _SEEDS_FOR_UNEVEN_SPREAD:
-        step = advice.run_seeds(_SEEDS_FOR_UNEVEN_SPREAD)
+    if uneven and layout.seed_count < SEEDS_FOR_UNEVEN_SPREAD:
+        step = advice.run_seeds(SEEDS_FOR_UNEVEN_SPREAD)
         summary = Note("level-unsteady", remedy=step.reason)
         return replace(findings, summary=summary, evidence=uneven[0], next_steps=(step,))
     findings = replace(findings, warnings=(*findings.warnings, *uneven))

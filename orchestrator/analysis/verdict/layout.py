@@ -56,6 +56,9 @@ class Layout:
         reseeded = [group for group in finished if len({self.runs[index].seed for index in group}) > 1]
         return bool(reseeded) and all(map(self._alike, reseeded))
 
+    def each_seed_agrees(self) -> bool:
+        return all(map(self._alike, self._grouped(self.seed)))
+
     def is_identical(self) -> bool:
         """Whether each seed gave the same bits everywhere, and shared seeds link all configurations."""
         shared = [group for group in self._grouped(self.seed) if len(group) > 1]

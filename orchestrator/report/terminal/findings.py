@@ -37,6 +37,7 @@ def print_view(view: SweepView, screen: Screen | None = None) -> None:
 def print_evidence(view: SweepView, screen: Screen) -> None:
     """All that follows the ranking."""
     findings = view.findings
+    _print_list(screen, "Search", [*map(words, findings.search.notes)] if findings.search else [], most=4 * _ITEMS)
     _print_list(screen, "Each metric", rankings.metric_lines(findings), most=2 * _ITEMS)
     for title, outcomes in selection.also_differing(findings).items():
         screen.say(f"{title}: {rankings.affected(outcomes)}.", hang=2)

@@ -20,7 +20,9 @@ def print_plan(plan: dict[str, Any]) -> None:
     running = [cell for cell in plan["cells"] if not cell["skipped"]]
     skipped = Counter(cell["skipped"] for cell in plan["cells"] if cell["skipped"])
     also = f", {skipped.total():,} skipped" if skipped else ""
-    screen.line((plan["name"], "bold"), f": {counted(len(running), 'cell')} to run{also}")
+    cost = plan["cost"]
+    steps = f", of up to {cost['steps'] // cost['runs'] * len(running):,} steps in all" if cost["steps"] else ""
+    screen.line((plan["name"], "bold"), f": {counted(len(running), 'cell')} to run{steps}{also}")
     groups: dict[str, list[dict[str, Any]]] = {}
     for cell in running:
         groups.setdefault(_label(cell["axes"]), []).append(cell)

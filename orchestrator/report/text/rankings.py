@@ -125,4 +125,6 @@ def extent(view: SweepView) -> str:
     parts = [f"{counted(cells.done, 'cell')} done"]
     parts += [f"{amount:,} {name}" for name, amount in (("failed", cells.failed), ("skipped", cells.skipped)) if amount]
     reused = f"; {cells.reused:,} reused" if cells.reused else ""
-    return f"{view.findings.sweep or view.name}: {', '.join(parts)}{reused}"
+    search, spent = view.findings.search, view.findings.spent
+    part = f"; {percent(spent.runs / search.grid_runs)} of the grid's {search.grid_runs:,}" if search and spent else ""
+    return f"{view.findings.sweep or view.name}: {', '.join(parts)}{reused}{part}"

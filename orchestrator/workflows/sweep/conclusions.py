@@ -8,14 +8,17 @@ from orchestrator import __version__
 from orchestrator.analysis.printed_lines import with_printed_lines
 from orchestrator.analysis.verdict.confounders import with_confounders
 from orchestrator.files import digest, write_atomically
-from orchestrator.records.findings import CellCounts, Findings, NextStep
+from orchestrator.matrix.cells import first_cells, search_seeds
+from orchestrator.records.findings import CellCounts, Findings, NextStep, Spent
 from orchestrator.records.notes import Note
+from orchestrator.records.plain import encode
 from orchestrator.records.runs import Table, Trace
 from orchestrator.records.tasks import StoredCell
 from orchestrator.records.views import SweepView
 from orchestrator.report.text.notes import worded
 from orchestrator.store.mlflow.ledger import attempt_of
 from orchestrator.store.sweeps import Sweep
+from orchestrator.workflows.sweep.identity import without_secrets
 from orchestrator.workflows.sweep.next_commands import next_command, run_command
 from orchestrator.workflows.sweep.session import Session
 from orchestrator.workflows.sweep.views import read_traces, rules_of, table_of, view_of
@@ -29,6 +32,8 @@ def conclude(session: Session, sweep: Sweep, cells: Sequence[StoredCell], *, evi
     attempts = [[stored.id, attempt_of(stored.result)] for stored in cells]
     matrix = sweep.matrix
     settings = [matrix.tolerance, matrix.better, matrix.auto_seeds, matrix.invocation, sweep.manifest.warnings]
+    if search := sweep.manifest.search:
+        settings += [encode(search), matrix.axes, matrix.include, matrix.exclude]
     basis = digest([__version__, attempts, settings, matrix.metric, evidence])
     explained, basis = basis, basis if session.explains else digest([basis, "unexplained"])
     stored_findings = sweep.findings(explained) or sweep.findings(basis)
@@ -36,6 +41,7 @@ def conclude(session: Session, sweep: Sweep, cells: Sequence[StoredCell], *, evi
         stored_findings or draw_findings(session, sweep, cells, traces, evidence=evidence),
         sweep=sweep.id,
         cells=count(cells),
+        spent=spent_on(traces, cells),
         tracking_uri=session.tracker.shown_uri,
         experiment=sweep.matrix.name,
     )
@@ -56,6 +62,24 @@ def count(cells: Sequence[StoredCell]) -> CellCounts:
     return CellCounts(**{str(status): n for status, n in statuses.items()}, reused=sum(cell.reused for cell in cells))
 
 
+def spent_on(traces: Mapping[str, Trace], cells: Sequence[StoredCell]) -> Spent:
+    """Where the probe sees no step, the script's printed values count them."""
+    ran = [traces[stored.id] for stored in cells if stored.id in traces and stored.result.failure != "environment"]
+    steps = (trace.steps or max((curve.steps_run for curve in trace.curves.values()), default=0) for trace in ran)
+    return Spent(runs=len(ran), steps=sum(steps))
+
+
+def _judge(sweep: Sweep, table: Table, metric: str | None) -> Findings:
+    from orchestrator.analysis.design.concluding import judge_search
+    from orchestrator.analysis.verdict.sequential import judge_sweep
+
+    matrix = sweep.matrix
+    if (search := sweep.manifest.search) is None:
+        return judge_sweep(table, matrix.seeds if matrix.auto_seeds else (), metric, rules_of(matrix))
+    grid = [without_secrets(cell).axes for cell in first_cells(matrix)]
+    return judge_search(table, search, grid, len(search_seeds(matrix)) * matrix.repeats, metric, rules_of(matrix))
+
+
 def draw_findings(
     session: Session,
     sweep: Sweep,
@@ -66,7 +90,6 @@ def draw_findings(
     evidence: bool = True,
 ) -> Findings:
     from orchestrator.analysis.differences.evidence import add_evidence, quick_findings
-    from orchestrator.analysis.verdict.sequential import judge_sweep
     from orchestrator.analysis.verify.in_sweeps import with_lost_state
     from orchestrator.analysis.verify.job_steps import as_the_job_counts, job_start
     from orchestrator.workflows.sweep.bisect_command import bisect_command
@@ -80,7 +103,7 @@ def draw_findings(
     else:
 
         def judge(judged: Table) -> Findings:
-            found = judge_sweep(judged, matrix.seeds if matrix.auto_seeds else (), metric, rules_of(matrix))
+            found = _judge(sweep, judged, metric)
             return add_evidence(Replays(session, sweep), cells, traces, table.runs, found) if evidence else found
 
         confounded = with_confounders(table, cells, traces, sweep.manifest.drifting)

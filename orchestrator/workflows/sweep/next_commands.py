@@ -22,7 +22,7 @@ def only_command(matrix: Matrix, cell: Cell) -> str:
 
 
 def next_command(matrix: Matrix, step: NextStep) -> str | None:
-    extra = []
+    extra = ["--set", "design=full"] if step.reason.code == "run-the-grid" else []
     if step.seeds:
         # Seeds that already ran are kept, whichever they are.
         more = range(max(matrix.seeds) + 1, max(matrix.seeds) + 1 + step.seeds - len(matrix.seeds))

@@ -12,12 +12,14 @@ from orchestrator.matrix.loading import load_matrix
 from orchestrator.phrases import counted
 from orchestrator.records.findings import Findings
 from orchestrator.records.matrix import Matrix
+from orchestrator.records.notes import Note
 from orchestrator.records.runs import Table
 from orchestrator.records.tasks import CellTask, StoredCell
 from orchestrator.records.views import SweepView
 from orchestrator.report.pages.notebook import shown
+from orchestrator.report.text.notes import words
 from orchestrator.store.sweeps import Sweep, has_values
-from orchestrator.workflows.sweep.conclusions import conclude, count, draw_findings
+from orchestrator.workflows.sweep.conclusions import conclude, count, draw_findings, spent_on
 from orchestrator.workflows.sweep.planning import Plan
 from orchestrator.workflows.sweep.session import Session
 from orchestrator.workflows.sweep.views import read_traces, rules_of, table_of, view_of
@@ -66,6 +68,30 @@ def run_sweep(
         matrix = replace(matrix, seeds=matrix.seeds[:1], auto_seeds=False, steps=steps)
     if session.is_new(matrix, kind) or fresh:
         session.warm_up()
+    try:
+        searched = _search(session, matrix, fresh) if matrix.design == "auto" and kind == "run" and not only else None
+        sweep, cells, unrun = searched or _run_grid(session, matrix, kind, fresh, only)
+        view = conclude(session, sweep, cells, evidence=not unrun)
+    except KeyboardInterrupt:
+        session.say("Interrupted. Finished cells are stored: the same command goes on from here.")
+        raise
+    return FinishedSweep(sweep, tuple(cells), view, _problem(cells, unrun))
+
+
+def _search(session: Session, matrix: Matrix, fresh: bool) -> tuple[Sweep, list[StoredCell], int] | None:
+    from orchestrator.workflows.sweep.searching import SearchedSweep
+
+    if (searched := SearchedSweep(session, matrix, fresh=fresh)).is_worthwhile:
+        return searched.carry_out()
+    session.say(words(Note("grid-is-small")))
+    return None
+
+
+def _run_grid(
+    session: Session, matrix: Matrix, kind: str, fresh: bool, only: Mapping[str, str] | None
+) -> tuple[Sweep, list[StoredCell], int]:
+    if only and matrix.design == "auto" and only.get("seed", "").isdecimal():
+        matrix = replace(matrix, seeds=(int(only["seed"]),))  # a search confirms on seeds beyond the matrix's
     plan = session.plan(matrix, refresh=fresh)
     if only:
         plan, kind, fresh = replace(plan, tasks=_chosen(plan, only)), "only", True
@@ -75,13 +101,7 @@ def run_sweep(
     skipped = sum(bool(task.placement.skipped) for task in plan.tasks)
     total = f"{'up to ' if matrix.auto_seeds else ''}{counted(len(plan.tasks) - skipped, 'cell')}"
     session.say(f"{sweep.id}: {total}{f', and {skipped} skipped' if skipped else ''}")
-    try:
-        cells, unrun = _execute(session, sweep, matrix, plan, stop_early=kind != "nightly")
-        view = conclude(session, sweep, cells, evidence=not unrun)
-    except KeyboardInterrupt:
-        session.say("Interrupted. Finished cells are stored: the same command goes on from here.")
-        raise
-    return FinishedSweep(sweep, tuple(cells), view, _problem(cells, unrun))
+    return sweep, *_execute(session, sweep, matrix, plan, stop_early=kind != "nightly")
 
 
 def _chosen(plan: Plan, only: Mapping[str, str]) -> tuple[CellTask, ...]:
@@ -149,4 +169,6 @@ def reanalyze(session: Session, sweep: Sweep, *, metric: str | None = None) -> S
     else:
         findings = draw_findings(session, sweep, cells, traces, metric=metric, evidence=False)
         findings = with_stored_evidence(findings, stored)
-    return view_of(sweep, cells, traces, replace(findings, sweep=sweep.id, cells=count(cells)))
+    return view_of(
+        sweep, cells, traces, replace(findings, sweep=sweep.id, cells=count(cells), spent=spent_on(traces, cells))
+    )

@@ -110,16 +110,19 @@ class Session:
         fresh: bool = False,
         salt: str = "",
         tasks: Sequence[CellTask] | None = None,
+        grows: bool = False,
     ) -> Sweep:
+        """One that `grows` starts with these tasks and adds more as it goes."""
         key = sweep_key(matrix, self.snapshot(matrix).digest, kind, salt)
         cell_ids = None if tasks is None else {task.id for task in tasks}
+
+        def is_foreign(known: Sweep) -> bool:
+            listed = {entry.id for entry in known.manifest.entries}
+            starts_otherwise = grows and listed and not (known.manifest.search and listed >= (cell_ids or set()))
+            return bool(starts_otherwise) or ran_elsewhere(known, tasks or ())
+
         sweep = self.store.open(
-            matrix,
-            key=key,
-            kind=kind,
-            fresh=fresh,
-            cell_ids=cell_ids,
-            is_foreign=lambda known: ran_elsewhere(known, tasks or ()),
+            matrix, key=key, kind=kind, fresh=fresh, cell_ids=None if grows else cell_ids, is_foreign=is_foreign
         )
         self.hold(sweep)
         return sweep

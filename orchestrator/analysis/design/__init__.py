@@ -1,0 +1,1 @@
+"""`design: auto`: a fractional factorial points at suspects, and fresh seeds confirm them."""
