@@ -48,13 +48,15 @@ def main() -> None:
     counts: dict[str, Counter[Grade]] = defaultdict(Counter)
     end = time.monotonic() + 60 * options.minutes
     for pair, name, score in scores(takewhile(lambda _: time.monotonic() < end, pairs), options.scorers):
-        counts[name][score.grade] += 1
+        # A false alarm and a false all-clear each have a target of their own.
+        asked = f"{name}, {'faults' if pair.truth.is_fault else 'rewritings'}" if name == "verify" else name
+        counts[asked][score.grade] += 1
         if score.grade != "right":
             truth = f"{pair.truth.kind} at step {pair.truth.step}" if pair.truth.is_fault else pair.truth.kind
             print(f"{name}, {score.grade}: seed {pair.seed}, {truth} ({', '.join(pair.parts)})", flush=True)
             print(f"    {score.answer}", flush=True)
     print("\n| Question | Pairs | Right | Can't tell | Wrong |\n|---|---|---|---|---|")
-    for name, count in counts.items():
+    for name, count in sorted(counts.items()):
         shares = " | ".join(f"{count[grade]} ({count[grade] / count.total():.1%})" for grade in get_args(Grade))
         print(f"| {name} | {count.total()} | {shares} |")
     if any(n["wrong"] > MOST_WRONG * n.total() or n["right"] < LEAST_RIGHT * n.total() for n in counts.values()):

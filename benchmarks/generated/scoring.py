@@ -8,9 +8,13 @@ from typing import Any, Literal
 from benchmarks.generated.pairs import SIDES, ScriptPair
 from orchestrator.analysis.explain.search import explain
 from orchestrator.records.differences import Comparison
+from orchestrator.records.tasks import StoredCell
 from orchestrator.workflows.compare import is_unfinished, is_unplaced
+from orchestrator.workflows.sweep.identity import identify
 from orchestrator.workflows.sweep.investigating import Investigation
 from orchestrator.workflows.sweep.locate import locate
+from orchestrator.workflows.verify.checks import Checks
+from orchestrator.workflows.verify.run import DEFAULT_STEPS
 
 Grade = Literal["right", "can't tell", "wrong"]
 _NO_SWEEP: Any = None
@@ -29,11 +33,15 @@ class PairRun:
     def __init__(self, bench: Any, pair: ScriptPair) -> None:
         self.bench, self.pair, self.truth = bench, pair, pair.truth
         self.script = bench.script(pair.source)
-        first, second = (bench.run(self.script, side, axes={"side": side}) for side in SIDES)
-        self.cells = (first, second)
-        for stored in self.cells:
+        self.tasks = [bench.task(self.script, side, axes={"side": side}) for side in SIDES]
+
+    @cached_property
+    def cells(self) -> tuple[StoredCell, StoredCell]:
+        first, second = map(self.bench.start, self.tasks)
+        for stored in (first, second):
             if stored.result.status != "done":
-                raise RuntimeError(f"The script of seed {pair.seed} failed:\n{stored.result.log_tail}")
+                raise RuntimeError(f"The script of seed {self.pair.seed} failed:\n{stored.result.log_tail}")
+        return first, second
 
     @cached_property
     def comparison(self) -> Comparison:
@@ -67,5 +75,21 @@ def score_explain(run: PairRun) -> Score | None:
     return Score("right" if is_right else "wrong", f"step {found.step}, line {found.line}: {found.code}")
 
 
+def score_verify(run: PairRun) -> Score:
+    """A rewriting is `same`, and a fault is `different` from its own step on."""
+    found = Checks(run.bench, _NO_SWEEP, DEFAULT_STEPS, explain=False).compare(*map(identify, run.tasks))
+    first = found.first_difference
+    answer = f"{found.verdict} at step {first.step}, {first.stage}, {first.where}" if first else found.verdict
+    answer += "".join(f"; {note.code}" for note in (found.summary, *found.notes))
+    if found.verdict == "inconclusive":
+        return Score("can't tell", answer)
+    is_right = (found.verdict == "different") == run.truth.is_fault and (first and first.step) == run.truth.step
+    return Score("right" if is_right else "wrong", answer)
+
+
 # A scorer gives None for a pair that asks it nothing.
-SCORERS: dict[str, Callable[[PairRun], Score | None]] = {"compare": score_compare, "explain": score_explain}
+SCORERS: dict[str, Callable[[PairRun], Score | None]] = {
+    "compare": score_compare,
+    "explain": score_explain,
+    "verify": score_verify,
+}
