@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import ROOT, SHARED
 
-PLUGINS = ["tests.execution.simulated_gpus", "tests.postgres", "tests.probe.fixtures"]
+PLUGINS = ["tests.execution.simulated_gpus", "tests.postgres", "tests.probe.fixtures", "tests.quick"]
 
 # As in an activated environment, `python` and `orch` are this interpreter's.
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
@@ -32,7 +32,10 @@ def pytest_configure(config):
         return
     from hypothesis import HealthCheck, settings
 
-    settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+    fewer = {"max_examples": 10} if config.option.markexpr == "quick" else {}
+    settings.register_profile(
+        "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck), **fewer
+    )
     settings.load_profile("seeded")
     for name in PLUGINS:
         config.pluginmanager.import_plugin(name)

@@ -56,6 +56,7 @@ def test_the_trace_is_the_same_without_the_short_ways(bench, name):
     assert not any("The probe failed" in text for text in warnings_of(short))
 
 
+@pytest.mark.quick
 def test_a_plain_loop_takes_the_short_ways(bench):
     general = "del Recorder.add_loss, Recorder.identify, sys.modules['_orch_probe.hooks.forward'].Forward._place"
     stored = bench.run(bench.script(RECORDER + script(CHANGING.format(general))))
