@@ -40,7 +40,7 @@ def _origin(night: Night) -> Origin:
     facts = [each.facts for each in night.configurations if each.facts]
     return Origin(
         command=facts[0].get("command", "orch nightly") if facts else "orch nightly",
-        project=night.source or night.matrix,
+        project="/".join(Path(night.source).parts[-2:]) or night.matrix,
         started=datetime.fromisoformat(night.started).timestamp(),
         machines=tuple(dict.fromkeys(node for each in facts for node in each.get("node", "").split(", ") if node)),
     )

@@ -16,15 +16,25 @@ def steady(line):
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 13), reason="the tutorial's NumPy 1.26 has no wheel for this Python")
-def test_each_command_of_the_tutorial_prints_what_it_shows(tmp_path):
+@pytest.mark.parametrize(
+    ("part", "commands"),
+    [
+        ("It broke after an upgrade", 8),
+        pytest.param("Is my resume or accumulation right?", 2, marks=pytest.mark.slow),
+        pytest.param("Watch it every night", 2, marks=pytest.mark.slow),
+    ],
+)
+def test_each_command_of_the_tutorial_prints_what_it_shows(tmp_path, part, commands):
     page = (ROOT / "docs/tutorial.md").read_text()
     for name, content in re.findall(r"Save this as `(\S+)`.*?```\w+\n(.*?)```", page, re.DOTALL):
         (tmp_path / name).write_text(content)
-    transcript = "".join(re.findall(r"```console\n(.*?)```", page, re.DOTALL))
+    (section,) = [text for text in page.split("\n## ") if text.startswith(part)]
+    transcript = "".join(re.findall(r"```console\n(.*?)```", section, re.DOTALL))
     steps = [step.splitlines() for step in transcript.split("$ orch ")[1:]]
-    assert len(steps) == 8
+    assert len(steps) == commands
     for command, *shown in steps:
-        printed = orch(*shlex.split(command), cwd=tmp_path).stdout
+        is_an_alarm = bool(shown) and bool(re.match(r"different:|\S+ regressed:", shown[0]))
+        printed = orch(*shlex.split(command), cwd=tmp_path, status=int(is_an_alarm)).stdout
         lines = iter(map(steady, printed.splitlines()))
         for line in shown:
             assert line == "..." or steady(line) in lines, f"orch {command} didn't print {line!r}:\n{printed}"
