@@ -30,6 +30,7 @@ average = deepcopy(model)
 optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
 schedule = torch.optim.lr_scheduler.StepLR(optimizer, 1000 if "decay" in without else 7, 0.5)
 start, weight = 0, 1.0
+writers, held_back = [], []
 
 
 def write(state):
@@ -38,7 +39,12 @@ def write(state):
         os.replace("partial", "last.pt")
     elif args.writer == "thread":
         copied = deepcopy(state)
-        threading.Thread(target=lambda: (time.sleep(0.2), torch.save(copied, "last.pt"))).start()
+        while writers:
+            writers.pop().join()
+        writers.append(threading.Thread(target=lambda: (time.sleep(0.2), torch.save(copied, "last.pt"))))
+        writers[0].start()
+    elif args.writer == "late" and state["step"] == 10:
+        held_back.append(deepcopy(state))
     elif args.writer == "pickle":
         with open("state", "wb") as file:
             pickle.dump(state, file)
@@ -98,6 +104,8 @@ for step in range(start, args.steps):
         for kept, parameter in zip(average.parameters(), model.parameters(), strict=True):
             kept.lerp_(parameter, 0.1)
     np.save("losses.npy", np.full(500, loss.item()))  # no checkpoint, though it is as large
+    if step == 17 and held_back:
+        torch.save(held_back[0], "last.pt")  # as a slow save in the background would
     if step == 21 and args.writer == "best":
         torch.save(model.state_dict(), "best.pt")
     if (step + 1) % 10 == 0:

@@ -21,7 +21,7 @@ def resumed(lab):
     return resumed
 
 
-@pytest.mark.parametrize("writer", ["torch", "renamed", "thread", "pickle", "folder"])
+@pytest.mark.parametrize("writer", ["torch", "renamed", "thread", "late", "pickle", "folder"])
 def test_a_whole_checkpoint_is_the_same_however_it_is_written(resumed, writer):
     answer = resumed(
         f"--writer {writer}", resume="--resume " + ("auto" if writer in ("pickle", "folder") else "last.pt")

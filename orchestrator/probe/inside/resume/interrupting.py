@@ -26,6 +26,7 @@ from .writes import Writes, as_bytes, sample_of
 
 _MOST_EARLIER_STATES = 200
 _STEPS_A_SAVE_MAY_LAG = 4
+_MOST_OUTDATED = 16
 _WAITS_FOR_A_THREAD, _THREAD_SECONDS = 3, 2.0
 _RANK_SECONDS = 120.0
 _KILL_SECONDS = 0.5  # the supervisor's signal doesn't reach into every container
@@ -44,6 +45,8 @@ class Interrupting(ResumeWatcher):
         self._needed = [os.path.join(own_folders[0], word) for word in orders["needed"]]
         self._signatures: dict[int, int] = {}  # by step
         self._recent: deque[set[bytes]] = deque(maxlen=_STEPS_A_SAVE_MAY_LAG)
+        # From before the wanted step. A save in the background may bring them to the disk long after it.
+        self._outdated: deque[set[bytes]] = deque(maxlen=_MOST_OUTDATED)
         self._random_at_save: Values = {}
         self._has_saved = self._has_gathered = False  # since the last step began: torch.save, and state_dict
         self._waits = _WAITS_FOR_A_THREAD
@@ -54,6 +57,10 @@ class Interrupting(ResumeWatcher):
         self._files: list[str] = []
         atexit.register(self._report_no_checkpoint)
 
+    @property
+    def _wanted_step(self) -> int:
+        return int(max(self._orders["step"] - self._counter.first, 1))
+
     def saving(self, file: Any) -> None:
         name = file if isinstance(file, (str, os.PathLike)) else getattr(file, "name", None)
         if isinstance(name, (str, os.PathLike)):
@@ -63,11 +70,13 @@ class Interrupting(ResumeWatcher):
             # Some scripts save in the middle of a step, and so at the start of none.
             if (recorder := self._recorder) and recorder.step and (file is not None or self._recent):
                 self._signatures[recorder.step] = signature_of(recorder)
+            if recorder and file is None and recorder.step < self._wanted_step:
+                self._outdated.append(as_bytes(sample_of(trained_parameters(recorder))))
         self._has_saved, self._has_gathered = self._has_saved or file is not None, True
 
     def step_begins(self, recorder: Recorder) -> None:
         self._recorder, step, turn = recorder, recorder.step, turn_of(recorder)
-        wanted = max(self._orders["step"] - self._counter.first, 1)
+        wanted = self._wanted_step
         if step == 0:
             self._signatures[0] = signature_of(recorder)
         if step == wanted - 1:
@@ -85,7 +94,8 @@ class Interrupting(ResumeWatcher):
         self._recent.append(as_bytes(sample_of(trained_parameters(recorder))))
 
         def is_saved() -> bool:
-            self._files = self._writes.new_checkpoints(set().union(*self._recent), self._named)
+            recent, outdated = set().union(*self._recent), set().union(*self._outdated)
+            self._files = self._writes.new_checkpoints(recent, self._named, outdated)
             return bool(self._files)
 
         if not is_saved() and self._has_gathered and threading.active_count() > 1 and self._waits:

@@ -52,8 +52,8 @@ class Writes:
     def forget(self) -> None:
         self._known = self._listing()
 
-    def new_checkpoints(self, parameter_bytes: set[bytes], named: list[str]) -> list[str]:
-        """Once nothing more is being written. A file that the `resume` command names counts whatever it holds."""
+    def new_checkpoints(self, parameter_bytes: set[bytes], named: list[str], outdated_bytes: set[bytes]) -> list[str]:
+        """Once nothing more is being written. A file that `resume` names counts unless it is known to be outdated."""
 
         def among(listing: _Listing) -> list[str]:
             changed = [path for path, status in listing.items() if self._known.get(path) != status and status[0]]
@@ -64,7 +64,7 @@ class Writes:
             listing = self._when_quiet(listing)
             found = among(listing) or found
         self._known = listing
-        return found
+        return [path for path in found if _holds(path, parameter_bytes) or not _holds(path, outdated_bytes)]
 
     def _when_quiet(self, listing: _Listing) -> _Listing:
         """A thread may still be writing. A log that never rests is given up on."""
