@@ -3,17 +3,15 @@
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import product
 
 import numpy as np
 
 from orchestrator.analysis.design.budget import Wanted, screen_runs
-from orchestrator.analysis.design.concluding import judge_search
 from orchestrator.analysis.design.search import search
 from orchestrator.analysis.metrics import BY_NAME, MetricRules
 from orchestrator.records.design import Combination, DesignLog
-from orchestrator.records.findings import Findings
 from orchestrator.records.runs import Curve, Run, Table
 
 LOSS, DEVIATION = 0.5, 0.025
@@ -22,6 +20,12 @@ SEEDS = (0, 1, 2, 3, 4)
 AXES = "abcdefghijkl"
 
 _screens: dict[object, Wanted] = {}
+
+
+@cache
+def _grid(levels: tuple[int, ...], allowed: Callable[[Combination], bool] | None) -> list[Combination]:
+    values = product(*([str(level) for level in range(count)] for count in levels))
+    return list(filter(allowed, (dict(zip(AXES, each, strict=False)) for each in values)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,10 +49,9 @@ class World:
     def axes(self) -> tuple[str, ...]:
         return tuple(AXES[: len(self.levels)])
 
-    @cached_property
+    @property
     def grid(self) -> list[Combination]:
-        values = product(*([str(level) for level in range(count)] for count in self.levels))
-        return list(filter(self.allowed, (dict(zip(self.axes, each, strict=True)) for each in values)))
+        return _grid(self.levels, self.allowed)
 
     def offsets(self, seed: int) -> np.ndarray:
         """The noise in each combination's final loss."""
@@ -90,9 +93,8 @@ class SimulatedSweeper:
 
 def searched(
     world: World, seeds: Sequence[int] = SEEDS, rules: MetricRules = BY_NAME
-) -> tuple[Findings, SimulatedSweeper, DesignLog]:
+) -> tuple[SimulatedSweeper, DesignLog]:
     if (key := (world.levels, world.allowed, tuple(seeds))) not in _screens:
         _screens[key] = screen_runs(world.grid, seeds)
     sweeper = SimulatedSweeper(world)
-    log = search(sweeper, world.grid, seeds, _screens[key], rules)
-    return judge_search(sweeper.table, log, world.grid, len(seeds), None, rules), sweeper, log
+    return sweeper, search(sweeper, world.grid, seeds, _screens[key], rules)

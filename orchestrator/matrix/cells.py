@@ -15,12 +15,10 @@ MAX_CELLS = 100_000
 
 
 def expand(matrix: Matrix) -> list[Cell]:
-    return [
-        Cell(axes, seed, repeat)
-        for axes in configurations(matrix)
-        for seed in matrix.seeds
-        for repeat in range(matrix.repeats)
-    ]
+    found = configurations(matrix)
+    if len(found) * len(matrix.seeds) * matrix.repeats > MAX_CELLS:
+        raise _too_many(matrix)
+    return [Cell(axes, seed, repeat) for axes in found for seed in matrix.seeds for repeat in range(matrix.repeats)]
 
 
 def search_seeds(matrix: Matrix) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from orchestrator.analysis.design.review import JudgedPair
-from orchestrator.analysis.design.suspects import blamed_terms, less, projected
+from orchestrator.analysis.design.suspects import less_blamed, projected
 from orchestrator.analysis.verdict.assessment import Assessment, assess
 from orchestrator.analysis.verdict.contrasts import Factor, factors_of
 from orchestrator.analysis.verdict.layout import Array, Layout
@@ -33,14 +33,14 @@ def rank(layout: Layout, measure: Measure, pairs: Sequence[JudgedPair]) -> Scree
     blamed = list(dict.fromkeys(axis for pair in pairs if pair.blames for axis in pair.axes))
     runs = np.flatnonzero(~np.isnan(measure.values))
     values = np.clip(measure.values[runs], -_LARGEST, _LARGEST)
-    left = less(values, blamed_terms(layout, blamed, runs))
+    left = less_blamed(values, layout, blamed, runs)
     rest = [axis for axis in layout.axes if axis not in blamed and len(set(np.array(layout.level(axis))[runs])) > 1]
     spread = float(((values - values.mean()) ** 2).sum())
     part_left = min(float(left @ left) / spread, 1.0) if spread else 0.0
     own, others = _shares(projected(layout, blamed), values, runs), _shares(projected(layout, rest), left, runs)
 
     adjusted = np.full(len(measure.values), np.nan)
-    adjusted[runs] = left + np.median(values)
+    adjusted[runs] = left + values[np.abs(values).argmin()]
     alone = replace(measure, values=adjusted, logarithms=None) if blamed else measure
     unblamed = {axis: assess(projected(layout, [axis]), alone, spend=1 / len(rest)) for axis in rest}
     terms = [_blamed_term(layout, measure, term, share, pairs) for term, share in own.items()]
@@ -100,7 +100,7 @@ def rank_cost(layout: Layout, measure: Measure) -> MetricFindings:
     found: dict[str, Term] = {}
     while True:
         adjusted = measure.values.copy()
-        adjusted[runs] = less(adjusted[runs], blamed_terms(layout, list(found), runs)) + adjusted[runs].mean()
+        adjusted[runs] = less_blamed(adjusted[runs], layout, list(found), runs) + adjusted[runs].mean()
         ranked = rank(layout, replace(measure, values=adjusted), [])
         clear = [one.findings.ranking[0] for axis, one in ranked.unblamed.items() if one.suspects and axis not in found]
         if not clear:

@@ -89,11 +89,13 @@ def _across(
     starts = [start for run in suspect.telling if (start := review.combination(run)) in grid]
     codes = coded([*grid, *starts], axes)
     inside = np.array([split.holds(combination) for combination in grid])
+    # Either axis of a pair shows it, so a doubtful pair isn't worth the runs for both until one has.
+    suspected = review.open_axes(split)[: None if suspect.plain else 1]
     options = []
     for start, own in zip(starts, codes[len(grid) :], strict=True):
         apart = codes[: len(grid)] != own
         across = np.where(inside != split.holds(start), apart.sum(axis=1), np.inf)
-        distances = [np.where(apart[:, axes.index(axis)], across, np.inf) for axis in review.open_axes(split)]
+        distances = [np.where(apart[:, axes.index(axis)], across, np.inf) for axis in suspected]
         options.append((sum(each.min() for each in distances), start, [grid[int(each.argmin())] for each in distances]))
         if options[-1][0] == len(distances):
             break

@@ -75,6 +75,15 @@ def less(values: Array, columns: Array) -> Array:
     return np.where(np.abs(left) > 1e-11 * np.abs(values).max(axis=0), left, 0.0)
 
 
+def less_blamed(values: Array, layout: Layout, blamed: Sequence[str], runs: Array) -> Array:
+    """Cell by cell where that can be done, so that a side which blew up takes no digits from the other."""
+    terms = blamed_terms(layout, blamed, runs)
+    if terms.sum() > len(runs):
+        return less(values, terms)
+    left = centred(values, terms.argmax(axis=1))
+    return np.where(np.abs(left) > 1e-11 * np.abs(values), left, 0.0)
+
+
 class Leftover:
     """One measure, less the effects of the blamed axes. Repeats are left out."""
 
@@ -89,7 +98,7 @@ class Leftover:
         scaled = own if measure.logarithms is None else measure.logarithms[runs]
         self._known, self._seed = blamed_terms(layout, blamed, runs), numbered(layout.seed[runs].tolist())
         self._cell = numbered(projected(layout, blamed).configuration[runs].tolist())
-        self._raw, left = less(raw, self._known), less(scaled, self._known)
+        self._raw, left = (less_blamed(values, layout, blamed, runs) for values in (raw, scaled))
         self._owner = numbered(layout.configuration[runs].tolist())
         self._values = left if measure.is_binary else left / _unevenness(left, self._cell, self._owner)
 

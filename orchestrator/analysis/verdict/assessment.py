@@ -114,7 +114,9 @@ def _term(
     measure: Measure,
     culprits: Sequence[str],
 ) -> Term:
-    labels = [":".join(factor.labels[factor.codes[index]] for factor in factors) for index in range(len(raw.means))]
+    labels = list(
+        map(":".join, zip(*(map(factor.labels.__getitem__, factor.codes) for factor in factors), strict=True))
+    )
     levels = _levels(labels, raw.means, trial.shown if trial and len(factors) == 1 else None)
     term = Term(term=":".join(factor.name for factor in factors), share=share, levels=levels)
     if trial is None:

@@ -27,6 +27,7 @@ def render_markdown(view: SweepView) -> str:
         "First difference": _difference(findings),
         "Reproducibility": map(markdown_text, comparisons.reproducibility(findings)),
         "Symptoms": _bullets([f"{kind}: {text}" for kind, text in comparisons.symptoms(findings)]),
+        "The search": _bullets([*map(words, findings.search.notes if findings.search else ())]),
         "Warnings": _bullets([*map(words, findings.warnings)]),
         "Environments": _environments(view),
         "Failed cells": _failures(view),

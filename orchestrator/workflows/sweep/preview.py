@@ -61,7 +61,8 @@ def preview(matrix: Matrix, address: str | None) -> dict[str, Any]:
 
 def _cells_and_cost(matrix: Matrix, grid: list[Combination]) -> tuple[list[Cell], dict[str, Any], list[Note]]:
     """`grid` has the combinations that can run. Steps are known only where the matrix caps them."""
-    seeds, runs = search_seeds(matrix), len(grid) * len(matrix.seeds) * matrix.repeats
+    seeds = search_seeds(matrix)
+    runs = len(grid) * len(seeds if matrix.design == "auto" else matrix.seeds) * matrix.repeats
     searches = matrix.design in ("full", "auto") and is_worth_searching(grid, len(seeds))
     usual = usual_runs(grid, len(seeds), matrix.repeats) if searches else None
     cost = {"runs": runs, "steps": matrix.steps and runs * matrix.steps, "auto_runs": usual}

@@ -1,5 +1,6 @@
 """The quick version of benchmarks/calibration.py, and agreement with other people's statistics."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -86,3 +87,11 @@ def test_the_mann_curves(shared):
     assert single.verdict == "inconclusive"
     assert "a gap of 0.262" in single.evidence
     assert "--seeds 5" in single.next_steps[0].command
+
+
+def test_logging_at_another_interval_changes_no_test():
+    """So that row's false alarms are those of any one axis that reshuffles the noise."""
+    uneven = next(scenario for scenario in NO_EFFECT if scenario.name.startswith("Logged every"))
+    even = replace(uneven, interval=lambda at: 50)
+    for number in range(20):
+        assert judge(uneven.sweep(number)).metrics == judge(even.sweep(number)).metrics
