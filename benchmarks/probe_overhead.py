@@ -18,7 +18,8 @@ import psutil
 import torch
 from torch import nn
 
-from orchestrator.probe.launch import install_probe, probe_variables
+from orchestrator.probe.installing import install_probe
+from orchestrator.probe.launch import probe_variables
 from orchestrator.records.cells import Cell, CellSettings
 from orchestrator.records.environments import Environment
 from orchestrator.records.events import ProbeWarning

@@ -1,32 +1,18 @@
-"""Puts the probe where a cell's Python loads it at start-up, and tells it what to do."""
+"""Tells a cell's probe what to do."""
 
 from __future__ import annotations
 
 import json
 import os
 import re
-from pathlib import Path
 from typing import Any
 
-from orchestrator.files import write_atomically
 from orchestrator.placeholders import fill, placeholders
 from orchestrator.records.environments import TORCH_COMPANIONS
 from orchestrator.records.tasks import CellTask
 
-_HERE = Path(__file__).resolve().parent
 CHECKPOINT_FOLDER = ".checkpoint"  # in a cell's folder, for its copy of one that lies outside the workdir
 _CHECKPOINT = re.compile(r"[^*?:]*(\.(pt|pth|ckpt|bin|safetensors|pkl|tar|npz)|checkpoint-\d+/?)")
-
-
-def install_probe(folder: Path) -> None:
-    """Copies the probe into `folder`. Safe while other cells use that folder."""
-    inside = _HERE / "inside"
-    targets = {folder / "_orch_probe" / source.relative_to(inside): source for source in inside.rglob("*.py")}
-    targets[folder / "sitecustomize.py"] = _HERE / "sitecustomize.py"
-    for target, source in targets.items():
-        content = source.read_bytes()
-        if not target.exists() or target.read_bytes() != content:
-            write_atomically(target, content)
 
 
 def probe_variables(

@@ -8,7 +8,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.probe.launch import install_probe, probe_variables
+from orchestrator.probe.installing import install_probe
+from orchestrator.probe.launch import probe_variables
 from orchestrator.records.cells import Cell, CellSettings
 from orchestrator.records.environments import Environment
 from orchestrator.records.tasks import CellTask, Placement, Snapshot

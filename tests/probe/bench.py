@@ -12,7 +12,8 @@ from pathlib import Path
 
 from orchestrator.execution.workdir.handed_files import HANDED, handed_folder
 from orchestrator.placeholders import fill
-from orchestrator.probe.launch import install_probe, probe_variables
+from orchestrator.probe.installing import install_probe
+from orchestrator.probe.launch import probe_variables
 from orchestrator.records.cells import Cell, CellSettings
 from orchestrator.records.environments import Environment
 from orchestrator.records.events import EVENT_TYPES

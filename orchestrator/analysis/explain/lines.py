@@ -96,7 +96,7 @@ def _orders(suspect: Suspect, side: int, look: dict[str, int]) -> dict[str, Any]
     step = suspect.difference.step
     roles = _ROLES.get(suspect.difference.stage, _PASS_ROLES)
     # A step's update and evaluation come after its end.
-    return {"steps": [max(step - 1, 0), step + 1], "settings": settings, "roles": roles, **look, **LIMITS}
+    return {"windows": [[max(step - 1, 0), step + 1]], "settings": settings, "roles": roles, **look, **LIMITS}
 
 
 def _trace_of(replays: Investigator, stored: StoredCell, rank: int) -> LineTrace:
@@ -166,6 +166,8 @@ def _with_reproducer(
     if found.cause != "result-differs" or origin.settings or not first or first.kind not in ("call", "operator"):
         return found
     if any(label.startswith(("state", "random", "return")) for label in first.sources):
+        return found
+    if suspect.cells[0].is_recorded:  # it would be made of a stranger's code
         return found
     watch = {"lines": {**orders, "capture": [first.site, *first.visit]}}
     replayed = replays.replay([ReplayRequest(suspect.cells[0], [_window(suspect)], watch)], "to keep a call's inputs")

@@ -12,7 +12,7 @@ from orchestrator.execution.workdir.archives import unpack
 from orchestrator.execution.workdir.handed_files import HANDED, SENT, take_out_handed
 from orchestrator.execution.workdir.inputs import path_on_node
 from orchestrator.files import cache_folder, digest
-from orchestrator.probe import launch
+from orchestrator.probe.installing import install_probe, probe_files
 from orchestrator.records.tasks import CellTask
 
 _CHUNK = 2**20
@@ -21,14 +21,13 @@ _CHUNK = 2**20
 @functools.cache
 def _probe_folder(cache: Path) -> Path:
     """One for each version of the probe, shared by all cells."""
-    sources = sorted(Path(launch.__file__).parent.rglob("*.py"))
-    folder = cache / "probes" / digest([source.read_text(encoding="utf-8") for source in sources])
+    folder = cache / "probes" / digest(probe_files())
     _install_probe(folder)
     return folder
 
 
 def _install_probe(folder: Path) -> None:
-    launch.install_probe(folder)
+    install_probe(folder)
     compileall.compile_dir(folder, quiet=2)
 
 

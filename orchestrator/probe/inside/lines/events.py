@@ -7,7 +7,7 @@ import os
 import time
 from typing import Any
 
-from ..process import trace
+from ..process import portable, trace
 from .loading import REWRITTEN
 from .sites import Site
 from .values import Summary
@@ -50,6 +50,10 @@ def user_frame(frame: Any) -> Any:
     return frame
 
 
+def _code_at(path: str, line: int) -> str:
+    return portable.source(linecache.getline(path, line).strip())
+
+
 class EventLog:
     def __init__(self) -> None:
         self.written = 0
@@ -70,7 +74,7 @@ class EventLog:
         if (key := tuple(callers)) not in self._stacks:
             self._stacks[key] = self._next_number()
             lines = [
-                {"file": REWRITTEN[path], "line": line, "code": linecache.getline(path, line).strip(), "function": name}
+                {"file": REWRITTEN[path], "line": line, "code": _code_at(path, line), "function": name}
                 for path, line, name in callers
             ]
             self.note({"type": "stack", "number": self._stacks[key], "lines": lines})

@@ -9,9 +9,10 @@ import os
 import sys
 from typing import Any, Callable, Iterator
 
+from ..process import portable
 from ..process.imports import after_import
 from ..process.trace import guarded
-from .loading import rewrite_files_in
+from . import loading, originals
 from .rewriting import HOOKS
 from .sites import SITES, Site
 from .tracer import Tracer
@@ -28,8 +29,26 @@ def start() -> None:
     _tracer = Tracer(orders["watch"]["lines"])
     setattr(builtins, HOOKS, sys.modules[__name__])
     os.register_at_fork(after_in_child=_tracer.forked)
-    rewrite_files_in(orders["own_folders"][0])
-    after_import("torch", _join_torch)
+    loading.rewrite_files_in(orders["own_folders"][0])
+    if portable.IS_ON:
+        portable.note_interpreter()
+        after_import("torch", portable.note_interpreter)
+        _tracer.on_stop = _step_aside
+    _tracer.stop_if_over()
+    if not _tracer.stopped:
+        after_import("torch", _join_torch)
+
+
+@guarded
+def _step_aside() -> None:
+    """A recorded job may go on for days, and should do so at its own speed."""
+    loading.is_rewriting = False
+    for site in SITES:
+        site.latest = None
+    if not _tracer.compiles():  # or torch would compile all over again
+        originals.restore_all(loading.REWRITTEN)
+        never = frozenset().__contains__  # for the code that is running now: the cheapest call that there is
+        globals().update(on=never, enter=never)
 
 
 def _join_torch(_torch: Any) -> None:

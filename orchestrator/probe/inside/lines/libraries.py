@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import sys
@@ -19,7 +20,7 @@ from ..recording.closeup import Closeup
 from .events import Event, user_frame
 from .literals import public_name
 from .loading import REWRITTEN
-from .tracer import Tracer, near_marker
+from .tracer import Tracer, marker
 
 _ATTACHING = __name__.replace("lines.libraries", "hooks.attaching")
 _AHEAD = 40  # steps by which a loader's workers may lead
@@ -34,6 +35,7 @@ class LibraryCalls:
     def install(self) -> None:
         """Before the rest of the probe wraps torch, so that these see what a replay in lockstep hands on."""
         self._tracer.step_now, self._tracer.on_made = _step_now, self._wrap_transform
+        self._tracer.compiles = lambda: not _recorder().closeup.may_spy if _recorder() else False
         module, loader = torch.nn.Module, dataloader._BaseDataLoaderIter
         module.__call__ = self._following("module", module.__call__)
         torch.autograd.backward = self._following("backward", torch.autograd.backward)
@@ -144,11 +146,18 @@ class LibraryCalls:
     def _marking(self, original: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(original)
         def marked(iterator: Any) -> Any:
-            if _step_now() >= self._tracer.orders["steps"][0] - _AHEAD:
-                open(near_marker(), "ab").close()
+            if not self._tracer.stopped:
+                self._mark_distance()
             return original(iterator)
 
         return marked
+
+    def _mark_distance(self) -> None:
+        if not self._tracer.is_near(_step_now(), _AHEAD):
+            open(marker("far"), "ab").close()
+        else:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(marker("far"))
 
     def _fetching(self, original: Callable[..., Any]) -> Callable[..., Any]:
         """Visits are counted by what is fetched, so that they pair up whichever process fetches it."""
@@ -157,8 +166,11 @@ class LibraryCalls:
         @functools.wraps(original)
         def fetching(fetcher: Any, index: Any) -> Any:
             worker = torch.utils.data.get_worker_info()
-            watched = tracer.orders["steps"][0] <= _AHEAD or os.path.exists(near_marker())
-            watched = not tracer.stopped and (watched if worker else tracer.context()[1])
+            if worker and not tracer.stopped:
+                tracer.stop_if_over()
+            if tracer.stopped:
+                return original(fetcher, index)
+            watched = not os.path.exists(marker("far")) if worker else tracer.context()[1]
             name = "stream" if isinstance(fetcher, fetch._IterableDatasetFetcher) else repr(index)
             self._fetched += 1
             context = f"batch {zlib.crc32(name.encode())} {self._fetched if name == 'stream' else ''}"
@@ -213,6 +225,10 @@ class LibraryCalls:
         return self._operand(Event("watched"), tracer.caller(sys._getframe(1)), "", tensor)
 
 
-def _step_now() -> int:
+def _recorder() -> Any:
     probe = getattr(sys.modules.get(_ATTACHING), "_probe", None)
-    return probe.recorder.step if probe else 0
+    return probe and probe.recorder
+
+
+def _step_now() -> int:
+    return recorder.step if (recorder := _recorder()) else 0

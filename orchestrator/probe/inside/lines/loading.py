@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import importlib.machinery
 import importlib.util
 import os
 import runpy
 import sys
+import warnings
 from typing import Any
 
-from ..process import trace
+from ..process import portable, trace
+from . import originals
 from .rewriting import rewritten
 
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+# A workdir such as the home folder may hold Python itself.
+_PYTHONS_OWN = tuple(os.path.realpath(each) + os.sep for each in (os.path.dirname(os.__file__), f"{sys.prefix}/bin"))
 _PROBE = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
 _roots: list[str] = []
+is_rewriting = True
 REWRITTEN: dict[str, str] = {}  # each file's path, and the same relative to the workdir
 
 
@@ -31,8 +38,11 @@ def rewrite_files_in(workdir: str) -> None:
     # Past the cached bytecode, which is neither read nor written.
     loader.get_code = lambda self, name: _code_of(self.path) or get_code(self, name)
     runpy._get_code_from_file = code_for_path  # type: ignore[attr-defined]
-    _run_main.__cantrace__ = True  # type: ignore[attr-defined]
-    sys.addaudithook(_run_main)
+    _hear.__cantrace__ = True  # type: ignore[attr-defined]
+    sys.addaudithook(_hear)
+    atexit.register(_end_as_interrupted)
+    if portable.IS_ON:
+        portable.note_any_crash(lambda path: _own_path(path, is_script=False))
 
 
 def _own_path(path: str, is_script: bool) -> str | None:
@@ -40,7 +50,7 @@ def _own_path(path: str, is_script: bool) -> str | None:
     real = os.path.realpath(path)
     if _LIBRARY_FOLDERS & set(real.split(os.sep)) or (not real.endswith(".py") and not is_script):
         return None
-    if real.startswith(_PROBE):
+    if real.startswith((_PROBE, *_PYTHONS_OWN)):
         return None
     if real.startswith(_roots[0] + os.sep):
         return os.path.relpath(real, _roots[0])
@@ -54,7 +64,13 @@ def _code_of(path: str, is_script: bool = False) -> Any:
     try:
         with open(path, "rb") as file:
             source = importlib.util.decode_source(file.read())
+        portable.note("code", file=relative, path=os.path.abspath(path), digest=portable.code_digest(source))
+        if not is_rewriting:
+            return None
         code = compile(rewritten(source, relative), path, "exec", dont_inherit=True)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the compiler has just given them
+            originals.pair_up(code, compile(source, path, "exec", dont_inherit=True))
         REWRITTEN[path] = relative
         return code
     except Exception as error:
@@ -62,11 +78,25 @@ def _code_of(path: str, is_script: bool = False) -> Any:
         return None
 
 
-def _run_main(event: str, arguments: Any) -> None:
-    """`python FILE` passes by every loader, so the file is run from the audit event that comes just before it."""
-    if event == "cpython.run_file" and (code := _code_of(arguments[0], is_script=True)):
+def _hear(event: str, arguments: Any) -> None:
+    if event == "object.__getattr__":
+        if arguments[1] == "__code__":
+            originals.restore_if_read(arguments[0])
+    # `python FILE` passes by every loader, so the file is run from the audit event that comes just before it.
+    elif event == "cpython.run_file" and (code := _code_of(arguments[0], is_script=True)):
         variables = vars(sys.modules["__main__"])
         loader = importlib.machinery.SourceFileLoader("__main__", arguments[0])
         variables.update(__file__=arguments[0], __cached__=None, __loader__=loader)
-        exec(code, variables)
+        try:
+            exec(code, variables)
+        except BaseException as error:
+            error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)  # less this frame
+            raise
         raise SystemExit
+
+
+def _end_as_interrupted() -> None:
+    """Python ends by SIGINT if the last code that it ran from text raised KeyboardInterrupt, as a script may."""
+    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        with contextlib.suppress(KeyboardInterrupt):
+            exec("raise KeyboardInterrupt")

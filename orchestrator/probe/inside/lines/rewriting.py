@@ -12,6 +12,7 @@ import hashlib
 from collections import Counter
 from typing import Any
 
+from ..process import portable
 from .sites import Site
 
 HOOKS = "_orch_lines_"
@@ -85,7 +86,8 @@ class _Rewriter:
         is_method = isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
         line = max(node.func.end_lineno if is_method else node.lineno, self._first_line)
         code = self._lines[min(line, len(self._lines)) - 1].decode().strip()
-        place = {"file": self._file, "line": line, "code": code, "function": self._function, "text": self._text(node)}
+        place = {"file": self._file, "line": line, "function": self._function}
+        place.update(code=portable.source(code), text=portable.source(self._text(node)))
         site = Site(kind, f"{self._statement}.{self._count}", place, self._scopes)
         vars(site).update(facts, is_nested=self._scopes[0] in self._nested)
         return site

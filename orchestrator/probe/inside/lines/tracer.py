@@ -8,7 +8,7 @@ import threading
 import time
 from typing import Any, Callable
 
-from ..process import trace
+from ..process import portable, trace
 from .events import Event, EventLog, user_frame
 from .literals import Literals, public_name
 from .loading import REWRITTEN
@@ -31,7 +31,7 @@ class _Thread(threading.local):
 
 
 class Tracer:
-    """`orders` has the watched `steps`, the axes' values as `settings`, limits, and perhaps a call to `capture`."""
+    """`orders` has the watched `windows`, the axes' values as `settings`, limits, and perhaps a call to `capture`."""
 
     def __init__(self, orders: dict[str, Any]) -> None:
         self.orders, self.thread, self.log, self.provenance = orders, _Thread(), EventLog(), Provenance()
@@ -39,7 +39,10 @@ class Tracer:
         self.state = TrainingState(self.log, self.summaries, self.provenance.maker_of)
         self.step_now: Callable[[], int] = lambda: 0
         self.on_made: Callable[[Any], None] = lambda value: None
+        self.on_stop: Callable[[], None] = lambda: None
+        self.compiles: Callable[[], bool] = bool
         self.stopped = False
+        self._last_step = max((last for _, last in orders["windows"]), default=-1)
         self._seconds = 0.0
         self._settled_in = 0
 
@@ -61,17 +64,29 @@ class Tracer:
             if self._seconds > self.orders["seconds"] or self.log.written > self.orders["events"]:
                 self._stop("limit")
 
-    def _stop(self, reason: str) -> None:
+    def _stop(self, reason: str | None) -> None:
         if not self.stopped:
             self.stopped = True
-            self.log.note({"type": "stopped", "reason": reason})
+            if reason:
+                self.log.note({"type": "stopped", "reason": reason})
             self.log.flush()
+            self.on_stop()
+
+    def stop_if_over(self) -> None:
+        """For a process that knows no step, such as a loader's worker."""
+        if self._last_step < 0 or os.path.exists(marker("over")):
+            self._stop(None)
 
     def context(self) -> tuple[Any, bool]:
         """What visits are counted in, and whether it is watched."""
         self.log.step = step = self.step_now()
-        first, last = self.orders["steps"]
-        return self.thread.batch or (step, step == 0 or first <= step <= last)
+        if step > self._last_step and portable.IS_ON and not self.stopped:
+            open(marker("over"), "ab").close()
+            self._stop(None)
+        return self.thread.batch or (step, step == 0 or self.is_near(step, 0))
+
+    def is_near(self, step: int, ahead: int) -> bool:
+        return any(first - ahead <= step <= last for first, last in self.orders["windows"])
 
     def wants(self, site: Site) -> bool:
         if self.stopped or self.thread.busy:
@@ -287,6 +302,6 @@ def _is_dense(value: Any) -> bool:
     return bool(torch) and type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout == torch.strided  # type: ignore[union-attr]
 
 
-def near_marker() -> str:
-    """Its presence tells a loader's workers, which know no step, that the watched ones are near."""
-    return os.path.join(os.environ["ORCH_PROBE_FOLDER"], "lines.near")
+def marker(name: str) -> str:
+    """A file whose presence tells a loader's workers that watched steps are `far` off, or that they are `over`."""
+    return os.path.join(os.environ["ORCH_PROBE_FOLDER"], f"lines.{name}")

@@ -20,6 +20,8 @@ import zlib
 from collections import UserDict, deque
 from typing import Any, Dict, Iterator
 
+from ..process import portable
+
 Summary = Dict[str, Any]
 SEQUENCES = (list, tuple, deque)
 _CHUNK = 16384
@@ -138,7 +140,12 @@ class Summaries:
         scratch = (tempfile.gettempdir(), os.path.dirname(os.environ["ORCH_PROBE_FOLDER"]))
         if text.startswith(scratch) or _TEMPORARY_NAME.search(text[:1024]):
             return _exact("a temporary path", [word for word in self._settings if word in text[-40:]], setting=True)
-        return _exact(shown, text, setting=is_setting)
+        if not portable.IS_ON:
+            return _exact(shown, text, setting=is_setting)
+        if text.startswith(("/", "~/")):  # every machine keeps the same things in other places
+            is_above = f"{os.getcwd()}/".startswith(text.rstrip("/") + "/") or text == os.path.expanduser("~")
+            return _exact("a path", "" if is_above else os.path.basename(text.rstrip("/")), setting=is_setting)
+        return _exact(shown, _crc(text) & 0xFFFF, setting=is_setting)  # too few bits to confirm a guess at a secret
 
     def _container(self, value: Any, items: list[tuple[Any, Any]], depth: int) -> Summary:
         is_sequence = issubclass(type(value), SEQUENCES)

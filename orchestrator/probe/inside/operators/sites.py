@@ -17,6 +17,7 @@ Stack = Tuple[Tuple[str, int, str], ...]  # file, line and function, innermost f
 
 _PROBE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _GUARD = guarded(print).__code__
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _DEEPEST = 8
 _is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
 
@@ -64,6 +65,8 @@ class Sites(threading.local):
             code = frame.f_code
             if code is _GUARD or code.co_filename.startswith(_PROBE + "inspection"):
                 return None
+            if code.co_name == "shielded" and code.co_filename.startswith(_PROBE):  # the lines' tracer at work
+                return None
             if file := self._own(code.co_filename):
                 found.append((file, frame.f_lineno, code.co_name))
             frame = frame.f_back
@@ -76,6 +79,6 @@ class Sites(threading.local):
         if name not in self._files:
             path = os.path.abspath(name)
             inside = next((path[len(root) :] for root in self._roots if path.startswith(root)), None)
-            is_library = path.startswith(_PROBE) or "site-packages" in (inside or "") or not os.path.isfile(path)
-            self._files[name] = None if is_library else inside
+            is_library = path.startswith((_PROBE, _STANDARD_LIBRARY)) or "-packages/" in (inside or "")
+            self._files[name] = None if is_library or not os.path.isfile(path) else inside
         return self._files[name]

@@ -9,6 +9,7 @@ from typing import Any, Callable
 import torch
 
 from ..inspection.fingerprints import checksum, fingerprint
+from ..process import portable
 from ..recording.models import Registry
 from . import modes
 from .excerpts import Excerpt
@@ -173,8 +174,8 @@ class Stream:
         return {"type": "operators", "step": self.step, **limits, **found}
 
     def _frame(self, file: str, line: int, function: str) -> dict[str, Any]:
-        code = linecache.getline(self._sites.path_of(file), line).strip()[:300]
-        return {"file": file, "line": line, "code": code, "function": function}
+        code = linecache.getline(self._sites.path_of(file), line).strip()
+        return {"file": file, "line": line, "code": portable.source(code)[:300], "function": function}
 
 
 def _varies(func: Any, args: Any, kwargs: Any) -> bool:

@@ -27,9 +27,10 @@ _STAGES = {"input": "data", "target": "data", "inner": "forward", "output": "for
 
 
 class Closeup:
-    """`watch` is a replay's orders: {"steps": [[first, last], ...]}. With none, it looks briefly at the start."""
+    """`watch` is a replay's orders: {"steps": [[first, last], ...]}. With no steps, it looks briefly at the start."""
 
     def __init__(self, registry: Registry, watch: dict[str, Any] | None) -> None:
+        watch = watch if watch and "steps" in watch else None
         self.windows = watch["steps"] if watch else [[0, _FIRST_STEPS - 1]]
         self.lockstep = Lockstep(registry, watch["lockstep"]) if watch and "lockstep" in watch else None
         self._firsts = {first for first, _ in self.windows}

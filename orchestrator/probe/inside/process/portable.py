@@ -1,0 +1,59 @@
+"""What changes when a run is recorded for another machine: its source stays here, and it says what it ran on."""
+
+from __future__ import annotations
+
+import atexit
+import hashlib
+import os
+import sys
+from typing import Any, Callable
+
+from . import trace
+
+IS_ON = '"portable": true' in os.environ.get("ORCH_PROBE", "")
+SURROUNDINGS = "surroundings"  # a file that the recorder reads, and doesn't pass on
+_OUT_OF_MEMORY = ("out of memory", "outofmemory", "memoryerror", "allocate memory", "bad_alloc")
+
+
+def stand_in(text: str) -> str:
+    """Equal for equal texts, and by it a reader who has the text can find it."""
+    return "src:" + hashlib.sha256(" ".join(text.split()).encode(errors="replace")).hexdigest()[:10]
+
+
+def source(text: str) -> str:
+    return stand_in(text) if IS_ON else text
+
+
+def code_digest(text: str) -> str:
+    return hashlib.sha256("\n".join(text.splitlines()).encode(errors="replace")).hexdigest()[:16]
+
+
+def note(kind: str, **facts: Any) -> None:
+    if IS_ON:
+        trace.append(trace.path_of(SURROUNDINGS), {"type": kind, **facts})
+
+
+def note_interpreter(_torch: Any = None) -> None:
+    """The one that imports torch is the one that counts."""
+    paths = [os.path.abspath(entry) for entry in sys.path]
+    note("python", version=sys.version.split()[0], prefix=sys.prefix, paths=paths, has_torch=_torch is not None)
+
+
+def note_any_crash(own_path: Callable[[str], str | None]) -> None:
+    """Without a log, the error's type and the user's lines are all that is kept. Its message may hold data."""
+
+    @trace.guarded
+    def note_crash() -> None:
+        import traceback
+
+        error = getattr(sys, "last_value", None)
+        if error is not None:
+            frames = [
+                {"file": file, "line": frame.lineno, "function": frame.name, "code": stand_in(frame.line or "")}
+                for frame in reversed(traceback.extract_tb(getattr(sys, "last_traceback", None)))
+                if (file := own_path(frame.filename))
+            ]
+            is_short = any(words in repr(error).lower() for words in _OUT_OF_MEMORY)
+            note("crash", error=type(error).__name__, out_of_memory=is_short, frames=frames[:12])
+
+    atexit.register(note_crash)
