@@ -1,5 +1,7 @@
 """The errors that reach a user as a message and an exit status. Anything else is a bug and keeps its traceback."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from difflib import get_close_matches
 

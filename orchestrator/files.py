@@ -1,5 +1,7 @@
 """Atomic, versioned files, and the folders that orch keeps them in."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 import os

@@ -1,5 +1,7 @@
 """Counts and lists, as they stand in a sentence."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,5 +1,7 @@
 """Keeps secrets out of everything that orch prints or stores."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 import os
@@ -7,7 +9,6 @@ import re
 import shlex
 from collections.abc import Container, Mapping, Sequence
 from functools import lru_cache
-from itertools import pairwise
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
@@ -119,7 +120,7 @@ def redact_data(value: Any, secrets: list[str]) -> Any:
         return redact(value, secrets)
     if isinstance(value, dict):
         return {key: redact_data(item, secrets) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [redact_data(item, secrets) for item in value]
     return value
 
@@ -141,7 +142,9 @@ def command_secrets(command: Sequence[str]) -> list[str]:
     """The values of flags such as `--api-key X` or `hub.token=X`."""
     pairs = [word.partition("=")[::2] if "=" in word else ("", word) for word in command]
     pairs += [
-        (flag, value) for flag, value in pairwise(command) if flag.startswith("-") and flag[1:] and "=" not in flag
+        (flag, value)
+        for flag, value in zip(command, command[1:])
+        if flag.startswith("-") and flag[1:] and "=" not in flag
     ]
     return [
         value

@@ -1,5 +1,7 @@
 """A remark as data: a code and fields. `report/text/` alone puts it into words."""
 
+from __future__ import annotations
+
 from typing import Any
 
 
@@ -28,7 +30,7 @@ class Note:
 class Sentence(str, Note):
     """A note with its words. Results hold these, so to a caller they are text, and stored ones need no catalogue."""
 
-    def __new__(cls, text: str, note: Note) -> "Sentence":
+    def __new__(cls, text: str, note: Note) -> Sentence:
         return super().__new__(cls, text)
 
     def __init__(self, text: str, note: Note) -> None:
@@ -51,10 +53,9 @@ def stored_note(plain: Any) -> Note:
         return plain
     if isinstance(plain, str):
         return quotation(plain)
-    match plain:
-        case {"code": str(code), "fields": dict(fields)}:
-            note = Note(code, **{name: _stored_field(value) for name, value in fields.items()})
-            return Sentence(plain["text"], note) if isinstance(plain.get("text"), str) else note
+    if isinstance(plain, dict) and isinstance(plain.get("code"), str) and isinstance(plain.get("fields"), dict):
+        note = Note(plain["code"], **{name: _stored_field(value) for name, value in plain["fields"].items()})
+        return Sentence(plain["text"], note) if isinstance(plain.get("text"), str) else note
     raise ValueError("it should be a note")
 
 

@@ -1,5 +1,7 @@
 """What a cell prints: cut into lines, cleared of secrets, and kept within a size."""
 
+from __future__ import annotations
+
 import codecs
 import contextlib
 import json
@@ -32,8 +34,9 @@ class Lines:
             chunk = os.read(self._descriptor, 2**20)
         except BlockingIOError:
             return None
-        if not chunk:
-            return None
+        return self.cut(chunk) if chunk else None
+
+    def cut(self, chunk: bytes) -> str:
         text = self._open_line + self._decoder.decode(chunk)
         # A carriage return stays with the redraw that it starts.
         end = max(text.rfind("\n") + 1, text.rfind("\r", 0, -1))

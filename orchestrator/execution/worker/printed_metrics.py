@@ -1,5 +1,7 @@
 """Finds metrics in what a script prints, and writes them as the lines of printed.jsonl."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -62,7 +64,7 @@ class _Metric:
             above = line
 
     def read_line(self, drawn: str, above: str) -> None:
-        line = drawn.removeprefix(_REDRAW)
+        line = drawn.lstrip(_REDRAW)
         by_curve: dict[str, list[PrintedValue]] = {}
         for found in self._values_on(line, above):
             by_curve.setdefault(found.curve, []).append(found)
@@ -173,8 +175,8 @@ class PrintedMetrics:
             for name, curve in metric.curves.items():
                 if curve.steps:
                     record = {"type": "printed", "name": metric.name, "steps": curve.steps, "values": curve.values}
-                    record |= {"curve": name} if name != metric.name else {}
-                    records.append(record | ({"redrawn": True} if curve.redrawn else {}))
+                    record.update({"curve": name} if name != metric.name else {})
+                    records.append({**record, "redrawn": True} if curve.redrawn else record)
                     curve.steps, curve.values = [], []
         if records:
             records, self._header = self._header + records, []

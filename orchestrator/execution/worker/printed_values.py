@@ -1,5 +1,7 @@
 """Reads a named number off one printed line, with the words that say whose number it is."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +19,7 @@ _ASIDE = (
 _LINK = r"""["']?[ \t]{0,60}(?:[:=|│┃]|-?-> ?|(?:is|was|of):? )?[ \t]{0,60}"""
 _VALUE = rf"(?P<value>{ANY_NUMBER.pattern})(?![\d_]|\.\d|(?:st|nd|rd|th)\b)(?: ?/ ?(?P<whole>{_THOUSANDS}|{NUMBER}))?"
 _PHASES = {"train": "train(?:ing)?|trn", "val": "val(?:id(?:at(?:ion|ing|e))?)?|dev", "test": "test(?:ing)?"}
-_PHASES |= {"eval": "eval(?:uat(?:ion|ing|e))?"}
+_PHASES["eval"] = "eval(?:uat(?:ion|ing|e))?"
 _PHASE = re.compile(rf"(?<![\w./])(?:{'|'.join(f'(?P<{k}>{v})' for k, v in _PHASES.items())})(?![\w/]|\.\w)", re.I)
 _HEADING = re.compile(r"\W*[a-z]+(?: [a-z]+)?\W*", re.I)
 _WORD_BEFORE = re.compile(r"(?<![\w/.%=])([a-z]\w{0,24})[ .]$", re.I)
@@ -107,8 +109,8 @@ class Column:
         if self._name in cells and len(cells) > 1 and not any(numeric):
             self._header, self._patience = cells, 3
         elif self.is_open and len(cells) == len(self._header) and 2 * sum(numeric) > len(cells):
-            row = dict(zip(self._header, cells, strict=True))
-            if ANY_NUMBER.fullmatch(text := row[self._name].removesuffix("%")):
+            row = dict(zip(self._header, cells))
+            if ANY_NUMBER.fullmatch(text := row[self._name].rstrip("%")):
                 self._patience = -1
                 step = next((int(row[key]) for key in ("step", "iter") if row.get(key, "").isdecimal()), None)
                 phase = [str(found.lastgroup) for found in _PHASE.finditer(line)]
