@@ -68,7 +68,7 @@ class EnvironmentRequest:
 class Environment:
     """A resolved environment, which any node of its platform can provide. It holds no secret."""
 
-    kind: Literal["inherited", "existing", "built", "image"]
+    kind: Literal["inherited", "existing", "built", "image", "recorded"]
     key: str  # a hash of what is in it
     python: str = ""
     packages: dict[str, str] = field(default_factory=dict)  # canonical name -> version, indirect ones too

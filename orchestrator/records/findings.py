@@ -5,9 +5,11 @@ from typing import Any, Literal
 
 from orchestrator.records.design import Coverage
 from orchestrator.records.differences import Comparison, Difference, Reproducibility, Symptom
+from orchestrator.records.environments import SideValues
 from orchestrator.records.explanations import Explanation
 from orchestrator.records.notes import NOTHING, Note
 from orchestrator.records.plain import strict_json
+from orchestrator.records.recordings import RecordingSummary
 
 Verdict = Literal["diverged", "within-noise", "identical", "inconclusive"]
 
@@ -95,6 +97,8 @@ class Findings:
     symptoms: tuple[Symptom, ...] = ()
     printed_lines: tuple[Note, ...] = ()  # where each printed metric was read
     warnings: tuple[Note, ...] = ()
+    recordings: tuple[RecordingSummary, ...] = ()
+    suspects: tuple[SideValues, ...] = ()  # what differs between two recordings' environments; `good` is the first's
     cells: CellCounts = field(default_factory=CellCounts)
     spent: Spent | None = None  # None for runs that orch didn't make
     search: Coverage | None = None  # under `design: auto`

@@ -166,3 +166,8 @@ class StoredCell:
     result: CellResult
     task: CellTask | None = None  # without its archive and secrets; None if skipped
     reused: bool = False
+
+    @property
+    def is_recorded(self) -> bool:
+        """It came in a recording, from a stranger for all that orch knows, and must never be run."""
+        return bool(self.task and self.task.environment.kind == "recorded")

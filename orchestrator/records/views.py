@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from orchestrator.records.findings import Findings
+from orchestrator.records.environments import SideValues
+from orchestrator.records.findings import Findings, NextStep
+from orchestrator.records.notes import Note
+from orchestrator.records.recordings import RecordingSummary
 from orchestrator.records.runs import Table
 
 
@@ -41,3 +44,13 @@ class SweepView:
     command: str | None = None  # runs the sweep again
     origin: Origin | None = None
     mlflow_url: str | None = None  # of the sweep's runs
+
+
+@dataclass(frozen=True, kw_only=True)
+class AboutRecordings:
+    """What every answer on two recordings comes with. Field names are keys of its JSON."""
+
+    recordings: tuple[RecordingSummary, ...]
+    suspects: tuple[SideValues, ...] = ()  # `good` is the first recording's value
+    warnings: tuple[Note, ...] = ()
+    next_steps: tuple[NextStep, ...] = ()

@@ -40,7 +40,7 @@ def read_trace(folder: Path, rank: int = 0) -> Trace:
         return trace
     # A sharded gradient's norm is known at the steps for which every rank has given its share.
     steps, squares = own.steps, own.values**2
-    for other in set(range(trace.observed.get("world_size", 1))) - {rank}:
+    for other in (other for other in range(trace.observed.get("world_size", 1)) if other != rank):
         if (share := _read_rank(folder, other).curves.get(_NORM_SHARE)) is None:
             return trace
         steps, here, there = np.intersect1d(steps, share.steps, return_indices=True)

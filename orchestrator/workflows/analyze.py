@@ -5,6 +5,7 @@ import math
 import os
 import re
 import shlex
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -34,6 +35,7 @@ from orchestrator.report.pages.notebook import shown
 from orchestrator.report.text.notes import worded
 from orchestrator.store.mlflow.client import tracking_uri
 from orchestrator.store.sweeps import Store
+from orchestrator.workflows.recordings.gathering import recordings_among
 from orchestrator.workflows.sweep.next_commands import run_command
 
 MOST_AXES = 64
@@ -54,7 +56,7 @@ def analyze(
     good: Paths = (),
     bad: Paths = (),
 ) -> Findings:
-    """The verdict on runs: a data frame with a row for each run or step, or the paths of tables and logs.
+    """The verdict on runs: a data frame with a row for each run or step, or the paths of tables, logs or recordings.
 
     `good` and `bad` take the place of `frame` where there are just two sides.
     `axes`, `metric`, `seed` and `step` name columns. With no `metric`, every outcome is judged. Seed and step
@@ -85,6 +87,10 @@ def view_files(
             "Give the runs' paths, or both --good PATH and --bad PATH. Each flag takes one path: "
             "repeat it, or put quotes round a glob."
         )
+    if recordings := recordings_among([*paths, *good, *bad]):
+        with tempfile.TemporaryDirectory(prefix="orch-") as folder:  # this function leaves nothing behind
+            view = view_of_recordings(recordings, wanted, tolerance, store=Store(Path(folder)))
+        return replace(view, findings=replace(view.findings, sweep=None, report=None))
     if good:
         return _judged("good-and-bad", "The runs", read_sides(good, bad, wanted), wanted.metric, tolerance)
     path = Path(paths[0])
@@ -95,6 +101,24 @@ def view_files(
             return _judged(path.stem, sheet.source, read, wanted.metric, tolerance)
     name = path.stem if len(paths) == 1 and path.exists() else "logs"
     return _judged(name or "logs", paths[0], read_logs(paths, wanted), wanted.metric, tolerance)
+
+
+def view_of_recordings(
+    names: Sequence[str],
+    wanted: Wanted,
+    tolerance: Mapping[str, float],
+    uri: str | None = None,
+    store: Store | None = None,
+) -> SweepView:
+    """With a `store` other than the usual one, nothing goes to MLflow."""
+    from orchestrator.workflows.recordings.verdict import view_recordings
+
+    if set(wanted.axes) - {"recording"} or (wanted.seed, wanted.step) != (AUTO, AUTO):
+        raise InputError("--axes, --seed and --step are for tables. A recording knows its own, so leave them out.")
+    _check_gaps(tolerance)
+    return view_recordings(
+        names, metric=wanted.metric, tolerance=tolerance, tracking_uri=uri, store=store, tracks=not store
+    )
 
 
 def _is_one_table(path: Path) -> bool:
@@ -150,6 +174,8 @@ def view_sweep(text: str | None, *, metric: str | None, tolerance: Mapping[str, 
     from orchestrator.workflows.sweep.session import Session
 
     sweep = Store().find(text)
+    if sweep.manifest.kind == "recordings" and (metric or tolerance or not sweep.findings()):
+        raise InputError(f"{sweep.id} was read from recordings. To judge them anew, name their files.")
     if tolerance:
         keys = [f"tolerance{'' if name == '*' else f'.{name}'}={gap}" for name, gap in tolerance.items()]
         command = run_command(sweep.matrix, [word for key in keys for word in ("--set", key)])
@@ -219,9 +245,14 @@ def _check_design(table: Table, source: str) -> None:
 
 def _check_tolerance(tolerance: Mapping[str, float], table: Table) -> None:
     known = {name for run in table.runs for name in run.curves}
-    for metric, gap in tolerance.items():
+    for metric in tolerance:
         if metric != "*" and metric not in known:
             raise InputError(f"The tolerance names '{metric}', which isn't a metric here.{suggestion(metric, known)}")
+    _check_gaps(tolerance)
+
+
+def _check_gaps(tolerance: Mapping[str, float]) -> None:
+    for gap in tolerance.values():
         if not isinstance(gap, int | float) or not 0 <= gap < math.inf:
             raise InputError(f"The tolerance is {gap!r}. Give a number of 0 or more, in the metric's unit.")
 

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from orchestrator.analysis.recordings.likeness import unlike_in
 from orchestrator.environments.diffing import diff_descriptions, values_of
 from orchestrator.environments.formats.descriptions import read_description
+from orchestrator.environments.formats.recordings import read_recording
 from orchestrator.environments.interpreters import OLDEST_PYTHON, minor, numbers
 from orchestrator.environments.known_changes import has_tf32
 from orchestrator.environments.torch_builds import is_torch_library, public_version
@@ -16,6 +18,7 @@ from orchestrator.execution.hardware import accelerator_family
 from orchestrator.files import write_atomically
 from orchestrator.matrix.cells import configurations
 from orchestrator.matrix.writing import to_yaml
+from orchestrator.recording_file import RecordingFile, is_recording
 from orchestrator.records.environments import TORCH_COMPANIONS, Description, EnvironmentDiff, NextSweep, SideValues
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.package_axes import axis_of
@@ -38,7 +41,9 @@ def diff(
     if output and output.resolve() in {path.resolve() for path in (*good, *bad)}:
         raise InputError(f"--output {output} would replace a file that is being compared. Give another name.")
     on_good, on_bad = ([read_description(path) for path in side] for side in (good, bad))
-    found = worded(diff_descriptions(on_good, on_bad))
+    found = diff_descriptions(on_good, on_bad)
+    recordings = {path.stem: read_recording(RecordingFile(path)) for path in (*good, *bad) if is_recording(path)}
+    found = worded(replace(found, notes=(*unlike_in(recordings), *found.notes)))
     axes = {suspect.name: axis for suspect in found.suspects if (axis := _axis(suspect, on_good, on_bad))}
     axes = dict(itertools.islice(axes.items(), _MOST_AXES))
     if not axes and all(one.channels for one in (*on_good, *on_bad)):  # no axis names conda's libraries or builds

@@ -29,7 +29,7 @@ def explain(replays: Investigator, cells: Cells, comparison: Comparison, *, dive
     if difference is None or not all(stored.task for stored in cells):
         return Answer(notes=(Note("nothing-to-explain"),))
     suspect = Suspect(cells=cells, labels=comparison.labels, difference=difference, are_repeats=_are_repeats(cells))
-    if suspect.are_repeats or _is_plain(difference) or not (diverged or difference.kind == "material"):
+    if suspect.are_repeats or is_plain(difference) or not (diverged or difference.kind == "material"):
         return explain_suspect(replays, suspect)
     past = find_fault(replays, cells)
     if fault := past.first_difference:
@@ -47,7 +47,7 @@ def explain(replays: Investigator, cells: Cells, comparison: Comparison, *, dive
     return answer
 
 
-def _is_plain(difference: Difference) -> bool:
+def is_plain(difference: Difference) -> bool:
     """Whether it can be neither rounding, nor another seed, nor the same step split otherwise."""
     one, other = difference.sides
     codes = {note.code for note in (difference.description, *difference.notes)}

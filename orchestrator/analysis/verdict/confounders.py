@@ -34,7 +34,11 @@ def _device_moved(cells: Sequence[StoredCell], traces: Mapping[str, Trace]) -> b
     """Whether one command chose its device differently, as when only one side's torch can use the GPU."""
     seen: dict[object, set[str]] = {}
     for stored in cells:
-        if (task := stored.task) and not task.asked_backend and (device := _device(stored, traces)):
+        if (
+            (task := stored.task)
+            and not (task.asked_backend or stored.is_recorded)
+            and (device := _device(stored, traces))
+        ):
             given = (stored.result.command, task.settings.revision, *task.settings.env.items())
             seen.setdefault(given, set()).add(device)
     return any(len(devices) > 1 for devices in seen.values())

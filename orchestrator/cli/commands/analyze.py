@@ -12,7 +12,7 @@ def analyze(
         list[str] | None,
         typer.Argument(
             metavar="[SWEEP | PATH...]",
-            help="A stored sweep, or files, folders and globs of tables and logs. Default: the last sweep.",
+            help="A stored sweep, or paths and globs of recordings, tables or logs. Default: the last.",
         ),
     ] = None,
     good: Annotated[
@@ -47,7 +47,7 @@ def analyze(
     check: options.Check = False,
     tracking_uri: options.TrackingUri = None,
 ) -> None:
-    """Give the verdict on a stored sweep, tables and logs of runs, or an MLflow experiment. Nothing is run."""
+    """Give the verdict on a stored sweep, recordings, tables, logs or an MLflow experiment. Nothing is run."""
     sources, good, bad = sources or [], good or [], bad or []
     paths = [*sources, *good, *bad]
     if paths and experiment:
@@ -61,9 +61,13 @@ def analyze(
     from orchestrator.readers.logs.finding import Wanted
     from orchestrator.report.terminal.findings import print_view
     from orchestrator.workflows import analyze as workflow
+    from orchestrator.workflows.recordings.gathering import recordings_among
 
     if experiment:
         view = workflow.view_experiment(experiment, tracking_uri, names, metric=metric, seed=seed_name, tolerance=gaps)
+    elif recordings := recordings_among(paths):
+        wanted = Wanted(axes=names, metric=metric, seed=seed_name, step=step_name)
+        view = workflow.view_of_recordings(recordings, wanted, gaps, tracking_uri)
     elif paths and (good or bad or sources[1:] or not workflow.names_a_sweep(paths[0])):
         wanted = Wanted(axes=names, metric=metric, seed=seed_name, step=step_name)
         view = workflow.view_files(sources, good, bad, wanted, gaps)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -5,7 +6,7 @@ import typer
 from orchestrator.cli import options
 from orchestrator.errors import InputError
 
-_WHAT = "A sweep (default: the last one), or two cells as `orch compare` takes them."
+_WHAT = "A sweep (default: the last one), two cells as `orch compare` takes them, or two recordings."
 
 
 def register(app: typer.Typer) -> None:
@@ -13,7 +14,9 @@ def register(app: typer.Typer) -> None:
 
 
 def explain(
-    names: Annotated[list[str] | None, typer.Argument(metavar="[SWEEP | CELL CELL]", help=_WHAT)] = None,
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[SWEEP | CELL CELL | RECORDING RECORDING]", help=_WHAT)
+    ] = None,
     prove: Annotated[
         bool, typer.Option("--prove", help="Try a change, and say how much of the gap it closes.")
     ] = False,
@@ -24,13 +27,19 @@ def explain(
     """Name the line of your script at which two runs part, and the call or operator on it."""
     names = names or []
     if len(names) > 2:
-        raise InputError(f"orch explain takes one sweep or two cells, and got {len(names)} names.")
+        raise InputError(f"orch explain takes one sweep, or two cells or recordings, and got {len(names)} names.")
 
     from orchestrator.report.terminal.explanations import print_explanation
     from orchestrator.report.terminal.screen import Screen
     from orchestrator.workflows.explain import command
+    from orchestrator.workflows.recordings.gathering import recordings_among
     from orchestrator.workflows.sweep.session import Session
 
+    if recordings := recordings_among(names):
+        if prove:
+            raise InputError("--prove runs your script, which no recording can. Use it on a sweep of `orch run`.")
+        _explain_recordings(recordings, as_json)
+        return
     with Session(address, jobs) as session:
         if len(names) == 2:
             answer = command.explain_cells(session, names[0], names[1], prove=prove)
@@ -40,3 +49,22 @@ def explain(
         options.print_json(command.to_json(answer))
     else:
         print_explanation(Screen(), answer.explanation, answer.notes)
+
+
+def _explain_recordings(names: list[str], as_json: bool) -> None:
+    from orchestrator.report.terminal.explanations import print_explanation
+    from orchestrator.report.terminal.findings import print_comparison
+    from orchestrator.report.terminal.recordings import print_about
+    from orchestrator.report.terminal.screen import Screen
+    from orchestrator.workflows.explain.command import to_json
+    from orchestrator.workflows.recordings.pairs import explain_recordings, with_about
+
+    answer, comparison, about = explain_recordings(names)
+    if as_json:
+        options.print_json(with_about(to_json(answer) | {"first_difference": comparison.first_difference}, about))
+        return
+    print_explanation(Screen(), answer.explanation, answer.notes)
+    if comparison.differ and not answer.explanation:
+        Screen().line()
+        print_comparison(replace(comparison, layers=()))
+    print_about(about)

@@ -5,11 +5,16 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import options
+from orchestrator.errors import InputError
 
 
 def report(
-    sweep: Annotated[
-        str | None, typer.Argument(help="A sweep's id, its folder or its matrix's name. Default: the last.")
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[SWEEP | RECORDING...]",
+            help="A sweep's id, folder or matrix name, or recordings. Default: the last sweep.",
+        ),
     ] = None,
     asked: Annotated[
         str | None,
@@ -22,15 +27,25 @@ def report(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show a stored sweep's verdict again, or export it."""
+    """Show the verdict on a stored sweep or on recordings, or export it."""
     from orchestrator.report.exports import formats
     from orchestrator.report.terminal.screen import Screen
     from orchestrator.store.sweeps import Store
+    from orchestrator.workflows.recordings.gathering import recordings_among
     from orchestrator.workflows.report import export, show
 
     asked = asked or ("json" if as_json else None)
     chosen = formats.choose_format(asked, output)
-    found = Store().find(sweep)
+    names = names or []
+    if recordings := recordings_among(names):
+        from orchestrator.workflows.recordings.verdict import view_recordings
+
+        if output and any(output.resolve() == Path(name).resolve() for name in recordings):
+            raise InputError(f"--output {output} would replace a recording. Name another file.")
+        names = [str(view_recordings(recordings).findings.sweep)]
+    if names[1:]:
+        raise InputError(f"orch report takes one sweep, or recordings, and got {len(names)} names.")
+    found = Store().find(next(iter(names), None))
     if output and str(output) != "-":
         formats.write_to_file(export(found, chosen), output)
         Screen(sys.stderr).line(f"Wrote {output}")

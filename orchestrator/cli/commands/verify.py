@@ -1,10 +1,13 @@
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from orchestrator.cli import options
 from orchestrator.cli.matrices import matrix_from
+from orchestrator.errors import InputError
+from orchestrator.recording_file import is_recording
 
 _STATUSES = {"same": 0, "different": 1, "inconclusive": 3}
 
@@ -36,8 +39,12 @@ def verify(
 ) -> None:
     """Check that a resumed, accumulated, distributed, compiled or refactored run is the same.
 
-    The status is 0 for same, 1 for different and 3 for inconclusive.
+    It also takes two recordings. The status is 0 for same, 1 for different and 3 for inconclusive.
     """
+    if words and "--" not in sys.argv and any(is_recording(word) or ".orch:" in word for word in words):
+        if settings or axes or resume_at or resume:
+            raise InputError("--set, --axis and --resume are for runs that orch makes. Recordings take only --steps.")
+        _verify_recordings(words, steps, junit, as_json=as_json, explain=not no_explain)
     given = {"resume": resume, "steps": steps, "axes.interrupt": resume_at and f"never,{resume_at}"}
     flags = [f"{key}={value}" for key, value in given.items() if value is not None]
     matrix = matrix_from(words, [*(settings or ()), *flags], axes, None)
@@ -56,6 +63,27 @@ def verify(
         print_verification(verification)
     if junit:
         write_to_file([render_verification(verification, matrix.name)], junit)
+    raise typer.Exit(_STATUSES[verification.verdict])
+
+
+def _verify_recordings(
+    words: list[str], steps: int | None, junit: Path | None, *, as_json: bool, explain: bool
+) -> NoReturn:
+    from orchestrator.report.exports.formats import write_to_file
+    from orchestrator.report.exports.verification_junit import render_verification
+    from orchestrator.report.terminal.recordings import print_about
+    from orchestrator.report.terminal.verification import print_verification
+    from orchestrator.workflows.recordings.gathering import recordings_among
+    from orchestrator.workflows.recordings.pairs import verify_recordings, with_about
+
+    verification, about = verify_recordings(recordings_among(words), steps, explain=explain)
+    if as_json:
+        options.print_json(with_about(verification.to_dict(), about))
+    else:
+        print_verification(verification)
+        print_about(about)
+    if junit:
+        write_to_file([render_verification(verification, "recordings")], junit)
     raise typer.Exit(_STATUSES[verification.verdict])
 
 

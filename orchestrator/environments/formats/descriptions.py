@@ -9,11 +9,13 @@ from orchestrator.environments.formats.collect_env import is_collect_env, read_c
 from orchestrator.environments.formats.conda import add_conda_package
 from orchestrator.environments.formats.conda_file import is_conda_file, read_conda_file
 from orchestrator.environments.formats.listings import listing_kind, read_json_listing, read_listing
+from orchestrator.environments.formats.recordings import describe_recording
 from orchestrator.environments.formats.requirements import numbered, read_requirements
 from orchestrator.environments.formats.toml_files import is_toml, read_toml
 from orchestrator.environments.index.pip_settings import FILE_LIMIT
 from orchestrator.environments.installed import inspect_folder, is_existing
 from orchestrator.errors import InputError
+from orchestrator.recording_file import is_recording
 from orchestrator.records.environments import Description
 from orchestrator.records.notes import Note
 from orchestrator.text import pasted_lines, read_text
@@ -32,6 +34,8 @@ _TYPOGRAPHY = str.maketrans({"\xa0": " ", "\u202f": " ", "\u200b": None, "\ufeff
 def read_description(path: Path) -> Description:
     if is_existing(path):
         return _describe_existing(path)
+    if is_recording(path):
+        return describe_recording(path)
     limit = _LOCK_LIMIT if path.suffix in (".lock", ".toml") else FILE_LIMIT
     return parse_description(read_text(path, limit=limit, what="an environment file"), path)
 

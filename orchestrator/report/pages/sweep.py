@@ -10,7 +10,7 @@ from orchestrator.report import selection
 from orchestrator.report.escaping import log_lines
 from orchestrator.report.pages import figures
 from orchestrator.report.pages.rendering import render_page
-from orchestrator.report.text import formatting
+from orchestrator.report.text import formatting, recordings
 
 _MOST_CELLS = 2000
 _MOST_ENVIRONMENTS = 64
@@ -39,6 +39,7 @@ def render_html(view: SweepView) -> str:
         view=view,
         findings=findings,
         selection=selection,
+        describe=recordings.describe,
         tabs=figures.curve_tabs(view),
         metrics=dict(islice(recorded.items(), figures.MOST_METRICS)),
         follow_up=_follow_up(view),

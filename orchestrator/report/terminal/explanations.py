@@ -15,7 +15,8 @@ def print_explanation(screen: Screen, found: Explanation | None, notes: Sequence
             screen.heading("Line", f": {' '.join(map(words, notes))}")
         return
     screen.heading("Line", f": {explanations.headline(found)}")
-    screen.command(found.code)
+    if found.code:
+        screen.command(found.code)
     screen.say(words(found.summary))
     for value in found.values:
         if value.sides[0] == value.sides[1]:
@@ -30,5 +31,5 @@ def print_explanation(screen: Screen, found: Explanation | None, notes: Sequence
     for line in ((found.proof and found.proof.paste) or "").splitlines():
         screen.command(line)
     if found.reproducer:
-        screen.say(explanations.REPRODUCER)
+        screen.say(explanations.reproducer_intro(found))
         screen.command(found.reproducer)

@@ -7,7 +7,9 @@ from orchestrator.records.views import SweepView
 from orchestrator.report import selection
 from orchestrator.report.escaping import log_lines
 from orchestrator.report.terminal.explanations import print_explanation
+from orchestrator.report.terminal.next_steps import print_next_steps
 from orchestrator.report.terminal.plot import print_curves
+from orchestrator.report.terminal.recordings import print_recordings
 from orchestrator.report.terminal.screen import Screen, Span
 from orchestrator.report.text import comparisons, formatting, rankings
 from orchestrator.report.text.notes import words
@@ -45,13 +47,14 @@ def print_evidence(view: SweepView, screen: Screen) -> None:
     if comparison := selection.comparison_of(findings):
         screen.line()
         _print_difference(screen, comparison)
+    print_recordings(screen, findings.recordings, findings.suspects)
     _print_reproducibility(screen, findings)
     _print_list(screen, "Symptoms", [f"{kind}: {text}" for kind, text in comparisons.symptoms(findings)])
     _print_list(screen, "Printed metrics", [*map(words, findings.printed_lines)])
     _print_list(screen, "Warnings", [*map(words, findings.warnings)], most=2 * _ITEMS)
     _print_skipped(screen, view)
     _print_failures(screen, view)
-    _print_next_steps(screen, findings)
+    print_next_steps(screen, selection.next_steps(findings))
     _print_places(screen, view)
 
 
@@ -161,16 +164,6 @@ def _print_remainder(screen: Screen, groups: list[selection.CellGroup]) -> None:
     if groups:
         cells = counted(sum(len(group.cells) for group in groups), "more cell")
         screen.say(f"And {cells}, for {counted(len(groups), 'other reason')}: see the report.", style="dim")
-
-
-def _print_next_steps(screen: Screen, findings: Findings) -> None:
-    steps = selection.next_steps(findings)
-    if steps:
-        screen.heading("Next")
-    for step in steps:
-        screen.say(rankings.next_step(step))
-        if step.command:
-            screen.command(step.command)
 
 
 def _print_places(screen: Screen, view: SweepView) -> None:

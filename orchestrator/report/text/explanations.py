@@ -53,7 +53,10 @@ SENTENCES: Catalogue = {
 }
 
 
-REPRODUCER = "This script shows it by itself, and was run on both sides. Its folder holds some of your data:"
+def reproducer_intro(found: Explanation) -> str:
+    is_unrun = any(note.code == "reproducer-not-run" for note in found.notes)
+    shows = "should show it by itself" if is_unrun else "shows it by itself, and was run on both sides"
+    return f"This script {shows}. Its folder holds some of your data:"
 
 
 def place(line: Explanation | SourceLine) -> str:
@@ -65,14 +68,14 @@ def headline(found: Explanation) -> str:
 
 
 def in_a_sentence(found: Explanation) -> str:
-    return f"{headline(found)}: `{found.code}`. {words(found.summary)}"
+    return f"{headline(found)}{found.code and f': `{found.code}`'}. {words(found.summary)}"
 
 
 def remarks(found: Explanation) -> list[str]:
     """What follows the line and its values, a sentence each."""
     said = []
     if line := found.other_line:
-        said.append(f"With {found.labels[0]}, {place(line)} runs instead: {line.code}")
+        said.append(f"With {found.labels[0]}, {place(line)} runs instead{f': {line.code}' if line.code else '.'}")
     if found.stack:
         said.append(f"Called from {_callers(found.stack)}.")
     if found.closer_to_float64:

@@ -27,6 +27,10 @@ def explain_sweep(session: Session, name: str | None, *, prove: bool) -> Answer:
             f"{sweep.id} is a search, whose answer holds its explanation. To prove it, run the matrix that it wrote "
             f"under {sweep.folder / 'reproduce'}, and explain that sweep."
         )
+    if sweep.manifest.kind == "recordings" and (found := sweep.findings()) and not prove:
+        return _with_reason(Answer(found.explanation, found.explanation_notes))
+    if sweep.manifest.kind == "recordings":
+        raise InputError(f"{sweep.id} was read from recordings, which can't be run. Name their files, without --prove.")
     session.hold(sweep)
     cells = sweep.cells()
     if not (traces := read_traces(cells)):

@@ -181,6 +181,8 @@ class Session:
         self, sweep: Sweep, tasks: Sequence[CellTask], *, track: bool = True, stop_early: bool = False
     ) -> list[StoredCell]:
         """One result a task, in order. Only with `stop_early` may some be missing: see `ScoutsFailed`."""
+        if any(task.environment.kind == "recorded" for task in tasks):
+            raise InputError("orch never runs what a recording holds. Name the recordings' files in place of cells.")
         self.hold(sweep)
         identified = [identify(with_secrets(task, lambda: sweep.matrix)) for task in tasks]
         distinct = {task.id: task for task in identified}

@@ -68,24 +68,25 @@ def view_of(sweep: Sweep, cells: Sequence[StoredCell], traces: Mapping[str, Trac
         table=as_the_job_counts(table_of(cells, traces), job_start(traces.values())),
         cells=tuple(_cell_view(sweep, stored, links.get(stored.id)) for stored in cells),
         environments=_environments(cells),
-        command=run_command(sweep.matrix),
+        command=None if sweep.manifest.kind == "recordings" else run_command(sweep.matrix),
         origin=origin_of(sweep, cells),
         mlflow_url=sweep_link(sweep, uri) if uri else None,
     )
 
 
 def origin_of(sweep: Sweep, cells: Iterable[StoredCell]) -> Origin:
+    cells = list(cells)
     return Origin(
         command=" ".join(sweep.matrix.command),
         project=sweep.matrix.workdir.name,
-        started=sweep.manifest.created,
+        started=min([sweep.manifest.created, *(stored.result.started for stored in cells if stored.is_recorded)]),
         machines=tuple(dict.fromkeys(stored.result.node for stored in cells if stored.result.node)),
     )
 
 
 def _cell_view(sweep: Sweep, stored: StoredCell, link: str | None) -> CellView:
     result = stored.result
-    ran = result.status != "skipped"
+    ran, log = result.status != "skipped", stored.folder / LOG_FILE
     return CellView(
         id=stored.id,
         label=stored.cell.label,
@@ -95,9 +96,9 @@ def _cell_view(sweep: Sweep, stored: StoredCell, link: str | None) -> CellView:
         runtime=result.runtime,
         seconds=result.seconds,
         log_tail=result.log_tail,
-        log_path=str(stored.folder / LOG_FILE) if ran else None,
+        log_path=str(log) if ran and (log.exists() or not stored.is_recorded) else None,
         mlflow_url=link,
-        reproduce=only_command(sweep.matrix, stored.cell) if ran else None,
+        reproduce=only_command(sweep.matrix, stored.cell) if ran and not stored.is_recorded else None,
     )
 
 

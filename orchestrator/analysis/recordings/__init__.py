@@ -1,0 +1,1 @@
+"""What runs from other machines can show, where nothing can be replayed."""

@@ -1,0 +1,82 @@
+"""The words for recordings."""
+
+import shlex
+from collections.abc import Sequence
+
+from orchestrator.phrases import counted, listed
+from orchestrator.records.environments import SideValues
+from orchestrator.records.recordings import RecordingSummary
+from orchestrator.report.text.notes import Catalogue
+
+_MASKED = ", with the real value in place of ***"
+
+
+def _record_closer(
+    label: str, role: str, purpose: str | None, windows: Sequence[Sequence[int]], leader: str, is_masked: bool
+) -> str:
+    steps = listed([f"{first} to {last}" for first, last in windows], most=3)
+    why = {
+        "steps": f"To look at steps {steps}{' in lockstep' * (role != 'watch')}, ",
+        "operators": "To test the suspect operators, ",
+        "reproducer": "For a script that shows it by itself, which will hold some of the run's data, ",
+    }.get(purpose or "", "And ")
+    where = f"where {label} was recorded{_MASKED * is_masked}"
+    if role == "follow":
+        return f"Copy {leader} to {where}, and run there."
+    return f"{why}run this {where}.{' The new file will hold weights and gradients.' * (role == 'lead')}"
+
+
+def _left_out(file: str, rank: int) -> str:
+    what = f"holds only rank {rank} of a run" if rank else "is a closer look, made with --watch or --follow"
+    return f"{file} was left out, since it {what}."
+
+
+def _one_length(steps: int, killed: bool) -> str:
+    why = "a run was killed there, or was still running" if killed else "--steps stopped a run there"
+    return f"Only the first {counted(steps, 'step')} are compared, since {why}."
+
+
+def _same(labels: Sequence[str], steps: int, gap: float) -> str:
+    closeness = f"up to rounding, with relative gaps of at most {gap:.0e}" if gap else "with no gap at all"
+    return f"{labels[0]} and {labels[1]} agree over {counted(steps, 'step')}, {closeness}."
+
+
+SENTENCES: Catalogue = {
+    "record-closer": _record_closer,
+    "record-more-seeds": lambda label, is_masked: f"Run this where {label} was recorded{_MASKED * is_masked}.",
+    "then-with-new-recordings": "Then bring the new files here, and run.",
+    "look-where-exported": "{label} is an exported sweep. For a closer look, run `orch explain` where it was made.",
+    "not-recorded": "The recordings didn't watch that closely enough.",
+    "line-needs-closer-look": "These recordings don't show the line. A closer look should.",
+    "no-source-recorded": "The recordings hold no source text. To see it, run orch in a folder that has {file}.",
+    "reproducer-not-run": "orch can't run a script on those machines, so run it on both to confirm it.",
+    "recording-left-out": _left_out,
+    "recordings-ran-other-code": "The recordings ran other code, in {files:and}. That alone may be why they differ.",
+    "recordings-ran-other-commands": lambda labels, commands: (
+        f"The commands differ: {labels[0]} ran `{shlex.join(commands[0])}`, and {labels[1]} ran "
+        f"`{shlex.join(commands[1])}`."
+    ),
+    "judged-to-one-length": _one_length,
+    "recordings-caveat": lambda what, remedy: f"Mind that {what}. {remedy}",
+    "loads-earlier-run": "later runs of {label} loaded {path}, which an earlier one left in their folder",
+    "start-each-run-afresh": "Have each run start afresh, for instance with {{seed}} in the name of its output folder.",
+    "runs-were-killed": "{cells:and} didn't run to the end",
+    "record-to-the-end": "Record again, with --steps if the job can't finish.",
+    "agree-in-lockstep": "In lockstep they agree over {steps:#step}, up to rounding.",
+    "needs-lockstep": "The runs differ as rounding or another seed could make them. Only lockstep can tell.",
+    "recordings-same": _same,
+}
+
+
+def describe(recording: RecordingSummary) -> str:
+    device = recording.device or "no device that orch saw"
+    hardware = f" ({recording.hardware})" if recording.hardware else ""
+    versions = [
+        f"{name} {version}" for name, version in (("torch", recording.torch), ("Python", recording.python)) if version
+    ]
+    ran = f"{counted(recording.runs, 'run')} of {counted(recording.steps, 'step')} on {device}{hardware}"
+    return f"{ran}, with {listed(versions)}" if versions else ran
+
+
+def suspect_row(suspect: SideValues) -> list[str]:
+    return [suspect.name, *(" | ".join(side) or "not set" for side in (suspect.good, suspect.bad))]

@@ -1,0 +1,78 @@
+"""The commands to run on the other machines, and then here."""
+
+import itertools
+import json
+import shlex
+from collections.abc import Sequence
+
+from orchestrator.files import safe_name
+from orchestrator.recording_file import SUFFIX
+from orchestrator.records.findings import NextStep
+from orchestrator.records.notes import Note
+from orchestrator.records.recordings import CloserLook, Recording
+from orchestrator.records.tasks import StoredCell
+from orchestrator.redaction import MASK
+from orchestrator.store.recordings import OpenRecording
+from orchestrator.workflows.recordings.gathering import Gathered
+
+
+def steps_for(look: CloserLook, gathered: Gathered, cells: Sequence[StoredCell], then: str) -> list[NextStep]:
+    """`then` is the command of orch's that takes the new recordings."""
+    sides = [gathered.origins[stored.id][0] for stored in cells]
+    if exported := next((side for side in sides if side.recording.program is None), None):
+        return [NextStep(reason=Note("look-where-exported", label=exported.label))]
+    files = [str(side.file.path) for side in sides]
+    steps: list[NextStep] = []
+    for number in look.sides:
+        side, files[number] = sides[number], _next_name(sides[number], files)
+        flags = ["--seed", str(cells[number].cell.seed), "--watch", ",".join(f"{a}-{b}" for a, b in look.windows)]
+        if look.in_lockstep:
+            flags = ["--follow", files[0]] if number else [*flags, "--lead"]
+        flags += [
+            word for orders in look.orders[number] for word in ("--orders", json.dumps(orders, separators=(",", ":")))
+        ]
+        flags += ["--with-tensors"] * look.with_tensors
+        role = ("follow" if number else "lead") if look.in_lockstep else "watch"
+        purpose = "reproducer" if look.with_tensors else "operators" if any(look.orders) else "steps"
+        facts = {"role": role, "purpose": None if steps else purpose, "windows": look.windows, "leader": files[0]}
+        reason = Note("record-closer", label=side.label, is_masked=_is_masked(side.recording), **facts)
+        steps.append(NextStep(reason=reason, command=_command(side, files[number], flags)))
+    return [*steps, NextStep(reason=Note("then-with-new-recordings"), command=shlex.join(["orch", then, *files]))]
+
+
+def steps_for_seeds(step: NextStep, gathered: Gathered) -> list[NextStep]:
+    sides = list({each.label: each for each in reversed(gathered.opened) if each.recording.program}.values())[::-1]
+    if not (step.seeds and sides):
+        return [NextStep(reason=step.reason, seeds=step.seeds, cells=step.cells)]
+    steps, files = [NextStep(reason=step.reason, seeds=step.seeds)], [str(each.file.path) for each in gathered.opened]
+    for side in sides:
+        files.append(_next_name(side, files))
+        cap = next((run.steps for run in side.recording.runs if run.steps and not run.is_look), None)
+        flags = ["--seeds", str(step.seeds), *(["--steps", str(cap)] if cap else [])]
+        flags += [word for name in side.recording.metrics for word in ("--metric", name)]
+        reason = Note("record-more-seeds", label=side.label, is_masked=_is_masked(side.recording))
+        steps.append(NextStep(reason=reason, seeds=step.seeds, command=_command(side, files[-1], flags)))
+    command = shlex.join(["orch", "analyze", *files[-len(sides) :]])
+    return [*steps, NextStep(reason=Note("then-with-new-recordings"), command=command)]
+
+
+def _is_masked(recording: Recording) -> bool:
+    return any(MASK in word for word in recording.command)
+
+
+def _next_name(side: OpenRecording, taken: Sequence[str]) -> str:
+    names = (f"{safe_name(side.label) or 'recording'}-{number}{SUFFIX}" for number in itertools.count(2))
+    return next(name for name in names if name not in taken and not (side.file.path.parent / name).exists())
+
+
+def _command(side: OpenRecording, out: str, flags: Sequence[str]) -> str:
+    recording, path = side.recording, side.recording.program or ""
+    if path == "orch":
+        program = "orch record"
+    elif path.startswith("{home}/"):
+        program = f"python ~/{shlex.quote(path.removeprefix('{home}/'))}"
+    else:
+        program = f"python {shlex.quote('record.pyz' if path.startswith('-') or '{' in path else path)}"
+    label = [f"--label={side.label}"] if side.label.startswith("-") else ["--label", side.label]
+    kept = [f"--with-{kind}" for kind in ("source", "log") if kind in recording.holds]
+    return f"{program} {shlex.join(['--out', out, *label, *flags, *kept, '--', *recording.command])}"
