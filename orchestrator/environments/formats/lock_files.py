@@ -32,6 +32,11 @@ def read_uv_lock(lock: Table, builder: DescriptionBuilder) -> None:
         needs = package.get("optional-dependencies", {}).get(extra, []) if extra else package.get("dependencies", [])
         development = package.get("dev-dependencies", {}).get("dev", []) if at in own and not extra else []
         for need in [*needs, *development]:
+            if not places[canonical(need["name"])]:
+                raise InputError(
+                    f"{builder.source}: {package['name']} needs {need['name']}, which has no entry. "
+                    "The file was cut short or edited: run `uv lock`."
+                )
             for other in places[canonical(need["name"])]:
                 if all(need[key] == packages[other].get(key) for key in ("version", "source") if key in need):
                     yield from ((other, name, need.get("marker", "")) for name in ["", *need.get("extra", [])])

@@ -93,8 +93,12 @@ def test_poetrys_ranges():
         ('[project]\ndynamic = ["dependencies"]', "lists no dependencies itself. Give what `pip freeze`"),
         ('[packages]\ntorch = "*"', "is a Pipfile"),
         ('version = 1\n[[package]]\nversion = "1"', "isn't laid out"),
+        (
+            'version = 1\n[[package]]\nname = "own"\nsource = {virtual = "."}\ndependencies = [{name = "six"}]',
+            "own needs six, which has no entry",
+        ),
     ],
 )
 def test_a_file_that_cannot_be_used_gets_its_kind_and_a_way_out(text, message):
-    with pytest.raises(InputError, match=f"^f.toml .*{message}"):
+    with pytest.raises(InputError, match=f"^f.toml:? .*{message}"):
         parse_description(text, Path("f.toml"))
