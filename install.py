@@ -10,6 +10,7 @@ import venv
 from pathlib import Path
 
 CLONE = Path(__file__).resolve().parent
+GET_UV = ["install", "--no-compile", "uv", "charset-normalizer"]  # orch decodes pip's files with the second
 # What a sweep imports. Compiling all that is installed would take longer than installing it.
 IMPORTS = """
 import os, orchestrator.store.mlflow.client as client, orchestrator.workflows.sweep.run
@@ -18,19 +19,24 @@ import mlflow.store.tracking.sqlalchemy_store, ray, scipy.stats
 """
 
 
+def get_uv(folder: Path) -> bool:
+    """With this Python's own pip if that can do it, since giving the environment one takes seconds."""
+    own_pip = [sys.executable, "-m", "pip", f"--python={folder / 'bin/python'}"]
+    if not subprocess.run([*own_pip, *GET_UV], capture_output=True).returncode:
+        return True
+    venv.create(folder, with_pip=True, symlinks=True)
+    return not subprocess.run([folder / "bin/pip", "--quiet", *GET_UV]).returncode
+
+
 def install_with_uv(folder: Path) -> bool:
     from orchestrator.environments.index.pip_settings import local_path, read_pip_settings
 
-    if subprocess.run(
-        [folder / "bin/pip", "install", "--quiet", "--no-compile", "uv", "charset-normalizer"]
-    ).returncode:
-        return False
-    sys.path += map(str, folder.glob("lib/python*/site-packages"))  # pip's files are decoded with the second
+    sys.path += map(str, folder.glob("lib/python*/site-packages"))
     settings = read_pip_settings({**os.environ, "VIRTUAL_ENV": str(folder)})
     limits = [f"--constraints={local_path(file) or file}" for file in settings.constraints]
     command = [folder / "bin/uv", "pip", "install", "--quiet", f"--python={folder}", "--reinstall-package=orch"]
     variables = os.environ | settings.uv_variables()
-    return not subprocess.run([*command, *settings.uv_options(), *limits, CLONE], env=variables).returncode
+    return not subprocess.run([*command, *settings.uv_options(), *limits, "pip", CLONE], env=variables).returncode
 
 
 def main() -> None:
@@ -38,9 +44,10 @@ def main() -> None:
         sys.exit(f"orch needs Python 3.10 or later, and this is {sys.version.split()[0]}.")
     folder = Path(sys.argv[1] if sys.argv[1:] else ".venv").absolute()
     print(f"Installing orch in {folder}", file=sys.stderr)
-    venv.create(folder, with_pip=True, symlinks=True)
-    if not install_with_uv(folder):
+    venv.create(folder, symlinks=True)
+    if not (get_uv(folder) and install_with_uv(folder)):
         print("uv couldn't do it, so pip does, which takes longer.", file=sys.stderr)
+        venv.create(folder, with_pip=True, symlinks=True)
         sys.exit(subprocess.run([folder / "bin/pip", "install", CLONE]).returncode)
     if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):  # or every command would compile Ray and MLflow again
         subprocess.run([folder / "bin/python", "-c", IMPORTS], cwd=folder, check=True)

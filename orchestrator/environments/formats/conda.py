@@ -42,6 +42,8 @@ _NATIVE = re.compile(
 )
 _PYTHON_BUILD = re.compile(r"(?<![a-z])py(\d|h|_|pi)|^py|(cpu|mkl|cuda\d+|np\d+)py\d")
 _SPEC = re.compile(r"(?:(?P<channel>\S{1,200})::)?(?P<name>\w[\w.+-]*)\s*(?P<rest>[\w\s=<>!~.*,|+-]*)")
+_BRACKETS = re.compile(r"^(\S{1,300}?)\[([^]]{1,300})\]$")
+_FIELD = re.compile(r"""(\w+) *= *(?:'([^']*)'|"([^"]*)"|([^,]*))""")
 _SUBDIR = re.compile(r"/(noarch|(linux|osx|win)-(64|32|aarch64|arm64|ppc64le))$")
 
 
@@ -54,12 +56,16 @@ def channel_named(written: str, builder: DescriptionBuilder) -> str:
     """A name or an address, without its platform's folder and with any credentials masked."""
     channel = _SUBDIR.sub("", written.strip().rstrip("/"))
     is_folder = channel.startswith((".", "/", "~"))
-    return "" if channel == "nodefaults" else mask(as_address(channel, builder.source.parent) if is_folder else channel)
+    return (
+        ""
+        if channel in ("nodefaults", "<unknown>")
+        else mask(as_address(channel, builder.source.parent) if is_folder else channel)
+    )
 
 
 def add_conda_spec(spec: str, place: str, builder: DescriptionBuilder) -> None:
     """An entry such as `numpy=1.21.2=py39_0`, `numpy>=1.21` or `conda-forge::numpy 1.21`."""
-    parts = _SPEC.fullmatch(spec.strip())
+    parts = _SPEC.fullmatch(_BRACKETS.sub(_without_brackets, spec.strip()))
     if not parts:
         raise InputError(f"{place}: {quoted(spec)} isn't a conda package. Write it like numpy=1.26.4.")
     rest = re.sub(r"([=<>!~,|]) ", r"\1", " ".join(parts["rest"].split())).replace(" ,", ",").replace(" |", "|")
@@ -69,6 +75,15 @@ def add_conda_spec(spec: str, place: str, builder: DescriptionBuilder) -> None:
     loose = version.startswith("=") and not version.startswith("==") and not build and bare.count(".") < 2
     version = f"{bare}.*" if loose and "*" not in bare else bare
     add_conda_package(parts["name"], version, "".join(build), place, builder, parts["channel"] or "")
+
+
+def _without_brackets(spec: re.Match[str]) -> str:
+    """`numpy[version='>=1.2', build=py*]`, in conda's other notation."""
+    fields = {key: "".join(value).strip() for key, *value in _FIELD.findall(spec[2])}
+    if not fields or fields.keys() - {"version", "build"}:
+        return spec[0]
+    has_version = re.search(r"[=<>]", spec[1])
+    return " ".join(filter(None, [spec[1], fields.get("version", "" if has_version else "*"), fields.get("build")]))
 
 
 def add_conda_package(

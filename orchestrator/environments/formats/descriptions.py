@@ -22,6 +22,15 @@ from orchestrator.text import pasted_lines, read_text
 
 _LOCK_LIMIT = 32 * 2**20  # bytes; a lock lists every wheel
 _KINDS = "requirements, a lock file, environment.yml, or the output of pip freeze, pip list, conda list or collect_env"
+_NEEDING_EXPORT = (
+    ("conda-lock's file", r"^metadata:\n +content_hash:", "conda-lock render --kind env"),
+    ("pixi's lock", r"^environments:\n +[\w-]+:\n +channels:", "pixi workspace export conda-environment"),
+    (
+        "pixi's manifest",
+        r"\A(?=[\s\S]*^channels *=)[\s\S]*^\[dependencies\]$",
+        "pixi workspace export conda-environment",
+    ),
+)
 # What gets copied along from a terminal: the prompt with its command, and the tools' own remarks.
 _CHATTER = re.compile(
     r"(.{0,200}[$%>] ?|!)(python[\d.]* -m |uv )?(pip3?|conda|mamba|micromamba) (env )?(freeze|list|export)\b.*"
@@ -64,7 +73,10 @@ def _without_chatter(text: str, source: Path) -> str:
 
 
 def _read(text: str, builder: DescriptionBuilder) -> str:
-    if re.match(r"\s*\[\s*\{", text):
+    for kind, sign, export in _NEEDING_EXPORT:
+        if re.search(sign, text, re.MULTILINE):
+            raise InputError(f"{builder.source} is {kind}, which orch can't use. Give the file that `{export}` writes.")
+    if re.match(r'\s*(\[\s*\{|\{\s*"(log_history|packages)")', text):
         return read_json_listing(text, builder)
     if is_toml(text):
         return read_toml(text, builder)

@@ -58,11 +58,11 @@ def read_conda_row(line: str, place: str, builder: DescriptionBuilder) -> None:
 
 def read_json_listing(text: str, builder: DescriptionBuilder) -> Listing:
     try:
-        rows = [
-            {key.lower(): value for key, value in row.items() if isinstance(value, str)} for row in json.loads(text)
-        ]
+        document = json.loads(text)
+        entries = document["packages"] if isinstance(document, dict) else document  # micromamba wraps the list
+        rows = [{key.lower(): value for key, value in row.items() if isinstance(value, str)} for row in entries]
         listed = [(row["name"], row["version"], row.get("build_string")) for row in rows]
-    except (ValueError, RecursionError, AttributeError, KeyError) as error:
+    except (ValueError, RecursionError, AttributeError, KeyError, TypeError) as error:
         raise InputError(
             f"{builder.source} isn't what `pip list --format json` or `conda list --json` prints."
         ) from error

@@ -81,15 +81,19 @@ class _Family:
         for name, version in {pair for recipe in self._recipes for pair in recipe.request.versions}:
             if name not in from_pip and (holders := base.holders(name)):
                 wish = CondaSpec(holders[0], version)
-                is_offered = version.lower() == "latest" or holders[0] not in base.provides or self._is_offered(wish)
+                is_offered = (
+                    version.lower() == "latest" or holders[0] not in base.provides or self._is_offered(wish, base)
+                )
                 served[name] = served.get(name, True) and is_offered
         return served
 
-    def _is_offered(self, wish: CondaSpec) -> bool:
+    def _is_offered(self, wish: CondaSpec, base: CondaLock) -> bool:
         file = self._file(digest([self._key, astuple(wish)], 24))
         if not self._refresh:
             with suppress(OSError, DamagedFile, KeyError):
                 return bool(read_json(file)["offered"])
+        if self._lost(base):
+            return True  # its cells fail for now, which is better than moving all others to the index
         offered = bool(self._channels.records(wish))
         write_json(file, {"offered": offered})
         return offered
@@ -125,13 +129,17 @@ class _Family:
     def _change(self, recipe: Recipe, base: CondaLock, wishes: list[CondaSpec], without: list[str]) -> CondaLock | Note:
         specs, request = self._description.conda_specs, recipe.request
         try:
-            if lost := [name for name in base.channels if name in self._channels.obstacles]:
+            if lost := self._lost(base):
                 raise CondaFailure(f"The channel {lost[0]} can't be used now.")
             return change(
                 base, specs, wishes, self._channels, without=without, donors=request.conda_donors, exact=request.exact
             )
         except CondaFailure as failure:
             return Note("conda-unsolvable", error=str(failure))
+
+    def _lost(self, base: CondaLock) -> list[str]:
+        """The channels that it was solved on, and that can't be used now."""
+        return [name for name in base.channels if name in self._channels.obstacles]
 
     def _file(self, key: str) -> Path:
         return self._cache.folder / f"conda-{key}.json"

@@ -44,6 +44,7 @@ class Sink(Protocol):
 class _Preparation:
     key: Hashable
     node: Node
+    torch: str | None = None  # the release that it installs
     done: bool = False
     events: list[Any] = field(default_factory=list)
 
@@ -116,12 +117,16 @@ class Dispatch:
         if task.placement.runtime == "process" and task.environment.kind != "built":
             return True
         if key not in self._preparations:
-            building = [call.node.name for call in self._calls.values() if isinstance(call, _Preparation)]
-            if building.count(node.name) >= _BUILDS_AT_ONCE:
+            preparing = (call for call in self._calls.values() if isinstance(call, _Preparation))
+            building = [call.torch for call in preparing if call.node.name == node.name]
+            torch = task.environment.packages.get("torch")
+            # A torch is gigabytes. Fetched one after another, the first one's cells run while the next arrives.
+            if len(building) >= _BUILDS_AT_ONCE or (torch and {*building} - {None, torch}):
                 return False
             what = "an image" if task.placement.runtime == "container" else "an environment"
             self._sink.waiting(f"preparing {what}" + ("" if node.local else f" on {node.name}"))
             self._prepare(key, _as_placed(node, task), node_requests.provide_environment, _without_archive(task))
+            self._preparations[key].torch = torch
         return self._preparations[key].done
 
     def _prepare(self, key: Hashable, node: Node, work: Callable, subject: Any) -> bool:

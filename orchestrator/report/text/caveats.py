@@ -16,7 +16,7 @@ SENTENCES: Catalogue = {
     "leave-setting-alone": "Let the script leave that setting alone, or pass it as a placeholder in the command.",
     "other-interpreter": "the script ran under another Python than that of the cell's environment",
     "conda-packages-untested": "conda's {packages:and} differed between the files, and wasn't installed as stated",
-    "use-conda": "Name a channel that has those packages, and run again with --fresh.",
+    "use-conda": "Mend what the warnings say of those files, and run again with --fresh.",
     "use-plain-python": (
         "Start the script with plain `python`: no `activate`, `uv run`, `conda run` or program from elsewhere."
     ),

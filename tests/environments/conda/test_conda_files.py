@@ -3,6 +3,7 @@ import functools
 import json
 import shutil
 import threading
+from dataclasses import replace
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -11,8 +12,13 @@ from orchestrator.environments.build import building
 from orchestrator.environments.conda.packages import CondaPackage, python_of, variant_of
 from orchestrator.environments.conda.settings import read_conda_settings
 from orchestrator.errors import InputError
+from orchestrator.execution.hardware import this_node
+from orchestrator.execution.scheduling.placement import narrow
+from orchestrator.execution.scheduling.runtimes import needs_image
 from orchestrator.records.plain import encode
+from orchestrator.records.tasks import Placement
 from tests.channels import PYTHON, PYTHON_TAG, Channel
+from tests.wheels import offline_variables
 
 BLAS = "import sys; print(open(sys.prefix + '/lib/blas.txt').read())"
 
@@ -144,6 +150,16 @@ def test_answers_are_remembered_until_a_refresh(lab, channel):
     assert "core" in first.conda and lab.resolve(request) == [first]
 
 
+def test_a_channel_that_is_away_fails_only_a_new_axis_value_and_only_for_now(lab, channel):
+    base = conda_file(lab, "core")
+    (first,) = lab.axis("core", "1.0", base=base)
+    away = channel.folder.rename(lab.folder / "away")
+    same, new = lab.axis("core", "1.0", "2.0", base=base)
+    assert same.key == first.key and "can't be used now" in new.error
+    away.rename(channel.folder)
+    assert "core" in lab.axis("core", "1.0", "2.0", base=base)[1].conda
+
+
 def test_what_an_earlier_orch_installed_from_the_index_keeps_its_key(lab, channel):
     lab.publish("core", "1.0", "2.0")
     (earlier,) = lab.axis("core", "1.0", base=conda_file(lab, "core", channels=[]))
@@ -250,3 +266,30 @@ def test_conda_forges_numpy_computes_with_the_blas_that_each_file_names(lab, mon
     environments = lab.resolve(*(lab.request(environment=file) for file in files))
     assert [lab.run(found, code) for found in environments] == ["True False 27.0", "False True 27.0"]
     assert [found.notes for found in environments] == [(), ()]
+
+
+@pytest.mark.slow
+def test_a_node_without_rattler_fetches_it(lab, channel, monkeypatch):
+    environment = lab.one(environment=conda_file(lab, "core=1.0"))
+    monkeypatch.setattr(building, "find_spec", lambda name: None)
+    for name in offline_variables(lab.wheels):
+        monkeypatch.delenv(name)
+    assert lab.run(environment, "import core; print(core.FROM)") == "conda"
+    assert (lab.folder / "cache/tools/py-rattler/rattler").is_dir()
+
+
+@pytest.mark.parametrize(
+    ("system", "auto", "needed"),
+    [("linux-x86_64", True, False), ("linux-x86_64", False, True), ("darwin-arm64", True, True)],
+)
+def test_only_runtime_auto_on_linux_gives_up_its_container_for_conda(lab, channel, system, auto, needed):
+    node = replace(this_node(), labels={"os": system})
+    placement = Placement(nodes=(node,), runtime="container", auto=auto)
+    assert needs_image(placement) == needed
+    environment = lab.one(environment=conda_file(lab, "core"), portable=True, needs_image=needed)
+    assert bool(environment.conda) != needed
+    if not needed:
+        assert (narrow(placement, environment).runtime, narrow(placement, environment).note.code) == (
+            "process",
+            "process-for-conda",
+        )

@@ -222,3 +222,33 @@ def test_listings_of_one_environment_agree(packages):
     ]
     for header, row in forms:
         assert parse(header + "\n".join(row.format(*item) for item in packages.items())).packages == packages
+
+
+@pytest.mark.parametrize(
+    ("text", "channel"),
+    [
+        ("channels: [own, nodefaults]\ndependencies: [numpy=1.26.4=py_0]", "own"),
+        ("channels: own\ndependencies:\n- numpy[version='1.26.4', build=py_0]", "own"),
+        ("dependencies:\n- own/linux-64::numpy=1.26.4[build=py_0]", "own"),
+        ("# Name Version Build Channel\nnumpy 1.26.4 py_0 own\nsix 1.16 pypi_0 pypi", "own"),
+        ("@EXPLICIT\nhttps://me:pw@c.invalid/own/noarch/numpy-1.26.4-py_0.conda#0a", "https://***@c.invalid/own"),
+        ('{"packages": [{"name": "numpy", "version": "1.26.4", "build_string": "py_0", "channel": "own"}]}', "own"),
+    ],
+)
+def test_each_way_of_naming_a_channel_and_a_build(text, channel):
+    found = parse(text)
+    assert found.channels == (channel,)
+    assert [(spec.name, spec.version, spec.build) for spec in found.conda_specs] == [("numpy", "1.26.4", "py_0")]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("version: 1\nmetadata:\n  content_hash:\n    linux-64: ab\n  channels:\n  - url: own", "conda-lock render"),
+        ("version: 6\nenvironments:\n  default:\n    channels:\n    - url: own", "is pixi's lock"),
+        ('[workspace]\nchannels = ["own"]\n[dependencies]\nnumpy = "*"', "is pixi's manifest"),
+    ],
+)
+def test_other_conda_tools_files_get_their_kind_and_a_way_out(text, message):
+    with pytest.raises(InputError, match=message):
+        parse(text)
