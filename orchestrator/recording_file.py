@@ -37,7 +37,7 @@ def is_recording(path: str | Path) -> bool:
     with contextlib.suppress(OSError, *_UNREADABLE):
         if Path(path).is_file():
             with zipfile.ZipFile(path) as archive:
-                return MANIFEST in archive.namelist()
+                return any(name.endswith((MANIFEST, SUFFIX)) for name in archive.namelist())
     return False
 
 
@@ -70,6 +70,12 @@ class RecordingFile:
                     raise damaged(path, f"it names the file {member.filename[:80]!r}, which lies outside it")
                 if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # others unpack unbounded
                     raise damaged(path, "it was packed again in a way that orch doesn't read")
+            names = [member.filename for member in members]
+            if MANIFEST not in names and (inner := next((n for n in names if n.endswith((MANIFEST, SUFFIX))), None)):
+                fix = (
+                    "Unpack it, and give that file" if inner.endswith(SUFFIX) else "Ask for the file as it was written"
+                )
+                raise InputError(f"{path} is a recording that was packed again: it holds {inner[:80]!r}. {fix}.")
             self.checksums = [(member.filename, member.CRC, member.file_size) for member in members]
         self.manifest = self._manifest()
 

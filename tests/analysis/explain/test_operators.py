@@ -123,10 +123,11 @@ def test_two_threads_that_add_in_any_order_are_named(bench):
     source = (HERE / "cases" / "threads-index" / "train.py").read_text()
     start = Difference(step=0, stage="gradients", where=NOTHING, kind="rounding")
     words = ["--steps", "2"]
-    answer = answer_for(
-        bench, source, words, words, lambda s: replace(s, difference=start, are_repeats=True), threads=2
+    answers = (
+        answer_for(bench, source, words, words, lambda s: replace(s, difference=start, are_repeats=True), threads=2)
+        for _ in range(20)  # on a busy machine the threads may take turns, and then there is no race to see
     )
-    found = answer.explanation
+    found = next(answer.explanation for answer in answers if answer.explanation)
     assert (found.line, found.cause, found.operator, found.backward) == (28, "nondeterministic", "aten.index", True)
 
 

@@ -1,6 +1,8 @@
 """`--slurm` on a real Slurm. The work runs on the CPU."""
 
 import json
+import shlex
+import sys
 from contextlib import suppress
 from signal import SIGKILL, SIGSTOP
 
@@ -11,6 +13,7 @@ from tests.execution.cells import eventually, write_project
 from tests.execution.gated import Gated, whole_cells
 from tests.execution.hosts import PATIENCE
 from tests.execution.slurm.real_slurm import real_slurm
+from tests.recorder.machines import manifest, recorder, trace
 
 
 @pytest.fixture(scope="module")
@@ -165,3 +168,16 @@ def test_jobs_end_when_the_driver_dies(slurm, tmp_path, with_its_helpers):
     assert not slurm.compute.running("train.py")
     states = slurm("squeue", "--noheader", "--states=all", f"--jobs={running},{pending}", "--format=%T").split()
     assert states == ["FAILED" if with_its_helpers else "CANCELLED"] * 2
+
+
+def test_a_recorded_job_that_is_cancelled_leaves_its_recording(slurm, tmp_path):
+    (tmp_path / "t.py").write_text("import time\nprint('accuracy 0.5', flush=True)\ntime.sleep(3000)")
+    command = shlex.join([sys.executable, str(recorder()), "--metric", "accuracy", "--", sys.executable, "t.py"])
+    job = slurm("sbatch", "--parsable", f"--chdir={tmp_path}", "--output=job.txt", f"--wrap={command}")
+    output = tmp_path / "job.txt"
+    assert eventually(lambda: output.exists() and "accuracy 0.5" in output.read_text(), PATIENCE)
+    assert eventually(lambda: (path := tmp_path / "recording.orch").exists() and trace(path).curves, PATIENCE)
+    slurm("scancel", job)
+    assert eventually(lambda: not slurm.jobs(), PATIENCE)
+    assert trace(tmp_path / "recording.orch").curves["accuracy"].values.tolist() == [0.5]
+    assert manifest(tmp_path / "recording.orch")["runs"][0]["failure"] == "killed"

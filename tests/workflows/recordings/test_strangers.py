@@ -165,3 +165,9 @@ def test_a_wrong_value_anywhere_gives_an_answer_or_a_message(tmp_path_factory, s
         assert explain_recordings([GOOD, str(spoiled)])[2].recordings
     except InputError as error:
         assert "x.orch" in str(error)
+
+
+def test_a_recording_that_was_zipped_to_be_posted_is_recognised(tmp_path):
+    with zipfile.ZipFile(tmp_path / "posted.zip", "w") as archive:
+        archive.write(BAD, "bad.orch")
+    assert "Unpack it" in orch("analyze", GOOD, tmp_path / "posted.zip", status=2).stderr
