@@ -42,6 +42,11 @@ class Gathered:
     looks: list[StoredCell] = field(default_factory=list)  # further runs, which stand in for replays
     origins: dict[str, tuple[OpenRecording, RecordedRun]] = field(default_factory=dict)  # by the cells' ids
 
+    @property
+    def sides(self) -> dict[str, OpenRecording]:
+        """The first file of each label."""
+        return {each.label: next(first for first in self.opened if first.label == each.label) for each in self.opened}
+
     def runs_like(self, stored: StoredCell) -> list[StoredCell]:
         """It, and the looks at the same work."""
         work = (stored.cell.axes, stored.cell.seed)
@@ -101,7 +106,7 @@ def open_recordings(names: Sequence[str], *, as_sides: bool) -> Gathered:
         _leave_out_strays(gathered)
     elif part := next((each for each in opened if each.recording.rank), None):
         raise InputError(f"{part.file.path} holds only rank {part.recording.rank}. Give the file that --out named.")
-    gathered.warnings += unlike_in({each.label: each.recording for each in reversed(gathered.opened)})
+    gathered.warnings += unlike_in({label: each.recording for label, each in gathered.sides.items()})
     return gathered
 
 

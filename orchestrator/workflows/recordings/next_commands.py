@@ -41,7 +41,7 @@ def steps_for(look: CloserLook, gathered: Gathered, cells: Sequence[StoredCell],
 
 
 def steps_for_seeds(step: NextStep, gathered: Gathered) -> list[NextStep]:
-    sides = list({each.label: each for each in reversed(gathered.opened) if each.recording.program}.values())[::-1]
+    sides = [each for each in gathered.sides.values() if each.recording.program]
     if not (step.seeds and sides):
         return [NextStep(reason=step.reason, seeds=step.seeds, cells=step.cells)]
     steps, files = [NextStep(reason=step.reason, seeds=step.seeds)], [str(each.file.path) for each in gathered.opened]
