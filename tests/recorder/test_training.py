@@ -77,6 +77,39 @@ def test_with_no_flags_it_runs_once_and_changes_nothing(tmp_path):
     assert manifest(path)["environments"][0]["packages"]["torch"] == trace(path).observed["torch"]
 
 
+COMPILED = """
+import torch
+
+def double(x):
+    for _ in range(2):
+        x = x + x
+    return x
+
+torch.manual_seed(0)
+model = torch.nn.Linear(4, 1)
+fast = torch.compile(lambda x: late(model(x)), backend="aot_eager", fullgraph=True)
+
+def late(x):
+    return double(x).square().mean()
+
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+for step in range(8):
+    optimizer.zero_grad()
+    loss = fast(torch.randn(8, 4))
+    loss.backward()
+    optimizer.step()
+    print(loss.item(), torch._dynamo.utils.counters["stats"]["unique_graphs"])
+"""
+
+
+def test_a_compiled_script_keeps_its_one_graph_whether_or_not_it_is_watched(tmp_path):
+    (tmp_path / "t.py").write_text(COMPILED)
+    bare = subprocess.run([sys.executable, "t.py"], cwd=tmp_path, env=variables(), capture_output=True, text=True)
+    assert bare.stdout.split()[-1] == "1"
+    for flags in ([], ["--watch", "5-6", "--steps", "9"]):
+        assert record(tmp_path, *flags, "--", sys.executable, "t.py").stdout == bare.stdout
+
+
 def test_a_job_that_is_killed_outright_leaves_a_recording(tmp_path):
     (tmp_path / "t.py").write_text(PLAIN)
     command = [sys.executable, recorder(), "--", sys.executable, "t.py", str(10**9)]

@@ -20,6 +20,7 @@ from .tracer import Tracer
 _tracer: Tracer
 _is_compiling: Callable[[], bool] = bool
 _ENDED = object()
+_has_compiled = False
 
 
 @guarded
@@ -45,19 +46,32 @@ def _step_aside() -> None:
     loading.is_rewriting = False
     for site in SITES:
         site.latest = None
-    if not _tracer.compiles():  # or torch would compile all over again
+    if not _has_compiled:  # or torch would compile all over again
         originals.restore_all(loading.REWRITTEN)
+    if not loading.hooks_are_global:
         never = frozenset().__contains__  # for the code that is running now: the cheapest call that there is
         globals().update(on=never, enter=never)
 
 
+@guarded
+def _before_compiling() -> None:
+    global _has_compiled
+    if not _has_compiled:
+        loading.make_hooks_global()
+        globals().update(_TRACEABLE)
+        if _tracer.orders.get("is_brief"):  # the job itself, whose graphs must be as they would be alone
+            _tracer.stop()
+        _has_compiled = True
+
+
 def _join_torch(_torch: Any) -> None:
     global _is_compiling
-    from ..hooks.compiling import is_compiling
+    from ..hooks.compiling import is_compiling, stay_out_of_graphs
     from .libraries import LibraryCalls
 
     _is_compiling = is_compiling
     LibraryCalls(_tracer).install()
+    stay_out_of_graphs(_before_compiling)
 
 
 def on(site: int) -> bool:
@@ -67,6 +81,9 @@ def on(site: int) -> bool:
 def enter(site: int) -> None:
     if not (_is_compiling() or _tracer.stopped or _tracer.thread.busy):
         _tracer.enter(SITES[site], sys._getframe(1))
+
+
+_TRACEABLE = {"on": on, "enter": enter}
 
 
 def begin(site: int) -> Any:

@@ -35,7 +35,6 @@ class LibraryCalls:
     def install(self) -> None:
         """Before the rest of the probe wraps torch, so that these see what a replay in lockstep hands on."""
         self._tracer.step_now, self._tracer.on_made = _step_now, self._wrap_transform
-        self._tracer.compiles = lambda: not _recorder().closeup.may_spy if _recorder() else False
         module, loader = torch.nn.Module, dataloader._BaseDataLoaderIter
         module.__call__ = self._following("module", module.__call__)
         torch.autograd.backward = self._following("backward", torch.autograd.backward)
@@ -225,10 +224,6 @@ class LibraryCalls:
         return self._operand(Event("watched"), tracer.caller(sys._getframe(1)), "", tensor)
 
 
-def _recorder() -> Any:
-    probe = getattr(sys.modules.get(_ATTACHING), "_probe", None)
-    return probe and probe.recorder
-
-
 def _step_now() -> int:
-    return recorder.step if (recorder := _recorder()) else 0
+    probe = getattr(sys.modules.get(_ATTACHING), "_probe", None)
+    return probe.recorder.step if probe else 0

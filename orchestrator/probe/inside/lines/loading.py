@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import builtins
 import contextlib
 import importlib.machinery
 import importlib.util
@@ -14,7 +15,7 @@ from typing import Any
 
 from ..process import portable, trace
 from . import originals
-from .rewriting import rewritten
+from .rewriting import HOOKS, rewritten
 
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 # A workdir such as the home folder may hold Python itself.
@@ -22,6 +23,7 @@ _PYTHONS_OWN = tuple(os.path.realpath(each) + os.sep for each in (os.path.dirnam
 _PROBE = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
 _roots: list[str] = []
 is_rewriting = True
+hooks_are_global = False
 REWRITTEN: dict[str, str] = {}  # each file's path, and the same relative to the workdir
 
 
@@ -43,6 +45,19 @@ def rewrite_files_in(workdir: str) -> None:
     atexit.register(_end_as_interrupted)
     if portable.IS_ON:
         portable.note_any_crash(lambda path: _own_path(path, is_script=False))
+
+
+def make_hooks_global() -> None:
+    """torch.compile can't read a builtin that it doesn't know. Other scripts keep their globals to themselves."""
+    global hooks_are_global
+    hooks_are_global = True
+    spaces = [vars(module) for module in list(sys.modules.values()) if type(module) is type(sys)]
+    frame: Any = sys._getframe()
+    while frame is not None:
+        spaces, frame = [*spaces, frame.f_globals], frame.f_back
+    for variables in spaces:
+        if isinstance(variables.get("__file__"), str) and variables["__file__"] in REWRITTEN:
+            variables[HOOKS] = getattr(builtins, HOOKS)
 
 
 def _own_path(path: str, is_script: bool) -> str | None:
@@ -67,7 +82,7 @@ def _code_of(path: str, is_script: bool = False) -> Any:
         portable.note("code", file=relative, path=os.path.abspath(path), digest=portable.code_digest(source))
         if not is_rewriting:
             return None
-        code = compile(rewritten(source, relative), path, "exec", dont_inherit=True)
+        code = compile(rewritten(source, relative, hooks_are_global), path, "exec", dont_inherit=True)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the compiler has just given them
             originals.pair_up(code, compile(source, path, "exec", dont_inherit=True))

@@ -33,9 +33,15 @@ _NO_VALUE = (ast.Starred, ast.Slice, ast.FormattedValue)
 _COMPILERS = ("jit", "vectorize", "script", "kernel")  # decorators that read a function's code
 
 
-def rewritten(source: str, file: str) -> ast.Module:
+def rewritten(source: str, file: str, hooks_are_global: bool = False) -> ast.Module:
     tree = ast.parse(source)
     tree.body = _Rewriter(source, file).block(tree.body)
+    if hooks_are_global:
+        is_preamble = [getattr(node, "module", "") == "__future__" for node in tree.body]
+        after = max(
+            (at + 1 for at, it_is in enumerate(is_preamble) if it_is), default=ast.get_docstring(tree) is not None
+        )
+        tree.body.insert(after, ast.parse(f"{HOOKS} = {HOOKS}").body[0])
     return ast.fix_missing_locations(tree)
 
 

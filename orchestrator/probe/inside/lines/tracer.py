@@ -40,7 +40,6 @@ class Tracer:
         self.step_now: Callable[[], int] = lambda: 0
         self.on_made: Callable[[Any], None] = lambda value: None
         self.on_stop: Callable[[], None] = lambda: None
-        self.compiles: Callable[[], bool] = bool
         self.stopped = False
         self._last_step = max((last for _, last in orders["windows"]), default=-1)
         self._seconds = 0.0
@@ -57,14 +56,14 @@ class Tracer:
             return work(*arguments)
         except Exception as error:
             trace.report_fault("following lines", error)
-            return self._stop("fault")
+            return self.stop("fault")
         finally:
             self.thread.busy = False
             self._seconds += time.process_time() - started
             if self._seconds > self.orders["seconds"] or self.log.written > self.orders["events"]:
-                self._stop("limit")
+                self.stop("limit")
 
-    def _stop(self, reason: str | None) -> None:
+    def stop(self, reason: str | None = None) -> None:
         if not self.stopped:
             self.stopped = True
             if reason:
@@ -75,14 +74,14 @@ class Tracer:
     def stop_if_over(self) -> None:
         """For a process that knows no step, such as a loader's worker."""
         if self._last_step < 0 or os.path.exists(marker("over")):
-            self._stop(None)
+            self.stop()
 
     def context(self) -> tuple[Any, bool]:
         """What visits are counted in, and whether it is watched."""
         self.log.step = step = self.step_now()
         if step > self._last_step and portable.IS_ON and not self.stopped:
             open(marker("over"), "ab").close()
-            self._stop(None)
+            self.stop()
         return self.thread.batch or (step, step == 0 or self.is_near(step, 0))
 
     def is_near(self, step: int, ahead: int) -> bool:
@@ -123,7 +122,7 @@ class Tracer:
     def begin(self, site: Site, frame: Any) -> Event:
         running = self.thread.running
         if getattr(getattr(sys.gettrace(), "__code__", None), "co_filename", "") in REWRITTEN:
-            self._stop("tracer")  # it would run recorded lines at every call
+            self.stop("tracer")  # it would run recorded lines at every call
         if site.label and running:
             event = Event(site.kind, site, running[-1].visit)
             event.facts["stack"] = running[-1].facts.get("stack")
