@@ -17,7 +17,10 @@ _LINES = {
     "items": 4096,
     "roles": ["init", "input", "target", "inner", "output", "loss", "gradient", "update"],
 }
-_BRIEFLY, _CLOSELY = {"events": 60_000, "seconds": 10, "is_brief": True}, {"events": 300_000, "seconds": 120}
+_BRIEFLY, _CLOSELY = (
+    {"events": 60_000, "seconds": 10, "values": 10**9, "is_brief": True},
+    {"events": 300_000, "seconds": 120},
+)
 _HELD = ["buffers", "gradients", "init", "optimizer", "parameters", "random"]
 
 

@@ -50,7 +50,9 @@ torch.manual_seed(0)
 model = torch.nn.Linear(4, 1)
 if "RANK" in os.environ:
     torch.distributed.init_process_group("gloo")
-    model = torch.nn.parallel.DistributedDataParallel(model)
+    from torch.distributed.fsdp import fully_shard
+    model = torch.nn.Sequential(fully_shard(torch.nn.Linear(4, 4)), fully_shard(model))
+    fully_shard(model)
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
 for step in range(int(sys.argv[1])):
     optimizer.zero_grad()
@@ -128,7 +130,7 @@ def test_a_job_that_is_killed_outright_leaves_a_recording(tmp_path):
 
 
 @pytest.mark.parametrize("inside", [False, True])
-def test_every_rank_is_recorded_whichever_side_of_torchrun_it_stands_on(tmp_path, inside):
+def test_every_rank_of_a_sharded_model_is_recorded_whichever_side_of_torchrun_it_stands_on(tmp_path, inside):
     (tmp_path / "t.py").write_text(PLAIN)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     recording = [recorder(), "--out", "x.orch", "--"]
@@ -142,3 +144,4 @@ def test_every_rank_is_recorded_whichever_side_of_torchrun_it_stands_on(tmp_path
     first, second = (trace(tmp_path / "x.orch", rank=rank).curves["loss"].values for rank in (0, 1))
     assert len(first) == len(second) == 5
     assert (first != second).all()
+    assert not trace(tmp_path / "x.orch").all(ProbeWarning)

@@ -35,7 +35,7 @@ class Tracer:
 
     def __init__(self, orders: dict[str, Any]) -> None:
         self.orders, self.thread, self.log, self.provenance = orders, _Thread(), EventLog(), Provenance()
-        self.summaries = Summaries(orders["settings"], orders["items"])
+        self.summaries = Summaries(orders["settings"], orders["items"], orders.get("values", float("inf")))
         self.state = TrainingState(self.log, self.summaries, self.provenance.maker_of)
         self.step_now: Callable[[], int] = lambda: 0
         self.on_made: Callable[[Any], None] = lambda value: None
@@ -60,7 +60,8 @@ class Tracer:
         finally:
             self.thread.busy = False
             self._seconds += time.process_time() - started
-            if self._seconds > self.orders["seconds"] or self.log.written > self.orders["events"]:
+            is_long = self._seconds > self.orders["seconds"] or self.log.written > self.orders["events"]
+            if is_long or self.summaries.values_left < 0:
                 self.stop("limit")
 
     def stop(self, reason: str | None = None) -> None:

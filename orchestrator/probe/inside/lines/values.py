@@ -80,8 +80,8 @@ def arrays_in(value: Any, depth: int = 3) -> Iterator[Any]:
 
 
 class Summaries:
-    def __init__(self, settings: list[str], most_items: int) -> None:
-        self._settings, self._most_items = settings, most_items
+    def __init__(self, settings: list[str], most_items: int, most_values: float) -> None:
+        self._settings, self._most_items, self.values_left = settings, most_items, most_values
         self._large: dict[int, tuple[Any, Any, Summary]] = {}
         self._room = 0
         self.stores = 0  # how often an array may have been written to
@@ -206,6 +206,9 @@ class Summaries:
         state = tensor_state(value) if is_tensor else (self.stores, value.flat[:: value.size // 251].tobytes())
         known = self._large.get(id(value))
         if known is None or known[0]() is not value or known[1] != state:
+            self.values_left -= value.numel() if is_tensor else value.size
+            if self.values_left < 0:
+                raise OverflowError("too many values")
             known = self._large[id(value)] = (weakref.ref(value), state, _numbers(value, is_tensor))
         return known[2]
 
@@ -243,14 +246,22 @@ def _as_number(word: str) -> float | None:
         return None
 
 
+def _is_freed(tensor: Any) -> bool:
+    """FSDP empties a whole parameter's storage between its uses."""
+    if tensor.is_sparse or not hasattr(tensor, "untyped_storage"):
+        return False
+    return bool(tensor.numel()) and not tensor.untyped_storage().size()
+
+
 def _numbers(value: Any, is_tensor: bool) -> Summary:
     library = sys.modules["torch" if is_tensor else "numpy"]
     if is_tensor:
         from ..inspection.fingerprints import flat
+        from ..inspection.settings import is_tracing
         from ..inspection.tensors import is_plain
 
-        if not is_plain(value):
-            raise TypeError("no real tensor")
+        if not is_plain(value) or is_tracing() or _is_freed(value):
+            raise TypeError("reading it would fail, or become part of the script's work")
     whole = flat(value) if is_tensor else library.asarray(value).reshape(-1)
     low, high, total, squares, lost = math.inf, -math.inf, 0.0, 0.0, 0
     sketch = [0.0] * _WIDTH
