@@ -8,7 +8,7 @@ import os
 import pwd
 import re
 from pathlib import Path
-from typing import Any, Iterable, Sequence
+from typing import Any, Sequence
 
 from orchestrator.redaction import KNOWN_KEYS, MASK, command_secrets, redact, secret_values, spellings
 
@@ -38,10 +38,11 @@ def filled(word: str) -> str:
 
 
 class Scrubber:
-    def __init__(self, command: Sequence[str], workdir: Path, *, keeps_log: bool, secrets: Iterable[str] = ()) -> None:
+    def __init__(self, command: Sequence[str], workdir: Path, *, keeps_log: bool) -> None:
         parts = [part.strip("'\"") for word in command for part in word.split()]  # as within `sh -c`
-        found = [*secret_values(), *command_secrets(command), *command_secrets(parts), *secrets]
+        found = [*secret_values(), *command_secrets(command), *command_secrets(parts)]
         self.secrets = sorted(set(found), key=len, reverse=True)
+        self.telling_reads: set[str] = set()
         self._keeps_log = keeps_log
         users, homes = _own_names()
         places = dict.fromkeys(homes, "{home}")
@@ -53,7 +54,13 @@ class Scrubber:
         self._masks += [(re.compile(rf"(?<![^\W_]){re.escape(user)}(?![^\W_])"), "{user}") for user in users]
         self._masks += [(key, MASK) for key in KNOWN_KEYS]
         texts = [*places, *users, *(text for secret in self.secrets for text in spellings(secret))]
-        self._marks = [b"://", b'"rows"', b'"printed-line"', *(json.dumps(text)[1:-1].encode() for text in texts)]
+        self._marks = [
+            b"://",
+            b'"rows"',
+            b'"printed-line"',
+            b'"access"',
+            *(json.dumps(text)[1:-1].encode() for text in texts),
+        ]
 
     def text(self, text: str) -> str:
         text = redact(text, self.secrets)
@@ -81,6 +88,8 @@ class Scrubber:
             return b""  # a process was killed as it wrote
         for entry in record["records"] if kind == b"close" else ():
             entry.pop("rows", None)  # a checksum of each row gives a label away
+        if kind == b"file" and record["path"] not in self.telling_reads:
+            return b""
         if kind == b"printed-line" and not self._keeps_log:
             if "expression" not in record:
                 return b""

@@ -16,6 +16,7 @@ from orchestrator.files import FORMAT, write_failure
 from orchestrator.phrases import listed
 from orchestrator.probe.inside.process.portable import SURROUNDINGS
 from orchestrator.recorder.privacy import Scrubber
+from orchestrator.recorder.surroundings import records_in
 from orchestrator.recording_file import MANIFEST, is_recording
 
 _OPTIONAL = {"tensors": "tensors", "source": "source text", "log": "log"}
@@ -51,6 +52,7 @@ def write_recording(
         with zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=4 if is_final else 1) as archive:
             whole = {"format": FORMAT, "about": contents(holds), **scrubber.data(manifest), "holds": holds}
             archive.writestr(MANIFEST, json.dumps(whole, indent=1))
+            scrubber.telling_reads = _telling_reads(runs.values(), is_one_side=bool(manifest["program"]))
             for name, folder in runs.items():
                 _add_run(archive, f"runs/{name}", folder, holds, scrubber)
             for name, text in sources.items():
@@ -61,6 +63,14 @@ def write_recording(
     finally:
         with contextlib.suppress(OSError):
             scratch.unlink()
+
+
+def _telling_reads(folders: Iterable[Path], *, is_one_side: bool) -> set[str]:
+    """The files that may have carried something in from another side. The names of data files stay behind."""
+    events = [event for folder in folders for event in records_in(folder / "trace.jsonl", '"file"')]
+    written = {event["path"] for event in events if event.get("access") != "read"}
+    cached = {event["path"] for event in events if event.get("cached")}
+    return cached - written if is_one_side else cached | written
 
 
 def _add_run(archive: zipfile.ZipFile, prefix: str, folder: Path, holds: list[str], scrubber: Scrubber) -> None:

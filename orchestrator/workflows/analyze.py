@@ -116,9 +116,11 @@ def view_of_recordings(
     if set(wanted.axes) - {"recording"} or (wanted.seed, wanted.step) != (AUTO, AUTO):
         raise InputError("--axes, --seed and --step are for tables. A recording knows its own, so leave them out.")
     _check_gaps(tolerance)
-    return view_recordings(
+    view = view_recordings(
         names, metric=wanted.metric, tolerance=tolerance, tracking_uri=uri, store=store, tracks=not store
     )
+    _check_tolerance(tolerance, view.table)
+    return view
 
 
 def _is_one_table(path: Path) -> bool:

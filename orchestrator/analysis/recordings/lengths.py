@@ -1,10 +1,12 @@
 """A run that `--steps` or a kill cut short is not at fault for it, so the others are judged only that far."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from orchestrator.analysis.differences.mismatches import Caveat
 from orchestrator.analysis.differences.scalar_gaps import probed_series
 from orchestrator.records.events import Ending, Finished, LastWeights
+from orchestrator.records.notes import Note
 from orchestrator.records.runs import COST_METRICS, Curve, Trace
 from orchestrator.records.tasks import StoredCell
 
@@ -34,6 +36,14 @@ def to_one_length(
     shortest = [trace for trace in cut if trace.steps == length]
     shortened = {stored.id: _shortened(traces[stored.id], length, shortest) for stored in cells}
     return [_alive_at(stored, traces[stored.id], length) for stored in cells], shortened, length
+
+
+def cut_short(cells: Sequence[StoredCell], length: int | None) -> Iterator[Caveat]:
+    """Nothing is known of the steps that some run never made, so there is no clean bill."""
+    if killed := tuple(stored.cell.label for stored in cells if was_killed(stored)):
+        yield Caveat(Note("runs-were-killed", cells=killed), Note("record-to-the-end"))
+    if length is not None:
+        yield Caveat(Note("only-first-steps-judged", steps=length), Note("record-equally-far"))
 
 
 def _alive_at(stored: StoredCell, trace: Trace, length: int) -> StoredCell:

@@ -62,6 +62,8 @@ SENTENCES: Catalogue = {
     "start-each-run-afresh": "Have each run start afresh, for instance with {{seed}} in the name of its output folder.",
     "runs-were-killed": "{cells:and} didn't run to the end",
     "record-to-the-end": "Record again, with --steps if the job can't finish.",
+    "only-first-steps-judged": "only the first {steps:#step} could be judged, as some runs go no further",
+    "record-equally-far": "Record all sides with the same --steps.",
     "agree-in-lockstep": "In lockstep they agree over {steps:#step}, up to rounding.",
     "needs-lockstep": "The runs differ as rounding or another seed could make them. Only lockstep can tell.",
     "recordings-same": _same,

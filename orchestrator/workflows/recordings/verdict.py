@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from orchestrator.analysis.differences.caches import caches_among
 from orchestrator.analysis.differences.mismatches import Caveat
 from orchestrator.analysis.differences.verdicts import withdrawn
-from orchestrator.analysis.recordings.lengths import to_one_length, was_killed, worth_judging
+from orchestrator.analysis.recordings.lengths import cut_short, to_one_length, worth_judging
 from orchestrator.analysis.recordings.likeness import carried_over
 from orchestrator.analysis.verify.job_steps import as_the_job_counts, job_start
 from orchestrator.errors import InputError
@@ -15,6 +16,7 @@ from orchestrator.files import digest, safe_name, write_atomically
 from orchestrator.records.findings import Findings
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.notes import Note
+from orchestrator.records.recordings import AXIS
 from orchestrator.records.tasks import StoredCell
 from orchestrator.records.views import SweepView
 from orchestrator.report.text.notes import worded
@@ -121,19 +123,15 @@ def _judged(session: RecordedSession, sweep: Sweep) -> Findings:
         for each in steps_for_seeds(step, gathered)
     ]
     findings = replace(findings, next_steps=tuple(steps), recordings=summaries_of(gathered))
-    killed = [stored.cell.label for stored in gathered.cells if was_killed(stored)]
-    caveats = [
-        *_carried_over(gathered),
-        *([Caveat(Note("runs-were-killed", cells=tuple(killed)), Note("record-to-the-end"))] * bool(killed)),
-    ]
-    findings = withdrawn(findings, caveats)
-    warnings = [
+    caveats = [*_carried_over(gathered), *cut_short(gathered.cells, length)]
+    warnings = (
         *gathered.warnings,
         *(Note("recordings-caveat", what=each.what, remedy=each.remedy) for each in caveats),
-    ]
-    if length is not None:
-        warnings.append(Note("judged-to-one-length", steps=length, killed=any(map(was_killed, judged))))
-    findings = replace(findings, warnings=(*warnings, *findings.warnings))
+    )
+    # A cache that one side found in place has its warning already, and may be the other side's work.
+    caches = caches_among(cells, session.traces) if gathered.opened[1:] else ()
+    caveats += [Caveat(cache.what, cache.remedy, (AXIS,)) for cache in caches if not cache.axes]
+    findings = withdrawn(replace(findings, warnings=(*warnings, *findings.warnings)), caveats)
     return worded(_with_inquiry(session, findings, cells))
 
 
@@ -148,14 +146,9 @@ def _carried_over(gathered: Gathered) -> list[Caveat]:
 def _with_inquiry(session: RecordedSession, findings: Findings, cells: Sequence[StoredCell]) -> Findings:
     by_id = {stored.id: stored for stored in cells}
     if not findings.comparison:
-        sides = list(
-            {each.label: stored for stored in cells for each in [session.gathered.origins[stored.id][0]]}.values()
-        )
-        return (
-            replace(findings, suspects=suspects_between(session.gathered, (sides[0], sides[1])))
-            if len(sides) == 2
-            else findings
-        )
+        sides = list({session.gathered.origins[stored.id][0].label: stored for stored in cells}.values())
+        suspects = suspects_between(session.gathered, (sides[0], sides[1])) if len(sides) == 2 else ()
+        return replace(findings, suspects=suspects)
     pair = (by_id[findings.comparison.cells[0]], by_id[findings.comparison.cells[1]])
     explains = not findings.lost and findings.summary.code != "divergence-unverified"
     found = inquire(session, pair, explains=explains, diverged=findings.verdict == "diverged")

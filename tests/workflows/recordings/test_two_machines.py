@@ -1,5 +1,6 @@
 """From two recordings to the verdict and the line."""
 
+import re
 import shutil
 
 import mlflow
@@ -8,6 +9,7 @@ import pytest
 import orchestrator
 from orchestrator.errors import InputError
 from orchestrator.workflows.recordings.pairs import compare_recordings, explain_recordings, verify_recordings
+from tests.recorder.machines import members
 from tests.support import orch, orch_json
 from tests.workflows.recordings.toy import CHECK, LOAD, SCRIPT, Machine
 
@@ -49,9 +51,9 @@ def test_analyze_gives_the_verdict_the_line_and_the_curves_in_mlflow(inbox):
     printed = orch("report").stdout
     assert f"train.py:{LOAD}" in printed
     assert "good: 3 runs of 60 steps on cpu" in printed
-    assert "src:" not in printed + orch(
-        "report", "good.orch", "bad.orch", "--format", "html", "-o", "-"
-    ).stdout.replace("-src", "")
+    page = orch("report", "good.orch", "bad.orch", "--format", "html", "-o", "-").stdout
+    assert f"train.py:{LOAD}" in page
+    assert not re.search(r"src:[0-9a-f]{10}", printed + page)
 
 
 def test_the_function_judges_recordings_and_writes_nothing(inbox, orch_home):
@@ -98,13 +100,13 @@ def test_one_run_a_side_asks_for_seeds_where_they_were_made(inbox):
     assert commands[2] == "orch analyze plain-2.orch bad-2.orch"
 
 
-def test_a_shorter_recording_is_no_divergence(inbox):
+def test_a_shorter_recording_is_no_divergence_and_no_clean_bill(inbox):
     Machine("short", inbox).record(
         "--seeds", "3", "--steps", "25", "--metric", "error", "--curves-only", arguments=["60"]
     )
     findings = orchestrator.analyze(["good.orch", "short.orch"])
-    assert findings.verdict == "identical"
-    assert "Only the first 25 steps are compared" in findings.warnings[0]
+    assert findings.verdict == "inconclusive"
+    assert findings.summary.startswith("the runs agree, but only the first 25 steps")
     assert not compare_recordings(["good.orch", "short.orch"])[0].differ
 
 
@@ -126,6 +128,31 @@ def test_seeds_that_pick_up_each_others_checkpoint_get_no_clean_bill(inbox):
     findings = orchestrator.analyze(["good.orch", "resuming.orch"])
     assert findings.verdict == "inconclusive"
     assert "loaded last.pt" in findings.summary
+
+
+CACHING = """
+import json, os
+if not os.path.exists(cache := os.environ["SHARED"] + "/vocabulary.json"):
+    with open(cache, "w") as file:
+        json.dump([1], file)
+with open(cache) as file:
+    json.load(file)
+open(os.environ["SHARED"] + "/patient-smith.txt").read()
+print("error", os.environ["ORCH_PROBE_SEED"])
+"""
+
+
+def test_a_cache_counts_against_a_recording_only_if_it_was_there_before(inbox, monkeypatch):
+    monkeypatch.setenv("SHARED", str(inbox))
+    (inbox / "patient-smith.txt").touch()
+    for name in ("first", "second", "third"):
+        Machine(name, inbox, script=CACHING).record("--seeds", "3", "--metric", "error")
+        assert "smith" not in repr(members(f"{name}.orch"))
+        if name == "second":
+            (inbox / "vocabulary.json").unlink()
+    assert orchestrator.analyze(["first.orch", "third.orch"]).verdict == "identical"
+    findings = orchestrator.analyze(["first.orch", "second.orch"])
+    assert (findings.verdict, "vocabulary.json" in findings.summary) == ("inconclusive", True)
 
 
 def test_files_that_are_no_pair_are_refused(inbox):
