@@ -14,7 +14,7 @@ from tests.execution.hosts import Host
 from tests.recorder.machines import manifest, members, record, recorder, trace, variables
 
 BUSY = """
-import random
+import random, traceback
 import cloudpickle, numpy, torch
 from torch import nn
 
@@ -42,6 +42,8 @@ for epoch in range(12):
         loss.backward()
         optimizer.step()
         print("loss", loss.item().hex())
+model[2].register_forward_hook(lambda *_: print("wrapped", "followed" in str(traceback.extract_stack())))
+model(x)
 print("hooked", "_orch_lines_" in scale.__code__.co_names, torch.rand(1).item(), random.random())
 """
 PLAIN = """

@@ -21,6 +21,7 @@ _tracer: Tracer
 _is_compiling: Callable[[], bool] = bool
 _ENDED = object()
 _has_compiled = False
+_undoings: list[Callable[[], None]] = []
 
 
 @guarded
@@ -48,6 +49,8 @@ def _step_aside() -> None:
         site.latest = None
     if not _has_compiled:  # or torch would compile all over again
         originals.restore_all(loading.REWRITTEN)
+        for undo in _undoings:
+            undo()
     if not loading.hooks_are_global:
         never = frozenset().__contains__  # for the code that is running now: the cheapest call that there is
         globals().update(on=never, enter=never)
@@ -70,7 +73,9 @@ def _join_torch(_torch: Any) -> None:
     from .libraries import LibraryCalls
 
     _is_compiling = is_compiling
-    LibraryCalls(_tracer).install()
+    calls = LibraryCalls(_tracer)
+    calls.install()
+    _undoings.append(calls.uninstall)
     stay_out_of_graphs(_before_compiling)
 
 
@@ -133,7 +138,7 @@ def _items(site: Site, iterable: Any, iterator: Any) -> Iterator[Any]:
     source = site.guard.latest if site.guard else None
     holder = iterable if hasattr(iterable, "shape") else None
     del iterable
-    while True:
+    while not _tracer.stopped:
         event = _tracer.shielded(_tracer.begin, site, sys._getframe(1)) if _tracer.wants(site) else None
         if event and source:
             event.operands["self"], event.sources["self"] = (source, holder), source.number
@@ -143,3 +148,5 @@ def _items(site: Site, iterable: Any, iterator: Any) -> Iterator[Any]:
                 _tracer.close(event)
             return
         yield end(event, box.pop())
+    while (box := [next(iterator, _ENDED)])[0] is not _ENDED:  # `yield from` would close a generator on `break`
+        yield box.pop()

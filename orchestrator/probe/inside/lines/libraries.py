@@ -43,6 +43,20 @@ class LibraryCalls:
             fetcher.fetch = self._fetching(fetcher.fetch)
         Closeup._add = self._tying(Closeup._add)  # type: ignore[method-assign]
 
+    def uninstall(self) -> None:
+        """From the calls that every step makes. The rest of the probe has wrapped these wrappers since."""
+        places = [(torch.nn.Module, "__call__"), (torch.autograd, "backward")]
+        for owner, name in [*places, *((kind, "__call__") for kind in self._wrapped)]:
+            function: Any = vars(owner).get(name)
+            if _is_wrapper(function):
+                setattr(owner, name, function.__wrapped__)
+            while function is not None:
+                inner: Any = getattr(function, "__wrapped__", None)
+                for cell in (getattr(function, "__closure__", None) or ()) if _is_wrapper(inner) else ():
+                    if cell.cell_contents is inner:
+                        cell.cell_contents = inner.__wrapped__
+                function = inner
+
     def _wrap_transform(self, made: Any) -> None:
         kind = type(made)
         call = next((vars(base)["__call__"] for base in kind.__mro__ if "__call__" in vars(base)), None)
@@ -222,6 +236,10 @@ class LibraryCalls:
             everything = closeup._registry.everything()
             return tracer.state.gradient_event(next(each.tensor for each in everything if each.location == location))
         return self._operand(Event("watched"), tracer.caller(sys._getframe(1)), "", tensor)
+
+
+def _is_wrapper(function: Any) -> bool:
+    return type(function) is types.FunctionType and function.__code__.co_filename == __file__
 
 
 def _step_now() -> int:
