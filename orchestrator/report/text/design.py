@@ -26,11 +26,11 @@ def _compared(sides: Sequence[Mapping[str, str]], held: Mapping[str, str], verdi
 def _untried(untried: int, combinations: int, apart: int, example: Mapping[str, str]) -> str:
     text = f"{untried:,} of the {combinations:,} combinations {'was' if untried == 1 else 'were'} never tried"
     if not apart:
-        return f"{text}, such as {_label(example)}. Any three values that can run together did."
+        return f"{text}, such as {_label(example)}. Every possible set of three values met in some run."
     if len(example) == 1:
         others = f", or {counted(apart - 1, 'other value')}" * (apart > 1)
         return f"{text}. No run had {_label(example)}{others}."
-    met = "Any two values that can run together did, but a" if len(example) == 3 else "A"
+    met = "Every possible pair of values met in some run, but a" if len(example) == 3 else "A"
     such = f"{apart:,} such sets never met, as" if apart > 1 else "these never met:"
     return f"{text}. {met} fault that takes {_WORDS[len(example)]} could hide: {such} {_label(example)}."
 

@@ -26,8 +26,8 @@ from orchestrator.workflows.recordings.gathering import Gathered, open_recording
 from orchestrator.workflows.recordings.investigating import inquire, summaries_of, suspects_between
 from orchestrator.workflows.recordings.next_commands import steps_for_seeds
 from orchestrator.workflows.recordings.stand_ins import RecordedSession
-from orchestrator.workflows.sweep.conclusions import count, draw_findings, spent_on
-from orchestrator.workflows.sweep.views import read_traces, view_of
+from orchestrator.workflows.sweep.conclusions import count, draw_findings
+from orchestrator.workflows.sweep.views import read_traces, spent_on, view_of
 
 
 def view_recordings(

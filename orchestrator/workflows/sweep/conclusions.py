@@ -9,7 +9,7 @@ from orchestrator.analysis.printed_lines import with_printed_lines
 from orchestrator.analysis.verdict.confounders import with_confounders
 from orchestrator.files import digest, write_atomically
 from orchestrator.matrix.cells import first_cells, search_seeds
-from orchestrator.records.findings import CellCounts, Findings, NextStep, Spent
+from orchestrator.records.findings import CellCounts, Findings, NextStep
 from orchestrator.records.notes import Note
 from orchestrator.records.plain import encode
 from orchestrator.records.runs import Table, Trace
@@ -21,7 +21,7 @@ from orchestrator.store.sweeps import Sweep
 from orchestrator.workflows.sweep.identity import without_secrets
 from orchestrator.workflows.sweep.next_commands import next_command, run_command
 from orchestrator.workflows.sweep.session import Session
-from orchestrator.workflows.sweep.views import read_traces, rules_of, table_of, view_of
+from orchestrator.workflows.sweep.views import read_traces, rules_of, spent_on, table_of, view_of
 
 # The statistics and the page are imported where they are used: a finished sweep, run again, needs neither.
 
@@ -60,13 +60,6 @@ def conclude(session: Session, sweep: Sweep, cells: Sequence[StoredCell], *, evi
 def count(cells: Sequence[StoredCell]) -> CellCounts:
     statuses = Counter(stored.result.status for stored in cells)
     return CellCounts(**{str(status): n for status, n in statuses.items()}, reused=sum(cell.reused for cell in cells))
-
-
-def spent_on(traces: Mapping[str, Trace], cells: Sequence[StoredCell]) -> Spent:
-    """Where the probe sees no step, the script's printed values count them."""
-    ran = [traces[stored.id] for stored in cells if stored.id in traces and stored.result.failure != "environment"]
-    steps = (trace.steps or max((curve.steps_run for curve in trace.curves.values()), default=0) for trace in ran)
-    return Spent(runs=len(ran), steps=sum(steps))
 
 
 def _judge(sweep: Sweep, table: Table, metric: str | None) -> Findings:

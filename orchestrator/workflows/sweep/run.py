@@ -19,10 +19,10 @@ from orchestrator.records.views import SweepView
 from orchestrator.report.pages.notebook import shown
 from orchestrator.report.text.notes import words
 from orchestrator.store.sweeps import Sweep, has_values
-from orchestrator.workflows.sweep.conclusions import conclude, count, draw_findings, spent_on
+from orchestrator.workflows.sweep.conclusions import conclude, count, draw_findings
 from orchestrator.workflows.sweep.planning import Plan
 from orchestrator.workflows.sweep.session import Session
-from orchestrator.workflows.sweep.views import read_traces, rules_of, table_of, view_of
+from orchestrator.workflows.sweep.views import read_traces, rules_of, spent_on, table_of, view_of
 
 QUICK_STEPS = 50
 

@@ -7,7 +7,7 @@ from orchestrator.analysis.differences.losses.former_rule import with_one_loss_r
 from orchestrator.analysis.metrics import MetricRules
 from orchestrator.analysis.verify.job_steps import as_the_job_counts, job_start
 from orchestrator.errors import InputError
-from orchestrator.records.findings import Findings
+from orchestrator.records.findings import Findings, Spent
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.runs import Run, Table, Trace
 from orchestrator.records.tasks import StoredCell
@@ -47,6 +47,13 @@ def table_of(cells: Sequence[StoredCell], traces: Mapping[str, Trace]) -> Table:
     return Table(runs, tuple(dict.fromkeys(axis for run in runs for axis in run.axes)), whole=True)
 
 
+def spent_on(traces: Mapping[str, Trace], cells: Sequence[StoredCell]) -> Spent:
+    """Where the probe sees no step, the script's printed values count them."""
+    ran = [traces[stored.id] for stored in cells if stored.id in traces and stored.result.failure != "environment"]
+    steps = (trace.steps or max((curve.steps_run for curve in trace.curves.values()), default=0) for trace in ran)
+    return Spent(runs=len(ran), steps=sum(steps))
+
+
 def load_view(sweep: Sweep) -> SweepView:
     findings = sweep.findings()
     if sweep.manifest.kind == "bisect":
@@ -56,7 +63,8 @@ def load_view(sweep: Sweep) -> SweepView:
     if findings is None:
         raise InputError(f"{sweep.id} has no verdict yet. Run it again to finish it, or `orch analyze {sweep.id}`.")
     cells = sweep.cells()
-    return view_of(sweep, cells, read_traces(cells), findings)
+    traces = read_traces(cells)
+    return view_of(sweep, cells, traces, replace(findings, spent=spent_on(traces, cells)))  # format 1 stored none
 
 
 def view_of(sweep: Sweep, cells: Sequence[StoredCell], traces: Mapping[str, Trace], findings: Findings) -> SweepView:

@@ -57,7 +57,7 @@ def test_run_again_it_trains_nothing_and_says_the_same(searched):
 
 def test_the_stored_sweep_can_be_reported_and_judged_again(searched):
     page = Path(searched.result["report"]).read_text()
-    assert "never tried" in page
+    assert "never tried" in page and "fresh seeds" in page
     again = orch_json("analyze", searched.result["sweep"], "--metric", "loss", env=searched.env)
     assert all(again[key] == searched.result[key] for key in ("verdict", "culprits", "ranking", "search", "spent"))
 
