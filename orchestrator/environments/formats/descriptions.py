@@ -73,9 +73,9 @@ def _without_chatter(text: str, source: Path) -> str:
 
 
 def _read(text: str, builder: DescriptionBuilder) -> str:
-    for kind, sign, export in _NEEDING_EXPORT:
+    for what, sign, export in _NEEDING_EXPORT:
         if re.search(sign, text, re.MULTILINE):
-            raise InputError(f"{builder.source} is {kind}, which orch can't use. Give the file that `{export}` writes.")
+            raise InputError(f"{builder.source} is {what}, which orch can't use. Give the file that `{export}` writes.")
     if re.match(r'\s*(\[\s*\{|\{\s*"(log_history|packages)")', text):
         return read_json_listing(text, builder)
     if is_toml(text):
