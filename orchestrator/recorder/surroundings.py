@@ -55,12 +55,22 @@ def facts_seen(observed: Mapping[str, Any]) -> dict[str, str]:
 def _packages(prefix: str, paths: tuple[str, ...]) -> dict[str, Any]:
     """By the names of their folders, so that nothing is imported. The first on the path is the one in use."""
     packages: dict[str, str] = {}
+    local = []
     for path in paths:
         with contextlib.suppress(OSError):
             for found in filter(None, map(_INSTALLED.fullmatch, sorted(os.listdir(path)))):
-                packages.setdefault(re.sub(r"[_.]+", "-", found[1]).lower(), found[2])
+                if (name := re.sub(r"[_.]+", "-", found[1]).lower()) not in packages:
+                    packages[name] = found[2]
+                    local += [name] * _is_local(Path(path, found[0]))
     conda = [record.stem.rsplit("-", 2) for record in sorted(Path(prefix).glob("conda-meta/*-*-*.json"))]
-    return {"packages": dict(sorted(packages.items())), "conda": conda}
+    return {"packages": dict(sorted(packages.items())), "local": local, "conda": conda}
+
+
+def _is_local(metadata: Path) -> bool:
+    """Installed from a folder or an address. conda's packages name the folder that they were built in."""
+    with contextlib.suppress(OSError):
+        return (metadata / "direct_url.json").exists() and (metadata / "INSTALLER").read_bytes().strip() != b"conda"
+    return False
 
 
 @lru_cache(maxsize=None)

@@ -15,6 +15,7 @@ AXIS = "recording"  # whose values are the recordings' labels
 class RecordedEnvironment:
     python: str = ""
     packages: dict[str, str] = field(default_factory=dict)
+    local: tuple[str, ...] = ()  # those that came from no index, where their names may be a stranger's
     conda: tuple[tuple[str, str, str], ...] = ()  # name, version and build
     facts: dict[str, str] = field(default_factory=dict)  # os, cpu, driver and so on
     variables: dict[str, str] = field(default_factory=dict)  # those known to touch numbers

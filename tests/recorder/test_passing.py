@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from orchestrator.environments.formats.descriptions import read_description
 from orchestrator.environments.interpreters import find_interpreters, minor
 from orchestrator.errors import InputError
 from orchestrator.recorder.options import parse
@@ -134,6 +135,17 @@ def test_a_recording_names_no_secret_user_or_home(tmp_path, flags):
     assert written["command"][1:6] == ["./t.py", "--api-key", "***", "--data={home}/x", "/scratch/{user}/y"]
     assert (written["format"], written["runs"][0]["error"]) == (2, "ValueError")
     assert written["runs"][0]["traceback"][0]["line"] == 6
+
+
+def test_a_package_that_came_from_no_index_is_compared_but_never_asked_of_one(tmp_path):
+    for name, installer in (("mine-1.0", "pip"), ("theirs-2.0", "conda")):
+        (metadata := tmp_path / f"libs/{name}.dist-info").mkdir(parents=True)
+        (metadata / "INSTALLER").write_text(f"{installer}\n")
+        (metadata / "direct_url.json").write_text("{}")
+    record(tmp_path, "--", sys.executable, "-c", "pass", env={"PYTHONPATH": "libs"})
+    found = read_description(tmp_path / "recording.orch")
+    assert (found.native["mine"], found.requirements["theirs"]) == ("1.0", ("theirs==2.0",))
+    assert not {"mine", "orch"} & found.requirements.keys()
 
 
 def test_masks_in_a_printed_command_are_filled_in_again(tmp_path):

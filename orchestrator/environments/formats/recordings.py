@@ -45,7 +45,9 @@ def described(environment: RecordedEnvironment, source: Path) -> Description:
             add_conda_package(name, version, build, str(source), builder)
     builder.packages, builder.requirements, builder.conda = {}, {}, set()
     for name, version in environment.packages.items():
-        if _NAME.fullmatch(name) and _VERSION.fullmatch(version):
+        if name in environment.local:
+            builder.native[name] = version  # compared, and never installed
+        elif _NAME.fullmatch(name) and _VERSION.fullmatch(version):
             builder.add_listed(name, version, str(source))
     builder.python = environment.python if re.fullmatch(r"\d+\.\d+[\w.+]{0,20}", environment.python) else None
     builder.facts |= {name: value for name, value in environment.facts.items() if name in _FACTS}

@@ -46,6 +46,7 @@ SENTENCES: Catalogue = {
     "record-more-seeds": lambda label, is_masked: f"Run this where {label} was recorded{_MASKED * is_masked}.",
     "then-with-new-recordings": "Then bring the new files here, and run.",
     "look-where-exported": "{label} is an exported sweep. For a closer look, run `orch explain` where it was made.",
+    "bisect-recorded-packages": "If a package is to blame, this finds it and its release. Run it beside the script.",
     "not-recorded": "The recordings didn't watch that closely enough.",
     "line-needs-closer-look": "These recordings don't show the line. A closer look should.",
     "no-source-recorded": "The recordings hold no source text. To see it, run orch in a folder that has {file}.",

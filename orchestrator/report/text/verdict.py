@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from orchestrator.phrases import counted, listed
+from orchestrator.records.recordings import AXIS as RECORDING_AXIS
 from orchestrator.report.text.notes import Catalogue
 
 Names = Sequence[str]
@@ -46,6 +47,7 @@ def _culprits(
         "spread": ("change", f"how far apart seeds end in {metric}"),
     }[aspect]
     what = f"{metric} throughout the run" if aspect == "speed" and lasts else what
+    axes = ["what differs between the recordings" if axis == RECORDING_AXIS else axis for axis in axes]
     text = f"{listed(axes)}{' together' * together} {verb}{'s' * (len(axes) == 1)} {what}."
     text += f" {listed(others)} matter{'s' * (len(others) == 1)} too." if others else ""
     return text + "".join(f" So does {listed(group, 'or')}." for group in tied)

@@ -2,8 +2,10 @@
 
 import itertools
 import json
+import re
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 
 from orchestrator.files import safe_name
 from orchestrator.recording_file import SUFFIX
@@ -54,6 +56,21 @@ def steps_for_seeds(step: NextStep, gathered: Gathered) -> list[NextStep]:
         steps.append(NextStep(reason=reason, seeds=step.seeds, command=_command(side, files[-1], flags)))
     command = shlex.join(["orch", "analyze", *files[-len(sides) :]])
     return [*steps, NextStep(reason=Note("then-with-new-recordings"), command=command)]
+
+
+def step_to_bisect(good: OpenRecording, bad: OpenRecording) -> list[NextStep]:
+    """Here, with both sides' packages. It needs a command that any environment's Python can run."""
+    program, *arguments = bad.recording.command or ("",)
+    packages = [side.recording.environments[0].packages for side in (good, bad)]
+    is_portable = Path(program).name.startswith("python") and not re.search(
+        r"\{home}|\{user}|\*{3}", " ".join(arguments)
+    )
+    if not (is_portable and good.recording.program and bad.recording.program) or packages[0] == packages[1]:
+        return []
+    flags = ["--good", str(good.file.path), "--bad", str(bad.file.path)]
+    flags += ["--set", f"metrics={','.join(bad.recording.metrics)}"] * bool(bad.recording.metrics)
+    command = shlex.join(["orch", "bisect", *flags, "--", "python", *arguments])
+    return [NextStep(reason=Note("bisect-recorded-packages"), command=command)]
 
 
 def _is_masked(recording: Recording) -> bool:

@@ -24,10 +24,11 @@ from orchestrator.store.sweeps import Entry, Store, Sweep
 from orchestrator.store.traces import read_trace
 from orchestrator.workflows.recordings.gathering import Gathered, open_recordings, trusting_nothing, unpack_all
 from orchestrator.workflows.recordings.investigating import inquire, summaries_of, suspects_between
-from orchestrator.workflows.recordings.next_commands import steps_for_seeds
+from orchestrator.workflows.recordings.next_commands import step_to_bisect, steps_for_seeds
 from orchestrator.workflows.recordings.stand_ins import RecordedSession
+from orchestrator.workflows.sweep.bisect_command import best_and_worst
 from orchestrator.workflows.sweep.conclusions import count, draw_findings
-from orchestrator.workflows.sweep.views import read_traces, spent_on, view_of
+from orchestrator.workflows.sweep.views import read_traces, spent_on, table_of, view_of
 
 
 def view_recordings(
@@ -122,6 +123,9 @@ def _judged(session: RecordedSession, sweep: Sweep) -> Findings:
         if step.reason.code != "bisect-for-release"
         for each in steps_for_seeds(step, gathered)
     ]
+    if findings.verdict == "diverged" and findings.culprits == (AXIS,):
+        ends = best_and_worst(sweep.matrix, findings, table_of(cells, session.traces), [AXIS])
+        steps += step_to_bisect(*(gathered.sides[label] for (label,) in ends)) if ends else []
     findings = replace(findings, next_steps=tuple(steps), recordings=summaries_of(gathered))
     caveats = [*_carried_over(gathered), *cut_short(gathered.cells, length)]
     warnings = (

@@ -29,7 +29,7 @@ def bisect_command(matrix: Matrix, findings: Findings, table: Table) -> str | No
     axes = [axis for axis in dict.fromkeys(blamed) if axis in table.axes]
     if findings.verdict != "diverged" or not any(map(is_searchable, axes)):
         return None
-    ends = _best_and_worst(matrix, findings, table, axes)
+    ends = best_and_worst(matrix, findings, table, axes)
     if not ends:
         return None
     words = []
@@ -40,7 +40,7 @@ def bisect_command(matrix: Matrix, findings: Findings, table: Table) -> str | No
     return run_command(matrix, words).replace("orch run", "orch bisect", 1)
 
 
-def _best_and_worst(matrix: Matrix, findings: Findings, table: Table, axes: list[str]) -> tuple[Levels, Levels] | None:
+def best_and_worst(matrix: Matrix, findings: Findings, table: Table, axes: list[str]) -> tuple[Levels, Levels] | None:
     groups: dict[Levels, list[Run]] = defaultdict(list)
     for run in table.runs:
         if run.failure != "environment" and run.axes.keys() >= set(axes):

@@ -59,6 +59,8 @@ def test_analyze_gives_the_verdict_the_line_and_the_curves_in_mlflow(inbox):
 def test_the_function_judges_recordings_and_writes_nothing(inbox, orch_home):
     assert orchestrator.analyze(["good.orch", "bad.orch"]).explanation.line == LOAD
     assert not list(orch_home.iterdir())
+    [step] = orchestrator.analyze(["bad.orch", "good.orch"]).next_steps
+    assert step.command == "orch bisect --good good.orch --bad bad.orch --set metrics=error -- python train.py 60"
 
 
 def test_the_commands_on_a_pair(inbox):
@@ -71,7 +73,9 @@ def test_the_commands_on_a_pair(inbox):
         "same: recording=plain and recording=good agree over 60 steps"
         in orch("verify", "plain.orch", "good.orch").stdout
     )
-    assert "No suspects" in orch("diff", "plain.orch", "bad.orch").stdout
+    assert "No suspects" in orch("diff", "plain.orch", "good.orch").stdout
+    [suspect] = orch_json("diff", "--good", "plain.orch", "--bad", "bad.orch")["suspects"]
+    assert (suspect["name"], suspect["good"], suspect["bad"]) == ("toylib", ["1.0"], ["2.0"])
 
 
 def test_the_lines_text_is_shown_only_from_a_script_that_has_it(inbox):

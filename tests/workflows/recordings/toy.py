@@ -87,12 +87,12 @@ class Machine:
     def _run(self, words, status):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            (folder / "site-packages").mkdir()
-            (folder / "site-packages/toylib.py").write_text(LIBRARY)
+            (folder / f"libs/toylib-{1 + bool(self.quirks)}.0.dist-info").mkdir(parents=True)  # as pip --target does
+            (folder / "libs/toylib.py").write_text(LIBRARY)
             (folder / "train.py").write_text(self.script)
             if "--follow" in words:
                 shutil.copy(self.inbox / words[words.index("--follow") + 1], folder)
-            env = {"MACHINE": self.quirks, "PYTHONPATH": str(folder / "site-packages")}
+            env = {"MACHINE": self.quirks, "PYTHONPATH": str(folder / "libs")}
             record(folder, *words, env=env, status=status)
             return shutil.copy(folder / words[words.index("--out") + 1], self.inbox)
 

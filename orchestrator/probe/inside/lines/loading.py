@@ -14,12 +14,10 @@ import warnings
 from typing import Any
 
 from ..process import portable, trace
+from ..process.installed import is_installed
 from . import originals
 from .rewriting import HOOKS, rewritten
 
-_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
-# A workdir such as the home folder may hold Python itself.
-_PYTHONS_OWN = tuple(os.path.realpath(each) + os.sep for each in (os.path.dirname(os.__file__), f"{sys.prefix}/bin"))
 _PROBE = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
 _roots: list[str] = []
 is_rewriting = True
@@ -63,9 +61,9 @@ def make_hooks_global() -> None:
 def _own_path(path: str, is_script: bool) -> str | None:
     """Relative to the workdir, for a file of the user's. A script that lies elsewhere is theirs too."""
     real = os.path.realpath(path)
-    if _LIBRARY_FOLDERS & set(real.split(os.sep)) or (not real.endswith(".py") and not is_script):
+    if is_installed(real, _roots[0]) or (not real.endswith(".py") and not is_script):
         return None
-    if real.startswith((_PROBE, *_PYTHONS_OWN)):
+    if real.startswith(_PROBE):
         return None
     if real.startswith(_roots[0] + os.sep):
         return os.path.relpath(real, _roots[0])

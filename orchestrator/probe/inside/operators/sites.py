@@ -10,6 +10,7 @@ from typing import Any, Callable, Tuple
 
 import torch
 
+from ..process.installed import is_installed
 from ..process.trace import guarded
 from ..recording.models import Registry, unwrapped
 
@@ -17,7 +18,6 @@ Stack = Tuple[Tuple[str, int, str], ...]  # file, line and function, innermost f
 
 _PROBE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _GUARD = guarded(print).__code__
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _DEEPEST = 8
 _is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
 
@@ -26,7 +26,7 @@ class Sites(threading.local):
     def __init__(self, workdir: str, registry: Registry) -> None:
         self.modules: list[Any] = []  # those that are being called, outermost first
         self._roots = {os.path.join(root, "") for root in (os.path.abspath(workdir), os.path.realpath(workdir))}
-        self._registry = registry
+        self._workdir, self._registry = os.path.realpath(workdir), registry
         self._files: dict[str, str | None] = {}
 
     def follow_modules(self, on_call: Callable[[Any], None], on_return: Callable[[Any, Any], None]) -> None:
@@ -79,6 +79,6 @@ class Sites(threading.local):
         if name not in self._files:
             path = os.path.abspath(name)
             inside = next((path[len(root) :] for root in self._roots if path.startswith(root)), None)
-            is_library = path.startswith((_PROBE, _STANDARD_LIBRARY)) or "-packages/" in (inside or "")
+            is_library = path.startswith(_PROBE) or is_installed(os.path.realpath(path), self._workdir)
             self._files[name] = None if is_library or not os.path.isfile(path) else inside
         return self._files[name]
