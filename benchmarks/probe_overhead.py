@@ -79,6 +79,7 @@ MODELS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...], int]] = {
     "convolutions, 14 tensors": (convolutions, (48, 3, 16, 16), 5),
     "transformer, 50 tensors": (transformer, (16, 16, 64), 5),
 }
+TINY = "one layer"  # quick enough for a long job
 
 
 def variables_for(folder: Path) -> dict[str, str]:
@@ -108,7 +109,7 @@ def train(name: str, variables: dict[str, str], orders: Connection) -> None:
         importlib.import_module("sitecustomize")
     torch.manual_seed(0)
     torch.set_flush_denormal(True)
-    make, shape, _ = MODELS[name]
+    make, shape, _ = (lambda: nn.Linear(8, 10), (4, 8), 0) if name == TINY else MODELS[name]
     model, x, y = make(), torch.randn(shape), torch.randint(10, shape[:1])
     optimizer = torch.optim.Adam(model.parameters(), 1e-5)
     while steps := orders.recv():
@@ -123,7 +124,7 @@ def train(name: str, variables: dict[str, str], orders: Connection) -> None:
 @contextmanager
 def trainer(name: str, probed: bool) -> Iterator[Turn]:
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["benchmarks.probe_overhead", "torch._dynamo"])
+    context.set_forkserver_preload(["orchestrator.probe.launch", "orchestrator.store.traces", "torch._dynamo"])
     mine, theirs = context.Pipe()
     with tempfile.TemporaryDirectory() as folder:
         process = context.Process(target=train, args=(name, variables_for(Path(folder)) if probed else {}, theirs))
@@ -162,7 +163,7 @@ def step_times() -> Iterator[str]:
 
 
 def growth() -> Iterator[str]:
-    with trainer(next(iter(MODELS)), True) as probed:
+    with trainer(TINY, True) as probed:
         (_, early), (_, late) = probed(1000), probed(LONG_JOB)
     yield f"Resident memory grew by {(late - early) / 2**20:.2f} MiB in {LONG_JOB:,} steps after the first 1,000."
 

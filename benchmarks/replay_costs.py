@@ -21,7 +21,8 @@ TRAINING = """
 import sys, torch
 from torch import nn
 
-change, side, width, layers, batch, steps = sys.argv[1], *map(int, sys.argv[2:])
+change, side = sys.argv[1], int(sys.argv[2])
+width, layers, batch, steps = map(int, sys.argv[3:])
 
 class Net(nn.Sequential):
     def forward(self, x):

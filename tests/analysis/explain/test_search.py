@@ -45,6 +45,7 @@ def test_other_draws_alone_are_no_fault(bench):
     assert [note.code for note in answer.notes][:2] == ["only-another-seed", "other-initial-draws"]
 
 
+@pytest.mark.quick
 def test_gradients_of_several_passes_that_add_up_are_put_down_to_the_backward_line(bench):
     backward = """
         optimizer.zero_grad()

@@ -1,14 +1,11 @@
 import json
 
-import pytest
-
 from tests.analysis.explain.scripts import marked, training
 from tests.support import orch, orch_json
 
 SOURCE = training(data="x, y = torch.randn(64, 6), torch.randn(64, 2)\nx = x / (255 if bug else 1)  # here")
 
 
-@pytest.mark.quick
 def test_a_sweep_that_was_not_explained_is_explained_later_and_then_leads_with_it(tmp_path):
     (tmp_path / "train.py").write_text(SOURCE)
     (tmp_path / "m.yaml").write_text("command: python train.py --bug {bug}\naxes: {bug: ['off', 'on']}\n")

@@ -43,6 +43,7 @@ def copy(first, orch_home, monkeypatch):
     return starts
 
 
+@pytest.mark.quick
 def test_the_result_names_the_culprit_and_progress_goes_to_stderr(first):
     result = first.result
     assert (result["format"], result["verdict"], result["culprits"]) == (1, "diverged", ["mode"])
