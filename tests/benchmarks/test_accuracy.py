@@ -30,3 +30,16 @@ def test_a_sample_is_answered_rightly(bench, pair):
     scores = {name: scorer(run) for name, scorer in SCORERS.items()}
     assert scores["compare"].grade == "right", scores
     assert all(score.grade != "wrong" for score in scores.values() if score), scores
+
+
+@pytest.mark.parametrize(
+    ("seed", "kind", "grade"),
+    [
+        (20112, "evaluation-mode", "right"),
+        (20120, "discarded-backward", "can't tell"),
+        (20122, "more-workers", "right"),
+    ],
+)
+def test_pairs_that_can_mislead_verify(bench, seed, kind, grade):
+    pair = generate(seed)
+    assert (pair.truth.kind, SCORERS["verify"](PairRun(bench, pair)).grade) == (kind, grade)

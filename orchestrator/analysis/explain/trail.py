@@ -12,6 +12,7 @@ from orchestrator.analysis.explain.line_traces import Evaluation, LineTrace, dis
 Both = tuple[Evaluation, Evaluation]
 _AMPLIFIED = 30  # times, by which one operation may plausibly enlarge an input's gap
 _MOST_STEPS = 50_000
+_REPACKING = ("map", "list", "tuple", "iter", "reversed")
 _PASSING_ON = ("name", "copy", "unseen")
 
 
@@ -105,11 +106,13 @@ class TrailWalk:
             self._settings[pair] = False
             shared = self._inputs(pair)[0]
             flagged = all(side.value.get("setting") for side in pair)
+            lazy = [each for each in shared.values() if _repacks(each) and depth < 100 and not each[1].is_comparable]
             differing = [each for each in shared.values() if self._differs(each)]
+            differing += [each for each in lazy if self._is_setting(each, depth + 1)]
             holder = shared.get("self") or shared.get("value")
             if pair[1].kind in ("attribute", "item", "name", "copy", "store") and not pair[1].is_data:
                 flagged = flagged or differing == [holder]
-            flagged = flagged or (pair[1].kind == "display" and bool(differing))
+            flagged = flagged or ((pair[1].kind == "display" or _repacks(pair)) and bool(differing))
             self._settings[pair] = flagged and depth < 100 and all(self._is_setting(p, depth + 1) for p in differing)
         return self._settings[pair]
 
@@ -311,6 +314,10 @@ class TrailWalk:
             fresh = [one for one in sources if one not in seen and one.step == each.step]
             seen.update(fresh)
             waiting.extend(fresh)
+
+
+def _repacks(pair: Both) -> bool:
+    return pair[1].facts.get("call") in _REPACKING and not pair[1].is_data
 
 
 def _stops_gradients(pair: Both) -> bool:

@@ -112,8 +112,18 @@ def _found(judgement: StepJudgement, found: Deviation, labels: Labels, rank: int
     wholes = wholes_of([pair for pair in walk.pairs if pair.one.step == first.step])
     is_split = bool(wholes and wholes[2])
     is_open = first.stage in ("data", "forward", "gradients", "evaluation") and not walk.notes
+    if is_open and (side := _idle_side(walk.pairs, first.step)) is not None:
+        note = Note("steps-counted-otherwise", step=first.step, label=labels[side])
+        return replace(judgement, result=replace(result, verdict="inconclusive", notes=(note,)))
     if first.stage == "evaluation":  # it follows the update, so its draws count toward the next step
         one, other = (run.steps[first.step + 1] for run in judgement.held)
+        drew = [
+            any(entry.drew for entry in look.records if (entry.step, entry.stage) == (first.step, "evaluation"))
+            for look in judgement.looks
+        ]
+        if drew[0] != drew[1]:  # turning dropout off would hide just this
+            notes.append(Note("evaluation-draws", label=labels[drew[1]]))
+            return _different(judgement, replace(first, notes=tuple(notes)))
     if is_open and (law := other_distribution(one, other, inside=first.stage != "data")):
         notes.append(law)
     elif is_open and not any(note.code in _BEYOND_DRAWS for note in notes) and "random" in result.hold.kinds:
@@ -128,6 +138,16 @@ def _found(judgement: StepJudgement, found: Deviation, labels: Labels, rank: int
             note = Note("draws-not-held", step=first.step, tensor=first.where)
             return replace(judgement, result=replace(result, verdict="inconclusive", notes=(note,)))
     return _different(judgement, replace(first, notes=tuple(notes)))
+
+
+def _idle_side(pairs: Sequence[Pair], step: int) -> int | None:
+    """With no optimizer, each backward pass counts as a step. One side may add some up, or throw some away."""
+    own = [pair for pair in pairs if pair.one.step == step and pair.other]
+    if any(pair.one.role == "optimizer" for pair in pairs):
+        return None
+    moves = [(pair.one.moved, pair.other and pair.other.moved) for pair in own if pair.one.role == "update"]
+    moved = [any(move[side] for move in moves) for side in (0, 1)]
+    return moved.index(False) if moved[0] != moved[1] else None
 
 
 def _different(judgement: StepJudgement, first: Difference) -> StepJudgement:

@@ -64,6 +64,11 @@ SENTENCES: Catalogue = {
         + (f", which seems to have tipped a ReLU or the like in {counted(tipped, 'step')}." if tipped else ".")
     ),
     "same-but-for-order": "Given the first side's samples, the second does the same.",
+    "evaluation-draws": "Only with {label} does the evaluation draw random numbers, as when dropout is left on.",
+    "steps-counted-otherwise": (
+        "With {label}, no weight moves after backward pass {step}. Without an optimizer, orch counts each pass as a "
+        "step, so it can't pair the steps up. Use a torch optimizer, or compare the outcomes with `orch run`."
+    ),
     "draws-not-held": "The runs part at step {step}, in {tensor}, but other random draws may be all of it: these "
     "couldn't be shared between the runs. Turn the noise off on both sides, and try again.",
     "parted-unheld": "The runs may part at step {step}, where they could no longer be held together. Rounding alone "

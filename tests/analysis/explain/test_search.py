@@ -137,3 +137,11 @@ def test_a_line_under_the_hugging_face_trainer(bench):
     answer = explain_bug(bench, source)
     assert answer.explanation, answer.notes
     assert [answer.explanation.line] == marked(source)
+
+
+@pytest.mark.parametrize(
+    "reading", ["_, scale = sys.argv[0], *map(int, sys.argv[2:])", "scale = list(map(int, sys.argv[2:]))[0]"]
+)
+def test_a_line_that_only_unpacks_the_command_line_is_not_blamed(bench, reading):
+    source = training(data=f"import sys\n{reading}\n{PARTS['data']}\nx = x / scale  # here")
+    assert [explain_bug(bench, source, values=("1", "255")).explanation.line] == marked(source)

@@ -21,6 +21,7 @@ from .channel import Channel, overwrite
 from .tensor_files import TensorFile, can_write, size_of
 
 _MOST_BYTES_A_STEP = 512 * 2**20
+_ORDERS = ("integer", "permutation")
 _ALIKE = 1e-3  # between the tensors of probabilities, means or spreads behind two draws
 
 
@@ -139,13 +140,17 @@ class Draws:
         repeat = (law, tuple(own.shape), state)
         is_new = repeat not in self._earlier
         queue = self._queue_for(law, rows, generator, given) if is_new else ""
+        # A loader's workers make its sampler draw steps ahead. From an equal seed, its own draws are the right ones.
+        is_sampler = generator is not None and self._in_pass is None and law.startswith(_ORDERS) and not own.is_cuda
+        seeded = f"{queue} from {counts['seed']}" if is_sampler else ""
         if self._channel.leads:
             if is_new:
                 self._earlier[repeat] = None
                 self._keep(queue, rows, given)
+                self._checksums.update({seeded: []} if seeded else {})
             return None
         if is_new:
-            self._earlier[repeat] = self._claim(queue, rows, given)
+            self._earlier[repeat] = self._claim(queue, rows, given, seeded)
         if (place := self._earlier[repeat]) is None:
             counts["unheld"] += 1
             return None
@@ -172,9 +177,9 @@ class Draws:
             self._rows[queue] += len(rows)
             self._checksums.setdefault(queue, []).append([checksum(rows), self._rows[queue]])
 
-    def _claim(self, queue: str, rows: Any, given: list[Any]) -> tuple[int, str, int] | None:
+    def _claim(self, queue: str, rows: Any, given: list[Any], seeded: str) -> tuple[int, str, int] | None:
         self._file = self._file or self._channel.receive(f"{self._step}-draws")
-        if self._file is None or queue not in self._file.names:
+        if self._file is None or queue not in self._file.names or seeded in self._file.facts:
             return None
         own, start = checksum(rows), self._rows[queue]
         # Where one side draws more often, a draw that both made puts them back in step.
