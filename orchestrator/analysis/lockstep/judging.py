@@ -117,15 +117,10 @@ def _found(judgement: StepJudgement, found: Deviation, labels: Labels, rank: int
         return replace(judgement, result=replace(result, verdict="inconclusive", notes=(note,)))
     if first.stage == "evaluation":  # it follows the update, so its draws count toward the next step
         one, other = (run.steps[first.step + 1] for run in judgement.held)
-        drew = [
-            any(entry.drew for entry in look.records if (entry.step, entry.stage) == (first.step, "evaluation"))
-            for look in judgement.looks
-        ]
-        if drew[0] != drew[1]:  # turning dropout off would hide just this
-            notes.append(Note("evaluation-draws", label=labels[drew[1]]))
-            return _different(judgement, replace(first, notes=tuple(notes)))
     if is_open and (law := other_distribution(one, other, inside=first.stage != "data")):
         notes.append(law)
+    elif first.stage == "evaluation" and (side := _draws_alone(judgement.looks, first.step)) is not None:
+        notes.append(Note("evaluation-draws", label=labels[side]))  # turning dropout off would hide just this
     elif is_open and not any(note.code in _BEYOND_DRAWS for note in notes) and "random" in result.hold.kinds:
         # Rows of masks are handed out in order, which is right only if the batch was split in order.
         drawing = any(step.inside or step.hidden for step in (one, other))
@@ -138,6 +133,12 @@ def _found(judgement: StepJudgement, found: Deviation, labels: Labels, rank: int
             note = Note("draws-not-held", step=first.step, tensor=first.where)
             return replace(judgement, result=replace(result, verdict="inconclusive", notes=(note,)))
     return _different(judgement, replace(first, notes=tuple(notes)))
+
+
+def _draws_alone(looks: Looks, step: int) -> int | None:
+    """The side whose evaluation draws random numbers, if the other's doesn't."""
+    drew = [any(one.drew for one in look.records if (one.step, one.stage) == (step, "evaluation")) for look in looks]
+    return drew.index(True) if drew[0] != drew[1] else None
 
 
 def _idle_side(pairs: Sequence[Pair], step: int) -> int | None:
