@@ -14,6 +14,7 @@ from orchestrator.store import cells
 
 _REASONS = {"killed": "it was killed, or still running, when the recording ends"}
 _LOG_TAIL = 4000
+_LATEST = 1e10  # seconds; no date can be made of a clock far beyond
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,8 @@ def _finished(opened: OpenRecording, run: RecordedRun, cell: Cell, folder: Path)
         node=run.node,
         node_labels=made_in.facts | {f"env.{name}": value for name, value in made_in.variables.items()},
         runtime=run.runtime,
-        started=run.started,
-        seconds=run.seconds,
+        started=run.started if 0 <= run.started < _LATEST else 0.0,
+        seconds=run.seconds if 0 <= run.seconds < _LATEST else 0.0,
         command=run.command or recording.command,
         log_tail=_log_tail(run, folder),
     )

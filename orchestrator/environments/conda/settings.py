@@ -13,14 +13,13 @@ from orchestrator.environments.index.pip_settings import FILE_LIMIT, as_address,
 from orchestrator.errors import InputError
 from orchestrator.text import read_text
 
-_ANACONDA = "https://repo.anaconda.com"
 _LISTS = ("default_channels", "allowlist_channels", "denylist_channels")
 _KINDS = {**dict.fromkeys(_LISTS, list), "channel_alias": str, "channel_priority": str, "custom_channels": dict}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)  # no repr, since addresses may hold credentials
 class CondaSettings:
-    channel_alias: str = "https://conda.anaconda.org"
+    channel_alias: str = ""
     channel_priority: str = "flexible"
     custom_channels: dict[str, str] = field(default_factory=dict)
     default_channels: list[str] = field(default_factory=lambda: ["pkgs/main", "pkgs/r"])
@@ -42,7 +41,12 @@ class CondaSettings:
         if "://" in name or name.startswith("/"):
             return as_address(expand_variables(name)).rstrip("/")
         first = name.partition("/")[0]
-        server = self.custom_channels.get(first) or (_ANACONDA if first == "pkgs" else self.channel_alias)
+        server = self.custom_channels.get(first) or (self.channel_alias if first != "pkgs" else "")
+        if not server:
+            from rattler import Channel
+
+            # The server that rattler knows has the channels of `defaults` too, under their own names.
+            server, name = str(Channel("any").base_url).removesuffix("any/"), name.removeprefix("pkgs/")
         return f"{expand_variables(server).rstrip('/')}/{name.rstrip('/')}"
 
 

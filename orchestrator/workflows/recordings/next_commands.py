@@ -48,7 +48,7 @@ def steps_for_seeds(step: NextStep, gathered: Gathered) -> list[NextStep]:
         return [NextStep(reason=step.reason, seeds=step.seeds, cells=step.cells)]
     steps, files = [NextStep(reason=step.reason, seeds=step.seeds)], [str(each.file.path) for each in gathered.opened]
     for side in sides:
-        files.append(_next_name(side, files))
+        files.append(_next_name(side, files, "seeds-"))
         cap = next((run.steps for run in side.recording.runs if run.steps and not run.is_look), None)
         flags = ["--seeds", str(step.seeds), *(["--steps", str(cap)] if cap else [])]
         flags += [word for name in side.recording.metrics for word in ("--metric", name)]
@@ -77,8 +77,8 @@ def _is_masked(recording: Recording) -> bool:
     return any(MASK in word for word in recording.command)
 
 
-def _next_name(side: OpenRecording, taken: Sequence[str]) -> str:
-    names = (f"{safe_name(side.label) or 'recording'}-{number}{SUFFIX}" for number in itertools.count(2))
+def _next_name(side: OpenRecording, taken: Sequence[str], kind: str = "") -> str:
+    names = (f"{safe_name(side.label) or 'recording'}-{kind}{number}{SUFFIX}" for number in itertools.count(2))
     return next(name for name in names if name not in taken and not (side.file.path.parent / name).exists())
 
 

@@ -92,6 +92,7 @@ def test_its_text_stays_text(tmp_path):
     def relabel(written):
         written.update(label=label, runs=written["runs"][:2])
         written["environments"][0]["facts"]["cpu"] = label
+        written["runs"][1].update(started=-1e300, seconds=1e300)
 
     path = with_manifest(tmp_path / "x.orch", relabel)
     view = view_recordings([GOOD, path], tracks=False)

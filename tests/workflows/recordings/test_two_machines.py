@@ -101,7 +101,7 @@ def test_one_run_a_side_asks_for_seeds_where_they_were_made(inbox):
     assert findings.verdict == "inconclusive"
     commands = [step.command for step in findings.next_steps if step.command]
     assert [" --seeds " in command for command in commands] == [True, True, False]
-    assert commands[2] == "orch analyze plain-2.orch bad-2.orch"
+    assert commands[2] == "orch analyze plain-seeds-2.orch bad-seeds-2.orch"
 
 
 def test_a_shorter_recording_is_no_divergence_and_no_clean_bill(inbox):
