@@ -15,7 +15,8 @@ class Hold:
     """`init` and `random` hold for the whole run. `parameters`, `buffers`, `optimizer`, `schedule`, `gradients`
     and `batches` hold in `steps`, which must be watched closely.
 
-    With `gradients`, parameters and optimizer are held only where a window of steps starts.
+    With `gradients`, parameters and optimizer are held only where a window of steps starts. With `copies`,
+    a copy of a model is watched and held even if the script never calls it.
     """
 
     kinds: frozenset[str] = SEED

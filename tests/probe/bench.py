@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -54,8 +55,11 @@ class Bench:
         path.write_text(textwrap.dedent(source))
         return path
 
-    def task(self, script, *words, axes=None, seed=0, repeat=0, steps=None, **settings):
-        """`script` is a file, which runs in a fork; or a program's name, which runs in a new process."""
+    def task(self, script, *words, axes=None, seed=0, repeat=0, steps=None, project=None, **settings):
+        """`script` is a file, which runs in a fork; or a program's name, which runs in a new process.
+
+        It runs in a copy of the folder `project`, if there is one.
+        """
         if any("{seed}" in word for word in words):
             settings["script_applies"] = (*settings.get("script_applies", ()), "seed")
         return CellTask(
@@ -63,7 +67,7 @@ class Bench:
             cell=Cell(axes or {}, seed, repeat),
             settings=CellSettings(values={**(axes or {}), "seed": str(seed)}, **settings),
             command=(str(script), *words),
-            snapshot=Snapshot(digest="", workdir=self.folder),
+            snapshot=Snapshot(digest="", workdir=project or self.folder),
             environment=Environment(kind="inherited", key=""),
             placement=Placement(),
             steps=steps,
@@ -80,12 +84,15 @@ class Bench:
         folder = self.folder / task.id
         work = folder / "work"
         work.mkdir(parents=True)
+        if has_project := task.snapshot.workdir != self.folder:
+            shutil.copytree(task.snapshot.workdir, work, dirs_exist_ok=True)
         if handed := handed_folder(task):
             (folder / HANDED).symlink_to(handed)
         variables = dict(task.settings.env)
         if probed:
             paths = {"probe_folder": self.folder / "probe", "trace_folder": folder, "workdir": work, "out": work}
-            paths["workdir"] = self.folder if task.watch else work  # a replay must know the script for the user's
+            if task.watch and not has_project:  # a replay must know the script for the user's
+                paths["workdir"] = self.folder
             python_path = variables.get("PYTHONPATH", "")
             variables |= probe_variables(task, python_path=python_path, **{k: str(v) for k, v in paths.items()})
         status = self._launch(fill(task.command, task.settings.values), work, folder / "log.txt", variables)

@@ -30,6 +30,7 @@ def run(job):
         sys.modules.pop("sitecustomize", None)
         sys.path.insert(0, job["variables"]["PYTHONPATH"])
         __import__("sitecustomize")
+    sys.path.insert(0, os.path.dirname(os.path.abspath(sys.argv[0])))
     status = 0
     try:
         runpy.run_path(sys.argv[0], run_name="__main__")

@@ -44,9 +44,14 @@ def by_lines(replays: Investigator, suspect: Suspect) -> Answer:
             return Answer(by_whole_step((one, other), suspect))
         if pair is None:
             return Answer(notes=(Note("replay-hides-difference"),))
-        origins = _origins(replays, suspect, (one, other), pair)
+        holds_draws = bool(suspect.hold and "random" in suspect.hold.kinds)
+        walk = TrailWalk((one, other), _rounding(replays, suspect), holds_draws)
+        start = _start((one, other), pair, suspect.difference.rank)
+        origins = sorted(walk.back_from(start) if start else [], key=_when)
         if found := origins and explanation_of(origins, (one, other), suspect):
             return Answer(_with_reproducer(replays, suspect, found, origins[0], one, orders[0]))
+        if line := next(filter(None, map(other.line_of, walk.files)), None):
+            return Answer(notes=(Note("file-differs", file=line.file, line=line.line),))
         if "limit" in (one.stopped, other.stopped):
             return Answer(notes=(Note("line-limit-reached", **LIMITS),))
         if "tracer" in (one.stopped, other.stopped):
@@ -58,11 +63,8 @@ def by_lines(replays: Investigator, suspect: Suspect) -> Answer:
     return Answer()
 
 
-def _origins(replays: Investigator, suspect: Suspect, traces: Traces, pair: Pair) -> list[ValueOrigin]:
-    start = _start(traces, pair, suspect.difference.rank)
-    holds_draws = bool(suspect.hold and "random" in suspect.hold.kinds)
-    origins = TrailWalk(traces, _rounding(replays, suspect), holds_draws).back_from(start) if start else []
-    return sorted(origins, key=lambda origin: (origin.blamed[1].step, origin.blamed[1].time))
+def _when(origin: ValueOrigin) -> tuple[int, float]:
+    return origin.blamed[1].step, origin.blamed[1].time
 
 
 def _is_split(replays: Investigator, suspect: Suspect, replayed: Sequence[StoredCell], traces: Traces) -> bool:

@@ -45,6 +45,7 @@ class TrailWalk:
     def __init__(self, traces: tuple[LineTrace, LineTrace], rounding: float, holds_draws: bool) -> None:
         self._ignored = ("random",) if holds_draws else ()
         self._traces, self._rounding = traces, rounding
+        self.files: list[Evaluation] = []  # where the trail met the name of a file whose content differs
         self._settings: dict[Both, bool] = {}
         self._explored: dict[Both, list[_Lead | ValueOrigin]] = {}
 
@@ -54,6 +55,8 @@ class TrailWalk:
         waiting, seen = deque([_Lead(start)]), {start}
         while waiting and len(seen) < _MOST_STEPS:
             lead = waiting.popleft()
+            if all(side.value.get("file") for side in lead.pair):
+                self.files.append(lead.pair[1])
             for each in self._causes(lead.pair):
                 if isinstance(each, _Lead):
                     if each.pair not in seen:
@@ -83,6 +86,10 @@ class TrailWalk:
             for side in sides
         ]
         shared = {label: (source, sides[1][label]) for label, source in sides[0].items() if label in sides[1]}
+        # A function that the call ran may return from another line in each run.
+        moved = [[label for label in side if label.startswith("return") and label not in shared] for side in sides]
+        if len(moved[0]) == len(moved[1]):
+            shared |= {mine: (sides[0][mine], sides[1].pop(theirs)) for mine, theirs in zip(*moved, strict=True)}
         lone = [(n, label, each) for n, side in enumerate(sides) for label, each in side.items() if label not in shared]
         return shared, lone
 
@@ -124,6 +131,8 @@ class TrailWalk:
         for label in ("fetch", "value"):
             if len({side.visit for side in shared.get(label, ()) if side.is_fetch}) == 2:
                 del shared[label]  # other rows were asked for, so the order is what differs
+        if _is_added_layer(pair, shared) and (made := self._through([shared["self"]])):
+            return made
         differing = [each for each in shared.values() if self._differs(each, gap)]
         settings = tuple(each for each in differing if self._is_setting(each))
         leads = [each for each in differing if each not in settings]
@@ -228,8 +237,10 @@ class TrailWalk:
         return (one, other) if one and other and change.kind == "effect" else None
 
     def _received(self, side: int, change: Evaluation) -> Iterator[_Lead]:
-        """A call may change something in one run alone because the state that it found there already differed."""
+        """A call may change something in one run alone because of the state that it found, or of a callback."""
         if calls := self._owners(change):
+            answers = (each for label, each in self._inputs(calls)[0].items() if label.startswith("return"))
+            yield from map(_Lead, filter(self._is_lead, answers))
             faint = self._traces[side].faint_sources_of(change)
             sources = self._traces[side].sources_of(change)
             largest = max((each.value.get("norm", 0.0) for label, each in sources.items() if label in faint), default=0)
@@ -314,6 +325,13 @@ class TrailWalk:
             fresh = [one for one in sources if one not in seen and one.step == each.step]
             seen.update(fresh)
             waiting.extend(fresh)
+
+
+def _is_added_layer(pair: Both, shared: dict[str, Both]) -> bool:
+    """One run passed the other's result through one more module."""
+    if any(side.kind != "module" for side in pair) or "0" not in shared or pair[0].visit == pair[1].visit:
+        return False
+    return any(given.value.get("bits") == pair[1 - side].value.get("bits") for side, given in enumerate(shared["0"]))
 
 
 def _repacks(pair: Both) -> bool:

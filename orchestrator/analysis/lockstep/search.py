@@ -28,7 +28,7 @@ def compare_steps(
     initial draws or masks have only moved the one random stream that picks them."""
     windows = ((first_step, first_step + steps - 1),)
     search = _Search(replays, cells)
-    result = search.run(windows, hold or Hold(kinds=_EVERYTHING, steps=windows))
+    result = search.run(windows, hold or Hold(kinds=_EVERYTHING | {"copies"}, steps=windows))
     return search.with_own_order(result) if result.verdict == "same" else result
 
 

@@ -41,6 +41,10 @@ SENTENCES: Catalogue = {
     "further-lines": "Differences that begin at {lines:and} reach the same tensor too.",
     "nothing-to-explain": "No tensor was seen to differ by more than rounding, so there is no line to name.",
     "no-line-found": "orch can't tell which line makes that difference.",
+    "file-differs": (
+        "No line is named, since the difference leads back to a file whose content differs. {file}:{line} names that "
+        "file. Compare its two versions, or the code that writes it."
+    ),
     "script-has-a-tracer": "No line is named, since the script traces itself with sys.settrace.",
     "no-own-lines": "No Python file of the workdir ran, so there is no line to name.",
     "no-replay-for-lines": "No line is named, since the runs couldn't be replayed. {problem}",

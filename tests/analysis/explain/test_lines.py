@@ -23,6 +23,7 @@ class Rows(torch.utils.data.Dataset):
 
 loader = torch.utils.data.DataLoader(Rows(), batch_size=8, shuffle=True, num_workers=%d)
 """
+COLLATE = "def collate(rows):\n    return [torch.stack(part) for part in zip(*rows)]\n"
 FROM_LOADER = {"loop": "for inputs, targets in loader:", "batch": ""}
 DETACHED = """
 hidden = model[1](model[0](inputs))
@@ -76,6 +77,10 @@ FAULTS = {
     },
     "loader": {"data": LOADER % 0, **FROM_LOADER},
     "loader's workers": {"data": LOADER % 2, **FROM_LOADER},
+    "a collate function": {
+        "data": COLLATE + (LOADER % 2).replace("num_workers", "collate_fn=collate, num_workers"),
+        **FROM_LOADER,
+    },
     "shuffle": {
         "data": """
             rows = torch.utils.data.TensorDataset(torch.randn(64, 6), torch.randn(64, 2))
@@ -133,6 +138,19 @@ FAULTS = {
                 optimizer.param_groups[0]["lr"] = 0.0  # here
             scaler.step(optimizer)
             scaler.update()
+        """,
+    },
+    "frozen": {
+        "optimizer": f"{PARTS['optimizer']}\nif bug:\n    model[0].requires_grad_(False)  # here",
+    },
+    "state that a dict hands out": {
+        "optimizer": f"{PARTS['optimizer']}\nmoments = {{}}",
+        "update": """
+            for name, parameter in model.named_parameters():
+                moment = moments.setdefault(name, torch.zeros_like(parameter))
+                parameter.grad.add_(moment)
+                moment.add_(parameter.grad, alpha=0.9 if bug else 0.1)  # here
+            optimizer.step()
         """,
     },
     "no zero_grad": {"backward": "if not bug:\n    optimizer.zero_grad()  # here\nloss.backward()"},
@@ -312,8 +330,10 @@ def test_a_difference_that_comes_from_outside_the_script_gets_no_line(bench, tmp
         shutil.copy("{tmp_path}/" + args.bug + ".npy", os.path.join(scratch, "rows.npy"))
         x, y = torch.tensor(np.load(os.path.join(scratch, "rows.npy"))).float(), torch.ones(64, 2)
     """
-    answer = explain_bug(bench, training(data=data))
-    assert answer.explanation is None and [note.code for note in answer.notes] == ["no-line-found"]
+    source = training(data=data.rstrip() + "  # here")
+    answer = explain_bug(bench, source)
+    assert answer.explanation is None and [note.code for note in answer.notes] == ["file-differs"]
+    assert f".py:{marked(source)[0]} names that file" in answer.notes[0]
 
 
 def test_a_replay_that_fails_gives_a_reason_and_no_line(bench):

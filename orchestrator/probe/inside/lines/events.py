@@ -93,8 +93,11 @@ class EventLog:
 
     def effect(self, owner: Event | None, name: str, value: Summary, sources: dict[str, int], **facts: Any) -> Event:
         """A change to something that outlives `owner`. With no owner, no recorded line was seen to make it."""
-        event = Event("effect", owner.site, (*owner.visit, name)) if owner else Event("unseen", None, (name,))
-        if owner is None and "holder" in facts:  # such as a trainer's update, which must pair with that of its own step
+        event = Event("unseen", None, (name,))
+        if owner:  # two models may each have a tensor of that name
+            namesakes = owner.count(("effect", name)) - 1
+            event = Event("effect", owner.site, (*owner.visit, f"{name} {namesakes}" if namesakes else name))
+        elif "holder" in facts:  # such as a trainer's update, which must pair with that of its own step
             when = facts["holder"], self.step
             self._unseen[when] = self._unseen.get(when, 0) + 1
             event.visit = (*when, self._unseen[when])

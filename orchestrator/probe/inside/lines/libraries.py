@@ -105,6 +105,7 @@ class LibraryCalls:
         given = {"self" if number == 0 else str(number - 1): each for number, each in enumerate(args)}
         if kind == "backward":
             losses = args[0] if args else kwargs["tensors"]
+            tracer.backward = tracer.backward or event
             given = {f"loss {n}": each for n, each in enumerate([losses] if torch.is_tensor(losses) else losses)}
         else:
             event.facts["call"] = public_name(type(args[0]), None, "")

@@ -7,7 +7,7 @@ from typing import Any
 
 from .events import Event
 from .sites import Site
-from .values import Summary, arrays_in
+from .values import Summary, arrays_in, items_of
 
 _PLAIN = (int, float, bool, str, type(None))
 
@@ -16,6 +16,7 @@ class Provenance:
     def __init__(self) -> None:
         self.scopes: dict[str, dict[str, Event]] = {}
         self.callers: dict[str, dict[str, Event]] = {}  # for each function, the operands of its latest call
+        self.returned: dict[str, dict[int, Event]] = {}  # and what had been returned to its caller, by id
         self._by_name: dict[str, Event] = {}  # for what another module or a class set
         self._attributes: dict[tuple[int, str], Event] = {}
         self._objects: dict[int, tuple[Any, Event]] = {}
@@ -58,19 +59,26 @@ class Provenance:
         return maker if maker and _fits(maker, summary) else self._by_value.get(summary.get("bits", -1))
 
     def of_variable(self, site: Site, value: Any, summary: Summary) -> dict[str, Event]:
-        scopes = site.scopes[:1] if site.is_parameter else site.scopes
+        function = site.parameter_of
+        scopes = site.scopes[: site.scopes.index(function) + 1] if function in site.scopes else site.scopes
         bound = next((self.scopes[name][site.name] for name in scopes if site.name in self.scopes.get(name, ())), None)
-        if bound is None and site.is_parameter:
-            given = self.callers.get(site.scopes[0], {})
-            default = self.scopes.get(f"{site.scopes[0]} defaults", {}).get(site.name)
+        if bound is None and function:
+            given = self.callers.get(function, {})
+            default = self.scopes.get(f"{function} defaults", {}).get(site.name)
             named = [event for label, event in given.items() if label == f"{site.name}="]
             passed = [event for event in (*named, *given.values(), default) if event and event.bits is not None]
             bound = next((event for event in passed if event.bits == summary.get("bits")), None)
             if bound is None and self.by_value(value, summary) is None:
-                return {f"given {label}": event for label, event in given.items()}
+                gathered = self._gathered(value, self.returned.get(function, {}))
+                return gathered or {f"given {label}": event for label, event in given.items()}
         elif bound is None and (elsewhere := self._by_name.get(site.name)) and _fits(elsewhere, summary):
             bound = elsewhere
         return self._best(bound, value, summary)
+
+    def _gathered(self, value: Any, returned: dict[int, Event]) -> dict[str, Event]:
+        """A library may collect what one user function returns for another, as a loader does for collating."""
+        items = (returned and items_of(value)) or ()
+        return {f"item {n}": returned[id(item)] for n, (_, item) in enumerate(items) if id(item) in returned}
 
     def of_attribute(self, owner: Any, name: str, value: Any, summary: Summary) -> dict[str, Event]:
         bound = self._attributes.get((id(owner), name))

@@ -69,7 +69,7 @@ class _Rewriter:
         self._lines, self._file = [line.encode() for line in source.split("\n")], file
         self._scopes: tuple[str, ...] = (file,)  # innermost first
         self._function = ""
-        self._parameters: set[str] = set()
+        self._parameters: dict[str, str] = {}  # each with the scope of its function
         self._guard: Site | None = None
         self._nested: set[str] = set()
         self._seen: Counter[str] = Counter()
@@ -139,7 +139,7 @@ class _Rewriter:
         saved = self._scopes, self._function, self._parameters, self._guard
         self._scopes, self._guard = (f"{self._scopes[0]}.{node.name}", *self._scopes), None
         self._function = f"{self._function}.{node.name}".lstrip(".")
-        self._parameters = _parameters(node)
+        self._parameters = dict.fromkeys(_parameters(node), self._scopes[0])
         node.body = self.block(node.body)
         if isinstance(node, ast.FunctionDef):
             entry = ast.Expr(_hook("enter", node.body[0], Site("entry", "", {}, self._scopes)))
@@ -216,7 +216,7 @@ class _Rewriter:
         site = self._site(_KINDS.get(type(node), "other"), node, **facts)
         site.place["operator"] = type(getattr(node, "op", None) or getattr(node, "ops", [None])[0]).__name__
         if isinstance(node, ast.Name):
-            site.name, site.is_parameter = node.id, node.id in self._parameters
+            site.name, site.parameter_of = node.id, self._parameters.get(node.id, "")
         elif isinstance(node, ast.Attribute):
             site.name, node.value = node.attr, self._value(node.value, "self")
         elif isinstance(node, ast.Subscript):
@@ -256,7 +256,7 @@ class _Rewriter:
         self._scopes, self._guard = (site.key, *self._scopes), None
         self._nested.add(site.key)
         if isinstance(node, ast.Lambda):
-            self._parameters = _parameters(node)
+            self._parameters = dict.fromkeys(_parameters(node), site.key)
             entry = _hook("enter", node, Site("entry", "", {}, self._scopes))
             node.body = ast.copy_location(ast.BoolOp(ast.Or(), [entry, self._root(node.body, returns=True)[0]]), node)
         else:

@@ -17,7 +17,7 @@ class Site:
         self.binds: tuple[str, ...] = ()
         self.unpacks: tuple[str, ...] = ()  # the targets of `a, b.c = ...`, as operands are labelled
         self.returns = False  # its value goes to whatever call is running
-        self.is_parameter = False
+        self.parameter_of = ""  # the scope of the function, for a variable that is its parameter
         self.is_nested = False  # in a comprehension, which may share its frame with the expression around it
         self.guard: Site | None = None  # the test or the loop that it runs under
         self.latest: Any = None

@@ -129,7 +129,7 @@ class TrainingState:
     ) -> Event:
         self._summaries.forget(value)
         summary = self._summaries.of(value)
-        if summary.get("bits") == before.bits:
+        if summary.get("bits") == before.bits and summary.get("learns") == before.value.get("learns"):
             return before
         sources = {**given, "before": before.number}
         if owner and owner.kind == "backward":

@@ -41,6 +41,7 @@ class Tracer:
         self.on_made: Callable[[Any], None] = lambda value: None
         self.on_stop: Callable[[], None] = lambda: None
         self.stopped = False
+        self.backward: Event | None = None  # while one runs; on a GPU, its hooks run in another thread
         self._last_step = max((last for _, last in orders["windows"]), default=-1)
         self._seconds = 0.0
         self._settled_in = 0
@@ -117,6 +118,7 @@ class Tracer:
         self.provenance.scopes[site.scopes[0]] = {}
         operands = caller.operands.items() if caller else ()
         self.provenance.callers[site.scopes[0]] = {label: event for label, (event, _) in operands}
+        self.provenance.returned[site.scopes[0]] = caller.returned if caller else {}
         if caller and caller.frame is frame.f_back:
             caller.facts["own"] = True
 
@@ -142,7 +144,7 @@ class Tracer:
         return event
 
     def settle_unseen(self) -> None:
-        self.state.settle(None, everything=self._settled_in != self.log.step)
+        self.state.settle(self.backward, everything=self._settled_in != self.log.step)
         self._settled_in = self.log.step
 
     def close(self, event: Event) -> Event | None:
@@ -153,6 +155,8 @@ class Tracer:
         else:
             event.facts["blind"] = True
         event.frame = None
+        if event is self.backward:
+            self.backward = None
         return running[-1] if running else None
 
     def end(self, event: Event, value: Any, *, has_value: bool = True) -> None:
@@ -199,7 +203,7 @@ class Tracer:
         if returned and returned.bits == summary.get("bits") and event.kind != "other":
             event.kind, event.sources, event.elements = "copy", {"value": returned.number}, returned.elements
             event.facts.pop("blind", None)
-        elif event.kind in _READS:
+        elif event.kind in _READS or _is_lookup(event, value):
             self._link(event, value, summary)
         self.log.write(event, summary)
         if event.kind == "name":
@@ -295,6 +299,12 @@ class Tracer:
         for label, (_, owner) in event.operands.items():
             if label.startswith("target ") and not label[7].isdigit():
                 self.provenance.bind_attribute(owner, label[7:], event.part_for(label))
+
+
+def _is_lookup(event: Event, value: Any) -> bool:
+    """A dict's method that hands out a tensor which the dict already held."""
+    owner = event.operands.get("self", (None, None))[1]
+    return event.kind == "call" and issubclass(type(owner), dict) and is_array(value)
 
 
 def _is_dense(value: Any) -> bool:

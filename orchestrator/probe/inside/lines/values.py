@@ -216,7 +216,7 @@ class Summaries:
 def tensor_state(tensor: Any) -> Any:
     """Changes when the tensor does, unless that is through `.data`."""
     try:
-        return id(tensor), tensor._version, tensor.data_ptr()
+        return id(tensor), tensor._version, tensor.data_ptr(), tensor.requires_grad
     except RuntimeError:
         return id(tensor)
 

@@ -88,6 +88,14 @@ class Lockstep:
             self._draws.leave()
 
     @guarded
+    def find_copies(self) -> None:
+        """In the first step, whenever a model is new. Other ranks' copies are mostly never used."""
+        is_due = "copies" in self._kinds and not self._step and not trace.rank()
+        if is_due and any(model.tracked and model not in self._met for model in self._registry.models):
+            with busy():
+                self._registry.adopt_copies()
+
+    @guarded
     def hold_state(self) -> None:
         with busy():
             fresh = [item for model in self._registry.models if model not in self._met for item in model.tracked]

@@ -71,6 +71,7 @@ class Closeup:
     def hold_state(self) -> None:
         """In lockstep. The script's own state is taken first, as that is what gets compared."""
         if self.lockstep:
+            self.lockstep.find_copies()
             if self.on:
                 self.catch_up()
             self.lockstep.hold_state()

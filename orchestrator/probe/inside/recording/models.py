@@ -139,14 +139,29 @@ class Registry:
         if not wanted or self._searches >= _MOST_SEARCHES:
             return
         self._searches += 1
+        for top in self._unnamed_tops():
+            if any(id(parameter) in wanted and not self.tracked(parameter) for parameter in top.parameters()):
+                self._add_module(top)
+
+    def adopt_copies(self) -> None:
+        """A moving average is a copy of a model, which a script may update at every step and never call."""
+        named = [[item.tensor for item in model.tracked if item.is_parameter] for model in self.models]
+        shapes = [[tensor.shape for tensor in tensors if tensor is not None] for tensors in named]
+        tops = self._unnamed_tops()
+        kinds = [type(unwrapped(top)) for top in tops]
+        for top, kind in zip(tops, kinds):
+            own = [each.shape for each in top.parameters() if is_plain(each) and not self.tracked(each)]
+            # Of several of one class, only the order of their calls would say which is which.
+            if own and own in shapes and kinds.count(kind) == 1:
+                self._add_module(top)
+
+    def _unnamed_tops(self) -> list[Any]:
         objects = gc.get_objects()
         kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, torch.nn.Module)}
         modules = [item for item in objects if type(item) in kinds and "_modules" in vars(item)]
         children = {id(child) for module in modules for child in module._modules.values()}
         tops = [module for module in modules if id(module) not in children and not self.lookup(module)]
-        for top in sorted(tops, key=lambda module: (type(module).__name__, [*map(str, module._modules.keys())])):
-            if any(id(parameter) in wanted and not self.tracked(parameter) for parameter in top.parameters()):
-                self._add_module(top)
+        return sorted(tops, key=lambda module: (type(module).__name__, [*map(str, module._modules.keys())]))
 
     def _add_model(self, kind: str, owner: Any) -> Model:
         count = self._labels.count(kind)

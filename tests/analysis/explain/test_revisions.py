@@ -1,0 +1,85 @@
+"""Two revisions of a project, compared in lockstep as `orch verify` does it."""
+
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from orchestrator.analysis.explain.replaying import Suspect
+from orchestrator.analysis.explain.search import explain_suspect
+from orchestrator.analysis.lockstep.search import compare_steps
+from orchestrator.workflows.sweep.investigating import Investigation
+from tests.analysis.explain.scripts import PARTS, training
+
+UPDATE = "optimizer.step()\n"
+AVERAGED = training(
+    optimizer=f"{PARTS['optimizer']}\nimport copy\naverage = copy.deepcopy(model)",
+    update=f"""
+        {UPDATE}
+        for slow, fast in zip(average.parameters(), model.parameters()):
+            slow.data.lerp_(fast.data, 0.1)
+    """,
+)
+SCHEDULED = training(
+    optimizer=f"{PARTS['optimizer']}\nrate = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: min(1, n / 3))",
+    update=f"{UPDATE}rate.step()",
+)
+HOOKED = training(
+    optimizer=f"{PARTS['optimizer']}\nmodel[0].weight.register_hook(lambda gradient: gradient / 2)",
+    loss="loss = F.mse_loss(model(inputs), targets)\nloss = loss * 2",
+)
+TWO_MODELS = training(
+    model="model, critic = (nn.Sequential(nn.Linear(wide, 8), nn.Linear(8, 2)) for wide in (6, 2))",
+    optimizer=f"{PARTS['optimizer']}\njudge = torch.optim.SGD(critic.parameters(), lr=0.1)",
+    loss="loss = critic(model(inputs)).square().mean()",
+    update=f"{UPDATE}judge.zero_grad()\nF.mse_loss(critic(targets), targets).backward()\njudge.step()",
+)
+
+
+def compared(bench, source, old, new):
+    """The result, and the code of the line that is named."""
+    assert source.count(old) == 1
+    cells = []
+    for revision, text in (("old", source), ("new", source.replace(old, new))):
+        project = Path(tempfile.mkdtemp(dir=bench.folder))
+        (project / "train.py").write_text(text)
+        cells.append(bench.run("train.py", axes={"revision": revision}, project=project))
+    with Investigation(bench, None) as replays:
+        result = compare_steps(replays, tuple(cells), 6)
+        if not result.first_difference:
+            return result, None
+        suspect = Suspect(cells=tuple(cells), labels=("a", "b"), difference=result.first_difference, hold=result.hold)
+        found = explain_suspect(replays, suspect).explanation
+    return result, found and found.code
+
+
+@pytest.mark.parametrize(
+    ("source", "old", "new", "line"),
+    [
+        pytest.param(
+            AVERAGED, "fast.data, 0.1", "fast.data, 0.2", "slow.data.lerp_", id="an average that is never called"
+        ),
+        pytest.param(SCHEDULED, "min(1,", "min(2,", "rate = ", id="a scheduler's function"),
+        pytest.param(training(), "nn.Linear(8, 2)", "nn.Linear(8, 2), nn.Softmax(1)", "model = ", id="one more layer"),
+        pytest.param(HOOKED, "loss * 2", "loss * 3", "loss = loss", id="a hook runs in the backward pass"),
+        pytest.param(TWO_MODELS, "judge.zero_grad()", "pass", "judge.zero_grad()", id="parameters of one name"),
+    ],
+)
+def test_the_changed_line_is_named(bench, source, old, new, line):
+    result, code = compared(bench, source, old, new)
+    assert result.verdict == "different"
+    assert code and code.startswith(line)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        pytest.param("model = nn.Sequential(", "torch.rand(3)\nmodel = nn.Sequential(", id="other initial draws"),
+        pytest.param("slow.data.lerp_(fast.data, 0.1)", "slow.data.mul_(0.9).add_(fast.data / 10)", id="rounding"),
+        pytest.param(
+            "import copy\n", "import copy\nspare = nn.ModuleList([copy.deepcopy(model)])\n", id="a spare copy"
+        ),
+    ],
+)
+def test_an_average_that_is_never_called_raises_no_false_alarm(bench, old, new):
+    assert compared(bench, AVERAGED, old, new)[0].verdict == "same"
