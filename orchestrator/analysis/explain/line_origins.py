@@ -21,7 +21,7 @@ def explanation_of(
     own_line = traces[side].line_of(blamed) or _line_that_takes(traces[side], blamed)
     # A line that only names a file didn't make its content differ.
     names_a_file = origin.differs[1].value.get("file") and not (origin.settings or origin.is_other_code)
-    if own_line is None or names_a_file:
+    if own_line is None or names_a_file or _are_out_of_step(origins, traces):
         return None
     first_line = traces[0].line_of(origin.sides[0]) if origin.sides[0] else None
     cause, summary = _cause(origin, suspect, blamed)
@@ -43,6 +43,18 @@ def explanation_of(
         values=tuple(dict.fromkeys(_values(origin, traces[1])))[:_MOST_VALUES],
         notes=(Note("further-lines", lines=tuple(further)),) if further else (),
     )
+
+
+def _are_out_of_step(origins: Sequence[ValueOrigin], traces: tuple[LineTrace, LineTrace]) -> bool:
+    """Once a loop is longer on one side, several blocks that both sides have run at other times. None is at fault."""
+    blocks = set()
+    for origin in origins:
+        side, blamed = origin.blamed
+        if all(origin.sides) or blamed.site not in traces[1 - side].sites:
+            return False
+        guard = traces[side].guard_of(blamed)
+        blocks.add(guard and guard.site)
+    return len(blocks) > 1
 
 
 def _line_that_takes(trace: LineTrace, inner: Evaluation) -> SourceLine | None:

@@ -89,6 +89,13 @@ class LineTrace:
                 return each
         return None
 
+    def streams_before(self, evaluation: Evaluation) -> dict[str, Evaluation]:
+        """The state of each random stream, by its label as a source."""
+        earlier = (
+            each for each in self.evaluations.values() if "stream" in each.facts and each.time <= evaluation.time
+        )
+        return {f"random {each.facts['stream']}": each for each in sorted(earlier, key=lambda each: each.time)}
+
     def guard_of(self, evaluation: Evaluation) -> Evaluation | None:
         return self.evaluations.get(evaluation.facts.get("guard", 0))
 

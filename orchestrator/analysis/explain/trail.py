@@ -43,7 +43,7 @@ class _Lead:
 
 class TrailWalk:
     def __init__(self, traces: tuple[LineTrace, LineTrace], rounding: float, holds_draws: bool) -> None:
-        self._ignored = ("random",) if holds_draws else ()
+        self._ignored = ("random torch",) if holds_draws else ()
         self._traces, self._rounding = traces, rounding
         self.files: list[Evaluation] = []  # where the trail met the name of a file whose content differs
         self._settings: dict[Both, bool] = {}
@@ -126,11 +126,15 @@ class TrailWalk:
     def _causes(self, pair: Both) -> list[_Lead | ValueOrigin]:
         if not self._is_aligned(pair):
             return self._parted(pair)
+        if _are_of_other_steps(pair):  # their inputs differ anyway, so only what decided when they ran is a lead
+            later = int(pair[1].step > pair[0].step)
+            return [*self._frontier(later, pair[later])]
         gap = distance(*pair)
         shared, lone = self._inputs(pair)
         for label in ("fetch", "value"):
-            if len({side.visit for side in shared.get(label, ()) if side.is_fetch}) == 2:
-                del shared[label]  # other rows were asked for, so the order is what differs
+            are_other_rows = len({side.visit for side in shared.get(label, ()) if side.is_fetch}) == 2
+            if are_other_rows and (chosen := self._chose_rows(shared.pop(label))):
+                return chosen
         if _is_added_layer(pair, shared) and (made := self._through([shared["self"]])):
             return made
         differing = [each for each in shared.values() if self._differs(each, gap)]
@@ -153,6 +157,17 @@ class TrailWalk:
         if self._may_blame(pair, shared, bool(settings), bool(leads)):
             return [ValueOrigin(pair, pair, settings, is_other_code and pair[1].kind == "other", inputs=shared)]
         return []
+
+    def _chose_rows(self, fetches: Both) -> list[_Lead | ValueOrigin]:
+        """A loader asked for other rows: it met another random stream, or else it was made otherwise."""
+        one, other = (
+            t.evaluations.get(each.facts.get("loader", 0)) for t, each in zip(self._traces, fetches, strict=True)
+        )
+        if not (one and other):
+            return []
+        mine, theirs = self._traces[0].streams_before(one), self._traces[1].streams_before(other)
+        streams = [(mine[label], theirs[label]) for label in mine if label in theirs and label not in self._ignored]
+        return [*map(_Lead, filter(self._differs, streams))] or self._through([(one, other)])
 
     def _may_blame(self, pair: Both, shared: dict[str, Both], has_setting: bool, has_loose_end: bool) -> bool:
         last = pair[1]
@@ -212,6 +227,9 @@ class TrailWalk:
                 if each and each.facts.get("backward") and not leads and (passes := self._owners(each)):
                     self._explored[pair] = self._in_graph(pair, self._inputs(passes)[0])
                     return self._explored[pair]
+                if each and not leads and (made := self._made_otherwise(each)):
+                    self._explored[pair] = made
+                    return made
             blamable = [each if each and self._is_own_code(side, each) else None for side, each in enumerate(lone)]
             origin = [ValueOrigin((blamable[0], blamable[1]), pair, self._guards(pair), True)] if any(blamable) else []
             self._explored[pair] = [*leads] or [*origin]
@@ -249,6 +267,12 @@ class TrailWalk:
                     pair = (found, source) if side else (source, found)
                     stays_faint = label in faint and found.value.get("norm", 0.0) <= largest * _AMPLIFIED
                     yield from [_Lead(pair)] * (self._is_lead(pair) and not stays_faint)
+
+    def _made_otherwise(self, change: Evaluation) -> list[_Lead | ValueOrigin]:
+        """Both runs call a scheduler, say, but only one of them was made so that it acts now."""
+        calls = self._owners(change)
+        receiver = calls and self._inputs(calls)[0].get("self")
+        return self._through([receiver]) if receiver and self._is_opaque(receiver) else []
 
     def _is_lead(self, pair: Both) -> bool:
         return self._differs(pair) and not self._is_setting(pair)
@@ -325,6 +349,11 @@ class TrailWalk:
             fresh = [one for one in sources if one not in seen and one.step == each.step]
             seen.update(fresh)
             waiting.extend(fresh)
+
+
+def _are_of_other_steps(pair: Both) -> bool:
+    counted = [side.visit[0] for side in pair if side.site and side.visit]
+    return len(set(counted)) == 2 and all(type(step) is int for step in counted)
 
 
 def _is_added_layer(pair: Both, shared: dict[str, Both]) -> bool:

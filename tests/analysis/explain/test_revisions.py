@@ -28,6 +28,50 @@ HOOKED = training(
     optimizer=f"{PARTS['optimizer']}\nmodel[0].weight.register_hook(lambda gradient: gradient / 2)",
     loss="loss = F.mse_loss(model(inputs), targets)\nloss = loss * 2",
 )
+STEPPED = training(
+    optimizer=f"{PARTS['optimizer']}\nrate = torch.optim.lr_scheduler.StepLR(optimizer, 2)",
+    update=f"{UPDATE}rate.step()",
+)
+LOADED = training(
+    data=f"{PARTS['data']}\nrows = torch.utils.data.TensorDataset(x, y)",
+    optimizer=f"{PARTS['optimizer']}\nloader = torch.utils.data.DataLoader(rows, 8, shuffle=True)",
+    loop="for inputs, targets in loader:",
+    batch="",
+)
+NOISY = training(
+    model="""
+        class Noise(nn.Module):
+            def forward(self, rows):
+                return rows + torch.randn_like(rows) if self.training else rows
+        model = nn.Sequential(nn.Linear(6, 8), Noise(), nn.Linear(8, 2))
+    """,
+    update=f"{UPDATE}model.eval()\nmodel.train()",
+)
+ENCLOSED = training(
+    data=f"{PARTS['data']}\ndef times(factor):\n    return lambda value: value * factor\nenlarge = times(2)",
+    loss="loss = F.mse_loss(model(enlarge(inputs)), targets)",
+)
+DRAWN = training(
+    data=f"{PARTS['data']}\nnp.random.seed(0)",
+    batch="inputs, targets = x[:8] + torch.tensor(np.random.rand(8, 6)).float(), y[:8]",
+)
+ROLLOUTS = training(
+    data="np.random.seed(0)\nx, y = torch.zeros(4, 6), torch.ones(4, 2)",
+    loop="""
+        for rollout in range(4):
+            for row in range(4):
+                x[row] = np.random.rand()
+            order = np.arange(4)
+    """,
+    batch="""
+        for epoch in range(2):
+            np.random.shuffle(order)
+            optimizer.zero_grad()
+            F.mse_loss(model(x[order[:2]]), y[:2]).backward()
+            optimizer.step()
+    """,
+    **dict.fromkeys(("loss", "backward", "update"), ""),
+)
 TWO_MODELS = training(
     model="model, critic = (nn.Sequential(nn.Linear(wide, 8), nn.Linear(8, 2)) for wide in (6, 2))",
     optimizer=f"{PARTS['optimizer']}\njudge = torch.optim.SGD(critic.parameters(), lr=0.1)",
@@ -62,6 +106,11 @@ def compared(bench, source, old, new):
         pytest.param(SCHEDULED, "min(1,", "min(2,", "rate = ", id="a scheduler's function"),
         pytest.param(training(), "nn.Linear(8, 2)", "nn.Linear(8, 2), nn.Softmax(1)", "model = ", id="one more layer"),
         pytest.param(HOOKED, "loss * 2", "loss * 3", "loss = loss", id="a hook runs in the backward pass"),
+        pytest.param(STEPPED, "optimizer, 2", "optimizer, 3", "rate = ", id="a scheduler acts at another step"),
+        pytest.param(LOADED, "shuffle=True", "shuffle=False", "loader = ", id="a loader picks other rows"),
+        pytest.param(NOISY, "model.train()", "pass", "model.train()", id="a module asks for its mode"),
+        pytest.param(ENCLOSED, "times(2)", "times(3)", "enlarge = ", id="a closure"),
+        pytest.param(DRAWN, "np.random.seed(0)", "np.random.seed(1)", "np.random.seed(1)", id="NumPy's seed"),
         pytest.param(TWO_MODELS, "judge.zero_grad()", "pass", "judge.zero_grad()", id="parameters of one name"),
     ],
 )
@@ -69,6 +118,11 @@ def test_the_changed_line_is_named(bench, source, old, new, line):
     result, code = compared(bench, source, old, new)
     assert result.verdict == "different"
     assert code and code.startswith(line)
+
+
+def test_a_longer_loop_gets_no_line_that_it_only_delayed(bench):
+    result, code = compared(bench, ROLLOUTS, "epoch in range(2)", "epoch in range(3)")
+    assert (result.verdict, code) == ("different", None)
 
 
 @pytest.mark.parametrize(

@@ -204,6 +204,8 @@ class LibraryCalls:
         event.facts.update(within=True, call=public_name(type(fetcher.dataset), None, ""))
         if maker := self._tracer.provenance.maker_of(fetcher.dataset):
             event.sources["self"] = maker.number
+        if (running := self._tracer.thread.running) and running[-1].kind == "batch":
+            event.facts["loader"] = running[-1].sources.get("self", 0)
         event.sources.update(self._tracer.provenance.held_by(fetcher.dataset))
         self._tracer.state.settle_streams(None)
         self._tracer.thread.running.append(event)

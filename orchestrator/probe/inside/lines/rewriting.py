@@ -139,7 +139,7 @@ class _Rewriter:
         saved = self._scopes, self._function, self._parameters, self._guard
         self._scopes, self._guard = (f"{self._scopes[0]}.{node.name}", *self._scopes), None
         self._function = f"{self._function}.{node.name}".lstrip(".")
-        self._parameters = dict.fromkeys(_parameters(node), self._scopes[0])
+        self._parameters = {**self._parameters, **dict.fromkeys(_parameters(node), self._scopes[0])}
         node.body = self.block(node.body)
         if isinstance(node, ast.FunctionDef):
             entry = ast.Expr(_hook("enter", node.body[0], Site("entry", "", {}, self._scopes)))
@@ -256,7 +256,7 @@ class _Rewriter:
         self._scopes, self._guard = (site.key, *self._scopes), None
         self._nested.add(site.key)
         if isinstance(node, ast.Lambda):
-            self._parameters = dict.fromkeys(_parameters(node), site.key)
+            self._parameters = {**self._parameters, **dict.fromkeys(_parameters(node), site.key)}
             entry = _hook("enter", node, Site("entry", "", {}, self._scopes))
             node.body = ast.copy_location(ast.BoolOp(ast.Or(), [entry, self._root(node.body, returns=True)[0]]), node)
         else:

@@ -76,10 +76,13 @@ class TrainingState:
     def sources_of(self, module: Any) -> dict[str, int]:
         tensors = (*module.named_parameters(), *module.named_buffers())
         found = {f"state {name}": self._track(tensor, name, None).event.number for name, tensor in tensors}
+        return {**found, "state training": self.mode_event(module).number}
+
+    def mode_event(self, module: Any) -> Event:
         mode = self._summaries.of(getattr(module, "training", None))
         if id(module) not in self._modes or self._modes[id(module)].value["text"] != mode["text"]:
             self._modes[id(module)] = self._log.effect(None, "training", {**mode, "setting": False}, {})
-        return {**found, "state training": self._modes[id(module)].number}
+        return self._modes[id(module)]
 
     def set_mode(self, module: Any, owner: Event) -> None:
         mode = {**self._summaries.of(module.training), "setting": False}
@@ -162,7 +165,10 @@ class TrainingState:
                 sources = dict(owner.sources) if owner else {f"random {name}": known[1].number} if known else {}
                 if owner and "seed" in owner.facts.get("call", ""):
                     sources.pop(f"random {name}", None)
-                self._streams[name] = state, self._log.effect(owner, f"{name}'s random stream", value, sources)
+                self._streams[name] = (
+                    state,
+                    self._log.effect(owner, f"{name}'s random stream", value, sources, stream=name),
+                )
 
 
 def _address(state: Any) -> int | None:

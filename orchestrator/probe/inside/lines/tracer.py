@@ -129,6 +129,8 @@ class Tracer:
         if site.label and running:
             event = Event(site.kind, site, running[-1].visit)
             event.facts["stack"] = running[-1].facts.get("stack")
+            if "test" in running[-1].sources:  # a branch of `a if test else b`
+                event.facts["guard"] = running[-1].sources["test"]
         else:
             if not site.is_nested:  # what an exception left open in this frame is over
                 del running[next((n for n, each in enumerate(running) if each.frame is frame), len(running)) :]
@@ -231,6 +233,8 @@ class Tracer:
             found = self.provenance.of_variable(event.site, value, summary)
         elif event.kind == "attribute" and event.site.name == "grad" and is_a(owner, "torch", "Tensor"):
             found = {"value": self.state.gradient_event(owner)} if getattr(owner, "is_leaf", False) else {}
+        elif event.kind == "attribute" and event.site.name == "training" and is_a(owner, "torch.nn", "Module"):
+            found = {"value": self.state.mode_event(owner)}
         elif event.kind == "attribute" and not is_array(owner):
             found = self.provenance.of_attribute(owner, event.site.name, value, summary)
         elif holder and not is_array(owner) and (maker := self.provenance.maker_of(value)):
