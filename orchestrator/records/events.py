@@ -111,6 +111,7 @@ class ResumedState:
 
     tensors: int  # the parameters and buffers that moved after the resume
     schedule: int
+    average_lost: bool = False  # a bare copy of the weights went on from other values than it had at the kill
 
 
 @dataclass(frozen=True)

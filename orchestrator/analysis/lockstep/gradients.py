@@ -74,6 +74,15 @@ class Gradients:
         units = sum(pair.one.tensor.size for pair in passes if pair.one.tensor and pair.one.role == "inner")
         return Jump(jumped[0], origin, distance, is_certain, units * eps / 2 if units > 64 else math.inf, choices)
 
+    def before_overflow(self, pairs: Sequence[Pair]) -> Pair | None:
+        """A loss scale makes only gradients overflow. It explains neither other inputs nor an infinite result."""
+        self.eps = step_epsilon(pairs) or FLOAT32
+        passes = [pair for pair in pairs if pair.one.group == "pass" and pair.one.facts is None and pair.other]
+        apart = [pair for pair in passes if self._is_apart(pair) and _where(pair) not in self._harmless]
+        lost = any(pair.finiteness_differs and pair.one.role in ("output", "loss") for pair in apart)
+        news = any(_where(pair) in self._agreed and _shows(pair, choices=True) for pair in apart)
+        return apart[0] if lost or news else None
+
     def is_harmless(self, pair: Pair) -> bool:
         return (*pair.one.location.identity, 0) in self._harmless
 

@@ -77,7 +77,10 @@ class Walker:
         if not self._updates.are_together():
             return self._go_on_unheld(step)
         if skipped := next((pair for pair in pairs if pair.one.role == "skipped" and pair.other is None), None):
-            result.skipped, result.hold_from = skipped, step + 1
+            if cause := self._gradients.before_overflow(pairs):
+                result.found = _deviation(cause)
+            else:
+                result.skipped, result.hold_from = skipped, step + 1
             return False
         result.found = self._passes(step, pairs)
         if result.found:
@@ -125,7 +128,7 @@ class Walker:
         if jump := self._gradients.judge(pairs, other_order):
             self._jumps.append(jump)
             if jump.is_certain:
-                return _deviation(jump)
+                return _deviation(jump.origin)
         if self._without_dropout and (note := other_dropout(*draws)):
             self._result.notes.append(note)
             outputs = (pair for pair in pairs if pair.one.role == "output")
@@ -194,7 +197,7 @@ class Walker:
 
     def _end_at(self, jump: Jump) -> None:
         result = self._result
-        result.found, result.notes, result.hold_from = _deviation(jump), [], None
+        result.found, result.notes, result.hold_from = _deviation(jump.origin), [], None
         result.steps = [step for step in result.steps if step < jump.gradient.one.step]
 
 
@@ -205,8 +208,7 @@ def _is_lasting(jumps: Sequence[Jump], steps: Sequence[int]) -> bool:
     return hits >= max(_FEWEST_JUMPS, 0.7 * len(following))
 
 
-def _deviation(jump: Jump) -> Deviation:
-    pair = jump.origin
+def _deviation(pair: Pair) -> Deviation:
     return Deviation(pair, pair.distance() if pair.same_shape and not pair.finiteness_differs else None)
 
 

@@ -119,6 +119,9 @@ def check_resume(lab: ResumeLab, straight_cell: StoredCell, resumed_cell: Stored
     shift = batch_shift(straight.series, resumed.series, step) or straight.steps - resumed.steps
     lost |= {"data-position"} if shift and not lost else set()
     notes += [Note("state-lost", kind=kind, names=unrestored.get(kind, ())) for kind in STATE_KINDS if kind in lost]
+    if not left and any(resumed.last("average_lost")):  # what training itself reads would have left a gap
+        lost.add("parameters")
+        notes.append(Note("average-lost"))
     if shift:
         notes.append(Note("steps-skipped", count=shift) if shift > 0 else Note("steps-repeated", count=-shift))
     if losses and (unused := tuple(kind for kind in unrestored if kind not in lost)):

@@ -105,6 +105,8 @@ SENTENCES: Catalogue = {
     "state-lost": _state_lost,
     "state-unused": lambda kinds: f"Not restored either, but with no effect in these steps: {_kinds(kinds)}.",
     "state-unjudged": lambda kinds: f"Not restored, with an effect that can't be measured: {_kinds(kinds)}.",
+    "average-lost": "Lost: a list or dict of tensors that follows the parameters, as a moving average does. Training "
+    "goes on as before, but that copy starts again. Save it in the checkpoint, and load it back.",
     "other-state-lost": "With all that orch can put back, the runs still part at step {step}. Look for a variable of "
     "the script that training changes and the checkpoint lacks, such as a counter or a generator of its own.",
     "differs-before-the-kill": "The two runs differ by {gap:.1g} before any interruption, so the script doesn't repeat "

@@ -72,6 +72,12 @@ ROLLOUTS = training(
     """,
     **dict.fromkeys(("loss", "backward", "update"), ""),
 )
+SCALED = training(
+    optimizer=f"{PARTS['optimizer']}\nscaler = torch.amp.GradScaler('cpu', init_scale=1024.0)",
+    loss="outputs = model(inputs)\nloss = F.mse_loss(outputs, targets)",
+    backward="optimizer.zero_grad()\nscaler.scale(loss).backward()",
+    update="scaler.step(optimizer)\nscaler.update()",
+)
 TWO_MODELS = training(
     model="model, critic = (nn.Sequential(nn.Linear(wide, 8), nn.Linear(8, 2)) for wide in (6, 2))",
     optimizer=f"{PARTS['optimizer']}\njudge = torch.optim.SGD(critic.parameters(), lr=0.1)",
@@ -118,6 +124,20 @@ def test_the_changed_line_is_named(bench, source, old, new, line):
     result, code = compared(bench, source, old, new)
     assert result.verdict == "different"
     assert code and code.startswith(line)
+
+
+def test_a_loss_that_is_not_finite_is_no_overflow_of_the_scaler(bench):
+    result, code = compared(
+        bench, SCALED, "loss = F.mse", "if step == 3:\n        outputs = outputs.log()\n    loss = F.mse"
+    )
+    assert (result.verdict, result.first_difference.step, result.first_difference.stage) == ("different", 3, "forward")
+    assert code == "outputs = outputs.log()"
+
+
+def test_gradients_that_overflow_once_on_one_side_are_stepped_over(bench):
+    overflow = ".backward()\n    if step == 3:\n        model[0].bias.grad.fill_(float('inf'))"
+    result, _ = compared(bench, SCALED, ".backward()", overflow)
+    assert result.verdict == "same" and "overflow-stepped-over" in [note.code for note in result.stepped_over]
 
 
 def test_a_longer_loop_gets_no_line_that_it_only_delayed(bench):

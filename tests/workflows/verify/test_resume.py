@@ -78,6 +78,46 @@ def test_an_earlier_checkpoint_is_compared_from_its_own_step(resumed):
     assert "killed at step 22" in answer.notes[0]
 
 
+BARE_AVERAGE = """
+    import os, sys, torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    model, start = nn.Sequential(nn.Linear(3, 8), nn.Linear(8, 1)), 0
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    copy = lambda: [each.detach().clone() for each in model.parameters()]
+    average, previous = copy(), copy()
+    if os.path.exists("last.pt"):
+        start, weights, saved = torch.load("last.pt")
+        model.load_state_dict(weights)
+        if sys.argv[1] == "copied":
+            torch._foreach_copy_(average, saved)
+        else:
+            average = {"rebound": saved, "forgotten": average, "from the weights": copy()}[sys.argv[1]]
+    for step in range(start, 50):
+        optimizer.zero_grad()
+        (model(torch.full((4, 3), step / 50)) - 1).square().mean().backward()
+        torch._foreach_copy_(previous, copy())  # no state, though it isn't saved
+        optimizer.step()
+        if step % 3 == 0:
+            torch._foreach_lerp_(average, copy(), 0.1)
+        if step % 10 == 9:
+            torch.save([step + 1, model.state_dict(), average], "last.pt")
+"""
+
+
+@pytest.mark.parametrize(
+    ("how", "lost"),
+    [("copied", ()), ("rebound", ()), ("forgotten", ("parameters",)), ("from the weights", ("parameters",))],
+)
+def test_an_average_of_bare_tensors_must_be_restored_though_nothing_reads_it(lab, how, lost):
+    script = lab.script(BARE_AVERAGE)
+    interruption = Interruption(step=15, resume=(str(script), how))
+    straight = lab.task(script, how, axes={"interrupt": "never"})
+    answer = lab.compare(straight, lab.task(script, how, axes={"interrupt": "15"}, interruption=interruption), 30)
+    assert (answer.verdict, answer.lost) == ("different" if lost else "same", lost), answer
+
+
 ADVERSARIAL = """
     import os, torch
     from torch import nn

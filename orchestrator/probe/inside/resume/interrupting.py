@@ -17,6 +17,7 @@ from ..inspection.fingerprints import checksum
 from ..inspection.random_streams import positions
 from ..process import trace
 from ..recording.recorder import Recorder
+from .averages import before_the_kill
 from .handover import Handover
 from .job_start import JobCounter
 from .joining import cut_off, marks_so_far
@@ -120,6 +121,7 @@ class Interrupting(ResumeWatcher):
         # A stream that was never seeded or drawn from differs between any two processes, to no effect.
         summaries["random"] = {name: summaries["random"][name] for name in state["random"].keys() & positions()}
         self._handover.write(f"state-{recorder.step}", summaries)
+        self._handover.write(f"averages-{recorder.step}", before_the_kill(trained_parameters(recorder)))
         self._handover.write(f"marks-{recorder.step}", marks_so_far(recorder))
         if recorder.step == self._orders.get("put_back_at"):
             state["random-at-load"] = self._random_at_save

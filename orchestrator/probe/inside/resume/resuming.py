@@ -8,10 +8,11 @@ from typing import Any
 
 from ..process import trace
 from ..recording.recorder import Recorder
+from .averages import RestartedAverages
 from .handover import Handover
 from .interrupting import signature_of
 from .joining import go_on_from, leave_out_the_start
-from .state import RunState, set_random_states, summary_of
+from .state import RunState, set_random_states, summary_of, trained_parameters
 from .watcher import ResumeWatcher
 
 _MOST_NAMES = 8
@@ -24,6 +25,7 @@ class Resuming(ResumeWatcher):
         self._is_under_way = False
         self._state: RunState | None = None
         self._at_start: dict[str, Any] = {}
+        self._averages = RestartedAverages([], [])
 
     def loaded(self, value: Any) -> None:
         """A loader shuffles before the first step, so the streams are put back where a script would do it."""
@@ -32,6 +34,7 @@ class Resuming(ResumeWatcher):
 
     def step_begins(self, recorder: Recorder) -> None:
         if self._is_under_way:
+            self._averages.look()
             return
         self._event = self._event or self._arrive(recorder)
         self._state = state = RunState(recorder)
@@ -42,6 +45,8 @@ class Resuming(ResumeWatcher):
             if kind != "random-at-load" and (values := self._handover.read_values(kind)):
                 state.put_back(kind, values)
         self._at_start = self._tensors()
+        averages = self._handover.read(f"averages-{recorder.step}") or []
+        self._averages = RestartedAverages(trained_parameters(recorder), averages)
 
     def _arrive(self, recorder: Recorder) -> dict[str, Any]:
         left = self._handover.read("ready") or self._handover.read("ready", 0)
@@ -73,7 +78,8 @@ class Resuming(ResumeWatcher):
         moved = sum(now for name, now in self._tensors().items() if now != self._at_start.get(name))
         schedule = self._state.read()["schedule"] if self._state else {}
         public = summary_of(sorted(item for item in schedule.items() if not item[0].startswith("_")))
-        trace.append(path, {"type": "resumed-state", "tensors": moved, "schedule": zlib.crc32(public.encode())})
+        facts = {"tensors": moved, "schedule": zlib.crc32(public.encode()), "average_lost": self._averages.any_moved}
+        trace.append(path, {"type": "resumed-state", **facts})
 
 
 def _unrestored(kind: str, expected: dict[str, Any], values: dict[str, Any]) -> list[str]:
