@@ -140,6 +140,14 @@ def test_gradients_that_overflow_once_on_one_side_are_stepped_over(bench):
     assert result.verdict == "same" and "overflow-stepped-over" in [note.code for note in result.stepped_over]
 
 
+def test_a_teacher_may_be_called_before_its_student_or_after(bench):
+    student, teacher = "outputs = model(inputs)\n    ", "wanted = average(inputs).detach() + targets\n    "
+    source = AVERAGED.replace(
+        "loss = F.mse_loss(model(inputs), targets)", f"{student}{teacher}loss = F.mse_loss(outputs, wanted)"
+    )
+    assert compared(bench, source, student + teacher, teacher + student)[0].verdict == "same"
+
+
 def test_a_longer_loop_gets_no_line_that_it_only_delayed(bench):
     result, code = compared(bench, ROLLOUTS, "epoch in range(2)", "epoch in range(3)")
     assert (result.verdict, code) == ("different", None)
@@ -149,6 +157,9 @@ def test_a_longer_loop_gets_no_line_that_it_only_delayed(bench):
     ("old", "new"),
     [
         pytest.param("model = nn.Sequential(", "torch.rand(3)\nmodel = nn.Sequential(", id="other initial draws"),
+        pytest.param(
+            UPDATE, f"{UPDATE}    with torch.no_grad():\n        model(x)\n", id="an evaluation before its update"
+        ),
         pytest.param("slow.data.lerp_(fast.data, 0.1)", "slow.data.mul_(0.9).add_(fast.data / 10)", id="rounding"),
         pytest.param(
             "import copy\n", "import copy\nspare = nn.ModuleList([copy.deepcopy(model)])\n", id="a spare copy"

@@ -28,6 +28,7 @@ _MOST_SORTED = 2**14
 class Lockstep:
     def __init__(self, registry: Registry, orders: dict[str, Any]) -> None:
         self._registry, self._kinds, self._windows = registry, set(orders["kinds"]), orders["steps"]
+        registry.names_students_first = "copies" in self._kinds
         self._channel = Channel(orders)
         self._state = HeldState(self._channel, registry, orders["names"])
         self._draws = Draws(self._channel, "random" in self._kinds, orders["without_dropout"])
@@ -105,9 +106,10 @@ class Lockstep:
             if self._turn("state"):
                 return
             left_out = set(fresh) if "init" in self._kinds else set()
+            idle = set(self._registry.idle())  # the script may not have updated them yet
             for kind in filter(self._is_due, ("parameters", "buffers")):
                 state = [item for item in self._registry.everything() if item.is_parameter == (kind == "parameters")]
-                state = [item for item in state if item not in left_out]
+                state = [item for item in state if item not in left_out and (item.is_parameter or item not in idle)]
                 self._note(kind, self._state.modules(f"{self._step}-{kind}", state, self._stream(kind)))
 
     def _hold_initial(self, fresh: list[Tracked]) -> None:

@@ -43,6 +43,7 @@ class Closeup:
         self._registry, self._is_replay = registry, bool(watch)
         self._step = 0
         self._state_is_due = False
+        self._idle_state: list[Tracked] = []  # taken later, since a script may evaluate before it updates an average
         self._records: list[tuple[Pass | None, dict[str, Any]]] = []
         self._passes: list[Pass] = []
         self._seen: dict[int, tuple[Any, int, int]] = {}  # by id: the tensor, its version and its checksum
@@ -119,9 +120,15 @@ class Closeup:
         if self._state_is_due:
             self._state_is_due = False
             everything, left_out = self._registry.everything(), set(fresh)
+            self._idle_state = [tracked for tracked in self._registry.idle() if tracked not in left_out]
+            left_out.update(self._idle_state)
             self._add_state("update", [tracked for tracked in everything if tracked not in left_out], self._step - 1)
         if fresh:
             self._add_state("init", fresh, self._step)
+
+    def _add_idle_state(self) -> None:
+        state, self._idle_state = self._idle_state, []
+        self._add_state("update", state, self._step - 1)
 
     def _add_state(self, role: str, state: list[Tracked], step: int) -> None:
         pairs = [(tracked, tracked.tensor) for tracked in state if tracked.tensor is not None]
@@ -139,6 +146,9 @@ class Closeup:
     def enter(self, name: str, model: Model, module: Any, args: Any, kwargs: Any) -> Pass | None:
         self.spy.stop()
         self.catch_up()
+        if model.is_idle or (torch.is_grad_enabled() and module.training):
+            self._add_idle_state()
+            model.is_idle = False
         self._seen.clear()
         self._has_drawn()
         current = Pass(model, torch.is_grad_enabled(), module.training)
@@ -196,6 +206,7 @@ class Closeup:
     def backward(self, losses: list[Any], value: Any, dtypes: set[str]) -> None:
         self.spy.stop()
         self.catch_up()
+        self._add_idle_state()
         for one in self._passes:
             one.backward = self._backwards if one.backward is None else one.backward
         self._backwards += 1

@@ -54,6 +54,7 @@ class Model:
         self.label = label
         self.tracked: list[Tracked] = []
         self.has_trainable = self.trained = self.seen_in_training_mode = False
+        self.is_idle = False  # a copy that the script has yet to call
 
 
 class Registry:
@@ -63,6 +64,7 @@ class Registry:
         self.models: list[Model] = []
         self.fresh: list[Model] = []  # those that the close look hasn't met yet
         self.has_modules = False
+        self.names_students_first = False
         self.final: dict[str, int] = {}  # each parameter's last checksum
         self.bits = 0
         self.last_weights: list[dict[str, Any]] = []
@@ -87,6 +89,8 @@ class Registry:
         found = self.lookup(module)
         if found is None and len(self._labels) < _MOST_MODELS:
             own = {id(parameter) for parameter in module.parameters()}
+            if self.names_students_first and own and self.optimized.isdisjoint(own):
+                self._add_student_of(module)
             if not self.optimized or not self.optimized <= own:
                 self._add_owners(own)
             if self.lookup(module) is None:
@@ -154,6 +158,17 @@ class Registry:
             # Of several of one class, only the order of their calls would say which is which.
             if own and own in shapes and kinds.count(kind) == 1:
                 self._add_module(top)
+                self.models[-1].is_idle = True
+
+    def idle(self) -> list[Tracked]:
+        return [tracked for model in self.models if model.is_idle for tracked in model.tracked]
+
+    def _add_student_of(self, teacher: Any) -> None:
+        """Two models of one class then have the same names, whichever of them the script calls first."""
+        twins = [top for top in self._unnamed_tops() if type(unwrapped(top)) is type(unwrapped(teacher))]
+        students = [top for top in twins if not self.optimized.isdisjoint(map(id, top.parameters()))]
+        if len(students) == 1:
+            self._add_module(students[0])
 
     def _unnamed_tops(self) -> list[Any]:
         objects = gc.get_objects()
