@@ -50,10 +50,16 @@ def flat(tensor: Any) -> Any:
     return tensor.reshape(-1)
 
 
+def memory_of(tensor: Any) -> Any:
+    """The bytes of a contiguous tensor on the CPU, not copied, and so valid only while it lives."""
+    size = tensor.numel() * tensor.element_size()
+    return memoryview((ctypes.c_char * size).from_address(tensor.data_ptr()) if size else bytearray()).cast("B")
+
+
 def _crc(chunk: Any, so_far: int) -> int:
     if not chunk.data_ptr():  # zeros that torch never stored
         chunk = torch.zeros_like(chunk)
-    return zlib.crc32(ctypes.string_at(chunk.data_ptr(), chunk.numel() * chunk.element_size()), so_far)
+    return zlib.crc32(memory_of(chunk), so_far)
 
 
 def _chunks(whole: Any) -> Any:
@@ -72,17 +78,20 @@ def fingerprint(tensor: Any, count_faint: bool = False) -> dict[str, Any]:
     sketch = [0.0] * _SKETCH
     for index, chunk in enumerate(_chunks(whole)):
         crc = _crc(chunk, crc)
-        values = finite = chunk.double()
+        padded = _padded(chunk, index)
+        values = finite = padded[: len(chunk)]
         square = values.dot(values).item()
         if not math.isfinite(square):
             is_finite = torch.isfinite(values)
             finite, count = values[is_finite], int(torch.isnan(values).sum())
             nans, infinities = nans + count, infinities + values.numel() - finite.numel() - count
-            values, square = values.masked_fill(~is_finite, 0), finite.dot(finite).item()
+            values.masked_fill_(~is_finite, 0)
+            square = finite.dot(finite).item()
         if finite.numel():
-            low, high = min(low, finite.min().item()), max(high, finite.max().item())
+            least, most = _extremes(chunk if finite is values and chunk.dtype is torch.float32 else finite)
+            low, high = min(low, least.item()), max(high, most.item())
         total, squares = total + finite.sum().item(), squares + square
-        sketch = [old + new for old, new in zip(sketch, _project(values, index).tolist())]
+        sketch = [old + new for old, new in zip(sketch, _project(padded, index).tolist())]
     found = {"dtype": dtype_name(tensor.dtype), "shape": list(tensor.shape), "crc": crc, "norm": math.sqrt(squares)}
     found["sketch"] = base64.b64encode(struct.pack(f"<{_SKETCH}d", *sketch)).decode()
     if low <= high:
@@ -94,13 +103,28 @@ def fingerprint(tensor: Any, count_faint: bool = False) -> dict[str, Any]:
     return found
 
 
+def _is_short(values: Any, index: int) -> bool:
+    return index == 0 and len(values) <= _ROW * _MIXES
+
+
+def _padded(chunk: Any, index: int) -> Any:
+    """A copy in float64, with zeros up to a whole row unless it is short."""
+    count = len(chunk)
+    padded = chunk.new_empty(count if _is_short(chunk, index) else count + -count % _ROW, dtype=torch.float64)
+    padded[:count], padded[count:] = chunk, 0
+    return padded
+
+
+def _extremes(values: Any) -> Any:
+    return torch.aminmax(values) if hasattr(torch, "aminmax") else (values.min(), values.max())
+
+
 def _project(values: Any, index: int) -> Any:
     """Scaled so that the result's norm estimates the norm of `values`."""
     columns = weights_for("columns", _ROW * _MIXES, _SKETCH)
-    count = values.numel()
-    if index == 0 and count <= _ROW * _MIXES:
-        return values @ columns[:count] / math.sqrt(_SKETCH)
-    rows = torch.cat([values, values.new_zeros(-count % _ROW)]).view(-1, _ROW)
+    if _is_short(values, index):
+        return values @ columns[: len(values)] / math.sqrt(_SKETCH)
+    rows = values.view(-1, _ROW)
     mixed = weights_for(f"rows {index}", _CHUNK // _ROW, _MIXES)[: len(rows)].t() @ rows
     return mixed.view(-1) @ columns / math.sqrt(_SKETCH * _MIXES)
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import base64
-import ctypes
 import struct
 import zlib
 from typing import Any
 
 import torch
 
-from .fingerprints import flat
+from .fingerprints import flat, memory_of
 
 _MOST_ROWS = 2048
 _MOST_VALUES = 2**26
@@ -26,7 +25,7 @@ def row_facts(tensor: Any) -> dict[str, Any]:
         facts["counts"] = [int((values.long() >= 0).sum()), int((values != 0).sum())]
     count = tensor.shape[0]
     if count <= _MOST_ROWS and values.data_ptr():
-        width = values.numel() // count * values.element_size()
-        rows = [zlib.crc32(ctypes.string_at(values.data_ptr() + row * width, width)) for row in range(count)]
+        memory, width = memory_of(values), values.numel() // count * values.element_size()
+        rows = [zlib.crc32(memory[start : start + width]) for start in range(0, len(memory), width)]
         facts["rows"] = base64.b64encode(struct.pack(f"<{count}I", *rows)).decode()
     return facts

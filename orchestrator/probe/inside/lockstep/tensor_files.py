@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 import json
 import struct
 from typing import Any
 
 import torch
+
+from ..inspection.fingerprints import memory_of
 
 _CODES = {
     "float64": "F64",
@@ -53,7 +54,7 @@ def write_tensors(path: str, tensors: dict[str, Any], facts: Any = None) -> None
         for tensor in tensors.values():
             # A copy, since a view may be strided, or negated or conjugated by a flag alone.
             dense = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
-            file.write(_memory_of(dense))
+            file.write(memory_of(dense))
 
 
 class TensorFile:
@@ -74,7 +75,7 @@ class TensorFile:
         tensor = torch.empty(entry["shape"], dtype=_DTYPES[entry["dtype"]], device="cpu")
         with open(self._path, "rb") as file:
             file.seek(self._start + entry["data_offsets"][0])
-            if file.readinto(_memory_of(tensor)) != size_of(tensor):
+            if file.readinto(memory_of(tensor)) != size_of(tensor):
                 raise ValueError(f"{self._path} was cut short")
         return tensor
 
@@ -82,7 +83,3 @@ class TensorFile:
 def read_tensors(path: str) -> tuple[dict[str, Any], Any]:
     file = TensorFile(path)
     return {name: file.read(name) for name in file.names}, file.facts
-
-
-def _memory_of(tensor: Any) -> Any:
-    return (ctypes.c_char * size_of(tensor)).from_address(tensor.data_ptr()) if tensor.numel() else bytearray()
