@@ -98,6 +98,23 @@ def have_same_draws(one: HeldStep, other: HeldStep) -> bool:
     return one.hidden == other.hidden and not other.unheld and one.inside.keys() == other.inside.keys()
 
 
+def twin_on_one_side(pair: Pair, initial: Iterable[Pair]) -> Pair | None:
+    """A drawn tensor that starts as a copy of another in one run alone, as a target network's does if it was synced."""
+    mine, theirs = pair.tensors
+    if not (mine and theirs and all(each.minimum != each.maximum for each in (mine, theirs))):
+        return None
+    is_later = False
+    for twin in initial:
+        one, other = twin.tensors
+        is_later |= twin is pair
+        if twin is pair or not (one and other):
+            continue
+        copied_once_held = is_later and one.crc == other.crc == mine.crc
+        if (one.crc == mine.crc) != (other.crc == theirs.crc) and not copied_once_held:
+            return twin
+    return None
+
+
 def are_other_draws(pair: Pair, mine: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
     """Whether two initial tensors are independent draws from one distribution."""
     one, other = pair.tensors

@@ -11,7 +11,7 @@ from orchestrator.analysis.differences.tensors.rounding_bounds import epsilon_of
 from orchestrator.analysis.differences.tensors.scanning import Deviation, scan
 from orchestrator.analysis.differences.tensors.step_faults import wholes_of
 from orchestrator.analysis.differences.tensors.whole_steps import Looks
-from orchestrator.analysis.lockstep.draws import HeldRun, are_other_draws, other_dropout
+from orchestrator.analysis.lockstep.draws import HeldRun, are_other_draws, other_dropout, twin_on_one_side
 from orchestrator.analysis.lockstep.gradients import Gradients, Jump
 from orchestrator.analysis.lockstep.updates import SharedUpdates
 from orchestrator.records.notes import Note
@@ -102,13 +102,17 @@ class Walker:
         leader, follower = self._held
         wholes = wholes_of(pairs)
         apart = wholes[0].apart_on_ranks("init") ^ wholes[1].apart_on_ranks("init") if wholes else set()
-        for pair in (pair for pair in pairs if pair.one.role == "init" and pair.other and pair.same_shape):
+        initial = [pair for pair in pairs if pair.one.role == "init" and pair.other and pair.same_shape]
+        for pair in initial:
             name = pair.one.location.name
             is_held = follower.holds(step, "init") and name in leader.origins
             self._updates.start(Pair(pair.key, pair.one, pair.one) if is_held else pair)
             if not pair.finiteness_differs and pair.distance() <= floor(epsilon_of(pair)):
                 continue
             origins = (leader.origins.get(name, {}), follower.origins.get(self._own_names.get(name, name), {}))
+            if twin := twin_on_one_side(pair, initial):
+                self._result.notes.append(Note("copy-on-one-side", name=twin.one.location.name))
+                return Deviation(pair, pair.distance())
             if is_held and name not in apart and are_other_draws(pair, *origins):
                 self._result.redrawn.append(name)
                 continue

@@ -50,6 +50,7 @@ SENTENCES: Catalogue = {
     "another-distribution": _another_distribution,
     "other-number-of-draws": "One side applies dropout more often in a pass than the other.",
     "ranks-start-apart": "On one side, the ranks don't start from the same weights.",
+    "copy-on-one-side": "It starts as a copy of {name} on one side only.",
     "left-over": _left_over,
     "renamed-parameters": lambda count: (
         f"Other names for {counted(count, 'tensor')}, which were matched by shape, value and order."

@@ -148,6 +148,13 @@ def test_a_teacher_may_be_called_before_its_student_or_after(bench):
     assert compared(bench, source, student + teacher, teacher + student)[0].verdict == "same"
 
 
+def test_a_copy_that_starts_from_draws_of_its_own_is_not_just_another_seed(bench):
+    result, code = compared(bench, AVERAGED, "copy.deepcopy(model)", PARTS["model"].removeprefix("model = "))
+    assert (result.verdict, result.first_difference.stage) == ("different", "init")
+    assert "copy-on-one-side" in [note.code for note in result.first_difference.notes]
+    assert code.startswith("average = ")
+
+
 def test_a_longer_loop_gets_no_line_that_it_only_delayed(bench):
     result, code = compared(bench, ROLLOUTS, "epoch in range(2)", "epoch in range(3)")
     assert (result.verdict, code) == ("different", None)
