@@ -35,7 +35,7 @@ def scores(pairs: Iterable[ScriptPair], scorers: Sequence[str]) -> Iterator[tupl
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=300)
-    parser.add_argument("--first-seed", type=int, default=10_000, help="orch was fixed against seeds below 10,000")
+    parser.add_argument("--first-seed", type=int, default=50_000, help="orch was fixed against seeds below 50,000")
     parser.add_argument("--seeds", type=int, nargs="+", help="just these pairs")
     parser.add_argument("--minutes", type=float, default=math.inf, help="start no pair after this long")
     parser.add_argument("--scorers", nargs="+", choices=list(SCORERS), default=list(SCORERS))
