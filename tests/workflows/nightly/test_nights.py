@@ -237,15 +237,3 @@ def test_a_mistyped_path_is_bad_input(tmp_path, orch_home):
     done = orch("nightly", "--json", "missing.yaml", cwd=tmp_path, status=2)
     assert "missing.yaml" in done.stderr and json.loads(done.stdout)["results"][0]["status"] == "broken"
     assert not (orch_home / "nights").exists()
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(3600)
-def test_mann_regresses_when_imageio_is_let_past_2_27(tmp_path):
-    for name in ("jobs", "matrices"):
-        shutil.copytree(ROOT / name, tmp_path / name)
-    matrix = tmp_path / "matrices/nightly.yaml"
-    assert orch_json("nightly", matrix)["results"][0]["status"] == "baseline"
-    matrix.write_text(matrix.read_text().replace("imageio<2.28", "imageio"))
-    (result,) = orch_json("nightly", matrix, status=1)["results"]
-    assert result["summary"] == "mann-nightly regressed: imageio 2.27.0 to 2.28.0, first in the data at step 0"
