@@ -116,7 +116,9 @@ def test_the_first_non_finite_value_is_named_with_its_step(bench):
 
 def test_repeats_say_where_they_part_and_which_setting_ends_it(bench):
     jitter = "import os\nif sys.argv[1] == 'racy':\n"
-    jitter += "    model[0].weight.register_hook(lambda g: g * (1 + int.from_bytes(os.urandom(2), 'big') * 1e-10))\n"
+    # A factor for each element: float32 has so few this near 1 that two runs would often draw the same single one.
+    jitter += "    noise = lambda g: torch.tensor(list(os.urandom(g.numel()))).view_as(g) * 2.5e-8\n"
+    jitter += "    model[0].weight.register_hook(lambda g: g * (1 + noise(g)))\n"
     jitter += "torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))\n"
     found = sweep(bench, script(jitter + PLAIN), "mode", ["safe", "racy"], seeds=3, repeats=2)
     first, repeats = found.first_difference, found.reproducibility
