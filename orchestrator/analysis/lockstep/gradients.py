@@ -42,9 +42,8 @@ class Gradients:
     def judge(self, pairs: Sequence[Pair], other_order: bool = False) -> Jump | None:
         self.eps = eps = step_epsilon(pairs) or FLOAT32
         self.could_miss = max(self.could_miss, floor(eps))
-        passes = [pair for pair in pairs if pair.one.group == "pass" and pair.one.facts is None and pair.other]
-        passes = [pair for pair in passes if not (other_order and pair.stage == "data")]
-        apart = [pair for pair in passes if self._is_apart(pair) and _where(pair) not in self._harmless]
+        passes = [pair for pair in _passes(pairs) if not (other_order and pair.stage == "data")]
+        apart = self._apart(passes)
         gradients = [pair for pair in pairs if pair.one.role == "gradient"]
         graphs = [s.facts for p in pairs if p.one.role == "graph" for s in (p.one, p.other) if s and s.facts]
         rounded = not all(pair.same_bits for pair in passes)
@@ -77,8 +76,7 @@ class Gradients:
     def before_overflow(self, pairs: Sequence[Pair]) -> Pair | None:
         """A loss scale makes only gradients overflow. It explains neither other inputs nor an infinite result."""
         self.eps = step_epsilon(pairs) or FLOAT32
-        passes = [pair for pair in pairs if pair.one.group == "pass" and pair.one.facts is None and pair.other]
-        apart = [pair for pair in passes if self._is_apart(pair) and _where(pair) not in self._harmless]
+        apart = self._apart(_passes(pairs))
         lost = any(pair.finiteness_differs and pair.one.role in ("output", "loss") for pair in apart)
         news = any(_where(pair) in self._agreed and _shows(pair, choices=True) for pair in apart)
         return apart[0] if lost or news else None
@@ -93,6 +91,9 @@ class Gradients:
     def lasting_bar(self) -> float:
         """More than it gives in most of them."""
         return 5 * math.sqrt(self.eps / 2)
+
+    def _apart(self, passes: Sequence[Pair]) -> list[Pair]:
+        return [pair for pair in passes if self._is_apart(pair) and _where(pair) not in self._harmless]
 
     def _is_apart(self, pair: Pair) -> bool:
         if pair.same_bits:
@@ -122,6 +123,10 @@ class Gradients:
             return is_real and pair.distance() > _FAINT_BAR and largest > self._peak / 100
 
         return [pair for pair in gradients if not pair.same_bits and jumps(pair)]
+
+
+def _passes(pairs: Sequence[Pair]) -> list[Pair]:
+    return [pair for pair in pairs if pair.one.group == "pass" and pair.one.facts is None and pair.other]
 
 
 def _is_noise(pair: Pair) -> bool:

@@ -50,9 +50,13 @@ def flat(tensor: Any) -> Any:
     return tensor.reshape(-1)
 
 
+def size_of(tensor: Any) -> int:
+    return int(tensor.numel() * tensor.element_size())
+
+
 def memory_of(tensor: Any) -> Any:
     """The bytes of a contiguous tensor on the CPU, not copied, and so valid only while it lives."""
-    size = tensor.numel() * tensor.element_size()
+    size = size_of(tensor)
     return memoryview((ctypes.c_char * size).from_address(tensor.data_ptr()) if size else bytearray()).cast("B")
 
 

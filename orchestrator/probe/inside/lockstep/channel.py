@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
+from ..inspection.fingerprints import size_of
 from ..process import trace
 from . import exchange
-from .tensor_files import TensorFile, size_of, write_tensors
+from .tensor_files import TensorFile, write_tensors
 
 _STREAM_BYTES = 512 * 2**20  # for each kind of thing that is saved at every step
 

@@ -13,12 +13,12 @@ from typing import Any, Callable
 
 import torch
 
-from ..inspection.fingerprints import checksum
+from ..inspection.fingerprints import checksum, size_of
 from ..inspection.tensors import is_plain
 from ..process.trace import guarded
 from .activity import busy
 from .channel import Channel, overwrite
-from .tensor_files import TensorFile, can_write, size_of
+from .tensor_files import TensorFile, can_write
 
 _MOST_BYTES_A_STEP = 512 * 2**20
 _ORDERS = ("integer", "permutation")

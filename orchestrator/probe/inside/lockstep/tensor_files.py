@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..inspection.fingerprints import memory_of
+from ..inspection.fingerprints import memory_of, size_of
 
 _CODES = {
     "float64": "F64",
@@ -34,10 +34,6 @@ _CODE_OF = {dtype: code for code, dtype in _DTYPES.items()}
 
 def can_write(tensor: Any) -> bool:
     return tensor.dtype in _CODE_OF and tensor.layout == torch.strided
-
-
-def size_of(tensor: Any) -> int:
-    return int(tensor.numel() * tensor.element_size())
 
 
 def write_tensors(path: str, tensors: dict[str, Any], facts: Any = None) -> None:

@@ -28,10 +28,9 @@ def _copies(parameters: list[Any]) -> list[Any]:
     """The lists and dicts that have a tensor of their own in the shape of each parameter."""
     shapes, found = Counter(each.shape for each in parameters), []
     addresses = {each.data_ptr() for each in parameters if not each.is_sparse}
+    least, most = len(parameters), _MOST_EXTRA * len(parameters)
     for holder in gc.get_objects():
-        if type(holder) in (list, dict, OrderedDict) and 0 < len(parameters) <= len(holder) <= _MOST_EXTRA * len(
-            parameters
-        ):
+        if type(holder) in (list, dict, OrderedDict) and 0 < least <= len(holder) <= most:
             tensors = _tensors(holder)
             if all(is_plain(each) and not each.is_sparse and each.data_ptr() not in addresses for each in tensors):
                 found += [holder] * (not shapes - Counter(each.shape for each in tensors))
@@ -55,9 +54,9 @@ class RestartedAverages:
     """Watches the copies that a resumed run starts with, and that the killed run didn't have."""
 
     def __init__(self, parameters: list[Any], expected: list[int]) -> None:
-        self._parameters, self._weights = parameters, set(map(checksum, parameters))
         copies = [(each, _bits(each)) for each in (_copies(parameters) if expected else ())]
         self._suspects = [(each, bits) for each, bits in copies if bits not in expected]
+        self._parameters, self._weights = parameters, set(map(checksum, parameters if self._suspects else ()))
         self.any_moved = False
 
     def look(self) -> None:
