@@ -6,7 +6,7 @@ import os
 import sys
 import time
 
-from .process import file_access
+from .process import file_access, reads
 from .process.imports import after_import, watch_imports
 
 
@@ -15,6 +15,7 @@ def start() -> None:
         _announce()
     except OSError:
         return
+    reads.watch()
     watch_imports()
     file_access.watch()
     if os.environ.get("ORCH_PROBE_SEED"):

@@ -1,0 +1,200 @@
+"""Notes the names of what a cell reads, so that its result is reused only while all of that is unchanged.
+
+A note is a kind, a time and a name. The cell's supervisor turns the names into hashes: no value is written here.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Iterator
+
+NOTES_SUFFIX = "-reads"  # the notes lie beside the trace folder, if the supervisor wants any
+MOST_FILES_A_FOLDER = 64  # a folder of more is known as a whole
+
+_NOTES = os.environ.get("ORCH_PROBE_FOLDER", "") + NOTES_SUFFIX
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_OWN_CODE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_IGNORED = ("/proc/", "/sys/", _OWN_CODE, os.path.dirname(_NOTES) + "/traces")
+_EVENTS = frozenset(
+    "open exec import os.listdir os.scandir os.mkdir os.rename sqlite3.connect ctypes.dlopen socket.connect "
+    "subprocess.Popen os.system os.exec os.posix_spawn".split()
+)
+# These list all variables, but use only those that start with their own name. Any other code may use them all.
+_SELECTIVE = {"tqdm", "fsspec", "accelerate", "torch", "wandb", "mlflow", "ray", "deepspeed", "triton", "joblib"}
+_HTTP_CLIENTS = {"requests", "urllib3", "httpx", "httpcore"}
+_PACKAGE_FINDERS = ("importlib", "_frozen_importlib", "pkg_resources", "pkgutil", "setuptools")
+
+_open, _write, _close, _stat = os.open, os.write, os.close, os.stat
+_noted: set[tuple[str, str]] = set()
+_files_in: dict[tuple[str, str], int] = {}
+_scanners: set[Any] = set()
+
+
+def watch() -> None:
+    if not os.path.exists(_NOTES):
+        return
+    _note("python", sys.executable or "")
+    sys.addaudithook(_hear)
+    sys.meta_path.insert(0, _Imports())
+    _watch_variables()
+    os.stat = _Stat()
+    for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+        if _stat in abilities:
+            abilities.add(os.stat)
+
+
+def _note(kind: str, name: str) -> None:
+    if (kind, name) in _noted:
+        return
+    _noted.add((kind, name))
+    try:
+        file = _open(_NOTES, os.O_WRONLY | os.O_APPEND)
+        try:
+            _write(file, os.fsencode(f"{kind} {time.time()} {name}").replace(b"\0", b"") + b"\0")
+        finally:
+            _close(file)
+    except (OSError, ValueError):
+        _noted.discard((kind, name))
+
+
+def _note_path(kind: str, name: Any) -> None:
+    if not isinstance(name, (str, bytes, os.PathLike)):
+        return
+    path = os.fsdecode(name)
+    path = path if path.startswith("/") else os.path.join(os.getcwd(), path)
+    if (kind, path) in _noted or path.startswith(_IGNORED) or "__pycache__" in path:
+        return
+    folder = path.rpartition("/")[0]
+    if "-packages/" in path:
+        return _note("installed", folder) if kind == "read" else None
+    if path.startswith(_STANDARD_LIBRARY):
+        return
+    count = _files_in[kind, folder] = _files_in.get((kind, folder), 0) + 1
+    if count <= MOST_FILES_A_FOLDER or kind in ("listed", "made", "replaced"):
+        _note(kind, path)
+    else:
+        _note("listed", folder)
+
+
+def _note_write(name: Any) -> None:
+    if isinstance(name, (str, bytes, os.PathLike)) and name != _NOTES:
+        _note_path("replaced" if os.path.lexists(name) else "made", name)
+
+
+def _caller(skipped: Any = ()) -> Any:
+    """The innermost frame outside the standard library, the probe and the `skipped` packages."""
+    frame: Any = sys._getframe(1)
+    while frame is not None:
+        file = frame.f_code.co_filename
+        is_standard = file.startswith((_STANDARD_LIBRARY, "<frozen", _OWN_CODE)) and "-packages/" not in file
+        if not (is_standard or file.startswith(_OWN_CODE) or _library(frame) in skipped):
+            break
+        frame = frame.f_back
+    return frame
+
+
+def _library(frame: Any) -> str:
+    """Empty for the user's own code."""
+    if frame is None:
+        return "python"
+    return frame.f_code.co_filename.partition("-packages/")[2].partition("/")[0]
+
+
+def _hear(event: str, args: Any) -> None:
+    if event not in _EVENTS:
+        return
+    try:
+        _heard(event, args)
+    except (OSError, ValueError):
+        pass  # the script's own call is about to meet the same
+    except Exception as error:
+        if not sys.is_finalizing():
+            _note("unknown", f"orch failed to watch it ({type(error).__name__})")
+
+
+def _heard(event: str, args: Any) -> None:
+    if event == "open":
+        if args[2] & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
+            _note_write(args[0])
+        else:
+            _note_path("read", args[0])
+    elif event == "exec":
+        if not (file := getattr(args[0], "co_filename", "<")).startswith("<"):
+            _note_path("read", file)
+    elif event in ("import", "sqlite3.connect", "ctypes.dlopen"):
+        _note_path("read", args[1] if event == "import" else args[0])
+    elif event in ("os.mkdir", "os.rename"):
+        _note_write(args[1] if event == "os.rename" else args[0])
+    elif event in ("os.listdir", "os.scandir"):
+        frame: Any = sys._getframe(2)
+        while frame.f_back and frame.f_code.co_filename.startswith(_OWN_CODE):
+            frame = frame.f_back
+        if not str(frame.f_globals.get("__name__")).startswith(_PACKAGE_FINDERS):
+            _note_path("listed", "." if args[0] is None else args[0])
+    elif event == "socket.connect":
+        if isinstance(args[1], tuple) and not _library(_caller(_HTTP_CLIENTS)):
+            _note("unknown", "it asked a server")
+    elif not _library(_caller()) and not _started_by_the_standard_library():
+        words = args[0] if event == "os.system" else args[1]
+        words = [words] if isinstance(words, (str, bytes, os.PathLike)) else words
+        _note("started", " ".join(map(os.fsdecode, words)))
+
+
+def _started_by_the_standard_library() -> bool:
+    """As `platform` starts `uname`."""
+    frame: Any = sys._getframe(3)
+    while frame.f_back and frame.f_globals.get("__name__") in ("subprocess", "os"):
+        frame = frame.f_back
+    return frame.f_globals.get("__name__") in ("platform", "ctypes.util", "uuid")
+
+
+class _Stat:
+    """Code that isn't Python opens files unseen, but its caller most often checks first that they are there.
+
+    It is no function, since old versions of pathlib would take one for a method.
+    """
+
+    __name__ = __qualname__ = "stat"
+
+    def __call__(self, path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> os.stat_result:
+        if dir_fd is None:
+            try:
+                _note_path("sought", path)
+            except (OSError, ValueError):
+                pass
+        return _stat(path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)
+
+
+class _Imports:
+    """Notes where each module is sought: one that turns up there later would be imported instead."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        for folder in sys.path if path is None else path:
+            if isinstance(folder, str) and "-packages" not in folder and not folder.startswith(_STANDARD_LIBRARY[:-1]):
+                _note("imported", os.path.join(os.path.abspath(folder), name.rpartition(".")[2]))
+
+
+def _watch_variables() -> None:
+    kind: Any = type(os.environ)
+    value_of, names_in = kind.__getitem__, kind.__iter__
+
+    def __getitem__(self: Any, name: Any) -> Any:
+        if isinstance(name, (str, bytes)) and ("variable", os.fsdecode(name)) not in _noted:
+            if getattr(_caller(), "f_code", None) not in _scanners:
+                _note("variable", os.fsdecode(name))
+        return value_of(self, name)
+
+    def __iter__(self: Any) -> Iterator[Any]:
+        frame = _caller()
+        library = _library(frame)
+        is_passed_on = library and sys._getframe(2).f_code.co_name == "copy"  # to a process that it starts
+        _note("variables", f"{library.upper()}_" if library in _SELECTIVE or is_passed_on else "")
+        _scanners.add(getattr(frame, "f_code", None))
+        return iter(names_in(self))
+
+    kind.__getitem__, kind.__iter__ = __getitem__, __iter__
