@@ -1,11 +1,13 @@
 """Reads a user's text file, however it was saved or pasted."""
 
+import logging
 import re
 from pathlib import Path
 
 from orchestrator.errors import InputError
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252"]
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns of every empty file
+
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _LAYOUT_SPACES = re.compile(r"(?:^|(?<=[:,-]))[ \xa0]+", re.MULTILINE)
 _FENCE = re.compile(r"(`{3,}|~{3,})[\w+-]*[ \t]*")
@@ -25,15 +27,13 @@ def read_text(path: Path, *, limit: int, what: str) -> str:
 
 
 def decode(raw: bytes, source: str) -> str:
-    from charset_normalizer import from_bytes  # slow to import, and nodes may lack it
+    """By its byte-order mark, else as UTF-8, and only failing that as Windows-1252."""
+    from bs4.dammit import UnicodeDammit  # slow to import
 
-    # With so strict a threshold, a short UTF-8 file never passes for Chinese in UTF-16.
-    match = from_bytes(
-        raw, steps=1, chunk_size=32, threshold=0.05, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    ).best()
-    if match is None or "\0" in str(match):
+    text = UnicodeDammit(raw, user_encodings=["utf-8", "cp1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise InputError(f"{source} is a binary file, or text in an unknown encoding. Save it as UTF-8 text.")
-    return str(match).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
 def pasted_lines(text: str) -> list[str]:

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from orchestrator.errors import InputError
@@ -8,13 +8,13 @@ from orchestrator.text import decode, read_text, unfence
 CLEAN = "name: café\nseeds: 3\n"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_every_way_of_saving_gives_the_clean_text(encoding, line_end):
     assert decode(CLEAN.replace("\n", line_end).encode(encoding), "file") == CLEAN
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 @pytest.mark.parametrize("ending", ["", "\n"])  # an even number of bytes might be UTF-16
 @pytest.mark.parametrize(
     "text", ["numpy==1.26.4 # José", "run,seed,loss\nMüller,0,0.5", '{"name": "año", "loss": 0.5}', "seeds: 3"]
@@ -29,6 +29,25 @@ def test_a_short_file_with_one_accent_reads_right(text, ending, encoding):
 )
 def test_utf_8_that_is_mostly_symbols_is_still_utf_8(text, ending):
     assert decode((text + ending).encode(), "file") == text + ending
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\x1a\ufeff")))
+@example("name: 枫敢撮劲枫\ncommand: python stage.py {f}\n")
+@example("# coding: cp1252\nname: é")
+@example("<?xml encoding='utf-16'?>\nname: é")
+def test_valid_utf_8_is_never_anything_else(text):
+    assert decode(text.encode(), "file") == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_needs_its_byte_order_mark(encoding):
+    assert decode(f"\ufeff{CLEAN}".encode(encoding), "file") == CLEAN
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        decode(CLEAN.encode(encoding), "file")
+
+
+def test_an_empty_file_is_read_in_silence(caplog):
+    assert (decode(b"", "file"), caplog.text) == ("", "")
 
 
 @given(st.binary())

@@ -3,24 +3,27 @@
 import hashlib
 import io
 import zipfile
+from importlib import import_module
 from pathlib import Path
-
-import platformdirs
-import pynvml
 
 import orchestrator
 from orchestrator.assets import asset_folder
 
 _NODE_SIDE = ("environments", "execution", "probe", "records")
+_LIBRARIES = ("bs4", "platformdirs", "pynvml", "soupsieve", "typing_extensions")  # all of them pure Python
 
 
 def pack_code() -> tuple[str, bytes]:
     """A digest and a zip archive. Ray brings the other libraries that a node uses."""
-    package, library = Path(orchestrator.__file__).parent, Path(platformdirs.__file__).parent
+    package = Path(orchestrator.__file__).parent
     sources = [*package.glob("*.py"), *(path for name in _NODE_SIDE for path in (package / name).rglob("*"))]
     files = {str(path.relative_to(package.parent)): path for path in sources if "__pycache__" not in path.parts}
-    files |= {f"platformdirs/{path.name}": path for path in library.glob("*.py")}
-    files["pynvml.py"] = Path(pynvml.__file__)
+    for name in _LIBRARIES:
+        module = Path(str(import_module(name).__file__))
+        if module.name == "__init__.py":
+            files |= {str(path.relative_to(module.parents[1])): path for path in module.parent.rglob("*.py")}
+        else:
+            files[module.name] = module
     files["orchestrator/shipped/docker/Dockerfile"] = asset_folder("docker") / "Dockerfile"
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
