@@ -23,6 +23,7 @@ _DROPPED = re.compile(
     r"|COMPILE_BYTECODE|REQUIRE_HASHES|INDEX_URL|DEFAULT_INDEX|EXTRA_INDEX_URL|FIND_LINKS|TORCH_BACKEND)"
 )
 _FIXED = {"UV_PYTHON_DOWNLOADS": "never", "UV_NO_WRAP": "1", "UV_NO_PROGRESS": "1", "NO_COLOR": "1"}
+_ONLY_GIT = {"UV_NO_GITHUB_FAST_PATH": "1"}  # or uv asks GitHub's API and its file server about a git dependency
 _OLDEST_MACOS = "14.0"  # with --python-platform, even on a Mac, uv assumes one older than recent torch wheels need
 _REASON_LENGTH = 1200
 _SEARCHING = Lock()  # uv's search uses sysconfig, whose first call isn't safe in threads
@@ -74,7 +75,7 @@ def run_uv(
         else {}
     )
     given |= {name: value for name, value in variables.items() if not _DROPPED.fullmatch(name)}
-    given |= _FIXED | _cache_choice(variables) | settings.uv_variables()
+    given |= _FIXED | _ONLY_GIT | _cache_choice(variables) | settings.uv_variables()
     done = subprocess.run(
         [_find_uv(variables), *words],
         cwd=folder,

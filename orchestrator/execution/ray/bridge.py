@@ -15,6 +15,7 @@ import ray
 
 from orchestrator.execution.ray.lean_start import exit_with_ray, leave_out_services
 from orchestrator.execution.ray.messages import Call, Message, Start
+from orchestrator.execution.ray.settings import NO_TPUS
 
 _OBJECT_STORE_BYTES = 512 * 2**20
 _UNREAD_BATCHES = 4  # after these, a node waits for the driver
@@ -54,6 +55,7 @@ def start_private(start: Start) -> str:
         address="local",
         num_cpus=start.cpus,
         num_gpus=start.gpus,
+        resources=dict(NO_TPUS),
         object_store_memory=_OBJECT_STORE_BYTES,
         include_dashboard=False,
         log_to_driver=False,

@@ -1,5 +1,6 @@
 """Makes this machine a node of a Ray cluster, labelled from what it has."""
 
+import json
 import os
 import re
 import secrets
@@ -23,6 +24,7 @@ from orchestrator.execution.ray.settings import (
     DETECTED_LABELS,
     EVERY_NODE,
     NO_REPORTS,
+    NO_TPUS,
     REAL_HOME,
     new_ray_folder,
     own_code_variables,
@@ -71,6 +73,7 @@ def ray_command(node: Node, options: NodeOptions, labels: Mapping[str, str]) -> 
         *([f"--node-name={options.name}"] if options.name else []),
         f"--num-cpus={int(node.cpus) if options.cpus is None else options.cpus}",
         f"--num-gpus={node.gpus if options.gpus is None else options.gpus}",
+        f"--resources={json.dumps(NO_TPUS)}",
         "--labels=" + ",".join(f"{name}={value}" for name, value in labels.items()),
     ]
 

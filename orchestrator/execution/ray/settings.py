@@ -10,6 +10,7 @@ NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "
 # Without it, Ray finds its own address by connecting a UDP socket towards a public DNS server.
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 BETWEEN_MACHINES = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
+NO_TPUS = {"TPU": 0}  # as a node's resources. If Ray counts a TPU, it asks Google's metadata address about it
 ANY_PATCH_RELEASE = {"RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor"}  # a Mac's Python is rarely a server's
 
 REAL_HOME = "ORCH_REAL_HOME"  # the variable that holds it, on a node whose Ray has a HOME of its own

@@ -2,11 +2,13 @@
 
 import os
 import subprocess
+import sys
 
 import pytest
 
 from orchestrator.environments.index.pip_settings import read_pip_settings
 from orchestrator.environments.index.releases import list_releases
+from orchestrator.environments.index.uv import run_uv
 from orchestrator.errors import OrchError
 
 
@@ -99,3 +101,9 @@ def test_credentials_reach_the_index_and_nothing_else(lab, index, monkeypatch, t
     assert index.password not in f"{environment} {commands}"
     files = (path for path in lab.folder.rglob("*") if path.is_file() and not path.is_symlink())
     assert [path for path in files if index.password.encode() in path.read_bytes()] == []
+
+
+def test_uv_is_told_to_leave_githubs_api_alone(tmp_path):
+    code = "import os; print(os.environ['UV_NO_GITHUB_FAST_PATH'])"
+    words = ["run", "--offline", "--no-project", "--python", sys.executable, "python", "-c", code]
+    assert run_uv(words, read_pip_settings(), folder=tmp_path) == "1\n"
