@@ -1,7 +1,9 @@
 """conda's own settings, as far as they say where a channel is and whether it may be used."""
 
+import glob
 import os
 import re
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +17,7 @@ from orchestrator.text import read_text
 
 _LISTS = ("default_channels", "allowlist_channels", "denylist_channels")
 _KINDS = {**dict.fromkeys(_LISTS, list), "channel_alias": str, "channel_priority": str, "custom_channels": dict}
+_FINAL = re.compile(r"^(\w+) *:.*#!final\b", re.MULTILINE)  # no later file or variable may change that setting
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)  # no repr, since addresses may hold credentials
@@ -53,27 +56,53 @@ class CondaSettings:
 def read_conda_settings(variables: Mapping[str, str] | None = None) -> CondaSettings:
     variables = os.environ if variables is None else variables
     values: dict[str, Any] = {}
+    final: set[str] = set()
     for path in settings_files(variables):
-        values |= _read(path)
+        text = read_text(path, limit=FILE_LIMIT, what="conda's configuration")
+        stated = _parse(text, path)
+        values |= {name: _merged(values.get(name), stated[name]) for name in stated.keys() - final}
+        final.update(_FINAL.findall(text))
     for name, kind in _KINDS.items():
-        if kind is not dict and (value := variables.get(f"CONDA_{name.upper()}")):
+        if kind is not dict and name not in final and (value := variables.get(f"CONDA_{name.upper()}")):
             values[name] = [part.strip() for part in value.split(",")] if kind is list else value
     return CondaSettings(**values)
+
+
+def _merged(earlier: Any, later: Any) -> Any:
+    if isinstance(earlier, list):
+        return later + [item for item in earlier if item not in later]
+    return earlier | later if isinstance(earlier, dict) else later
 
 
 def settings_files(variables: Mapping[str, str]) -> list[Path]:
     """In conda's order: later files win."""
     home = Path(variables.get("HOME") or Path.home())
-    places: list[str | Path] = ["/etc/conda/.condarc", "/etc/conda/condarc"]
-    places += [home / ".config/conda/.condarc", home / ".conda/.condarc"]
-    places += [home / ".condarc", home / ".mambarc", variables.get("CONDARC", "")]
-    return [Path(place) for place in places if os.path.isfile(place)]
+    shared = variables.get("XDG_CONFIG_HOME")
+    folders = ["/etc/conda", "/var/lib/conda", _root(variables), variables.get("MAMBA_ROOT_PREFIX")]
+    folders += [shared and f"{shared}/conda", f"{home}/.config/conda", f"{home}/.conda"]
+    places = [path for folder in folders for path in _files_in(folder)]
+    places += [home / ".condarc", home / ".mambarc", *_files_in(variables.get("CONDA_PREFIX"))]
+    places += [Path(variables.get("CONDARC", ""))]
+    # The root may be the active environment too, and conda then reads its files once, in their first place.
+    return list(dict.fromkeys(filter(os.path.isfile, places)))
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _root(variables: Mapping[str, str]) -> str | None:
+    program = variables.get("CONDA_EXE") or shutil.which("conda", path=variables.get("PATH", ""))
+    return variables.get("CONDA_ROOT") or (program and str(Path(program).resolve().parent.parent))
+
+
+def _files_in(folder: str | None) -> list[Path]:
+    if not folder:
+        return []
+    parts = [part for ending in ("yml", "yaml") for part in glob.glob(f"{glob.escape(folder)}/condarc.d/*.{ending}")]
+    return [Path(folder, ".condarc"), Path(folder, "condarc"), *map(Path, sorted(parts))]
+
+
+def _parse(text: str, path: Path) -> dict[str, Any]:
     problem = f"{path} isn't a valid conda configuration. `conda config --validate` shows where."
     try:
-        content = yaml.load(read_text(path, limit=FILE_LIMIT, what="conda's configuration"), yaml.BaseLoader) or {}
+        content = yaml.load(text, yaml.BaseLoader) or {}
     except yaml.YAMLError as error:  # its own text would quote the line, which may hold a token
         raise InputError(problem) from error
     if not isinstance(content, dict):

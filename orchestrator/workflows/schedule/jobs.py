@@ -16,6 +16,7 @@ from orchestrator.redaction import is_secret_name, redact
 # results go, so a scheduled night gets them as they are now.
 _CARRIED = re.compile(
     r"PATH|PYTHONPATH|VIRTUAL_ENV|CONDA_PREFIX|PYENV_(ROOT|VERSION)|(DY)?LD_LIBRARY_PATH|CUDA_(HOME|VISIBLE_DEVICES)"
+    r"|CONDA_(EXE|ROOT)|CONDARC|MAMBA_ROOT_PREFIX"
     r"|XDG_(CACHE|CONFIG)_HOME|CONTAINERS_CONF|DOCKER_HOST|SSL_CERT_(FILE|DIR)|REQUESTS_CA_BUNDLE"
     r"|(ORCH|PIP|UV|RAY_AUTH|MLFLOW_TRACKING)_\w+|RAY_ADDRESS|(HTTPS?|NO)_PROXY|(https?|no)_proxy"
 )

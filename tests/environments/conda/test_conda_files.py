@@ -225,6 +225,26 @@ def test_condas_settings_say_where_channels_are(tmp_path):
         read_conda_settings({"HOME": str(tmp_path)})
 
 
+@pytest.mark.parametrize("root", [{"CONDA_ROOT": "root"}, {"CONDA_EXE": "root/bin/conda"}, {"PATH": "root/bin"}])
+def test_the_settings_of_condas_root_and_of_the_active_environment_count_in_condas_order(tmp_path, root):
+    files = {
+        "root/bin/conda": "",
+        "root/.condarc": "channel_alias: https://root.invalid\ndenylist_channels: [a]\ncustom_channels: {x: /x}",
+        "root/condarc.d/site.yml": "allowlist_channels:  #!final\n  - site",
+        "home/.condarc": "channel_priority: disabled\ndenylist_channels: [b]\nallowlist_channels: [own]",
+        "active/.condarc": "channel_priority: strict\ncustom_channels: {y: /y}",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    (tmp_path / "root/bin/conda").chmod(0o755)
+    places = root | {"HOME": "home", "CONDA_PREFIX": "active"}
+    settings = read_conda_settings({name: str(tmp_path / place) for name, place in places.items()})
+    assert (settings.channel_alias, settings.channel_priority) == ("https://root.invalid", "strict")
+    assert (settings.denylist_channels, settings.allowlist_channels) == (["b", "a"], ["site"])
+    assert settings.custom_channels == {"x": "/x", "y": "/y"}
+
+
 @pytest.mark.parametrize(
     ("build", "variant", "python"),
     [
