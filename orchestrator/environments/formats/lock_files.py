@@ -1,12 +1,14 @@
 """uv.lock, poetry.lock and pylock.toml. A lock serves every platform, so a package keeps the marker that brings it."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+from urllib.parse import parse_qs, quote, urlsplit
 
 from orchestrator.environments.formats.builder import DescriptionBuilder
-from orchestrator.environments.formats.requirements import read_requirements
+from orchestrator.environments.formats.requirements import read_requirements, with_marker
+from orchestrator.environments.index.pip_settings import as_address
 from orchestrator.environments.installed import canonical
 from orchestrator.errors import InputError
 from orchestrator.records.notes import Note
@@ -18,12 +20,18 @@ _SELECTION = re.compile(
     r"""["']([^"']+)["'] +(not +)?in +(?:extras|dependency_groups)|extra *([=!])= *["'][^"']*["']"""
 )
 _ALWAYS, _NEVER = "os_name != ''", "os_name == ''"
+_PYPI = re.compile(r"https?://pypi\.(python\.)?org/simple/?")
 
 
 def read_uv_lock(lock: Table, builder: DescriptionBuilder) -> None:
     packages: list[Table] = lock["package"]
     places = _places(packages)
-    own = [at for at, package in enumerate(packages) if {"editable", "virtual"} & package["source"].keys()]
+    members = lock.get("manifest", {}).get("members", ())  # another editable folder is a dependency like any other
+    own = [
+        at
+        for at, package in enumerate(packages)
+        if "." in map(package["source"].get, ("editable", "virtual")) or package["name"] in members
+    ]
     if not own:
         raise InputError(f"{builder.source} locks no project. Give what `uv export` prints instead.")
 
@@ -42,16 +50,17 @@ def read_uv_lock(lock: Table, builder: DescriptionBuilder) -> None:
                     yield from ((other, name, need.get("marker", "")) for name in ["", *need.get("extra", [])])
 
     markers = _markers(own, edges)
-    registries = Counter(packages[at]["source"].get("registry") for at in markers)
-    lines = [f"--extra-index-url {url}" for url, _ in registries.most_common()[1:] if url and "://" in url]
+    lines = _indexes(packages[at]["source"].get("registry") for at in markers)
     for at, marker in markers.items():
         source = packages[at]["source"]
         if git := source.get("git"):
-            lines.append(_line(packages[at], marker, f"git+{re.split('[?#]', git)[0]}@{git.rpartition('#')[2]}"))
+            address = f"git+{re.split('[?#]', git)[0]}@{git.rpartition('#')[2]}"
+            part = parse_qs(urlsplit(git).query).get("subdirectory", [""])[0]
+            lines.append(_line(packages[at], marker, address, part))
         elif folder := source.get("editable") or source.get("directory") or source.get("path"):
-            lines.append(f"{'-e ' * ('editable' in source)}{builder.source.absolute().parent / folder}")
+            lines.append(_local_line(builder, folder, marker))
         elif "virtual" not in source:
-            lines.append(_line(packages[at], marker, source.get("url")))
+            lines.append(_line(packages[at], marker, source.get("url"), source.get("subdirectory")))
     _finish(lines, [package for at, package in enumerate(packages) if at not in markers], builder)
     builder.python = stated_python(lock.get("requires-python", ""))
 
@@ -67,8 +76,7 @@ def read_poetry_lock(lock: Table, builder: DescriptionBuilder) -> None:
                 yield from ((other, "", _selected(marker, extras=True)) for other in places[canonical(name)])
 
     if any("groups" in package for package in packages):  # from Poetry 2, each package has its whole marker
-        stated = (package.get("markers", "") for package in packages)
-        markers = dict(enumerate(_any(list(each.values()) if isinstance(each, dict) else [each]) for each in stated))
+        markers = dict(enumerate(_any(_markers_by_group(package)) for package in packages))
     else:
         needed = {other for at in range(len(packages)) for other, _, _ in edges(at, "")}
         markers = _markers([at for at in range(len(packages)) if at not in needed], edges)
@@ -76,28 +84,36 @@ def read_poetry_lock(lock: Table, builder: DescriptionBuilder) -> None:
     lines = []
     for at, marker in markers.items():
         source = packages[at].get("source", {})
-        kind, address = source.get("type"), source.get("url")
+        kind, address, part = source.get("type"), source.get("url"), source.get("subdirectory")
         if kind in ("directory", "file"):
-            lines.append(str(builder.source.absolute().parent / address))
+            lines.append(_local_line(builder, address, marker, part))
         else:
-            address = f"git+{address}@{source['resolved_reference']}" if kind == "git" else address
-            lines += [f"--extra-index-url {address}"] * (kind == "legacy")
-            lines.append(_line(packages[at], marker, address if kind in ("git", "url") else None))
+            address = git_address(address, source["resolved_reference"]) if kind == "git" else address
+            lines += _indexes([address] * (kind == "legacy"))
+            lines.append(_line(packages[at], marker, address if kind in ("git", "url") else None, part))
     _finish(lines, [package for at, package in enumerate(packages) if at not in markers], builder)
     builder.python = stated_python(lock["metadata"].get("python-versions", ""))
 
 
+def _markers_by_group(package: Table) -> list[str]:
+    """A group that the table of markers leaves out needs the package everywhere."""
+    stated = package.get("markers", "")
+    return [stated.get(group, "") for group in package["groups"]] if isinstance(stated, dict) else [stated]
+
+
 def read_pylock(lock: Table, builder: DescriptionBuilder) -> None:
-    lines = []
+    lines = _indexes(package.get("index") for package in lock["packages"])
     for package in lock["packages"]:
         marker = _selected(package.get("marker", ""), groups=lock.get("default-groups", ()))
-        local = package.get("directory") or package.get("archive") or {}
-        if "path" in local:
-            lines.append(f"{'-e ' * bool(local.get('editable'))}{builder.source.absolute().parent / local['path']}")
-        elif vcs := package.get("vcs"):
-            lines.append(_line(package, marker, f"{vcs['type']}+{vcs['url']}@{vcs['commit-id']}"))
+        source = package.get("vcs") or package.get("directory") or package.get("archive") or {}
+        part = source.get("subdirectory")
+        if "vcs" in package:
+            repository = source.get("url") or as_address(source["path"], builder.source.parent)
+            lines.append(_line(package, marker, f"{source['type']}+{repository}@{source['commit-id']}", part))
+        elif "path" in source:
+            lines.append(_local_line(builder, source["path"], marker, part))
         else:
-            lines.append(_line(package, marker, local.get("url")))
+            lines.append(_line(package, marker, source.get("url"), part))
     _finish(lines, [], builder)
     builder.python = stated_python(lock.get("requires-python", ""))
 
@@ -147,9 +163,33 @@ def _selected(marker: str, *, groups: Iterable[str] = (), extras: bool = False) 
     return _SELECTION.sub(settled, marker)
 
 
-def _line(package: Table, marker: str, address: str | None) -> str:
-    pin = f" @ {address}" if address else f"=={package['version']}"
-    return package["name"] + pin + (f" ; {marker}" if marker else "")
+def git_address(repository: str, revision: str | None) -> str:
+    """Poetry also takes git's `user@host:path`, which pip doesn't."""
+    return "git+" + re.sub(r"^([^/:]+@[^/:]+):/?", r"ssh://\1/", repository) + (f"@{revision}" if revision else "")
+
+
+def within(address: str, subdirectory: str | None) -> str:
+    return f"{address}{'&' if '#' in address else '#'}subdirectory={quote(subdirectory)}" if subdirectory else address
+
+
+def _indexes(addresses: Iterable[str | None]) -> list[str]:
+    """PyPI stands for the index that pip is set to use."""
+    return [
+        f"--extra-index-url {url}"
+        for url in dict.fromkeys(addresses)
+        if url and "://" in url and not _PYPI.fullmatch(url)
+    ]
+
+
+def _line(package: Table, marker: str, address: str | None, subdirectory: str | None) -> str:
+    pin = f" @ {within(address, subdirectory)}" if address else f"=={package['version']}"
+    return with_marker(package["name"] + pin, marker)
+
+
+def _local_line(builder: DescriptionBuilder, path: str, marker: str, subdirectory: str | None = None) -> str:
+    if subdirectory and (builder.source.parent / path).is_dir():
+        path, subdirectory = f"{path}/{subdirectory}", None
+    return with_marker(within(as_address(path, builder.source.parent), subdirectory), marker)
 
 
 def _finish(lines: list[str], left_out: list[Table], builder: DescriptionBuilder) -> None:

@@ -66,6 +66,10 @@ def parse_requirement(line: str, place: str) -> Requirement:
         ) from error
 
 
+def with_marker(line: str, marker: str) -> str:
+    return f"{line} ; {marker}" if marker else line
+
+
 def _read_option(option: str, value: str, place: str, folder: Path, builder: DescriptionBuilder) -> None:
     option = _SHORT.get(option, option)
     known = [*_SHORT.values(), *_ADDRESSES, *_OTHER_SOURCES, *_IGNORED]
@@ -105,22 +109,25 @@ def _include(location: str, place: str, folder: Path, builder: DescriptionBuilde
 
 def _read_package(line: str, place: str, folder: Path, builder: DescriptionBuilder, *, editable: bool = False) -> None:
     is_address = re.match(r"[a-z][a-z0-9+]*:/|git\+", line)
+    # As for pip, a semicolon in an address starts a marker only if a space follows it.
+    written, (line, _, marker) = line, map(str.strip, line.partition("; " if is_address else ";"))
     is_path = line.startswith((".", "/", "~")) or line.endswith(".whl") or re.fullmatch(r"[\w.-]+/[\w./-]*", line)
     if re.match(r"[\w.-]+(\[[\w,. -]*\])? *@", line) or not (editable or is_address or is_path):
-        _add_named(parse_requirement(line, place), place, builder)
+        _add_named(parse_requirement(written, place), place, builder)
         return
+    marker = marker and str(parse_requirement(f"project ; {marker}", place).marker)
     location, bracket, extras = line.partition("[") if line.endswith("]") else (line, "", "")
     address = as_address(location, folder)
     with suppress(ValueError):
         name, version, *_ = parse_wheel_filename(address.partition("#")[0].rpartition("/")[2].replace("%2B", "+"))
-        builder.add(Requirement(f"{name}{bracket}{extras} @ {address}"), place)
+        builder.add(Requirement(with_marker(f"{name}{bracket}{extras} @ {address}", marker)), place)
         builder.packages[name] = str(version)
         return
     if (egg := _EGG.search(address)) and local_path(address) is None:
-        builder.add(parse_requirement(f"{egg[1]} @ {address}", place), place)
+        builder.add(parse_requirement(with_marker(f"{egg[1]} @ {address}", marker), place), place)
     else:
         builder.count()
-        builder.projects.append(mask(f"{address}{bracket}{extras}"))
+        builder.projects.append(with_marker(mask(f"{address}{bracket}{extras}"), marker))
 
 
 def _add_named(requirement: Requirement, place: str, builder: DescriptionBuilder) -> None:

@@ -1,17 +1,22 @@
 """Tells the TOML files apart, and reads pyproject.toml."""
 
+import os
 import re
 from collections.abc import Iterator
+
+import tomllib
 
 from orchestrator.environments.formats.builder import DescriptionBuilder
 from orchestrator.environments.formats.lock_files import (
     Table,
+    git_address,
     read_poetry_lock,
     read_pylock,
     read_uv_lock,
     stated_python,
+    within,
 )
-from orchestrator.environments.formats.requirements import read_requirements
+from orchestrator.environments.formats.requirements import read_requirements, with_marker
 from orchestrator.errors import InputError
 from orchestrator.records.notes import Note
 
@@ -26,11 +31,9 @@ def is_toml(text: str) -> bool:
 
 
 def read_toml(text: str, builder: DescriptionBuilder) -> str:
-    import tomli
-
     try:
-        document = tomli.loads(text)
-    except (tomli.TOMLDecodeError, RecursionError) as error:
+        document = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{builder.source} isn't valid TOML: {error}. Mend it, or lock the project again.") from error
     try:
         if "lock-version" in document:
@@ -67,16 +70,16 @@ def _poetry_lines(name: str, needs: str | Table | list[Table]) -> Iterator[str]:
     for need in needs if isinstance(needs, list) else [{"version": needs} if isinstance(needs, str) else needs]:
         extras = f"[{','.join(need['extras'])}]" if need.get("extras") else ""
         revision = need.get("rev") or need.get("tag") or need.get("branch")
-        address = f"git+{need['git']}{f'@{revision}' if revision else ''}" if "git" in need else need.get("url")
-        rule = f" @ {address}" if address else ",".join(filter(None, map(_rule, need.get("version", "").split(","))))
+        address = git_address(need["git"], revision) if "git" in need else need.get("url")
+        versions = ",".join(filter(None, map(_rule, need.get("version", "").split(","))))
+        rule = f" @ {within(address, need.get('subdirectory'))}" if address else versions
         markers = [f"({need['markers']})"] if "markers" in need else []
         markers += [f"sys_platform == '{need['platform']}'"] if "platform" in need else []
         pythons = ",".join(map(_rule, need.get("python", "").split(",")))
         markers += [f"python_version {sign} '{bound}'" for sign, bound in re.findall(r"([<>=!]+)([\d.*]+)", pythons)]
-        if "path" in need:
-            yield f"./{need['path']}"
-        elif not need.get("optional"):
-            yield name + extras + rule + (f" ; {' and '.join(markers)}" if markers else "")
+        if not need.get("optional"):
+            line = os.path.join(".", need["path"]) + extras if "path" in need else name + extras + rule
+            yield with_marker(line, " and ".join(markers))
 
 
 def _rule(text: str) -> str:

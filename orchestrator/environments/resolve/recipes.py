@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 
 from orchestrator.environments.conda.locks import CondaLock
 from orchestrator.environments.formats.descriptions import describe_packages, read_description
-from orchestrator.environments.formats.requirements import parse_requirement
+from orchestrator.environments.formats.requirements import parse_requirement, with_marker
 from orchestrator.environments.index.pip_settings import local_path
 from orchestrator.environments.installed import (
     Installation,
@@ -21,6 +21,7 @@ from orchestrator.environments.installed import (
     interpreter_of,
     is_existing,
 )
+from orchestrator.environments.markers import may_hold
 from orchestrator.environments.platforms import is_local
 from orchestrator.environments.resolve.editables import (
     PROJECT_FILES,
@@ -167,13 +168,16 @@ def _take_in(description: Description, recipe: Recipe) -> Lines:
     source = str(description.source)
     if description.native:
         recipe.notes.append(Note("native-packages-left-out", source=source, packages=tuple(description.native)))
-    for project in description.projects:
+    for line in description.projects:
+        project, _, marker = line.partition(" ; ")
+        if not may_hold(marker, recipe.request.platform):
+            continue
         address, bracket, extras = project.partition("[") if project.endswith("]") else (project, "", "")
         path = local_path(address.partition("#")[0])
         if path and not path.exists() and description.files:
             recipe.notes.append(Note("project-folder-missing", source=source, path=str(path)))
-        elif not (path and _load_from_workdir(path, bracket + extras, recipe)):
-            recipe.unnamed.append(project)
+        elif not (path and _load_from_workdir(path, with_marker(bracket + extras, marker), recipe)):
+            recipe.unnamed.append(line)
     named = {name: _usable(name, lines, description, recipe) for name, lines in description.requirements.items()}
     if versionless := [name for name, lines in named.items() if lines == (name,) != description.requirements[name]]:
         recipe.notes.append(Note("package-versions-unstated", source=source, packages=tuple(versionless)))
@@ -185,6 +189,8 @@ def _usable(name: str, lines: tuple[str, ...], description: Description, recipe:
     address = Requirement(lines[0]).url if "@" in lines[0] else None
     if address is None or not description.files:
         return lines
+    if len(lines) == 1 and not may_hold(str(Requirement(lines[0]).marker or ""), recipe.request.platform):
+        return ()
     path = local_path(address.partition("#")[0])
     project = path if path and path.exists() else own_project(name, recipe.request.workdir)
     if project and _load_from_workdir(project, "", recipe):

@@ -77,6 +77,75 @@ def test_a_poetry_lock(text):
     assert (here(found), found.python, found.packages["colorama"]) == (["tqdm==4.66.1"], "3.10", "0.4.6")
 
 
+def test_a_group_without_a_marker_needs_its_package_everywhere():
+    found = parse_description(POETRY_2.replace('["main"]', '["main", "dev"]'), Path("poetry.lock"))
+    assert here(found) == ["colorama==0.4.6", "tqdm==4.66.1"]
+
+
+UV_HEAD = 'version = 1\n[[package]]\nname = "own"\nsource = {virtual = "."}\n'
+UV_PART = UV_HEAD + 'dependencies = [{name = "part"}]\n[[package]]\nname = "part"\nversion = "1"\n'
+POETRY_PART = '[metadata]\n[[package]]\nname = "part"\nversion = "1"\ngroups = ["main"]\n'
+PYLOCK_PART = 'lock-version = "1.0"\n[[packages]]\nname = "part"\nversion = "1"\n'
+POETRY_NEEDS = "[tool.poetry.dependencies]\n"
+REPOSITORY, ARCHIVE = "ssh://git@host.invalid/all.git", "https://host.invalid/all.zip"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        UV_PART + f'source = {{git = "{REPOSITORY}?subdirectory=libs%2Fpart&branch=main#abc"}}',
+        UV_PART + f'source = {{url = "{ARCHIVE}", subdirectory = "libs/part"}}',
+        POETRY_PART
+        + 'source = {type = "git", url = "git@host.invalid:all.git", resolved_reference = "abc", '
+        + 'subdirectory = "libs/part"}',
+        POETRY_PART + f'source = {{type = "url", url = "{ARCHIVE}", subdirectory = "libs/part"}}',
+        PYLOCK_PART + f'vcs = {{type = "git", url = "{REPOSITORY}", commit-id = "abc", subdirectory = "libs/part"}}',
+        PYLOCK_PART + f'archive = {{url = "{ARCHIVE}", subdirectory = "libs/part"}}',
+        POETRY_NEEDS + f'part = {{git = "{REPOSITORY}", rev = "abc", subdirectory = "libs/part"}}',
+    ],
+)
+def test_a_package_keeps_its_subdirectory(text):
+    (line,) = parse_description(text, Path("f.toml")).requirements["part"]
+    assert Requirement(line).url == f"{ARCHIVE if ARCHIVE in text else f'git+{REPOSITORY}@abc'}#subdirectory=libs/part"
+
+
+@pytest.mark.parametrize("text", [PYLOCK_PART + 'index = "URL"', UV_PART + 'source = {registry = "URL"}'])
+def test_a_package_comes_from_the_index_that_it_was_locked_on(lab, index, monkeypatch, text):
+    index.publish("part", "1")
+    monkeypatch.setenv("PIP_INDEX_URL", lab.wheels.as_uri())
+    assert lab.one(base=lab.write("f.toml", text.replace("URL", index.url))).packages == {"part": "1"}
+    assert parse_description(text.replace("URL", "https://pypi.org/simple"), Path("f.toml")).sources == ()
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("uv.lock", UV_PART.replace('"part"}', '"part", marker = "MARKER"}') + 'source = {editable = "part"}'),
+        ("poetry.lock", POETRY_PART + 'markers = "MARKER"\nsource = {type = "directory", url = "part"}'),
+        ("pylock.toml", PYLOCK_PART + 'marker = "MARKER"\ndirectory = {path = ".", subdirectory = "part"}'),
+        ("pyproject.toml", POETRY_NEEDS + 'part = {path = "part", markers = "MARKER"}'),
+        ("requirements.txt", "./part ; MARKER"),
+    ],
+)
+def test_a_folder_is_taken_only_where_its_marker_holds(lab, name, text):
+    lab.publish("deeper", "1.0")
+    lab.write("work/part/pyproject.toml", '[project]\nname = "part"\nversion = "1"\ndependencies = ["deeper"]')
+    for marker, expected in [
+        ("sys_platform != 'win32'", {"deeper": "1.0"}),
+        ("sys_platform == 'win32'", {}),
+        ("python_version < '3.5'", {}),
+    ]:
+        environment = lab.one(base=lab.write(f"work/{name}", text.replace("MARKER", marker)))
+        assert (environment.packages, environment.error) == (expected, None)
+        assert "python" in marker or ("part" in environment.editable) == bool(expected)
+
+
+def test_a_wheels_path_keeps_its_marker():
+    text = PYLOCK_PART + 'marker = "sys_platform == \'win32\'"\narchive = {path = "part-1-py3-none-any.whl"}'
+    found = parse_description(text, Path("pylock.toml"))
+    assert "part" in found.requirements and here(found) == []
+
+
 def test_poetrys_ranges():
     text = '[tool.poetry.dependencies]\npython = "^3.9"\na = "^1.2"\nb = "^0.2.3"\nc = "~1.2.3"\nd = "*"\ne = "2.0"\n'
     text += (
