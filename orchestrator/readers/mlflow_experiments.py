@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from orchestrator.errors import InputError, OrchError, suggestion
 from orchestrator.readers.parameters import named, seed_among, varying
+from orchestrator.readers.spellings import name_spellings, settings_spelt_alike
 from orchestrator.readers.table_runs import AUTO, MOST_RUNS
 from orchestrator.records.notes import Note
 from orchestrator.records.runs import Curve, Run, Table
@@ -32,13 +33,18 @@ def read_experiment(
         client = connect(uri)
         found = list(_all_runs(client, _experiment_id(client, name, uri), source))
         ended, params, warnings = _training_runs(found, source)
+        params = settings_spelt_alike(params, [*axes, seed])
         seed_name = seed_among(params) if seed == AUTO else seed and named([seed], params, source, "param")[0]
         chosen, passed_over = (named(axes, params, source, "param"), []) if axes else varying(params, seed_name)
         if seed_name in chosen:
             raise InputError(f"{source}: '{seed_name}' is what the axes are measured against. Take it off the axes.")
-        only = named([metric], [run.data.metrics for run in ended], source, "metric") if metric else None
+        names = name_spellings([run.data.metrics for run in ended], [metric])
+        only = named([metric], [dict.fromkeys(names.values())], source, "metric") if metric else None
+        read = {
+            name: alike for name, alike in names.items() if (alike in only if only else not name.startswith("system/"))
+        }
         with ThreadPoolExecutor(8 if is_server(uri) else 1) as pool:
-            curves = list(pool.map(lambda run: _curves(client, run, only), ended))
+            curves = list(pool.map(lambda run: _curves(client, run, read), ended))
     except OrchError:
         raise
     except Exception as error:  # MLflow passes on whatever its HTTP and SQL libraries raise
@@ -88,9 +94,9 @@ def _training_runs(found: Sequence[Any], source: str) -> tuple[list[Any], list[d
     return ended, params, [Note(code, count=n, runs=len(leaves)) for code, n in left_out.items() if n]
 
 
-def _curves(client: Any, run: Any, only: Sequence[str] | None) -> dict[str, Curve]:
-    names = [name for name in run.data.metrics if (name in only if only else not name.startswith("system/"))]
-    return {name: _curve(client.get_metric_history(run.info.run_id, name)) for name in names}
+def _curves(client: Any, run: Any, names: Mapping[str, str]) -> dict[str, Curve]:
+    logged = [name for name in run.data.metrics if name in names]
+    return {names[name]: _curve(client.get_metric_history(run.info.run_id, name)) for name in logged}
 
 
 def _curve(history: Sequence[Any]) -> Curve:

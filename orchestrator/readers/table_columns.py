@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from orchestrator.errors import InputError, suggestion
+from orchestrator.readers.spellings import value_spellings
 from orchestrator.redaction import redact, secret_values
 
 MOST_COLUMNS = 10_000
@@ -55,6 +56,20 @@ class Sheet:
                 raise InputError(f"{source}: the column '{name}' appears twice. Rename or remove one.")
             if name:
                 self._positions[name] = position
+        self._join_columns_named_alike()
+
+    def _join_columns_named_alike(self) -> None:
+        """Logs that were put into one table leave `LOSS` filled in some rows, and `loss` in the others."""
+        firsts: dict[str, str] = {}
+        for name in self.names:
+            if (first := firsts.setdefault(name_key(name), name)) == name:
+                continue
+            one, other = (self._column(each).astype(object) for each in (first, name))
+            has_one, has_other = (column.fillna("").ne("").to_numpy() for column in (one, other))
+            if not (has_one & has_other).any():
+                self._frame = self._frame.copy(deep=False)
+                self._frame.isetitem(self._positions[first], other.where(has_other, one).infer_objects().array)
+                del self._positions[name]
 
     def __len__(self) -> int:
         return len(self._frame)
@@ -96,6 +111,8 @@ class Sheet:
         secrets = secret_values()
         values = distinct.to_numpy() if distinct.dtype == np.float32 else distinct
         texts = [redact(_label(int(value) if whole else value), secrets) for value in values]
+        if column.dtype.kind not in "fiub":  # else each value has one spelling already
+            texts = list(map(value_spellings(texts).__getitem__, texts))
         index: dict[str, int] = {}
         merged = np.array([index.setdefault(text, len(index)) for text in [*texts, *[""] * bool((codes < 0).any())]])
         return merged[codes], list(index)

@@ -1,6 +1,5 @@
 """Turns a table's rows into runs."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -107,8 +106,6 @@ def read_runs(
 ) -> tuple[Table, list[Note]]:
     """The runs, with `metrics` (name -> column) and the `doubtful` columns as their curves, and warnings."""
     labels = {name: _compact(*sheet.labels(name)) for name in (*columns.axes.values(), *columns.facts.values())}
-    if "seed" in columns.facts:
-        labels[columns.facts["seed"]] = _whole_seeds(*labels[columns.facts["seed"]])
     numbers = {metric: sheet.numbers(column) for metric, column in metrics.items()}
     steps = step_numbers(sheet, columns.step) if columns.step else np.zeros(len(sheet), dtype=np.int64)
     if columns.step and not columns.rows_are_runs:
@@ -159,12 +156,6 @@ def read_runs(
 def _compact(codes: Array, names: list[str]) -> tuple[Array, list[str]]:
     """One byte a row for most columns, which matters at ten million rows."""
     return codes.astype(np.min_scalar_type(-len(names) - 1)), names
-
-
-def _whole_seeds(codes: Array, names: list[str]) -> tuple[Array, list[str]]:
-    """Seeds 1 and 1.0 are one."""
-    merged, distinct = pd.factorize(pd.Series([re.sub(r"^(\d+)[.,]0+$", r"\1", name) for name in names]))
-    return merged.astype(codes.dtype)[codes], list(distinct)
 
 
 def _blank_axes(runs: Sequence[Run], columns: Columns) -> list[Note]:

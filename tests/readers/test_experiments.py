@@ -25,9 +25,11 @@ def uri(tmp_path_factory):
         client.log_param(parent, "python", python)
         for batch, seed in [(batch, seed) for batch in ("32", "64") for seed in range(3)]:
             run = client.create_run(experiment, tags={"mlflow.parentRunId": parent}).info.run_id
-            params = {"batch": batch, "train.seed": str(seed), "model": "mlp", "checkpoint": run, "hub_token": run}
+            spelt = {"batch": batch} if seed else {"BATCH": f"{batch}.0"}  # as by another script
+            params = {**spelt, "train.seed": str(seed), "model": "mlp", "checkpoint": run, "hub_token": run}
             end = 0.5 + 0.01 * seed + 0.25 * (python == "3.10")
-            points = [Metric("loss", 9, 1, 1), Metric("loss", 1, 2, 0), Metric("loss", end, 2, 1)]
+            loss = "loss" if seed else "LOSS"
+            points = [Metric(loss, 9, 1, 1), Metric(loss, 1, 2, 0), Metric(loss, end, 2, 1)]
             points.append(Metric("val_loss", math.inf if batch == "64" else end, 2, 1))
             client.log_batch(run, metrics=points, params=[Param(*pair) for pair in params.items()])
             client.set_terminated(run)

@@ -3,24 +3,28 @@
 To install TensorBoard itself would change what Lightning and transformers log in cells that share orch's Python.
 """
 
+import math
 import struct
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InputError
 from orchestrator.readers.logs.logged_runs import LoggedRun, curve_of
+from orchestrator.readers.logs.ranks import have_one_configuration, joined
 from orchestrator.records.notes import Note
 
 _LARGEST_RECORD = 2**20  # a larger one holds pictures or a graph
+_START_SECONDS = 60  # within which ranks open their files, by clocks that may disagree
 _PLACEHOLDER = "hp_metric"  # Lightning logs -1 under this name
 _FLOAT, _DOUBLE, _INT32, _INT64 = 1, 2, 3, 9  # a tensor's dtype
 _PACKING = {_FLOAT: "<f", _DOUBLE: "<d", _INT32: "<i", _INT64: "<q"}
 # The part of TensorBoard's messages that is read: each field's number and type, with * where it repeats.
 _MESSAGES = {
-    "Event": {"step": (2, "int64"), "summary": (5, "Summary")},
+    "Event": {"time": (1, "double"), "step": (2, "int64"), "summary": (5, "Summary")},
     "Summary": {"values": (1, "*Value")},
     "Value": {"tag": (1, "bytes"), "simple": (2, "float"), "tensor": (8, "Tensor"), "metadata": (9, "Metadata")},
     "Tensor": {"dtype": (1, "int32"), "content": (4, "bytes"), "floats": (5, "*float"), "doubles": (6, "*double")},
@@ -32,55 +36,83 @@ _MESSAGES = {
     "Setting": {"number": (2, "double"), "text": (3, "bytes"), "flag": (4, "bool")},
 }
 
-Points = dict[str, list[tuple[int, float]]]
+
+@dataclass(frozen=True)
+class _File:
+    run: LoggedRun
+    start: float
+    end: float
 
 
 def read_events(paths: Sequence[Path]) -> list[LoggedRun]:
-    """The files of one folder. A later one goes on with the run, unless it starts over."""
-    runs: list[tuple[Points, dict[str, str], list[Note]]] = []
-    for path in paths:
-        points, params, warnings = _read_file(path)
-        if not runs or any(
-            name in runs[-1][0] and own[0][0] <= runs[-1][0][name][0][0] for name, own in points.items() if len(own) > 1
-        ):
-            runs.append((defaultdict(list), {}, []))
-        for name, own in points.items():
-            runs[-1][0][name] += own
-        runs[-1][1].update(params)
-        runs[-1][2].extend(warnings)
-    return [
-        LoggedRun(
-            place=paths[0].parent.parts + (f"run {number}",) * (len(runs) > 1),
-            curves={name: curve_of(own) for name, own in points.items()},
-            params=params,
-            warnings=tuple(warnings),
-        )
-        for number, (points, params, warnings) in enumerate(runs)
-    ]
+    """The files of one folder. Those written side by side are ranks. A later one goes on, unless it starts over."""
+    runs: list[LoggedRun] = []
+    for files in _launches([_read_file(path) for path in paths]):
+        launch = joined([file.run for file in files])
+        if not runs or _starts_over(runs[-1], launch):
+            runs.append(launch)
+        else:
+            runs[-1] = _continued(runs[-1], launch)
+    return [replace(run, place=run.place + (f"run {at}",) * (len(runs) > 1)) for at, run in enumerate(runs)]
 
 
-def _read_file(path: Path) -> tuple[Points, dict[str, str], list[Note]]:
+def _launches(files: Sequence[_File]) -> list[list[_File]]:
+    launches: list[list[_File]] = []
+    for file in sorted(files, key=lambda file: file.start):
+        launch = next((launch for launch in reversed(launches) if _is_beside(file, launch)), None)
+        if launch:
+            launch.append(file)
+        else:
+            launches.append([file])
+    return launches
+
+
+def _is_beside(file: _File, launch: Sequence[_File]) -> bool:
+    first = launch[0]
+    starts_with_it = file.start - first.start < _START_SECONDS and file.run.params == first.run.params
+    overlaps = file.start < max(other.end for other in launch)
+    return starts_with_it or (overlaps and have_one_configuration([first.run.params, file.run.params]))
+
+
+def _starts_over(run: LoggedRun, later: LoggedRun) -> bool:
+    return any(
+        name in run.curves and len(curve.steps) > 1 and curve.steps[0] <= run.curves[name].steps[0]
+        for name, curve in later.curves.items()
+    )
+
+
+def _continued(run: LoggedRun, later: LoggedRun) -> LoggedRun:
+    points = defaultdict[str, dict[int, float]](dict)
+    for name, curve in (*run.curves.items(), *later.curves.items()):
+        points[name].update(zip(curve.steps.tolist(), curve.values.tolist(), strict=True))
+    curves = {name: curve_of(own.items()) for name, own in points.items()}
+    return replace(run, curves=curves, params=run.params | later.params, warnings=run.warnings + later.warnings)
+
+
+def _read_file(path: Path) -> _File:
     from google.protobuf.message import DecodeError
 
-    points: Points = defaultdict(list)
+    points = defaultdict(list)
     params: dict[str, str] = {}
-    count = 0
+    warnings = []
+    start, end = math.inf, -math.inf
     try:
         for record in _records(path):
             event = _message("Event").FromString(record)
-            count += 1
+            start, end = min(start, event.time), max(end, event.time)
             for value in event.summary.values:
                 if value.metadata.plugin.name == b"hparams":
                     params |= _hyperparameters(value.metadata.plugin.content)
                 elif (number := _scalar(value)) is not None and (tag := _text(value.tag)) != _PLACEHOLDER:
                     points[tag].append((event.step, number))
     except (DecodeError, EOFError):
-        if not count:
+        if start > end:
             raise InputError(
                 f"{path} is named like TensorBoard's events, and holds none. Copy it again, as binary."
             ) from None
-        return points, params, [Note("log-cut-short", file=str(path))]
-    return points, params, []
+        warnings.append(Note("log-cut-short", file=str(path)))
+    curves = {name: curve for name, own in points.items() if len((curve := curve_of(own)).steps)}
+    return _File(LoggedRun(place=path.parent.parts, curves=curves, params=params, warnings=tuple(warnings)), start, end)
 
 
 def _records(path: Path) -> Iterator[bytes]:

@@ -12,6 +12,7 @@ from orchestrator.errors import InputError
 from orchestrator.readers.logs.event_files import read_events
 from orchestrator.readers.logs.hyperparameters import hyperparameters_in
 from orchestrator.readers.logs.logged_runs import LoggedRun
+from orchestrator.readers.logs.ranks import with_ranks_joined
 from orchestrator.readers.logs.sheets import read_logged_sheet
 from orchestrator.readers.logs.text_logs import read_text_log
 from orchestrator.readers.logs.trainer_states import read_trainer_state
@@ -75,7 +76,7 @@ def find_runs(given: Sequence[str], wanted: Wanted) -> list[LoggedRun]:
         files |= _files_of(word)
     named = set(map(_absolute, given))
     try:
-        runs = list(_read(_without_second_logs(files, named), wanted, named))
+        runs = with_ranks_joined(list(_read(_without_second_logs(files, named), wanted, named)))
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}. Check that the log can be read.") from error
     if not any(run.curves for run in runs):

@@ -10,6 +10,7 @@ from orchestrator.readers.logs.finding import Wanted, find_runs
 from orchestrator.readers.logs.folder_names import FOLDER, from_names, labels_of
 from orchestrator.readers.logs.logged_runs import LoggedRun
 from orchestrator.readers.parameters import named, seed_among, varying
+from orchestrator.readers.spellings import name_spellings, settings_spelt_alike
 from orchestrator.readers.table_runs import AUTO, MOST_RUNS
 from orchestrator.readers.tables import ReadRuns
 from orchestrator.records.notes import Note
@@ -22,10 +23,13 @@ Params = Sequence[Mapping[str, str]]
 
 
 def read_logs(paths: Sequence[str], wanted: Wanted) -> ReadRuns:
-    logged, source = find_runs(paths, wanted), " ".join(paths[:3]) + " ..." * (len(paths) > 3)
+    logged, source = (
+        _metrics_named_alike(find_runs(paths, wanted), wanted),
+        " ".join(paths[:3]) + " ..." * (len(paths) > 3),
+    )
     if len(logged) < 2:
         raise InputError(f"{source} holds one run. Give the runs to compare it with too, or --good PATH --bad PATH.")
-    params = _params(logged)
+    params = _params(logged, wanted)
     seed = _seed(params, wanted, source)
     if wanted.axes:
         return _table(logged, params, named(wanted.axes, params, source, "hyperparameter"), seed, [])
@@ -48,9 +52,10 @@ def read_sides(good: Sequence[str], bad: Sequence[str], wanted: Wanted) -> ReadR
     sides = {"good": find_runs(good, wanted), "bad": find_runs(bad, wanted)}
     if both := {run.place for run in sides["good"]} & {run.place for run in sides["bad"]}:
         raise InputError(f"The run {min(both)[-1]} is under both --good and --bad. Give it on one side.")
-    logged = sides["good"] + sides["bad"]
+    logged = _metrics_named_alike(sides["good"] + sides["bad"], wanted)
     params = [
-        own | {SIDE: side} for own, side in zip(_params(logged), (s for s in sides for _ in sides[s]), strict=True)
+        own | {SIDE: side}
+        for own, side in zip(_params(logged, wanted), (s for s in sides for _ in sides[s]), strict=True)
     ]
     seed = _seed(params, wanted, "The runs")
     axes = list(dict.fromkeys([SIDE, *named(wanted.axes, params, "The runs", "hyperparameter")]))
@@ -62,13 +67,28 @@ def read_sides(good: Sequence[str], bad: Sequence[str], wanted: Wanted) -> ReadR
     return _table(logged, params, axes, seed, warnings)
 
 
-def _params(logged: Sequence[LoggedRun]) -> list[dict[str, str]]:
+def _params(logged: Sequence[LoggedRun], wanted: Wanted) -> list[dict[str, str]]:
     if len(logged) > MOST_RUNS:
         raise InputError(f"These logs are over the limit of {MOST_RUNS:,} runs. Give fewer.")
     secrets = secret_values()
     # A trainer's own seed may be the one that it was given by default, so a folder's name comes first.
-    merged = (run.params | names for run, names in zip(logged, from_names([run.place for run in logged]), strict=True))
-    return [{name: redact(value, secrets) for name, value in own.items() if not is_secret_name(name)} for own in merged]
+    merged = [run.params | names for run, names in zip(logged, from_names([run.place for run in logged]), strict=True)]
+    shown = [
+        {name: redact(value, secrets) for name, value in own.items() if not is_secret_name(name)} for own in merged
+    ]
+    return settings_spelt_alike(shown, [*wanted.axes, wanted.seed])
+
+
+def _metrics_named_alike(logged: Sequence[LoggedRun], wanted: Wanted) -> list[LoggedRun]:
+    names = name_spellings([run.curves for run in logged], [wanted.metric])
+    return [
+        replace(
+            run,
+            curves={names[name]: curve for name, curve in run.curves.items()},
+            doubtful=tuple(names.get(name, name) for name in run.doubtful),
+        )
+        for run in logged
+    ]
 
 
 def _seed(params: Params, wanted: Wanted, source: str) -> str | None:

@@ -30,6 +30,10 @@ SENTENCES: Catalogue = {
         + "."
     ),
     "log-cut-short": "{file} is cut short or damaged, and is read up to that place.",
+    "ranks-averaged": (
+        "Logs that are named by rank, or were written side by side into one folder, are read as one run and averaged. "
+        "If they are separate runs, give each a folder of its own."
+    ),
     "logs-without-metrics": "No metric was found in {files:and}. Name one with --metric.",
     "log-line-ambiguous": "The line {line!r} can be read in more than one way. orch took {value:g} for {metric}.",
     "runs-listed-twice": "Left out, as the same run listed again: {count:#run}.",

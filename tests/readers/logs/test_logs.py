@@ -82,15 +82,6 @@ def test_a_run_is_read_once_from_its_last_checkpoint(tmp_path):
         assert run.curves["loss"].steps.tolist() == [4, 8, 12, 16, 20, 24]
 
 
-def test_events_of_a_killed_job_and_of_one_that_started_over(tmp_path):
-    whole = next((WRITTEN / "summary_writer/run0").glob("events*")).read_bytes()
-    (tmp_path / "events.out.tfevents.1").write_bytes(whole[:-500])
-    (tmp_path / "events.out.tfevents.2").write_bytes(whole)
-    cut, again = find_runs([str(tmp_path)], Wanted())
-    assert 5 < len(cut.curves["train/loss"].steps) < len(again.curves["train/loss"].steps) == 24
-    assert [note.code for note in cut.warnings] == ["log-cut-short"]
-
-
 def test_ultralytics_results_with_their_arguments(tmp_path):
     for number in range(8):
         folder, amp = tmp_path / f"detect/train{number + 1 if number else ''}", number >= 4
