@@ -26,6 +26,9 @@ def _top_level(
     ] = False,
 ) -> None:
     """git bisect for training runs: is the divergence real, which axis explains it, where, and since which release?"""
+    from orchestrator.workflows.clean import remove_leftovers
+
+    remove_leftovers()
 
 
 def build_app() -> typer.Typer:

@@ -12,6 +12,7 @@ from orchestrator.records.environments import TORCH_COMPANIONS
 from orchestrator.records.tasks import CellTask
 
 CHECKPOINT_FOLDER = ".checkpoint"  # in a cell's folder, for its copy of one that lies outside the workdir
+WRITTEN = "written"  # in a stored cell, for what it wrote outside its folder
 _CHECKPOINT = re.compile(r"[^*?:]*(\.(pt|pth|ckpt|bin|safetensors|pkl|tar|npz)|checkpoint-\d+/?)")
 
 
@@ -48,6 +49,8 @@ def probe_variables(
         "PYTHONPATH": os.pathsep.join(filter(None, [probe_folder, python_path])),
         "ORCH_PROBE": json.dumps(orders),
         "ORCH_PROBE_FOLDER": trace_folder,
+        "ORCH_PROBE_OVERLAY": overlay_folder(trace_folder),
+        "ORCH_PROBE_TRIAL": "1" if task.is_trial or task.watch else "",
         "ORCH_PROBE_IMPORTS": " ".join(TORCH_COMPANIONS),
         "ORCH_PROBE_MEETING": meeting,
         "ORCH_PROBE_LAUNCHES": "1" if launches else "",
@@ -56,6 +59,11 @@ def probe_variables(
     if applied.get("deterministic") and "CUBLAS_WORKSPACE_CONFIG" not in settings.env:
         variables["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
     return variables
+
+
+def overlay_folder(trace_folder: str) -> str:
+    """Its `files` holds what the cell wrote outside its own folder, each under its whole path."""
+    return f"{trace_folder}-overlay"
 
 
 def handover_folder(trace_folder: str) -> str:

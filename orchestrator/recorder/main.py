@@ -6,14 +6,15 @@ import itertools
 import os
 import shutil
 import sys
-import tempfile
 from pathlib import Path
 from typing import NoReturn, Sequence
 
 from orchestrator.errors import InputError, OrchError
 from orchestrator.files import write_failure
+from orchestrator.owned_folders import OwnedFolder, remove_abandoned
 from orchestrator.phrases import counted
 from orchestrator.recorder import ranks
+from orchestrator.recorder.apart import Overlays
 from orchestrator.recorder.following import unpack_leader
 from orchestrator.recorder.options import Options, parse
 from orchestrator.recorder.passing import end_with
@@ -60,9 +61,15 @@ def record(options: Options, standalone: str | None) -> int:
     parent = out.absolute().parent if "SLURM_JOB_ID" in os.environ and recorders == 1 else None
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=".orch-record-", dir=parent))
+        remove_abandoned(out.parent)
+        own = common = OwnedFolder(".orch-record-", parent)
+        if recorders > 1:
+            common = OwnedFolder(".orch-ranks-", out.absolute().parent, name=ranks.job_name(out))
     except OSError as error:
         raise write_failure(out, error) from error
+    scratch = own.path
+    for lock in filter(None, (own.lock, common.lock)):
+        os.set_inheritable(lock, True)  # a job that outlives its recorder still needs the folder
     try:
         leader = unpack_leader(options.follow, scratch / "handed") if options.follow else None
         facts = {"program": standalone or "orch", "rank": rank, "follows": leader and leader.id}
@@ -72,11 +79,11 @@ def record(options: Options, standalone: str | None) -> int:
             runs = [run for run in runs if not run.is_look]
         if not os.access(out.parent, os.W_OK):
             raise InputError(f"Can't write in {out.absolute().parent}. Give --out a file in a folder of your own.")
-        statuses = []
+        statuses, overlays = [], Overlays(runs, common.path, out.absolute())
         for run in runs:
             if run.is_look:
                 _say(f"A short run of {counted(run.steps or 0, 'step')} comes first, with its output hidden.")
-            status = _run(recorder, run, options)
+            status = _run(recorder, run, overlays, options)
             statuses += [] if run.is_look and not recorder.signals.ending else [status]
             if recorder.signals.ending:
                 break
@@ -86,11 +93,16 @@ def record(options: Options, standalone: str | None) -> int:
         except OrchError as error:
             _say(str(error))
             return status or error.status
+        finally:
+            if not rank and (kept := overlays.kept()):
+                _say(f"What the runs wrote is in {out.with_name(kept.name)}, in a folder for each seed.")
         return status
     except OSError as error:
         raise write_failure(scratch, error) from error
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        own.remove()
+        if not rank:  # which has waited for the others
+            common.remove()
 
 
 def _target(options: Options, *, is_shared: bool) -> Path:
@@ -105,9 +117,9 @@ def _target(options: Options, *, is_shared: bool) -> Path:
     return out
 
 
-def _run(recorder: Recorder, run: PlannedRun, options: Options) -> int:
+def _run(recorder: Recorder, run: PlannedRun, overlays: Overlays, options: Options) -> int:
     try:
-        return recorder.run(run)
+        return recorder.run(run, overlays)
     except OSError as error:
         raise InputError(f"Can't run {options.command[0]!r}: {error.strerror or error}.") from error
 

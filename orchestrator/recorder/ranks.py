@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Callable, Iterable, Mapping
 
 from orchestrator.errors import InputError
+from orchestrator.files import digest
 from orchestrator.recording_file import RecordingFile
 
 _LAUNCHERS = (
@@ -15,6 +16,7 @@ _LAUNCHERS = (
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
 )
+_OF_THE_JOB = ("SLURM_JOB_ID", "MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE")
 _PATIENCE = 30  # seconds by which another rank may end later
 _START_SPREAD = 120  # seconds by which it may have started sooner; an older file is another job's
 
@@ -26,6 +28,11 @@ def own_place() -> tuple[int, int]:
         if rank.isdigit() and size.isdigit():
             return int(rank), int(size)
     return 0, 1
+
+
+def job_name(out: Path) -> str:
+    """The same on all ranks of one job."""
+    return digest([out.name, *map(os.environ.get, _OF_THE_JOB)], 12)
 
 
 def part_of(out: Path, rank: int) -> Path:

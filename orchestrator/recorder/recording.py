@@ -1,4 +1,4 @@
-"""Runs the planned runs in place under the probe, and keeps the recording on disk up to date."""
+"""Runs the planned runs under the probe, and keeps the recording on disk up to date."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from typing import Any, Sequence
 from orchestrator.errors import OrchError
 from orchestrator.probe.installing import probe_files
 from orchestrator.recorder import surroundings
+from orchestrator.recorder.apart import Overlays
 from orchestrator.recorder.options import Options
 from orchestrator.recorder.passing import OutputReader, Signals, run_command
 from orchestrator.recorder.plan import PlannedRun
@@ -59,7 +60,7 @@ class Recorder:
             (scratch / "probe" / name).parent.mkdir(parents=True, exist_ok=True)
             (scratch / "probe" / name).write_bytes(content)
 
-    def run(self, planned: PlannedRun) -> int:
+    def run(self, planned: PlannedRun, overlays: Overlays) -> int:
         name = str(len(self.folders))
         folder = self.folders[name] = self._scratch / f"run{name}"
         folder.mkdir()
@@ -77,7 +78,7 @@ class Recorder:
         reads = (self._options.metrics and not planned.is_look) or "log" in self._options.holds
         self._reader = OutputReader(folder, self._options.metrics, self.scrubber.secrets) if reads else None
         command = [word.replace("{seed}", str(planned.seed or 0)) for word in self._command]
-        variables = {**os.environ, **self._variables(planned, folder)}
+        variables = {**os.environ, **self._variables(planned, folder), **overlays.variables(planned, name)}
         status = run_command(command, variables, self.signals, self._save_if_due, self._reader, quiet=planned.is_look)
         if self._reader:
             self._reader.flush(at_end=True)

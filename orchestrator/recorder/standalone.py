@@ -12,8 +12,8 @@ from orchestrator.files import write_atomically
 _PACKAGE = Path(__file__).resolve().parent.parent
 SHIPPED = (
     *("recorder/*.py", "probe/inside/**/*.py", "probe/installing.py", "probe/sitecustomize.py"),
-    *("errors.py", "files.py", "phrases.py", "recording_file.py", "redaction.py", "records/notes.py"),
-    *("execution/worker/output.py", "execution/worker/printed_*.py"),
+    *("errors.py", "files.py", "owned_folders.py", "phrases.py", "recording_file.py", "redaction.py"),
+    *("records/notes.py", "execution/worker/output.py", "execution/worker/printed_*.py"),
 )
 # Any Python can read this much. The probe is copied from real files, so the archive unpacks itself first.
 _MAIN = """import os
@@ -30,6 +30,9 @@ try:
     with zipfile.ZipFile(os.path.dirname(__file__)) as archive:
         archive.extractall(folder)
     sys.path[0] = folder
+    from orchestrator.owned_folders import OwnedFolder
+
+    OwnedFolder("", os.path.dirname(folder), name=os.path.basename(folder))
     from orchestrator.recorder.main import main
     from orchestrator.recorder.passing import end_with
 

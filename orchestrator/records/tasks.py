@@ -127,6 +127,7 @@ class CellTask:
     steps: int | None = None
     timeout: float | None = None
     watch: dict[str, Any] | None = None  # for a replay: what the probe should record closely
+    is_trial: bool = field(default=False, metadata=NOT_IDENTITY)  # orch's own run, whose outputs nobody waits for
 
     @property
     def asked_backend(self) -> str | None:

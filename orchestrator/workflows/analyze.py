@@ -5,7 +5,6 @@ import math
 import os
 import re
 import shlex
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -18,6 +17,7 @@ from orchestrator.analysis.verdict.imported.single_runs import CurveParting, par
 from orchestrator.errors import InputError, suggestion
 from orchestrator.files import digest, home_folder, write_atomically
 from orchestrator.matrix.axes import PLACEHOLDER, kind_of
+from orchestrator.owned_folders import OwnedFolder
 from orchestrator.readers.logs.finding import Wanted, kind_of_file, refuse_unusable
 from orchestrator.readers.logs.folder_names import FOLDER
 from orchestrator.readers.logs.gathering import SIDE, read_logs, read_sides
@@ -88,8 +88,8 @@ def view_files(
             "repeat it, or put quotes round a glob."
         )
     if recordings := recordings_among([*paths, *good, *bad]):
-        with tempfile.TemporaryDirectory(prefix="orch-") as folder:  # this function leaves nothing behind
-            view = view_of_recordings(recordings, wanted, tolerance, store=Store(Path(folder)))
+        with OwnedFolder() as folder:  # this function leaves nothing behind
+            view = view_of_recordings(recordings, wanted, tolerance, store=Store(folder))
         return replace(view, findings=replace(view.findings, sweep=None, report=None))
     if good:
         return _judged("good-and-bad", "The runs", read_sides(good, bad, wanted), wanted.metric, tolerance)

@@ -11,6 +11,8 @@ from filelock import Timeout
 
 from orchestrator.errors import InputError, OrchError
 from orchestrator.files import cache_folder
+from orchestrator.owned_folders import remove_abandoned
+from orchestrator.store.leftovers import remove_left_replays
 from orchestrator.store.nights import sweeps_to_keep
 from orchestrator.store.sweeps import SWEEP_FILE, Store, Sweep
 
@@ -45,6 +47,13 @@ def clean(named: Sequence[str], *, keep: int, nights: int, environments: bool, d
         if not dry_run:
             _remove(built)
     return cleaning
+
+
+def remove_leftovers() -> None:
+    """What an orch that was killed left behind. One that still runs keeps its own."""
+    with suppress(OSError):  # the current folder may be gone
+        remove_abandoned(Path.cwd(), cache_folder() / "cells")
+        remove_left_replays(Store())
 
 
 def _named(store: Store, text: str) -> Sweep:

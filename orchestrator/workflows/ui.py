@@ -7,10 +7,10 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import closing, suppress
-from pathlib import Path
 
 from orchestrator.errors import InputError, OrchError
 from orchestrator.execution.guarded import Guarded, Interrupted
+from orchestrator.owned_folders import OwnedFolder
 from orchestrator.redaction import redact
 from orchestrator.store.mlflow.client import FILE_STORE, QUIET, is_server, sqlite_path, tracking_uri
 from orchestrator.store.mlflow.links import sweep_link, ui_address
@@ -37,7 +37,7 @@ def serve_ui(chosen_uri: str | None, port: int, announce: Callable[[str], None])
     variables["PATH"] = os.path.dirname(sys.executable)
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
     with tempfile.TemporaryFile() as log:
-        scratch = Path(tempfile.mkdtemp(prefix="orch-ui-"))
+        scratch = OwnedFolder("orch-ui-").path
         server = Guarded(command, variables=variables, folder=store.folder, scratch=scratch, output=log.fileno())
         with closing(server), suppress(Interrupted):
             while not select.select([server], [], [], 0.2)[0]:

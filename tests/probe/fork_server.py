@@ -30,6 +30,8 @@ def run(job):
         sys.modules.pop("sitecustomize", None)
         sys.path.insert(0, job["variables"]["PYTHONPATH"])
         __import__("sitecustomize")
+        if module := sys.modules.get("numpy.lib._datasource"):  # it has kept the `open` of before the probe
+            module._file_openers._file_openers[None] = open
     sys.path.insert(0, os.path.dirname(os.path.abspath(sys.argv[0])))
     status = 0
     try:

@@ -185,11 +185,12 @@ def test_steps_stops_a_script_that_catches_everything(bench):
     assert (stored.result.status, len(curve(stored))) == ("done", 3)
 
 
-def test_checkpoints_that_cross_cells_give_warnings(bench, tmp_path):
+def test_only_a_checkpoint_that_was_there_before_gives_a_warning(bench, tmp_path):
     own = "import torch\ntorch.save({'a': 1}, 'last.pt')\ntorch.load('last.pt')\n"
     assert warnings_of(bench.run(bench.script(own))) == []
-    (saving,) = warnings_of(bench.run(bench.script(f"import torch\ntorch.save({{'a': 1}}, '{tmp_path}/last.pt')")))
-    assert "outside the cell's folder" in saving
+    saving = bench.script(own.replace("last.pt", f"{tmp_path}/last.pt"))
+    assert warnings_of(bench.run(saving)) == []
+    bench.bare(saving)
     (loading,) = warnings_of(bench.run(bench.script(f"import torch\ntorch.load('{tmp_path}/last.pt')")))
     assert "last.pt, which is older than the cell" in loading
 

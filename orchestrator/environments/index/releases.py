@@ -4,7 +4,6 @@ import json
 import os
 import ssl
 import sys
-import tempfile
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -21,6 +20,7 @@ from orchestrator.environments.index.pip_settings import PipSettings, local_path
 from orchestrator.environments.index.uv import run_uv
 from orchestrator.environments.installed import canonical
 from orchestrator.errors import OrchError
+from orchestrator.owned_folders import OwnedFolder
 from orchestrator.records.environments import Release, ReleaseFile
 from orchestrator.redaction import redact
 
@@ -60,9 +60,9 @@ def parse_filename(filename: str) -> tuple[str, Version] | None:
 
 @cache
 def default_index() -> str:
-    with tempfile.TemporaryDirectory() as folder:
+    with OwnedFolder() as folder:
         words = ["pip", "compile", "-", "--offline", "--no-header", "--emit-index-url", f"--python={sys.executable}"]
-        return run_uv(words, PipSettings(), folder=Path(folder)).split()[1]
+        return run_uv(words, PipSettings(), folder=folder).split()[1]
 
 
 def _listed(name: str, settings: PipSettings) -> Iterator[Listed]:

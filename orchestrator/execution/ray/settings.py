@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import orchestrator
+from orchestrator.owned_folders import OwnedFolder
 
 NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 # Without it, Ray finds its own address by connecting a UDP socket towards a public DNS server.
@@ -35,7 +36,7 @@ _LONGEST_TEMP_PATH = 24  # Ray's sockets lie deep in its folder, and a socket's 
 
 def new_ray_folder() -> Path:
     parent = tempfile.gettempdir()
-    return Path(tempfile.mkdtemp(prefix="orch-", dir=parent if len(parent) < _LONGEST_TEMP_PATH else "/tmp"))
+    return OwnedFolder(parent=Path(parent if len(parent) < _LONGEST_TEMP_PATH else "/tmp")).path
 
 
 def quiet_home(folder: Path) -> str:

@@ -2,10 +2,10 @@
 
 import os
 import subprocess
-import tempfile
 from pathlib import Path
 
 from orchestrator.errors import InputError
+from orchestrator.owned_folders import OwnedFolder
 
 # Set inside git's hooks, where they would point every call at the hook's repository.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
@@ -50,7 +50,7 @@ def export_revision(workdir: Path, revision: str, target: Path) -> None:
 
 def _check_out(root: Path, tree: str, target: Path) -> None:
     # Unlike `git archive`, an index of our own ignores export-ignore and export-subst, as a checkout does.
-    with tempfile.TemporaryDirectory(prefix="orch-index-") as scratch:
+    with OwnedFolder("orch-index-") as scratch:
         whole = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false")
         for words in (("read-tree", tree), ("checkout-index", "--all", f"--prefix={target}/")):
             if run_git(root, *whole, *words, GIT_INDEX_FILE=f"{scratch}/index") is None:

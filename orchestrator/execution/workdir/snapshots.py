@@ -5,7 +5,6 @@ import hashlib
 import os
 import re
 import stat
-import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,6 +16,7 @@ from orchestrator.execution.workdir.git import export_revision
 from orchestrator.execution.workdir.inputs import place_inside
 from orchestrator.execution.workdir.listing import Listing, list_files
 from orchestrator.files import cache_folder, home_folder
+from orchestrator.owned_folders import OwnedFolder
 from orchestrator.phrases import inputs_line
 from orchestrator.records.cells import SnapshotRequest
 from orchestrator.records.tasks import Snapshot
@@ -45,8 +45,8 @@ def take_snapshot(request: SnapshotRequest, *, revision: str | None = None, leav
         _drop_own_output(listing)
         _add_ignored_script(request, workdir, listing)
         return _pack(request, workdir, listing)
-    with tempfile.TemporaryDirectory(prefix="orch-revision-") as scratch:
-        root = Path(scratch).resolve()
+    with OwnedFolder("orch-revision-") as scratch:
+        (root := scratch.resolve() / "files").mkdir()
         export_revision(workdir, revision, root)
         without = [root / name for name in inputs]
         return _pack(request, root, list_files(root, without=without, limit=request.workdir_limit, use_ignores=False))

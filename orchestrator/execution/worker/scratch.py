@@ -3,8 +3,6 @@
 import compileall
 import functools
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,7 +10,9 @@ from orchestrator.execution.workdir.archives import unpack
 from orchestrator.execution.workdir.handed_files import HANDED, SENT, take_out_handed
 from orchestrator.execution.workdir.inputs import path_on_node
 from orchestrator.files import cache_folder, digest
+from orchestrator.owned_folders import OwnedFolder, remove_abandoned
 from orchestrator.probe.installing import install_probe, probe_files
+from orchestrator.probe.launch import WRITTEN, overlay_folder
 from orchestrator.records.tasks import CellTask
 
 _CHUNK = 2**20
@@ -34,12 +34,15 @@ def _install_probe(folder: Path) -> None:
 class Scratch:
     def __init__(self, task: CellTask, parent: Path | None = None) -> None:
         self.probe = _probe_folder(cache_folder())
-        self.root = Path(tempfile.mkdtemp(prefix="orch-cell-", dir=parent)).resolve()
+        remove_abandoned(parent)
+        self._folder = OwnedFolder("orch-cell-", parent)
+        self.root = self._folder.path.resolve()
         self.copy = self.root / "work" / (task.snapshot.workdir.name or "root")
         self.out = self.root / "out"
         self.traces = self.root / "traces"
         self.other_ranks = self.root / "other-ranks"
         self.meeting = self.root / "meeting"  # starts the names of the ranks' files
+        self._written = None if task.is_trial or task.watch else Path(overlay_folder(str(self.traces)), "files")
         self._sent: dict[str, int] = {}
 
     def fill(self, task: CellTask, archive: bytes) -> dict[str, str]:
@@ -66,6 +69,8 @@ class Scratch:
     def outputs(self) -> Iterator[tuple[str, bytes]]:
         yield from self._new_data(self.out, "out/")
         yield from self._new_data(self.traces / SENT, f"{SENT}/")
+        if self._written:
+            yield from self._new_data(self._written, f"{WRITTEN}/")
 
     def _new_data(self, folder: Path, prefix: str, left_out: tuple[str, ...] = ()) -> Iterator[tuple[str, bytes]]:
         for parent, children, names in os.walk(folder):
@@ -86,4 +91,4 @@ class Scratch:
         return text.replace(f"{self.copy}/", "./").replace(f"{self.copy.parent}/", "../").replace(str(self.out), "out")
 
     def remove(self) -> None:
-        shutil.rmtree(self.root, ignore_errors=True)
+        self._folder.remove()

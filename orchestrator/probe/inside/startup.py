@@ -18,6 +18,10 @@ def start() -> None:
     reads.watch()
     watch_imports()
     file_access.watch()
+    if os.environ.get("ORCH_PROBE_OVERLAY"):
+        from .overlay import starting
+
+        starting.start()
     if os.environ.get("ORCH_PROBE_SEED"):
         from .process import seeds
 

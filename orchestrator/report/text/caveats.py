@@ -32,7 +32,7 @@ SENTENCES: Catalogue = {
     ),
     "old-cache": "line {line} of {script} read the cache {path}, which is older than the sweep",
     "delete-old-cache": (
-        "Delete it, so that each cell makes its own at a relative path or under {{out}}, and run again with --fresh. "
+        "Delete it, so that each cell makes its own, and run again with --fresh. "
         "If no axis can change what it holds, name it under `inputs`."
     ),
     "stopped-before-metric": "`steps` stopped the script before it printed {name}",

@@ -58,6 +58,10 @@ SENTENCES: Catalogue = _SKIPPED | {
     "input-changed": (
         "Input '{name}' changed while cells ran, so they may have seen different data. Write to {{out}} instead."
     ),
+    "written-apart": (
+        "Cells wrote files outside their folders. So that no cell sees another's, they aren't at those paths, but in "
+        "the store: in the sweep's cells/CELL/written, under their whole paths."
+    ),
     "printed-line": "{metric} is read from lines like: {line}",
     "printed-line-ambiguous": "The line {line!r} can be read in more than one way. orch took {value:g} for {metric}. "
     "To choose, give it a regular expression under `metrics`, starting from {metric}: '{expression}'",

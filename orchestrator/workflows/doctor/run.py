@@ -1,6 +1,5 @@
 """Plans the checkup, runs it and judges it. Nothing of it is stored or sent to MLflow."""
 
-import tempfile
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from orchestrator.analysis.checkup import judge_run, judge_skipped
 from orchestrator.execution.ray.cluster import Cluster
+from orchestrator.owned_folders import OwnedFolder
 from orchestrator.phrases import counted
 from orchestrator.records.checkups import Checkup
 from orchestrator.records.matrix import Matrix
@@ -42,7 +42,7 @@ class _CheckupSink:
 
 
 def run_doctor(matrix: Matrix | None, *, address: str | None = None, jobs: int | None = None) -> list[Checkup]:
-    with closing(Cluster(address, jobs=jobs)) as cluster, tempfile.TemporaryDirectory(prefix="orch-") as folder:
+    with closing(Cluster(address, jobs=jobs)) as cluster, OwnedFolder() as folder:
         cluster.start()
         memory = Store().resolutions
         planned = plan_matrix(matrix, cluster.nodes, memory) if matrix else plan_everything(cluster.nodes, memory)
@@ -50,7 +50,7 @@ def run_doctor(matrix: Matrix | None, *, address: str | None = None, jobs: int |
         planned = [(node, replace(task, id=f"{task.id}-{number}")) for number, (node, task) in enumerate(planned)]
         runnable = [task for _, task in planned if not (task.placement.skipped or task.environment.error)]
         say(f"Checking {counted(len(runnable), 'combination')}.")
-        sink = _CheckupSink(Path(folder))
+        sink = _CheckupSink(folder)
         cluster.run(runnable, sink)
         checkups = [_judge(node, task, sink) for node, task in planned]
     return worded(_without_repeats(checkups))

@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import replace
 
+from orchestrator.probe.launch import WRITTEN
+from orchestrator.records.notes import Note
 from orchestrator.records.tasks import CellResult, CellTask, StoredCell
 from orchestrator.report.terminal.progress import CellProgress
 from orchestrator.report.text.notes import worded
 from orchestrator.store import cells
+from orchestrator.store.leftovers import note_replays
 from orchestrator.store.mlflow.tracker import Tracker
 from orchestrator.store.sweeps import Sweep
 
@@ -24,6 +28,8 @@ class ResultCollector:
         self._begun: set[str] = set()
         self._endings: set[tuple[str | None, str]] = set()
         self.stored: dict[str, StoredCell] = {}
+        if tracker is None:
+            note_replays(sweep)
 
     def waiting(self, text: str) -> None:
         self._progress.waiting(text)
@@ -46,6 +52,8 @@ class ResultCollector:
         folder = self._sweep.cell_folder(task.id)
         if task.id not in self._begun:
             cells.begin(folder)
+        if (folder / WRITTEN).exists():
+            result = replace(result, warnings=(*result.warnings, Note("written-apart")))
         stored = self.stored[task.id] = cells.finish(folder, task, worded(result))
         self._progress.finished(stored)
         if self._tracker:

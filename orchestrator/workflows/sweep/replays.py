@@ -1,7 +1,6 @@
 """Runs stored cells again with the probe watching closely, and reads what it saw."""
 
 import os
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +15,8 @@ from orchestrator.records.lockstep import Hold
 from orchestrator.records.notes import Note, quotation
 from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import CellResult, CellTask, StoredCell
-from orchestrator.store.cells import CELL_FILE, LOG_FILE
+from orchestrator.store.cells import LOG_FILE
+from orchestrator.store.leftovers import remove_replay
 from orchestrator.store.sweeps import Sweep
 from orchestrator.store.traces import ranks, read_close_lines, read_lines, read_trace
 from orchestrator.workflows.sweep.session import Session
@@ -148,8 +148,7 @@ class Replays:
 
     def discard(self, replays: Sequence[StoredCell]) -> None:
         for replay in replays:
-            (replay.folder / CELL_FILE).unlink(missing_ok=True)
-            shutil.rmtree(replay.folder, ignore_errors=True)
+            remove_replay(replay.folder)
         self._with_files = [replay for replay in self._with_files if replay.folder.exists()]
 
     def execute(self, cells: Sequence[StoredCell], tasks: Sequence[CellTask], why: str) -> list[StoredCell] | None:

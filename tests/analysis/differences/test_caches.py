@@ -87,12 +87,18 @@ def sweep(bench, source, path):
     return cells, read_traces(cells)
 
 
+def fill(bench, source, path):
+    bench.bare(bench.script(START + source), str(path))
+
+
 @pytest.mark.parametrize("way", CACHING)
-def test_a_cache_is_named_whether_this_sweep_or_an_earlier_one_filled_it(bench, tmp_path, way):
-    for code in ("shared-cache", "old-cache"):
-        (cache,) = caches_among(*sweep(bench, CACHING[way], tmp_path / "prepared"))
-        assert (cache.what.code, cache.axes) == (code, ("side",))
-        assert str(tmp_path / "prepared") in worded(cache.what)
+def test_each_cell_fills_its_own_cache_and_one_that_was_there_is_named(bench, tmp_path, way):
+    assert list(caches_among(*sweep(bench, CACHING[way], tmp_path / "prepared"))) == []
+    assert list(tmp_path.iterdir()) == []
+    fill(bench, CACHING[way], tmp_path / "prepared")
+    (cache,) = caches_among(*sweep(bench, CACHING[way], tmp_path / "prepared"))
+    assert (cache.what.code, cache.axes) == ("old-cache", ("side",))
+    assert str(tmp_path / "prepared") in worded(cache.what)
 
 
 @pytest.mark.parametrize("way", INNOCENT)
@@ -108,10 +114,11 @@ def test_other_files_are_no_caches(bench, tmp_path, way):
 
 
 def test_a_shared_cache_takes_the_blame_off_an_axis_unless_the_runs_part_after_the_data(bench, tmp_path):
+    fill(bench, CACHING["json"], tmp_path / "cache")
     caveats = [caveat for caveat in caveats_among(*sweep(bench, CACHING["json"], tmp_path / "cache")) if caveat.axes]
     blamed = Findings(verdict="diverged", culprits=("side",), ranking=(Term(term="side", share=1, culprit=True),))
     found = worded(withdrawn(blamed, caveats))
     assert (found.verdict, found.culprits, found.ranking[0].culprit) == ("inconclusive", (), False)
-    assert f"{tmp_path}/cache, which another cell saved" in found.summary and "--fresh" in found.evidence
+    assert f"{tmp_path}/cache, which is older than the sweep" in found.summary and "--fresh" in found.evidence
     in_update = replace(blamed, first_difference=Difference(step=0, stage="update", where=NOTHING, kind="material"))
     assert withdrawn(in_update, caveats) == in_update

@@ -144,9 +144,13 @@ def test_a_missed_file_gets_the_line_to_add_and_that_line_works(cluster, tmp_pat
     assert (cell.log, cell.result.warnings) == ("1,2\n", ())
 
 
-def test_a_cell_that_writes_to_an_input_gives_a_warning(cluster, tmp_path):
+def test_what_a_cell_writes_to_an_input_comes_back_apart_unless_another_program_wrote_it(cluster, tmp_path):
     (tmp_path / "data").mkdir()
-    (cell,) = run(cluster, write_project(tmp_path, "open('data/new', 'w')", inputs={"data": "data"}))
+    script = "open('data/new', 'x').write('1')"
+    for cell in run(cluster, write_project(tmp_path, script, inputs={"data": "data"}, seeds=2)):
+        assert (cell.files[f"written{tmp_path}/data/new"], cell.result.warnings) == (b"1", ())
+    assert not list((tmp_path / "data").iterdir())
+    (cell,) = run(cluster, write_project(tmp_path, "import os; os.system('touch data/new')", inputs={"data": "data"}))
     assert "Input 'data' changed" in cell.result.warnings[0]
 
 

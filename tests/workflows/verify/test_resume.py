@@ -30,6 +30,16 @@ def test_a_whole_checkpoint_is_the_same_however_it_is_written(resumed, writer):
     assert answer.summary.endswith("for the next 20 steps, bit for bit.") and not answer.lost
 
 
+def test_a_checkpoint_outside_the_cell_is_resumed_from_and_the_users_own_stays(lab, tmp_path):
+    (users := tmp_path / "last.pt").write_text("the user's")
+    script = str(lab.script(Path(SCRIPT).read_text().replace('"last.pt"', repr(str(users)))))
+    interruption = Interruption(step=15, resume=(script, "--writer", "renamed", "--resume", str(users)))
+    straight = lab.task(script, "--writer", "renamed", axes={"interrupt": "never"})
+    interrupted = lab.task(script, "--writer", "renamed", axes={"interrupt": "15"}, interruption=interruption)
+    answer = lab.compare(straight, interrupted)
+    assert (answer.verdict, answer.resumed_at, users.read_text()) == ("same", 20, "the user's"), answer
+
+
 @pytest.mark.parametrize(
     ("flags", "lost", "place"),
     [

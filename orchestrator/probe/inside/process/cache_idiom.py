@@ -9,7 +9,9 @@ from typing import Any, Iterator
 
 _TESTS = re.compile(r"exists|is_?file|is_?dir")
 _WRITES = re.compile(r"(?i).*(save|dump|write).*|to_(csv|json|parquet|pickle|feather|hdf)|tofile|replace|rename")
-_DOWNLOADS = re.compile(r"(?i)download|urlopen|urlretrieve|requests|httpx|wget|curl")
+_DOWNLOADS = re.compile(r"(?i)download|urlopen|urlretrieve|'request'|requests|httpx|wget|curl")
+_STARTS = ("system", "run", "call", "check_call", "Popen")  # a program, which may be a downloader
+_MISSING = re.compile(r"FileNotFoundError|OSError|IOError")
 _FILE_KEYWORD = re.compile(r"f|fname|(file|path).*")
 _PATH_METHODS = re.compile(r"(read|write)_(text|bytes)")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -98,5 +100,30 @@ def _downloads(scope: ast.AST, line: int) -> bool:
     """Whether the branch that writes the file gets it from a server."""
     branches = [node for node in ast.walk(scope) if isinstance(node, (ast.If, ast.ExceptHandler, *_FUNCTIONS))]
     branch = next((node for node in reversed(branches) if _spans(node, line)), None)
-    calls = [node for node in ast.walk(branch) if isinstance(node, ast.Call)] if branch else []
-    return any(_DOWNLOADS.search(ast.dump(call.func)) for call in calls)
+    return branch is not None and _asks_a_server([branch], scope)
+
+
+@functools.lru_cache(maxsize=None)
+def fetches_what_is_missing(file: str, line: int) -> bool:
+    """Whether this line is in a branch that downloads, and that is taken only if some file isn't there."""
+    tree = _parsed(file)
+    branches: list[list[Any]] = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ExceptHandler) and _MISSING.search(ast.dump(node.type) if node.type else ""):
+            branches.append(node.body)
+        body = getattr(node, "body", None)
+        for number, each in enumerate(body if isinstance(body, list) else []):
+            if isinstance(each, ast.If) and any(map(_is_test, ast.walk(each.test))):
+                leaves = isinstance(each.body[-1], (ast.Return, ast.Continue))
+                branches += [each.body, each.orelse, node.body[number + 1 :] if leaves else []]  # type: ignore[attr-defined]
+    return any(any(_spans(node, line) for node in branch) and _asks_a_server(branch, tree) for branch in branches)
+
+
+def _asks_a_server(nodes: list[Any], tree: ast.AST, depth: int = _CALLERS) -> bool:
+    """Directly, or through one of the same file's functions."""
+    calls = [call for node in nodes for call in ast.walk(node) if isinstance(call, ast.Call)]
+    if any(_DOWNLOADS.search(ast.dump(call if _name_of(call) in _STARTS else call.func)) for call in calls):
+        return True
+    names = set(map(_name_of, calls))
+    called = [node for node in ast.walk(tree) if isinstance(node, _FUNCTIONS) and node.name in names]
+    return bool(depth and called) and _asks_a_server(called, tree, depth - 1)

@@ -42,7 +42,7 @@ class Interrupting(ResumeWatcher):
     def __init__(self, orders: dict[str, Any], own_folders: list[str], counter: JobCounter) -> None:
         self._orders, self._own, self._counter = orders, own_folders, counter
         self._handover, self._writes = Handover(orders["folder"]), Writes(own_folders)
-        self._named = [os.path.normpath(os.path.join(own_folders[0], word)) for word in orders["named"]]
+        self._named = [os.path.realpath(os.path.join(own_folders[0], word)) for word in orders["named"]]
         self._needed = [os.path.join(own_folders[0], word) for word in orders["needed"]]
         self._signatures: dict[int, int] = {}  # by step
         self._recent: deque[set[bytes]] = deque(maxlen=_STEPS_A_SAVE_MAY_LAG)
@@ -63,9 +63,6 @@ class Interrupting(ResumeWatcher):
         return int(max(self._orders["step"] - self._counter.first, 1))
 
     def saving(self, file: Any) -> None:
-        name = file if isinstance(file, (str, os.PathLike)) else getattr(file, "name", None)
-        if isinstance(name, (str, os.PathLike)):
-            self._writes.note(os.path.realpath(name))
         if file is not None or not self._has_gathered:
             self._random_at_save = random_states()
             # Some scripts save in the middle of a step, and so at the start of none.

@@ -13,6 +13,7 @@ from typing import Any, Dict, Tuple
 import torch
 
 from ..inspection.fingerprints import flat
+from ..overlay.places import written
 
 _Listing = Dict[str, Tuple[int, int]]  # path -> size and time of change
 _SAMPLED_PARAMETERS, _SAMPLED_VALUES = 6, 16
@@ -38,16 +39,11 @@ def as_bytes(sample: list[Any]) -> set[bytes]:
 
 
 class Writes:
-    """The files that have changed in the cell's folders, and in any other to which `torch.save` wrote."""
+    """The files that have changed in the cell's folders, and those that it wrote anywhere else."""
 
     def __init__(self, own_folders: list[str]) -> None:
         self._own = own_folders
-        self._outside: set[str] = set()
         self._known = self._listing()
-
-    def note(self, path: str) -> None:
-        if not any(path.startswith(os.path.realpath(folder) + os.sep) for folder in self._own):
-            self._outside.add(path)
 
     def forget(self) -> None:
         self._known = self._listing()
@@ -78,7 +74,7 @@ class Writes:
     def _listing(self) -> _Listing:
         walked = (os.path.join(at, name) for own in self._own for at, _, names in os.walk(own) for name in names)
         listing = {}
-        for path in (*walked, *self._outside):
+        for path in (*walked, *written()):
             with contextlib.suppress(OSError):
                 status = os.lstat(path)
                 listing[path] = (status.st_size, status.st_mtime_ns)
