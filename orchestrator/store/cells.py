@@ -8,6 +8,7 @@ from pathlib import Path
 from orchestrator.errors import OrchError
 from orchestrator.files import DamagedFile, read_json, write_failure, write_json
 from orchestrator.records.plain import encode
+from orchestrator.records.reads import READS_FILE, Reads
 from orchestrator.records.tasks import CellResult, CellTask, StoredCell
 from orchestrator.redaction import command_secrets, private_values, redact_data, redact_variables, secret_values
 from orchestrator.store.encoding import decode
@@ -74,6 +75,17 @@ def load(folder: Path) -> StoredCell | None:
         if not (folder / name).is_file() or (folder / name).stat().st_size < size:
             raise DamagedFile(f"{folder / name} was cut short. Run the sweep again to replace that cell.")
     return StoredCell(id=folder.name, cell=stored.task.cell, folder=folder, result=stored.result, task=stored.task)
+
+
+def load_reads(folder: Path) -> Reads | None:
+    """None for a cell whose command never started, and for one that an earlier release stored."""
+    try:
+        stored = read_json(folder / READS_FILE)
+        return Reads(node=stored["node"], key=stored["key"], states=dict(stored["states"]), unknown=stored["unknown"])
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (KeyError, TypeError, ValueError) as error:
+        raise DamagedFile(f"{folder / READS_FILE} is damaged. Run the sweep again to replace that cell.") from error
 
 
 def adopt(source: StoredCell, folder: Path, task: CellTask) -> StoredCell:

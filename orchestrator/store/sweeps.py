@@ -207,13 +207,11 @@ class Store:
         self.create()
         with FileLock(self.folder / "store.lock"):
             known = [] if fresh else self.generations(matrix.name, key)
-            listed = [
-                (sweep, {entry.id for entry in sweep.manifest.entries}) for sweep in known if not is_foreign(sweep)
-            ]
+            listed = [(sweep, {entry.id for entry in sweep.manifest.entries}) for sweep in known]
             fitting = [sweep for sweep, ids in listed if cell_ids is None or ids == cell_ids]
             fitting += [sweep for sweep, ids in listed if cell_ids is not None and ids < cell_ids]
-            if fitting:
-                return fitting[0]
+            if resumed := next((sweep for sweep in fitting if not is_foreign(sweep)), None):
+                return resumed
             created = time.time()
             sweep = Sweep(self.folder / "sweeps" / f"{_slug(matrix.name)}-{digest([key, created], 8)}")
             sweep.save(Manifest(key=key, kind=kind, created=created, fresh=fresh, matrix=matrix))

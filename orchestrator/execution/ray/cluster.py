@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from orchestrator.execution.containers.engine_cache import recall, remember
 from orchestrator.execution.containers.engines import look_at_containers, named_images
 from orchestrator.execution.hardware import accelerator_family, this_node
+from orchestrator.execution.reads.states import States
 from orchestrator.records.cells import CellSettings, PlacementRequest
 from orchestrator.records.tasks import CellTask, Containers, Node
 
@@ -69,6 +70,20 @@ class Cluster:
         ids = {self._remote().ids[node.name]: node.name for node in nodes if node.cpus}
         answers = ask(self._started(), ids, describe_containers, images, pull, seconds=_PULL_SECONDS)
         return {node.name: Containers() for node in nodes} | {ids[ray_id]: found for ray_id, found in answers.items()}
+
+    def states(self, node_name: str, entries: Sequence[str], key: bytes) -> dict[str, str]:
+        """Of files and variables, on the node of that name or else on another. Empty if none answers."""
+        if not self.is_remote:
+            return States(key, os.environ).of_all(entries)
+        from orchestrator.execution.ray import node_requests
+        from orchestrator.execution.ray.roster import ask
+
+        roster = self._remote()
+        nodes = [node for node in roster.nodes or self.nodes() if node.cpus]
+        nodes.sort(key=lambda node: roster.as_recorded(node).name != node_name)
+        ids = [roster.ids[node.name] for node in nodes[:1]]
+        answers = ask(self._started(), ids, node_requests.states, entries, key, seconds=_PULL_SECONDS)
+        return next(iter(answers.values()), {})
 
     def wait_for(
         self,

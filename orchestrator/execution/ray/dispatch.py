@@ -16,6 +16,7 @@ from orchestrator.execution.ray import node_requests
 from orchestrator.execution.ray.link import Link
 from orchestrator.execution.ray.messages import Call, Message
 from orchestrator.execution.ray.roster import Roster
+from orchestrator.execution.reads.states import hashing_key
 from orchestrator.execution.scheduling.queueing import Queue, QueuedCell, environment_key, needs_on
 from orchestrator.execution.workdir.missing_files import missed_file_hint
 from orchestrator.records.tasks import CellResult, CellTask, Failure, Node
@@ -55,6 +56,7 @@ class Dispatch:
         self._queue = Queue(tasks, roster.nodes, jobs)
         self._inputs = {item for task in tasks for item in task.inputs if item.location}
         self._driver = None if link.is_remote else node_requests.Driver(dict(os.environ), os.getcwd())
+        self._key = hashing_key()
         self._preparations: dict[Hashable, _Preparation] = {}
         self._calls: dict[int, QueuedCell | _Preparation] = {}
         self._ray_ids: dict[int, str] = {}  # where each call to a cluster went
@@ -159,7 +161,7 @@ class Dispatch:
             self._link.send("hold", archive, task.snapshot.archive)
         ticket = next(self._link.tickets)
         recorded = self._roster.as_recorded(_as_placed(node, task))
-        request = node_requests.request(node_requests.run, _without_archive(task), recorded, self._driver)
+        request = node_requests.request(node_requests.run, _without_archive(task), recorded, self._driver, self._key)
         self._calls[ticket] = job
         self._send(Call(ticket, self._roster.ids.get(node.name), request, needs_on(task, node), archive))
 

@@ -15,6 +15,7 @@ from orchestrator.execution.containers.images import provide_image
 from orchestrator.execution.guarded import Interrupted
 from orchestrator.execution.hardware import node_gpus, this_node
 from orchestrator.execution.ray.settings import REAL_HOME
+from orchestrator.execution.reads.states import States
 from orchestrator.execution.workdir.handed_files import read_handed, with_handed
 from orchestrator.execution.workdir.inputs import provide_input
 from orchestrator.execution.worker.supervision import run_cell
@@ -68,6 +69,10 @@ def describe_containers(images: Sequence[str], pull: bool) -> Iterator[Container
     yield look_at_containers(images, pull=pull)
 
 
+def states(entries: Sequence[str], key: bytes) -> Iterator[dict[str, str]]:
+    yield States(key, node_variables()).of_all(entries)
+
+
 def provide_inputs(inputs: Sequence[Input], node: Node) -> Iterator[None]:
     for item in inputs:
         if item.location and (not node.local or "://" in item.location):
@@ -86,12 +91,12 @@ def provide_environment(task: CellTask, node: Node) -> Iterator[str | None]:
         yield redact(str(error))
 
 
-def run(task: CellTask, node: Node, driver: Driver | None, archive: bytes) -> Iterator[Any]:
+def run(task: CellTask, node: Node, driver: Driver | None, key: bytes, archive: bytes) -> Iterator[Any]:
     gpus = cell_gpus(task, node, os.environ.get("CUDA_VISIBLE_DEVICES", ""))
     yield STARTED
     yield None
     with _as_the_user(driver) if driver else contextlib.nullcontext():
-        yield from run_cell(task, node, archive, driver.variables if driver else node_variables(), gpus)
+        yield from run_cell(task, node, archive, driver.variables if driver else node_variables(), gpus, key)
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import json
 import os
 import select
 import time
@@ -14,6 +15,7 @@ from orchestrator.execution.commands import cell_command, needs_launcher, under_
 from orchestrator.execution.containers.engines import cells_in_cache
 from orchestrator.execution.guarded import Guarded
 from orchestrator.execution.hardware import installed_gpus
+from orchestrator.execution.reads.noting import Noting
 from orchestrator.execution.worker.container_launch import as_container, engine_failure
 from orchestrator.execution.worker.interruption import kill_is_due, own_checkpoint, resumed_task
 from orchestrator.execution.worker.launching import Launch, as_process
@@ -22,7 +24,9 @@ from orchestrator.execution.worker.outcomes import classify, kernel_memory_kills
 from orchestrator.execution.worker.output import Lines, Log, last_lines, redact_records
 from orchestrator.execution.worker.printed_metrics import PrintedMetrics
 from orchestrator.execution.worker.scratch import Scratch
+from orchestrator.files import FORMAT
 from orchestrator.records.notes import Note
+from orchestrator.records.reads import READS_FILE
 from orchestrator.records.tasks import CellResult, CellTask, Node
 from orchestrator.redaction import command_secrets, private_values, redact, secret_values
 
@@ -33,7 +37,7 @@ _TICK_SECONDS = 0.1
 
 
 def run_cell(
-    task: CellTask, node: Node, archive: bytes, outer: Mapping[str, str], gpus: str
+    task: CellTask, node: Node, archive: bytes, outer: Mapping[str, str], gpus: str, key: bytes
 ) -> Iterator[Data | CellResult | None]:
     """Yields data as it comes, None where what was yielded should be sent on now, and the result last."""
     base = CellResult(status="done", started=time.time()).on(node, task)
@@ -48,6 +52,7 @@ def run_cell(
             command = cell_command(task, paths, scratch.copy)
             shown = tuple(redact(scratch.as_the_user_knows(word), secrets) for word in command)
             launch = _launch(task, node, scratch, command, outer, gpus)
+            noting = Noting(task, scratch, outer, key)
 
             def resume() -> Launch:
                 again = resumed_task(task, scratch)
@@ -55,6 +60,8 @@ def run_cell(
 
             supervisor = _Supervisor(task, scratch, secrets, stack)
             result = yield from supervisor.run(launch, resume, replace(base, command=shown))
+            reads = noting.finish(node.name, command, secrets)
+            yield READS_FILE, json.dumps({"format": FORMAT, **vars(reads)}).encode()
     except BuildError as error:
         reason = redact(str(error), secrets)
         yield "log.txt", f"{reason}\n".encode()

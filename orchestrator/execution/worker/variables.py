@@ -11,11 +11,11 @@ from orchestrator.execution.hardware import installed_gpus, visible_gpus
 from orchestrator.records.tasks import CellTask, Node
 
 # With these, Lightning and torch would take the cell for one rank of the job that orch itself runs in.
-_OUTER_JOB = re.compile(
+OUTER_JOB = re.compile(
     r"(SLURM|OMPI|PMIX?|TORCHELASTIC|PET)_.*|((LOCAL|GROUP|ROLE|NODE)_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)|ROLE_NAME"
 )
 _RAY_WORKER = re.compile(r"RAY_.*|SPT_NOENV|PYTHONBREAKPOINT|PYTHONPATH")
-_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
 def node_variables() -> dict[str, str]:
@@ -24,7 +24,7 @@ def node_variables() -> dict[str, str]:
 
 
 def inherited_variables(variables: Mapping[str, str], workdir: Path, copy: Path) -> dict[str, str]:
-    kept = {name: value for name, value in variables.items() if not _OUTER_JOB.fullmatch(name)}
+    kept = {name: value for name, value in variables.items() if not OUTER_JOB.fullmatch(name)}
     if "PYTHONPATH" in kept:
         kept["PYTHONPATH"] = os.pathsep.join(_in_copy(entry, workdir, copy) for entry in kept["PYTHONPATH"].split(":"))
     return kept | {"PWD": str(copy)}
@@ -51,7 +51,7 @@ def cell_variables(task: CellTask, gpus: str) -> dict[str, str]:
     """What orch sets, in a process or a container. The matrix's `env` has the last word, but for the hidden GPUs."""
     variables = {"WANDB_MODE": "offline", "PYTHONUNBUFFERED": "1"}
     variables["PET_MASTER_PORT"] = str(_free_port())  # or each cell's torchrun would take the same one
-    variables |= dict.fromkeys(_THREADS, str(task.placement.threads))
+    variables |= dict.fromkeys(THREADS, str(task.placement.threads))
     if task.settings.world_size:
         variables |= _rank_variables(task.settings.world_size)
     hidden = {"CUDA_VISIBLE_DEVICES": ""} if task.asked_backend in ("cpu", "mps") else {}

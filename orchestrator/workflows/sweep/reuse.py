@@ -1,7 +1,7 @@
 """Finds the stored result that a task may take instead of running."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -38,8 +38,18 @@ def ran_elsewhere(sweep: Sweep, tasks: Sequence[CellTask]) -> bool:
 
 
 class StoredResults:
-    def __init__(self, store: Store, sweep: Sweep, *, retry_failures_before: float) -> None:
+    """`is_current` says whether all that a stored cell read is unchanged."""
+
+    def __init__(
+        self,
+        store: Store,
+        sweep: Sweep,
+        is_current: Callable[[StoredCell, CellTask], bool],
+        *,
+        retry_failures_before: float,
+    ) -> None:
         self._store, self._sweep, self._retry_before = store, sweep, retry_failures_before
+        self._is_current = is_current
 
     def take(self, task: CellTask) -> StoredCell | None:
         folder = self._sweep.cell_folder(task.id)
@@ -71,6 +81,9 @@ class StoredResults:
         return folders
 
     def _still_holds(self, stored: StoredCell, task: CellTask) -> bool:
+        return self._would_end_alike(stored, task) and self._is_current(stored, task)
+
+    def _would_end_alike(self, stored: StoredCell, task: CellTask) -> bool:
         earlier, result = stored.task, stored.result
         if result.status == "done":
             return (

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING
@@ -29,7 +30,8 @@ from orchestrator.store.code import keep_code, stored_code
 from orchestrator.store.mlflow.tracker import Tracker
 from orchestrator.store.sweeps import Entry, Store, Sweep
 from orchestrator.workflows.sweep.collecting import ResultCollector, ScoutsFailed
-from orchestrator.workflows.sweep.identity import identify, sweep_key, with_secrets
+from orchestrator.workflows.sweep.freshness import Freshness
+from orchestrator.workflows.sweep.identity import identify, sweep_key, with_secrets, work_of
 from orchestrator.workflows.sweep.planning import Plan, make_plan, scouts_first
 from orchestrator.workflows.sweep.reuse import StoredResults, ran_elsewhere
 
@@ -66,6 +68,10 @@ class Session:
         self._placed: dict[str, dict[str, CellSettings]] = {}  # by matrix and label, for Slurm
         self._locked: set[str] = set()
         self._said: set[str] = set()
+        self._freshness = Freshness(self.cluster)
+        self._opened: set[Path] = set()  # the sweeps whose results this command gives as today's
+        self._own_runs: set[tuple[str, float]] = set()  # the work and the start of each cell that it ran
+        self._doubts: dict[str, str] = {}  # why a task's newest stored result was passed over
         self._locks = ExitStack()
 
     def __enter__(self) -> "Session":
@@ -119,13 +125,31 @@ class Session:
         def is_foreign(known: Sweep) -> bool:
             listed = {entry.id for entry in known.manifest.entries}
             starts_otherwise = grows and listed and not (known.manifest.search and listed >= (cell_ids or set()))
-            return bool(starts_otherwise) or ran_elsewhere(known, tasks or ())
+            return bool(starts_otherwise) or ran_elsewhere(known, tasks or ()) or self._is_outdated(known, matrix)
 
         sweep = self.store.open(
             matrix, key=key, kind=kind, fresh=fresh, cell_ids=None if grows else cell_ids, is_foreign=is_foreign
         )
         self.hold(sweep)
+        self._opened.add(sweep.folder)
         return sweep
+
+    def _is_outdated(self, sweep: Sweep, matrix: Matrix) -> bool:
+        """Such a sweep stays as it is, and another takes those of its cells that still hold."""
+        if sweep.folder in self._opened:
+            return False
+        folders = map(sweep.cell_folder, [entry.id for entry in sweep.manifest.entries] or sweep.cell_ids())
+        return any(self._freshness.doubt(folder, matrix.env) for folder in folders)
+
+    def _is_current(self, sweep: Sweep, stored: StoredCell, task: CellTask) -> bool:
+        """A command that only looks into a stored sweep wants that sweep's replays, whatever has changed since."""
+        is_looked_into = sweep.folder not in self._opened and stored.folder == sweep.cell_folder(task.id)
+        if is_looked_into or (work_of(stored.id), stored.result.started) in self._own_runs:
+            return True
+        doubt = self._freshness.doubt(stored.folder, task.settings.env)
+        if doubt:
+            self._doubts.setdefault(task.id, doubt)
+        return not doubt
 
     def hold(self, sweep: Sweep) -> None:
         """Makes this the sweep's only driver until the command ends."""
@@ -187,14 +211,19 @@ class Session:
         identified = [identify(with_secrets(task, lambda: sweep.matrix)) for task in tasks]
         distinct = {task.id: task for task in identified}
         _keep_code(sweep, [task for task in identified if task.snapshot.archive and not task.placement.skipped])
-        earlier = StoredResults(self.store, sweep, retry_failures_before=self._retry_before)
+        is_current = partial(self._is_current, sweep)
+        earlier = StoredResults(self.store, sweep, is_current, retry_failures_before=self._retry_before)
         results = {task.id: found for task in distinct.values() if (found := self._settle(sweep, task, earlier))}
         for stored in results.values():
             if track and stored.result.status != "skipped":
                 self.tracker.finished(sweep, stored)
         if pending := [task for task in distinct.values() if task.id not in results]:
             stop_early = stop_early and not any(stored.reused for stored in results.values())
-            results |= self._run(sweep, pending, track=track, stop_early=stop_early)
+            if doubt := next((self._doubts[task.id] for task in pending if task.id in self._doubts), None):
+                self._say_once(f"Stored cells run again: {doubt}.")
+            ran = self._run(sweep, pending, track=track, stop_early=stop_early)
+            self._own_runs |= {(work_of(stored.id), stored.result.started) for stored in ran.values()}
+            results |= ran
         return [results[task.id] for task in identified if task.id in results]
 
     def _settle(self, sweep: Sweep, task: CellTask, earlier: StoredResults) -> StoredCell | None:

@@ -27,13 +27,22 @@ SEQUENCES = (list, tuple, deque)
 _CHUNK = 16384
 _WIDTH = 4
 _ALWAYS_READ = 2**16  # values; larger arrays are read again only when they may have changed
-_FILE_BYTES = 2**20
 _DEEPEST = 6
 _TEMPORARY_NAME = re.compile(r"(^|/)tmp[a-z0-9_]{8}(/|\.|$)")  # as tempfile makes them, in any folder
 
 
 def _crc(*parts: Any) -> int:
     return zlib.crc32(repr(parts).encode(errors="replace"))
+
+
+@functools.lru_cache(maxsize=4096)
+def _checksum(path: str, *_version: int) -> int:
+    """Of the whole file, which is read once for each version of it."""
+    total = 0
+    with open(path, "rb") as file:
+        for chunk in iter(lambda: file.read(2**20), b""):
+            total = zlib.crc32(chunk, total)
+    return total
 
 
 def _weight(number: int) -> float:
@@ -134,8 +143,8 @@ class Summaries:
         is_setting = any(word in text for word in self._settings)
         shown = repr(text) if text in self._settings else f"a text of {len(text)} characters"
         if len(text) < 1024 and ("." in text or os.sep in text) and "\0" not in text and os.path.isfile(text):
-            with open(text, "rb") as file:
-                content = zlib.crc32(file.read(_FILE_BYTES)), os.path.getsize(text)
+            status = os.stat(text)
+            content = _checksum(os.path.abspath(text), status.st_size, status.st_ctime_ns), status.st_size
             return _exact(f"a file of {content[1]} bytes", content, setting=is_setting, data=True, file=True)
         scratch = (tempfile.gettempdir(), os.path.dirname(os.environ["ORCH_PROBE_FOLDER"]))
         if text.startswith(scratch) or _TEMPORARY_NAME.search(text[:1024]):

@@ -14,16 +14,16 @@ if TYPE_CHECKING:
     from typing import Any, Iterator
 
 NOTES_SUFFIX = "-reads"  # the notes lie beside the trace folder, if the supervisor wants any
-MOST_FILES_A_FOLDER = 64  # a folder of more is known as a whole
+_MOST_FILES_A_FOLDER = 64  # a folder of more is known as a whole
 
 _NOTES = os.environ.get("ORCH_PROBE_FOLDER", "") + NOTES_SUFFIX
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _OWN_CODE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _IGNORED = ("/proc/", "/sys/", _OWN_CODE, os.path.dirname(_NOTES) + "/traces")
-_EVENTS = frozenset(
-    "open exec import os.listdir os.scandir os.mkdir os.rename sqlite3.connect ctypes.dlopen socket.connect "
-    "subprocess.Popen os.system os.exec os.posix_spawn".split()
-)
+_EVENTS = {
+    *("open", "exec", "import", "os.listdir", "os.scandir", "os.mkdir", "os.rename", "sqlite3.connect"),
+    *("ctypes.dlopen", "socket.connect", "subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"),
+}
 # These list all variables, but use only those that start with their own name. Any other code may use them all.
 _SELECTIVE = {"tqdm", "fsspec", "accelerate", "torch", "wandb", "mlflow", "ray", "deepspeed", "triton", "joblib"}
 _HTTP_CLIENTS = {"requests", "urllib3", "httpx", "httpcore"}
@@ -66,19 +66,21 @@ def _note_path(kind: str, name: Any) -> None:
     if not isinstance(name, (str, bytes, os.PathLike)):
         return
     path = os.fsdecode(name)
-    path = path if path.startswith("/") else os.path.join(os.getcwd(), path)
+    try:
+        path = path if path.startswith("/") else os.path.join(os.getcwd(), path)
+    except OSError:
+        return  # the current folder is gone, and the script's own call is about to fail
     if (kind, path) in _noted or path.startswith(_IGNORED) or "__pycache__" in path:
         return
     folder = path.rpartition("/")[0]
     if "-packages/" in path:
-        return _note("installed", folder) if kind == "read" else None
-    if path.startswith(_STANDARD_LIBRARY):
-        return
-    count = _files_in[kind, folder] = _files_in.get((kind, folder), 0) + 1
-    if count <= MOST_FILES_A_FOLDER or kind in ("listed", "made", "replaced"):
+        if kind == "read":
+            _note("installed", folder)
+    elif not path.startswith(_STANDARD_LIBRARY):
+        count = _files_in[kind, folder] = _files_in.get((kind, folder), 0) + 1
+        if count > _MOST_FILES_A_FOLDER and kind in ("read", "sought"):
+            kind, path = "listed", folder
         _note(kind, path)
-    else:
-        _note("listed", folder)
 
 
 def _note_write(name: Any) -> None:
@@ -91,7 +93,7 @@ def _caller(skipped: Any = ()) -> Any:
     frame: Any = sys._getframe(1)
     while frame is not None:
         file = frame.f_code.co_filename
-        is_standard = file.startswith((_STANDARD_LIBRARY, "<frozen", _OWN_CODE)) and "-packages/" not in file
+        is_standard = file.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages/" not in file
         if not (is_standard or file.startswith(_OWN_CODE) or _library(frame) in skipped):
             break
         frame = frame.f_back
@@ -110,8 +112,6 @@ def _hear(event: str, args: Any) -> None:
         return
     try:
         _heard(event, args)
-    except (OSError, ValueError):
-        pass  # the script's own call is about to meet the same
     except Exception as error:
         if not sys.is_finalizing():
             _note("unknown", f"orch failed to watch it ({type(error).__name__})")
@@ -163,10 +163,7 @@ class _Stat:
 
     def __call__(self, path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> os.stat_result:
         if dir_fd is None:
-            try:
-                _note_path("sought", path)
-            except (OSError, ValueError):
-                pass
+            _note_path("sought", path)
         return _stat(path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)
 
 
@@ -184,15 +181,16 @@ def _watch_variables() -> None:
     value_of, names_in = kind.__getitem__, kind.__iter__
 
     def __getitem__(self: Any, name: Any) -> Any:
-        if isinstance(name, (str, bytes)) and ("variable", os.fsdecode(name)) not in _noted:
-            if getattr(_caller(), "f_code", None) not in _scanners:
-                _note("variable", os.fsdecode(name))
+        is_new = isinstance(name, (str, bytes)) and ("variable", os.fsdecode(name)) not in _noted
+        if is_new and getattr(_caller(), "f_code", None) not in _scanners:
+            _note("variable", os.fsdecode(name))
         return value_of(self, name)
 
     def __iter__(self: Any) -> Iterator[Any]:
         frame = _caller()
         library = _library(frame)
-        is_passed_on = library and sys._getframe(2).f_code.co_name == "copy"  # to a process that it starts
+        above = sys._getframe(1).f_back
+        is_passed_on = library and above and above.f_code.co_name == "copy"  # to a process that it starts
         _note("variables", f"{library.upper()}_" if library in _SELECTIVE or is_passed_on else "")
         _scanners.add(getattr(frame, "f_code", None))
         return iter(names_in(self))

@@ -1,0 +1,1 @@
+"""What a cell read besides its workdir, and whether that has changed since."""
