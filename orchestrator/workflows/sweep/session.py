@@ -243,6 +243,7 @@ class Session:
     def _run(self, sweep: Sweep, tasks: list[CellTask], *, track: bool, stop_early: bool) -> dict[str, StoredCell]:
         if track:
             self.tracker.start()
+        tasks = [replace(task, is_trial=not track or sweep.manifest.kind in ("bisect", "verify")) for task in tasks]
         ordered, scout_count = scouts_first([self._with_code(sweep, task) for task in tasks])
         scouts = [task.id for task in ordered[:scout_count]] if stop_early else []
         with CellProgress(len(tasks), self._say_once, quiet=not track or sweep.manifest.kind == "bisect") as progress:
