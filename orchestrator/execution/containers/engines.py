@@ -12,10 +12,10 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from orchestrator.files import cache_folder, digest
+from orchestrator.owned_folders import OwnedFolder
 from orchestrator.records.cells import PlacementRequest
 from orchestrator.records.environments import Platform
 from orchestrator.records.tasks import Containers, Image
@@ -180,7 +180,7 @@ class _Trials:
 
     def _with_mounts(self, name: str) -> str:
         """New folders, which an engine that has other files than this machine can't have."""
-        with TemporaryDirectory(dir=cells_in_cache()) as cached, TemporaryDirectory(prefix="orch-") as temporary:
+        with OwnedFolder(parent=cells_in_cache()) as cached, OwnedFolder() as temporary:
             with contextlib.suppress(EngineError):
                 if self.sees_temp:
                     return self._run(name, cached, temporary)
@@ -193,7 +193,7 @@ class _Trials:
             "it, or set ORCH_CACHE to one that it shares"
         )
 
-    def _run(self, name: str, *folders: str) -> str:
+    def _run(self, name: str, *folders: Path) -> str:
         options = ["--rm", "--pull=never", "--network=none", "--entrypoint=/bin/sh"]
         options += [mount_option(os.path.realpath(folder)) for folder in folders]
         return self._engine.call("run", *options, name, "-c", _DESCRIBE, seconds=120)

@@ -84,7 +84,7 @@ assert os.listdir("input") == ["new"]
 sys.path.append(data + "/new")
 import made
 subprocess.run(["cp", data + "/new/made.py", data + "/new/copy.py"], check=True)
-assert os.system(f"test -f {data}/new/copy.py") == 0
+assert os.system(f"test -f {data}/new/copy.py && mkdir -p {data}/new/a/b") == 0 and os.path.isdir("input/new/a/b")
 with tempfile.TemporaryDirectory() as folder:
     pathlib.Path(folder, "x").touch()
     import posix

@@ -60,7 +60,7 @@ def replace_functions() -> None:
         setattr(os, stand_in.__name__, stand_in)
         for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
             able.update([stand_in] if stand_in.__wrapped__ in able else [])
-    builtins.open = io.open = opening = _StandIn(io, "open", _open)  # type: ignore[assignment]
+    builtins.open = io.open = opening = _StandIn(io, "open", _open)
     by_original = {id(each.__wrapped__): each for each in (*stand_ins, opening)}
     by_original.update({id(getattr(posix, each.__name__)): each for each in stand_ins})
     for module in filter(None, map(sys.modules.get, _EARLY_MODULES)):
@@ -81,7 +81,8 @@ def path_for(name: Any, mode: str) -> Any:
     try:
         return _spelt(name, place, changes.to_write(place, keeps="w" not in mode, is_new="x" in mode))
     except OSError as error:
-        raise _naming(error, name) from None
+        _name(error, name)
+        raise
 
 
 def _spelt(name: Any, place: Place, real: str) -> Any:
@@ -91,11 +92,11 @@ def _spelt(name: Any, place: Place, real: str) -> Any:
     return os.fsencode(real) if isinstance(os.fspath(name), bytes) else real
 
 
-def _naming(error: OSError, name: Any, second: Any = None) -> OSError:
+def _name(error: OSError, name: Any, second: Any = None) -> None:
+    """By the paths that the script gave."""
     error.filename = name if isinstance(name, int) else os.fspath(name)
     if second is not None:
         error.filename2 = os.fspath(second)
-    return error
 
 
 def _to_read(place: Place) -> str:
@@ -118,7 +119,8 @@ def _at(choose: Callable[[Place], str], follow: bool = True) -> Callable[..., An
             place = locate(args[0], kwargs.get("dir_fd"), follow and kwargs.get("follow_symlinks", True))
             return original(_spelt(args[0], place, choose(place)) if place else args[0], *args[1:], **kwargs)
         except OSError as error:
-            raise _naming(error, args[0]) from None
+            _name(error, args[0])
+            raise
 
     return call
 
@@ -130,7 +132,9 @@ def _open(original: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) 
     try:
         return original(real, mode, *args, **kwargs)
     except OSError as error:
-        raise (error if real is file else _naming(error, file)) from None
+        if real is not file:
+            _name(error, file)
+        raise
 
 
 def _open_descriptor(original: Any, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
@@ -153,7 +157,8 @@ def _removing(*, is_folder: bool) -> Callable[..., None]:
         try:
             return changes.remove(place, is_folder=is_folder)
         except OSError as error:
-            raise _naming(error, path) from None
+            _name(error, path)
+            raise
 
     return call
 
@@ -166,7 +171,8 @@ def _rename(original: Any, src: Any, dst: Any, **folders: Any) -> Any:
     try:
         return changes.rename(source, target)
     except OSError as error:
-        raise _naming(error, src, dst) from None
+        _name(error, src, dst)
+        raise
 
 
 def _link(original: Any, src: Any, dst: Any, **options: Any) -> Any:
@@ -177,7 +183,8 @@ def _link(original: Any, src: Any, dst: Any, **options: Any) -> Any:
     try:
         return changes.link(changes.to_describe(source), _to_make(target))
     except OSError as error:
-        raise _naming(error, src, dst) from None
+        _name(error, src, dst)
+        raise
 
 
 def _symlink(original: Any, src: Any, dst: Any, *args: Any, **kwargs: Any) -> Any:
@@ -201,7 +208,8 @@ def _listdir(original: Any, path: Any = None) -> Any:
             original(place.real)  # for whoever notes what the run read
         return [os.fsencode(name) if isinstance(given, bytes) else name for name in place.names()]
     except OSError as error:
-        raise _naming(error, given) from None
+        _name(error, given)
+        raise
 
 
 def _scandir(original: Any, path: Any = None) -> Any:

@@ -124,11 +124,13 @@ def _copy_up(place: Place, keeps: bool = True) -> None:
     if place.kind == stat.S_IFDIR:
         make_folders(FILES + place.path)
     elif place.below and not place.above:
+        import contextlib
         import fcntl
 
         lock = posix.open(f"{MARKS}/lock", os.O_WRONLY | os.O_CREAT)
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # another rank may be quicker, and write to its copy at once
+            with contextlib.suppress(OSError):  # a file system without locks
+                fcntl.flock(lock, fcntl.LOCK_EX)  # another rank may be quicker, and write to its copy at once
             if not status_of(FILES + place.path):
                 _copy(place.path, partial := _beside(f"{MARKS}/"), keeps)
                 _move(partial, FILES + place.path)

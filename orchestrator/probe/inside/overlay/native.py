@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 
 from ..process.imports import after_import
 from . import changes
 from .calls import path_for
-from .places import FILES, is_used, locate, make_folders
+from .places import is_used, locate, make_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -58,8 +59,8 @@ def follow_libraries() -> None:
     for name in _OPENERS:
         after_import(name, _redirect_openers)
     after_import("subprocess", _redirect_programs)
-    system = os.system
-    os.system = lambda command: system(_with_real_paths(command))
+    original = os.system
+    os.system = lambda command: original(_with_real_paths(command))
 
 
 def own_folder(name: Any) -> str:
@@ -87,8 +88,7 @@ def _redirected(original: Any, position: int, keyword: str, mode: str | Mode) ->
     def call(*args: Any, **kwargs: Any) -> Any:
         name = args[position] if len(args) > position else kwargs.get(keyword)
         if isinstance(name, (str, bytes, os.PathLike)) and ":" not in os.fsdecode(name).partition("/")[0]:  # no URL
-            how = mode if isinstance(mode, str) else mode(args, kwargs)
-            real = own_folder(name) if how == "folder" else path_for(name, how)
+            real = _real_path(name, mode if isinstance(mode, str) else mode(args, kwargs))
             if len(args) > position:
                 args = (*args[:position], real, *args[position + 1 :])
             else:
@@ -96,6 +96,15 @@ def _redirected(original: Any, position: int, keyword: str, mode: str | Mode) ->
         return original(*args, **kwargs)
 
     return call
+
+
+def _real_path(name: Any, mode: str) -> Any:
+    try:
+        return own_folder(name) if mode == "folder" else path_for(name, mode)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EROFS, errno.ENOENT):
+            raise
+        return path_for(name, "r")  # the library can't write there either, and says so or only reads
 
 
 def _like(original: Any, call: Any) -> Any:
@@ -111,7 +120,7 @@ def _like(original: Any, call: Any) -> Any:
         def __instancecheck__(cls, value: Any) -> bool:
             return isinstance(value, original) if cls is stand_in else super().__instancecheck__(value)
 
-    class Combinable(Redirecting, sys.modules["abc"].ABCMeta):  # type: ignore[misc, name-defined]
+    class Combinable(Redirecting, sys.modules["abc"].ABCMeta):  # type: ignore[misc]
         pass
 
     may_derive = original.__flags__ & 1 << 10
@@ -120,7 +129,7 @@ def _like(original: Any, call: Any) -> Any:
 
 
 def _redirect_programs(subprocess: Any) -> None:
-    start = subprocess.Popen.__init__
+    original = subprocess.Popen.__init__
 
     def start_with_real_paths(self: Any, args: Any, *more: Any, **options: Any) -> None:
         if is_used():
@@ -131,7 +140,7 @@ def _redirect_programs(subprocess: Any) -> None:
                 args = _with_real_paths(args, folder)
             if folder:
                 options["cwd"] = path_for(folder, "r")
-        start(self, args, *more, **options)
+        original(self, args, *more, **options)
 
     subprocess.Popen.__init__ = start_with_real_paths
 
@@ -140,8 +149,14 @@ def _with_real_paths(command: Any, folder: Any = "") -> Any:
     if not (isinstance(command, str) and is_used()):
         return command
     import re
+    import shlex
 
-    return re.sub(r"""[^\s"'<>|;&=()]+""", lambda word: _real_word(word.group(), folder), command)
+    def replaced(match: Any) -> str:
+        word, before = match.group(), command[: match.start()]
+        real = str(_real_word(word, folder))
+        return real if real == word or before.count('"') % 2 or before.count("'") % 2 else shlex.quote(real)
+
+    return re.sub(r"""[^\s"'<>|;&=()*?$]+""", replaced, command)
 
 
 def _real_word(word: Any, folder: Any) -> Any:
@@ -153,8 +168,10 @@ def _real_word(word: Any, folder: Any) -> Any:
         flag, _, value = text.partition("=")
         return f"{flag}={_real_word(value, folder)}"
     try:
-        place = locate(os.path.join(os.fsdecode(folder), text)) if "/" in text or "." in text else None
+        start = locate("/" if text.startswith("/") else folder or ".")
+        may_name_one = start and not start.is_private and ("/" in text or "." in text)  # or it is right as it is
+        place = locate(os.path.join(os.fsdecode(folder), text)) if may_name_one else None
     except OSError:
         return word
-    is_written = place and place.real.startswith(FILES) and (place.kind or "/" in text)
+    is_written = place and place.is_private and (place.kind or "/" in text)
     return place.real + "/" * text.endswith("/") if place and is_written else word

@@ -16,11 +16,17 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Iterator
 
-FOLDER = os.path.realpath(os.environ.get("ORCH_PROBE_OVERLAY", ""))
+
+def variable(name: str) -> str:
+    """Past `os.environ`, or it would count as one that the script read."""
+    return os.fsdecode(posix.environ.get(name.encode(), b""))
+
+
+FOLDER = os.path.realpath(variable("ORCH_PROBE_OVERLAY"))
 FILES = os.path.realpath(f"{FOLDER}/files")  # a written file lies here, under its whole path
 MARKS = f"{FOLDER}/marks"  # exists once the run's view differs from the disk
-TEMPORARY = {os.path.realpath(each) for each in (os.environ.get("TMPDIR") or "/tmp", "/tmp", "/var/tmp", "/dev/shm")}
-_OWN = {FOLDER, os.path.realpath(os.path.dirname(os.environ.get("ORCH_PROBE_FOLDER", "")))}
+TEMPORARY = {os.path.realpath(each) for each in (variable("TMPDIR") or "/tmp", "/tmp", "/var/tmp", "/dev/shm")}
+_OWN = {FOLDER, os.path.realpath(os.path.dirname(variable("ORCH_PROBE_FOLDER")))}
 _OTHER_RUNS = None if FILES.startswith(FOLDER) else os.path.dirname(FILES)  # where `files` links to a folder that stays
 _MOST_LINKS = 40
 _is_used = bool(_OTHER_RUNS)
@@ -54,10 +60,13 @@ class Place:
     @property
     def real(self) -> str:
         """Where to read it. A folder that both have is the disk's."""
-        if self.below and stat.S_ISDIR(self.below.st_mode) and self.kind == stat.S_IFDIR:
-            return self.path or "/"
-        is_private = self.above or self.is_hidden or (self.parent.above and not self.parent.below)
-        return FILES + self.path if is_private else self.path
+        return FILES + self.path if self.is_private else self.path or "/"
+
+    @property
+    def is_private(self) -> bool:
+        if self.below:
+            return bool(self.above) and not (stat.S_ISDIR(self.below.st_mode) and self.kind == stat.S_IFDIR)
+        return bool(self.above) or self.is_hidden or self.parent.is_private
 
     @property
     def is_as_on_disk(self) -> bool:
@@ -65,7 +74,7 @@ class Place:
 
     def names(self) -> list[str]:
         below = posix.listdir(self.real)
-        if self.real.startswith(FILES):
+        if self.is_private:
             return below
         there = [name for name in below if f"{self.path}/{name}" != _OTHER_RUNS]
         if not self.above:

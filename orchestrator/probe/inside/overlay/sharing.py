@@ -7,7 +7,7 @@ import stat
 import sys
 
 from ..process.frames import is_script, module_of
-from .places import TEMPORARY, Place, is_marked, mark
+from .places import TEMPORARY, Place, is_marked, mark, variable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,10 +19,10 @@ _KEEPERS = (
     *("datasets.builder.", "datasets.load.", "datasets.download.", "transformers.dynamic_module_utils."),
     *("torch.hub.", "torch._inductor.", "torch._dynamo.pgo.", "torch.utils.cpp_extension.", "triton.", "numba."),
     *("torch._functorch._aot_autograd.autograd_cache.", "tiktoken.", "pooch.", "kagglehub.", "ray._private."),
-    *(() if os.environ.get("ORCH_PROBE_TRIAL") else ["mlflow.store."]),
+    *(() if variable("ORCH_PROBE_TRIAL") else ["mlflow.store."]),
 )
-_HOME = os.path.realpath(os.path.expanduser("~"))
-_CACHES = os.path.realpath(os.environ.get("XDG_CACHE_HOME") or f"{_HOME}/.cache")
+_HOME = os.path.realpath(variable("HOME") or os.path.expanduser("~"))
+_CACHES = os.path.realpath(variable("XDG_CACHE_HOME") or f"{_HOME}/.cache")
 _APPLICATION_FOLDERS = (_CACHES, *(f"{_HOME}/{name}" for name in (".config", ".local/share", "Library/Caches")))
 
 
@@ -53,7 +53,8 @@ def _is_a_librarys(path: str, modules: list[str]) -> bool:
     names = {module.partition(".")[0].lower() for module in modules} - {"__main__"}
     names |= {"huggingface"} if names & {"datasets", "evaluate", "huggingface_hub", "transformers"} else set()
     folders = [f"{parent}/{name}/" for name in names for parent in _APPLICATION_FOLDERS]
-    return f"{path}/".startswith((*folders, *(f"{_HOME}/.{name}/" for name in names)))
+    folders += [f"{_HOME}/.{name}/" for name in names]
+    return f"{path}/".lower().startswith(tuple(map(str.lower, folders)))
 
 
 def _is_downloading(frames: list[Any]) -> bool:

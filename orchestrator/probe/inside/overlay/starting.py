@@ -11,6 +11,6 @@ from .trackers import follow_trackers
 
 def start() -> None:
     replace_functions()
-    sys.meta_path.append(WrittenModules)  # type: ignore[arg-type]
+    sys.meta_path.append(WrittenModules)
     follow_libraries()
     follow_trackers()

@@ -7,13 +7,13 @@ import sys
 
 from ..process.imports import after_import
 from .native import own_folder
-from .places import FOLDER
+from .places import FOLDER, variable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_IS_TRIAL = bool(os.environ.get("ORCH_PROBE_TRIAL"))
+_IS_TRIAL = bool(variable("ORCH_PROBE_TRIAL"))
 _READING = ("get_", "search_", "list_")
 
 
