@@ -10,7 +10,7 @@ import venv
 from pathlib import Path
 
 CLONE = Path(__file__).resolve().parent
-GET_UV = ["install", "--no-compile", "uv", "charset-normalizer"]  # orch decodes pip's files with the second
+GET_UV = ["install", "--no-compile", "uv", "beautifulsoup4"]  # orch decodes pip's files with the second
 # What a sweep imports. Compiling all that is installed would take longer than installing it.
 IMPORTS = """
 import os, orchestrator.store.mlflow.client as client, orchestrator.workflows.sweep.run
@@ -40,8 +40,11 @@ def install_with_uv(folder: Path) -> bool:
 
 
 def main() -> None:
-    if sys.version_info < (3, 10):  # noqa: UP036
-        sys.exit(f"orch needs Python 3.10 or later, and this is {sys.version.split()[0]}.")
+    if not (3, 11) <= sys.version_info[:2] <= (3, 14):
+        sys.exit(
+            f"orch needs Python 3.11 to 3.14, and this is {sys.version.split()[0]}. "
+            "Run this with one of those, or let uv get one: `uv run --no-project --python 3.14 install.py`."
+        )
     folder = Path(sys.argv[1] if sys.argv[1:] else ".venv").absolute()
     print(f"Installing orch in {folder}", file=sys.stderr)
     venv.create(folder, symlinks=True)

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +24,8 @@ def home_folder() -> Path:
     return Path(os.environ.get("ORCH_HOME") or ".orch").expanduser().resolve()
 
 
-def cache_folder() -> Path:
-    if chosen := os.environ.get("ORCH_CACHE"):
+def cache_folder(variables: Mapping[str, str] = os.environ) -> Path:
+    if chosen := variables.get("ORCH_CACHE"):
         return Path(chosen).expanduser().resolve()
     import platformdirs
 

@@ -1,7 +1,9 @@
-"""Finds this machine's Pythons: on PATH, and those of pyenv, conda and uv."""
+"""Finds this machine's Pythons: on PATH, those of pyenv, conda and uv, and those that orch fetched."""
 
 import os
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,7 +11,10 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from orchestrator.files import cache_folder
+
 OLDEST_PYTHON = (3, 8)  # the probe's
+FETCHED_MARKER = "complete"  # written last in the folder of a fetched Python
 
 _PROGRAM = re.compile(r"python3(\.\d+)?")
 _ASK_VERSION = (
@@ -45,6 +50,16 @@ def find_interpreters(variables: Mapping[str, str] | None = None) -> dict[str, P
     return lasting | {version: program for version, program in in_conda.items() if minor(version) not in covered}
 
 
+def fetched_pythons(variables: Mapping[str, str]) -> Path:
+    return cache_folder(variables) / "environments/pythons"
+
+
+def install_command(version: str) -> str:
+    """It works as it is typed: the uv that comes with orch needn't be on PATH."""
+    uv = "uv" if shutil.which("uv") else shutil.which("uv", path=Path(sys.executable).parent) or "uv"
+    return shlex.join([uv, "python", "install", version])
+
+
 def _by_version(programs: Iterable[Path]) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for program in dict.fromkeys(path.resolve() for path in programs):
@@ -73,6 +88,7 @@ def _folders(variables: Mapping[str, str]) -> Iterator[Path]:
         Path(variables.get("UV_PYTHON_INSTALL_DIR") or data / "uv/python"),
     ):
         yield from sorted(root.glob("*/bin"))
+    yield from sorted(marker.parent / "bin" for marker in fetched_pythons(variables).glob(f"*/{FETCHED_MARKER}"))
 
 
 def _conda_folders(variables: Mapping[str, str]) -> Iterator[Path]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 from pathlib import Path
 
@@ -83,7 +83,7 @@ class Nights:
 
     def new_id(self, started: datetime) -> str:
         """Later than every stored one, even if the clock was set back."""
-        moment = started.astimezone(timezone.utc).replace(tzinfo=None)
+        moment = started.astimezone(UTC).replace(tzinfo=None)
         if last := max((path.stem for path in self.folder.glob(f"{_ID_PATTERN}.json")), default=None):
             with suppress(ValueError):
                 moment = max(moment, datetime.strptime(last, _ID) + timedelta(seconds=1))

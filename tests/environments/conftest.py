@@ -124,5 +124,6 @@ def index(lab, monkeypatch, tmp_path_factory):
         monkeypatch.setenv("PIP_NO_INDEX", "")
         monkeypatch.setenv("PIP_INDEX_URL", index.url)
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        monkeypatch.setenv("CONDA_DENYLIST_CHANNELS", "conda-forge")  # or a missing Python would be fetched
         yield index
         server.shutdown()

@@ -10,15 +10,15 @@ from tests.wheels import write_wheel
 
 
 def test_uv_installs_with_pips_settings_and_the_quickest_example_blames_numpy(tmp_path):
-    write_wheel(tmp_path / "wheels", "tomli", "98")
-    write_wheel(tmp_path / "wheels", "tomli", "99")
-    (tmp_path / "limits.txt").write_text("tomli<99")
+    write_wheel(tmp_path / "wheels", "kiwisolver", "98")
+    write_wheel(tmp_path / "wheels", "kiwisolver", "99")
+    (tmp_path / "limits.txt").write_text("kiwisolver<99")
     (tmp_path / "pip.conf").write_text(f"[install]\nconstraint = {tmp_path / 'limits.txt'}\n")
     settings = {"PIP_CONFIG_FILE": str(tmp_path / "pip.conf"), "PIP_FIND_LINKS": str(tmp_path / "wheels")}
     variables = {name: value for name, value in os.environ.items() if name != "PIP_CONSTRAINT"} | settings
     folder = tmp_path / "an environment"
     subprocess.run([sys.executable, ROOT / "install.py", folder], env=variables, check=True)
-    (installer,) = folder.glob("lib/*/site-packages/tomli-98.dist-info/INSTALLER")
+    (installer,) = folder.glob("lib/*/site-packages/kiwisolver-98.dist-info/INSTALLER")
     assert installer.read_text() == "uv"
 
     command = [folder / "bin/orch", "run", ROOT / "matrices/grey.yaml", "--json"]

@@ -2,7 +2,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -168,7 +168,7 @@ def test_a_damaged_record_spoils_no_other_and_ids_survive_a_clock_set_back(store
     nights = Nights(store, "toy")
     (nights.folder / "20260102-020000.json").write_text(json.dumps({"format": 1}))
     assert [each.id for each in nights.latest(5)] == ["20260101-020000"]
-    assert nights.new_id(datetime(2020, 1, 1, tzinfo=timezone.utc)) == "20260102-020001"
+    assert nights.new_id(datetime(2020, 1, 1, tzinfo=UTC)) == "20260102-020001"
 
 
 def test_names_that_no_file_can_have_stay_apart_and_inside_the_store():

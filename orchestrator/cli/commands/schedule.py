@@ -1,5 +1,5 @@
 import sys
-from enum import Enum
+from enum import StrEnum
 from typing import Annotated
 
 import typer
@@ -9,7 +9,7 @@ from orchestrator.cli.commands.nightly import Budget, EnvFile, Matrices
 from orchestrator.errors import InputError
 
 
-class Scheduler(str, Enum):
+class Scheduler(StrEnum):
     cron = "cron"
     systemd = "systemd"
     launchd = "launchd"

@@ -14,11 +14,18 @@ from orchestrator.environments.build.activation import activate, python_path, wo
 from orchestrator.environments.build.bytecode import share_bytecode
 from orchestrator.environments.build.linking import link_packages
 from orchestrator.environments.index.pip_settings import PipSettings, local_path, mask, read_pip_settings, unmask
-from orchestrator.environments.index.uv import UvFailure, cache_root, exclusively, install_tool, run_uv
+from orchestrator.environments.index.uv import UvFailure, exclusively, install_tool, run_uv
 from orchestrator.environments.installed import canonical
-from orchestrator.environments.interpreters import find_interpreters, matching, minor
+from orchestrator.environments.interpreters import (
+    FETCHED_MARKER,
+    fetched_pythons,
+    find_interpreters,
+    install_command,
+    matching,
+    minor,
+)
 from orchestrator.errors import OrchError
-from orchestrator.files import digest, write_json
+from orchestrator.files import cache_folder, digest, write_json
 from orchestrator.records.environments import Environment
 from orchestrator.redaction import redact
 
@@ -75,7 +82,7 @@ def prepare(environment: Environment, variables: Mapping[str, str] | None = None
         if environment.kept or environment.interpreter
         else ""
     )
-    prefix = cache_root(variables) / "environments" / f"{environment.key}{links}"
+    prefix = cache_folder(variables) / "environments" / f"{environment.key}{links}"
     if not _is_complete(prefix):
         _build_once(environment, prefix, variables)
     return prefix
@@ -115,9 +122,10 @@ def _build(environment: Environment, prefix: Path, variables: Mapping[str, str],
         run_uv(words, settings, folder=Path("/"), variables=variables, stdin=stdin, holding=[lock])
 
     if environment.conda:
-        _install_conda_packages(environment, prefix, variables, lock)
+        addresses = [unmask(address, environment.origins) for address in environment.conda.values()]
+        _install_conda_packages(addresses, prefix, variables, lock)
     else:
-        uv("venv", "--no-project", f"--python={_interpreter(environment, variables)}", str(prefix))
+        uv("venv", "--no-project", f"--python={_interpreter(environment, settings, variables)}", str(prefix))
     site = next(prefix.glob("lib/python*/site-packages")).resolve()  # conda links python3.1 to python3.10
     if environment.requirements:
         lines = "\n".join(unmask(line, environment.origins) for line in environment.requirements)
@@ -130,9 +138,9 @@ def _build(environment: Environment, prefix: Path, variables: Mapping[str, str],
     write_json(prefix / MARKER, {"python": environment.python, "packages": environment.packages}, indent=2)
 
 
-def _install_conda_packages(environment: Environment, prefix: Path, variables: Mapping[str, str], lock: int) -> None:
-    addresses = [unmask(address, environment.origins) for address in environment.conda.values()]
-    task = {"prefix": str(prefix), "cache": str(prefix.parent / "conda/packages"), "addresses": addresses}
+def _install_conda_packages(addresses: list[str], prefix: Path, variables: Mapping[str, str], lock: int) -> None:
+    packages = cache_folder(variables) / "environments/conda/packages"
+    task = {"prefix": str(prefix), "cache": str(packages), "addresses": addresses}
     found = find_spec("rattler")
     library = Path(found.origin).parent.parent if found and found.origin else install_tool("py-rattler", variables)
     done = subprocess.run(
@@ -163,7 +171,7 @@ def checks_of_local_wheels(
     for wheel in (wheel for folder in folders for wheel in folder.glob("*-*.whl")):
         name, version = wheel.name.split("-")[:2]
         if environment.packages.get(canonical(name)) == version:
-            notes = cache_root(variables) / "environments/wheels" / digest([wheel, variables.get("UV_CACHE_DIR")])
+            notes = cache_folder(variables) / "environments/wheels" / digest([wheel, variables.get("UV_CACHE_DIR")])
             status = wheel.stat()
             if not (note := notes / f"{status.st_size}-{status.st_ctime_ns}").exists():
                 changed.append((canonical(name), note))
@@ -172,12 +180,36 @@ def checks_of_local_wheels(
         note.mkdir(parents=True, exist_ok=True)
 
 
-def _interpreter(environment: Environment, variables: Mapping[str, str]) -> Path:
+def _interpreter(environment: Environment, settings: PipSettings, variables: Mapping[str, str]) -> Path:
     if environment.interpreter:
         return Path(environment.interpreter)
     found = find_interpreters(variables)
-    version = matching(environment.python, found) or matching(minor(environment.python), found)
-    if version is None:
-        wanted = minor(environment.python)
-        raise BuildError(f"This node has no Python {wanted}. Install it there, as with `uv python install {wanted}`.")
-    return found[version]
+    wanted = environment.python
+    if version := matching(wanted, found):
+        return found[version]
+    try:
+        if not settings.no_index and (fetched := _fetch_python(wanted, variables)):
+            return fetched
+    except OrchError as error:
+        raise BuildError(f"Fetching Python {wanted} failed. Run `{install_command(wanted)}`. ({error})") from error
+    if version := matching(minor(wanted), found):
+        return found[version]
+    way_out = f"Run `{install_command(minor(wanted))}` there."
+    raise BuildError(f"This node has no Python {minor(wanted)}, and can't get it from conda-forge. {way_out}")
+
+
+def _fetch_python(version: str, variables: Mapping[str, str]) -> Path | None:
+    """None where conda-forge isn't to be had, or lacks it."""
+    if not find_spec("rattler"):  # a node with Ray alone
+        return None
+    from orchestrator.environments.conda.pythons import PythonSupply
+
+    prefix = fetched_pythons(variables) / version
+    with exclusively(prefix.parent / f"{version}.lock") as lock:
+        if not (prefix / FETCHED_MARKER).exists():
+            if version not in (supply := PythonSupply()).versions():
+                return None
+            shutil.rmtree(prefix, ignore_errors=True)
+            _install_conda_packages(supply.addresses(version), prefix, variables, lock)
+            (prefix / FETCHED_MARKER).touch()
+    return prefix / "bin/python3"

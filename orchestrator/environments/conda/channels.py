@@ -14,10 +14,10 @@ from rattler.exceptions import InvalidMatchSpecError
 from orchestrator.environments.conda.packages import distance
 from orchestrator.environments.conda.settings import read_conda_settings, settings_files
 from orchestrator.environments.index.pip_settings import mask, unmask
-from orchestrator.environments.index.uv import cache_root
 from orchestrator.environments.platforms import architecture
 from orchestrator.environments.torch_builds import newest_cuda
 from orchestrator.errors import OrchError
+from orchestrator.files import cache_folder
 from orchestrator.records.environments import CondaSpec, Platform
 from orchestrator.records.notes import Note
 from orchestrator.redaction import redact
@@ -41,7 +41,10 @@ class CondaFailure(OrchError):
 class Channels:
     """`origins` are the files that hold the credentials of masked addresses."""
 
-    def __init__(self, names: Sequence[str], origins: Sequence[str], platform: Platform) -> None:
+    def __init__(
+        self, names: Sequence[str], origins: Sequence[str], platform: Platform, stall_seconds: int = _STALL_SECONDS
+    ) -> None:
+        self._stall_seconds = stall_seconds
         self._names, self._platform, self._settings = names, platform, read_conda_settings()
         self._origins = [*origins, *map(str, settings_files(os.environ))]
         self._subdirs = [rattler.Subdir(_subdir(platform)), rattler.Subdir("noarch")]
@@ -97,8 +100,8 @@ class Channels:
 
     @cached_property
     def _gateway(self) -> rattler.Gateway:
-        client = rattler.Client.default_client(max_retries=2, timeout=_STALL_SECONDS)
-        return rattler.Gateway(cache_root(os.environ) / "environments/conda/channels", client=client)
+        client = rattler.Client.default_client(max_retries=2, timeout=self._stall_seconds)
+        return rattler.Gateway(cache_folder(os.environ) / "environments/conda/channels", client=client)
 
     def _addresses(self, *names: str) -> list[str]:
         found = (self._settings.addresses(unmask(name, self._origins)) for name in names)

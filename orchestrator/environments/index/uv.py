@@ -44,11 +44,6 @@ class UvFailure(OrchError):
         super().__init__(reason if len(reason) <= _REASON_LENGTH else f"{reason[:half]} [...] {reason[-half:]}")
 
 
-def cache_root(variables: Mapping[str, str]) -> Path:
-    chosen = variables.get("ORCH_CACHE")
-    return Path(chosen).expanduser().resolve() if chosen else cache_folder()
-
-
 @contextmanager
 def exclusively(lock: Path) -> Iterator[int]:
     """Holds a lock that no crash leaves behind. A child that inherits the descriptor holds it until it ends too."""
@@ -93,7 +88,7 @@ def run_uv(
 
 def _cache_choice(variables: Mapping[str, str]) -> dict[str, str]:
     """Environments share files through hard links into uv's cache, and those can't cross file systems."""
-    own = cache_root(variables)
+    own = cache_folder(variables)
     usual = Path(variables.get("XDG_CACHE_HOME") or Path(variables.get("HOME") or Path.home(), ".cache"), "uv")
     if variables.get("UV_CACHE_DIR") or _device(usual) == _device(own):
         return {}
@@ -114,7 +109,7 @@ def _find_uv(variables: Mapping[str, str]) -> str:
 
 def install_tool(name: str, variables: Mapping[str, str]) -> Path:
     """For a node of a cluster that has Ray but not orch. Returns the folder that the package is in."""
-    folder = cache_root(variables) / "tools" / name
+    folder = cache_folder(variables) / "tools" / name
     with exclusively(folder / "install.lock") as lock:
         if not (folder / "install.done").exists():
             command = [sys.executable, "-m", "pip", "install", "--quiet", "--upgrade", f"--target={folder}", name]

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from orchestrator.environments.index.uv import UvFailure
+from orchestrator.environments.interpreters import minor
 from orchestrator.environments.resolve import python_choice
 from orchestrator.environments.resolve.beside_conda import offer_conda_packages
 from orchestrator.environments.resolve.cache import ExportedLock
@@ -49,6 +50,10 @@ def axis_packages(recipes: Sequence[Recipe]) -> set[str]:
     return {name for recipe in recipes for name, _ in recipe.request.versions}
 
 
+def _may_suit_another_python(outcome: Outcome) -> bool:
+    return isinstance(outcome, UvFailure) and outcome.may_suit_another_python
+
+
 def _from_index(environment: Environment) -> dict[str, str]:
     return {name: version for name, version in environment.packages.items() if name not in environment.conda}
 
@@ -78,16 +83,30 @@ class _Joint:
         attempts = []
         for pythons in python_choice.candidates(free, self.solver, favourites) if free else ():
             attempts.append(self._lock_all(pythons))
-            if not any(isinstance(one, UvFailure) and one.may_suit_another_python for one in attempts[-1].values()):
+            if not any(map(_may_suit_another_python, attempts[-1].values())):
                 break
         best = max(
             attempts, key=lambda attempt: sum(isinstance(outcome, Lock) for outcome in attempt.values()), default={}
         )
         # Where no Python suits all, a cell runs on any that suits it, and the Python is reported as drifting.
-        return {
+        outcomes = {
             recipe: next((tried[recipe] for tried in (best, *attempts) if isinstance(tried[recipe], Lock)), reason)
             for recipe, reason in best.items()
         }
+        return (
+            self._naming_missing_pythons(outcomes)
+            if any(map(_may_suit_another_python, outcomes.values()))
+            else outcomes
+        )
+
+    def _naming_missing_pythons(self, outcomes: dict[Recipe, Outcome]) -> dict[Recipe, Outcome]:
+        """Where installing a Python would mend a failure, that is said instead of the resolver's reason."""
+        for way in python_choice.out_of_reach(list(outcomes), self.solver):
+            hopes = {recipe: python for recipe, python in way.items() if _may_suit_another_python(outcomes[recipe])}
+            for recipe, outcome in self._lock_all(hopes).items():
+                if isinstance(outcome, Lock):
+                    outcomes[recipe] = python_choice.lack_of(minor(outcome.python), recipe, self.solver)
+        return outcomes
 
     def _lock_all(self, pythons: Mapping[Recipe, str]) -> dict[Recipe, Outcome]:
         outcomes: dict[Recipe, Outcome] = {}

@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 
 from orchestrator.environments.index.releases import UnreadableIndex
 from orchestrator.environments.index.wheel_fit import has_wheel, newest_known_python, supports
-from orchestrator.environments.interpreters import OLDEST_PYTHON, matching, minor, numbers
+from orchestrator.environments.interpreters import OLDEST_PYTHON, install_command, matching, minor, numbers
 from orchestrator.environments.resolve.recipes import Recipe
 from orchestrator.environments.resolve.solver import Solver
 from orchestrator.environments.torch_builds import public_version
@@ -16,16 +16,26 @@ from orchestrator.environments.versions import is_version, same_version
 from orchestrator.errors import OrchError
 from orchestrator.records.environments import Release
 
+# One of each minor version, to learn which would suit before anybody is asked for it.
+_CONCEIVABLE = [f"3.{number}.99" for number in range(OLDEST_PYTHON[1], max(14, sys.version_info[1]) + 1)]
+
 
 class NoPython(OrchError):
-    """The node lacks the Python that an axis names."""
+    """The node lacks the Python that an axis names, or that the packages need."""
 
 
-def available(recipe: Recipe, solver: Solver) -> list[str]:
+def installed(recipe: Recipe, solver: Solver) -> list[str]:
     if recipe.request.platform.pythons:
         return [version for version in recipe.request.platform.pythons if numbers(version) >= OLDEST_PYTHON]
     own = [recipe.installation.python] if recipe.installation and recipe.can_link else []
     return [*solver.interpreters, *own]
+
+
+def available(recipe: Recipe, solver: Solver, fetchable: Sequence[str]) -> list[str]:
+    """Only this machine fetches, and only a minor version that it lacks."""
+    versions = installed(recipe, solver)
+    has = set(map(minor, versions))
+    return versions if recipe.request.platform.pythons else versions + [v for v in fetchable if minor(v) not in has]
 
 
 def is_free(recipe: Recipe) -> bool:
@@ -35,11 +45,18 @@ def is_free(recipe: Recipe) -> bool:
 
 def named_python(recipe: Recipe, solver: Solver) -> str:
     """The Python of a recipe that isn't free."""
-    versions = available(recipe, solver)
+    versions = installed(recipe, solver)
+
+    def fetchable(wanted: str) -> str | None:
+        can_fetch = numbers(wanted) >= OLDEST_PYTHON and not recipe.request.platform.pythons
+        return matching(wanted, solver.fetchable_pythons) if can_fetch else None
+
     wanted = recipe.request.python
-    if wanted is None:  # a file's, which may be years old: the nearest is taken, and the user is told
+    if wanted is None:  # a file's, which may be years old: failing its minor version, the user is told of the nearest
         stated = recipe.stated_python or ""
         nearest = min(versions, key=lambda version: abs(numbers(version)[1] - numbers(stated)[1]), default=None)
+        if not matching(minor(stated), versions) and (fetched := fetchable(stated) or fetchable(minor(stated))):
+            return fetched
         wanted = matching(stated, versions) or minor(nearest or stated)
     if wanted.lower() == "latest":
         wanted = "3"
@@ -48,20 +65,52 @@ def named_python(recipe: Recipe, solver: Solver) -> str:
         return found
     if numbers(wanted)[:2] < OLDEST_PYTHON:
         raise NoPython(f"Cells need Python 3.8 or later, not {wanted}.")
-    has = ", ".join(sorted(set(versions), key=numbers)) or "none"
-    raise NoPython(f"Python {wanted} isn't installed (found: {has}). Install it, as with `uv python install {wanted}`.")
+    if fetched := fetchable(wanted):
+        return fetched
+    raise lack_of(wanted, recipe, solver)
 
 
-def candidates(recipes: Sequence[Recipe], solver: Solver, favourites: Sequence[str]) -> list[dict[Recipe, str]]:
-    """Ways to give free recipes their Pythons, best first. Each shares one Python as widely as wheels allow."""
+def lack_of(wanted: str, recipe: Recipe, solver: Solver) -> NoPython:
+    has = ", ".join(sorted(set(installed(recipe, solver)), key=numbers)) or "none"
+    if recipe.request.platform.pythons:
+        return NoPython(f"It needs Python {wanted}, and its node has {has}. Run `uv python install {wanted}` there.")
+    return NoPython(
+        f"It needs Python {wanted}, which isn't installed (found: {has}) and can't be had from conda-forge. "
+        f"Run `{install_command(wanted)}`."
+    )
+
+
+def candidates(recipes: Sequence[Recipe], solver: Solver, favourites: Sequence[str]) -> Iterator[dict[Recipe, str]]:
+    """Ways to give free recipes their Pythons, best first. conda-forge is asked once the next way lacks a Python."""
+    given = []
+    for way in _ranked(recipes, solver, favourites, _CONCEIVABLE):
+        if not set(way.values()).isdisjoint(_CONCEIVABLE):
+            real = [python for python in solver.fetchable_pythons if matching(minor(python), _CONCEIVABLE)]
+            yield from (other for other in _ranked(recipes, solver, favourites, real) if other not in given)
+            return
+        given.append(way)
+        yield way
+
+
+def out_of_reach(recipes: Sequence[Recipe], solver: Solver) -> Iterator[dict[Recipe, str]]:
+    """The parts of the ways that `candidates` had to leave out, best first."""
+    for way in _ranked(recipes, solver, (), _CONCEIVABLE):
+        lacking = {recipe: python for recipe, python in way.items() if python in _CONCEIVABLE}
+        yield {one: python for one, python in lacking.items() if not matching(minor(python), solver.fetchable_pythons)}
+
+
+def _ranked(
+    recipes: Sequence[Recipe], solver: Solver, favourites: Sequence[str], fetchable: Sequence[str]
+) -> list[dict[Recipe, str]]:
+    """Each way shares one Python as widely as wheels allow."""
     solver.fetch_listings({need.name: recipe for recipe in recipes for need in _needs(recipe)})
     liked = [*favourites, *filter(None, (recipe.stated_python for recipe in recipes)), f"3.{sys.version_info[1]}"]
-    newest_first = sorted({version for recipe in recipes for version in available(recipe, solver)}, key=numbers)[::-1]
-    minors = list(dict.fromkeys(map(minor, [*liked, *newest_first])))
+    here = sorted({version for recipe in recipes for version in installed(recipe, solver)}, key=numbers)
+    minors = list(dict.fromkeys(map(minor, [*liked, *here[::-1], *fetchable[::-1]])))
     # An old release often installs on a newer Python and then breaks, which would pass for the axis's doing.
     known = [newest for recipe in recipes if not recipe.stated_python for newest in _known_pythons(recipe, solver)]
     minors.sort(key=lambda shared: sum(max(0, numbers(shared)[1] - newest) for newest in known))
-    best = {recipe: _best_suited(recipe, minors, solver, liked) for recipe in recipes}
+    best = {one: _best_suited(one, available(one, solver, fetchable), minors, solver, liked) for one in recipes}
     shares = {shared: sum(shared in best[recipe] for recipe in recipes) for shared in minors}
     return [
         {recipe: best[recipe].get(shared) or next(iter(best[recipe].values()), "3.8") for recipe in recipes}
@@ -70,9 +119,10 @@ def candidates(recipes: Sequence[Recipe], solver: Solver, favourites: Sequence[s
     ]
 
 
-def _best_suited(recipe: Recipe, minors: Sequence[str], solver: Solver, liked: Sequence[str]) -> dict[str, str]:
+def _best_suited(
+    recipe: Recipe, versions: Sequence[str], minors: Sequence[str], solver: Solver, liked: Sequence[str]
+) -> dict[str, str]:
     """The Pythons, by minor version, with wheels for the most of what the recipe names."""
-    versions = available(recipe, solver)
     pythons = {
         shared: next((version for version in liked if version in versions and minor(version) == shared), newest)
         for shared in minors

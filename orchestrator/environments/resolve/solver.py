@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import compress
 from pathlib import Path
 from threading import Lock
@@ -58,6 +58,13 @@ class Solver:
         self._listings: dict[tuple[str, PipSettings], list[Release] | UnreadableIndex] = {}
         self._metadata_wheel = cache(self._write_metadata_wheel)
         self._writing = Lock()
+
+    @cached_property
+    def fetchable_pythons(self) -> list[str]:
+        """Those that a build on this machine can download. Where pip may use no index, nothing else is asked either."""
+        from orchestrator.environments.conda.pythons import PythonSupply  # rattler is slow to import
+
+        return [] if self._settings.no_index else PythonSupply().versions()
 
     def settings(self, recipe: Recipe) -> PipSettings:
         return self._settings.with_sources(recipe.sources, recipe.origins)

@@ -41,7 +41,7 @@ def unpack(archive: bytes, folder: Path) -> None:
     if not archive:
         return
     with tarfile.TarFile(fileobj=io.BytesIO(archive)) as members:
-        # Pythons before 3.10.12 and 3.11.4 have no filter. They only get archives that orch has just packed.
+        # Pythons before 3.11.4 have no filter. They only get archives that orch has just packed.
         members.extraction_filter = getattr(tarfile, "data_filter", None)
         try:
             members.extractall(folder)
