@@ -70,7 +70,8 @@ class EventLog:
     def stack_above(self, frame: Any) -> int:
         callers: list[tuple[str, int, str]] = []
         while (frame := user_frame(frame.f_back)) is not None and len(callers) < 12:
-            callers.append((frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
+            line = frame.f_lineno or frame.f_code.co_firstlineno  # `except*` splits a group on no line
+            callers.append((frame.f_code.co_filename, line, frame.f_code.co_name))
         if (key := tuple(callers)) not in self._stacks:
             self._stacks[key] = self._next_number()
             lines = [

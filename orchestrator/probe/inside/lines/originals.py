@@ -18,11 +18,16 @@ _originals: dict[int, tuple[CodeType, CodeType]] = {}  # by the id of the rewrit
 def pair_up(rewritten: CodeType, original: CodeType) -> None:
     mine, theirs = _inner(rewritten), _inner(original)
     for place, codes in mine.items():
-        hooked = [code for code in codes if HOOKS in code.co_names]  # a lambda is there twice, once as it was
+        hooked = [code for code in codes if _has_hooks(code)]  # a lambda is there twice, once as it was
         for code, plain in zip(hooked, theirs[place]) if len(hooked) == len(theirs[place]) else ():
             if code.co_freevars == plain.co_freevars:
                 _originals[id(code)] = code, plain
                 pair_up(code, plain)
+
+
+def _has_hooks(code: CodeType) -> bool:
+    """A class's body, or the scope of a generic's parameters, may only hold code that has them."""
+    return HOOKS in code.co_names or any(_has_hooks(each) for each in code.co_consts if isinstance(each, CodeType))
 
 
 def _inner(code: CodeType) -> dict[tuple[str, int], list[CodeType]]:

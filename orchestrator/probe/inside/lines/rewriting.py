@@ -29,7 +29,9 @@ _KINDS = {
 }
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _SUSPENDING = (ast.Yield, ast.YieldFrom, ast.Await)
-_NO_VALUE = (ast.Starred, ast.Slice, ast.FormattedValue)
+# Python 3.14's t-strings are built like f-strings, from pieces that mean nothing on their own.
+_STRINGS = (ast.JoinedStr, getattr(ast, "TemplateStr", ast.JoinedStr))
+_NO_VALUE = (ast.Starred, ast.Slice, ast.FormattedValue, getattr(ast, "Interpolation", ast.FormattedValue))
 _COMPILERS = ("jit", "vectorize", "script", "kernel")  # decorators that read a function's code
 
 
@@ -247,7 +249,7 @@ class _Rewriter:
                 setattr(node, field, self._value(child, prefix + field))
             elif isinstance(child, list):
                 for number, item in enumerate(child):
-                    is_text = isinstance(node, ast.JoinedStr) and isinstance(item, ast.Constant)
+                    is_text = isinstance(node, _STRINGS) and isinstance(item, ast.Constant)
                     if isinstance(item, ast.expr) and not is_text:
                         child[number] = self._value(item, f"{prefix}{field} {number}")
 
@@ -264,7 +266,7 @@ class _Rewriter:
                 generator.iter, self._guard = self._loop(generator)
                 generator.ifs = [self._root(test, returns=True)[0] for test in generator.ifs]
             for field in ("key", "value", "elt"):
-                if hasattr(node, field):
+                if getattr(node, field, None):
                     setattr(node, field, self._root(getattr(node, field), returns=True)[0])
         self._scopes, self._parameters, self._guard = saved
 
