@@ -12,7 +12,7 @@ from typing import Any, Callable, Iterator
 from ..process import portable
 from ..process.imports import after_import
 from ..process.trace import guarded
-from . import loading, originals
+from . import loading, originals, spawning
 from .rewriting import HOOKS
 from .sites import SITES, Site
 from .tracer import Tracer
@@ -30,7 +30,8 @@ def start() -> None:
     orders = json.loads(os.environ["ORCH_PROBE"])
     _tracer = Tracer(orders["watch"]["lines"])
     setattr(builtins, HOOKS, sys.modules[__name__])
-    os.register_at_fork(after_in_child=_tracer.forked)
+    # A fork server runs the script's top level for its workers, and would never write what it recorded.
+    os.register_at_fork(before=_tracer.log.flush, after_in_child=_tracer.forked)
     loading.rewrite_files_in(orders["own_folders"][0])
     if portable.IS_ON:
         portable.note_interpreter()
@@ -39,6 +40,7 @@ def start() -> None:
     _tracer.stop_if_over()
     if not _tracer.stopped:
         after_import("torch", _join_torch)
+        after_import("multiprocessing.reduction", lambda reduction: spawning.follow(reduction, _tracer))
 
 
 @guarded

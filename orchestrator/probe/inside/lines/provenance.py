@@ -43,6 +43,21 @@ class Provenance:
         held, event = self._objects.get(id(value), (None, None))
         return event if held is type(value) or (type(held) is weakref.ref and held() is value) else None
 
+    def exported(self, sent: dict[int, Any]) -> tuple[Any, Any, Any]:
+        """In plain values, what another process must know of the objects that it is `sent`, which are by their ids."""
+        makers = [(value, self.maker_of(value)) for key, value in sent.items() if key in self._objects]
+        return (
+            [(value, _plain(maker)) for value, maker in makers if maker],
+            [(sent[key], name, _plain(event)) for (key, name), event in self._attributes.items() if key in sent],
+            {name: _plain(event) for name, event in self._by_name.items()},
+        )
+
+    def adopt(self, makers: Any, attributes: Any, by_name: Any) -> None:
+        for value, event in makers:
+            self.made(value, _event(*event))
+        self._attributes.update({(id(owner), name): _event(*event) for owner, name, event in attributes})
+        self._by_name.update({name: _event(*event) for name, event in by_name.items()})
+
     def held_by(self, holder: Any, depth: int = 3) -> dict[str, int]:
         """The changes that lines made to what a library's object holds, behind its back."""
         found = {}
@@ -93,6 +108,16 @@ class Provenance:
             return {"value": bound}
         found = maker if changed_since else self.by_value(value, summary) or bound or maker
         return {"value": found} if found else {}
+
+
+def _plain(event: Event) -> tuple[str, int, int, Summary]:
+    return event.kind, event.number, event.order, event.value
+
+
+def _event(kind: str, number: int, order: int, value: Summary) -> Event:
+    event = Event(kind)
+    event.number, event.order, event.value = number, order, value
+    return event
 
 
 def _fits(event: Event, summary: Summary) -> bool:

@@ -245,7 +245,7 @@ class Tracer:
         if found and event.kind != "name":
             event.sources.pop("self", None)
         event.sources.update({label: source.number for label, source in found.items()})
-        if event.kind != "attribute" or found or type(owner).__module__ == "__main__":
+        if event.kind != "attribute" or found or type(owner).__module__ in ("__main__", "__mp_main__"):
             event.facts["selects"] = not is_array(owner)
 
     def _after_effects(self, event: Event, value: Any) -> None:

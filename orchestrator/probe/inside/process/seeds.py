@@ -72,9 +72,10 @@ def _seed_first(library: str, seed: Callable[[int], Any], state: Callable[[], An
     rank = os.environ.get("RANK", "")
     stream = int(rank) if rank.isdigit() else 0
     current_process = getattr(sys.modules.get("multiprocessing.process"), "current_process", None)
-    is_worker = current_process and current_process().name != "MainProcess"
-    if current_process and is_worker:
-        stream += int.from_bytes(current_process().name.encode(), "big") % 1_000_003
+    name = current_process().name if current_process else "MainProcess"
+    name = "ForkServer" if name == "MainProcess" and _is_in_fork_server() else name
+    if is_worker := name != "MainProcess":
+        stream += int.from_bytes(name.encode(), "big") % 1_000_003
     stream += 1009 * _remembered().count(library)
     seed((_cell_seed() + stream * 0x85EBCA6B) & _LOW_BITS)
     untouched = state()
@@ -85,6 +86,14 @@ def _seed_first(library: str, seed: Callable[[int], Any], state: Callable[[], An
 
     if not is_worker:
         atexit.register(note_draws)
+
+
+def _is_in_fork_server() -> bool:
+    """It calls itself the main process, and imports the script for its workers, which inherit its generators."""
+    frame: Any = sys._getframe()
+    while frame and (frame.f_globals.get("__name__"), frame.f_code.co_name) != ("multiprocessing.forkserver", "main"):
+        frame = frame.f_back
+    return frame is not None
 
 
 def _memory() -> str:
