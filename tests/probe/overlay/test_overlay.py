@@ -72,6 +72,9 @@ def test_what_native_code_writes_is_kept_apart_too(bench, tmp_path):
 
 def test_links_children_and_written_modules_see_the_runs_own_files(bench, tmp_path):
     (tmp_path / "old").write_text("mine")
+    (package := Path(f"{tmp_path}-code/package")).mkdir(parents=True)
+    for name in ("__init__.py", "settings.py", "other.py"):
+        (package / name).write_text("rate = 1")
     source = """
 os.symlink(data, "input")
 pathlib.Path("input/old").write_text("changed")
@@ -83,6 +86,12 @@ subprocess.run([sys.executable, "-c", child], cwd=data + "/new", check=True)
 assert os.listdir("input") == ["new"]
 sys.path.append(data + "/new")
 import made
+sys.path.append(data + "-code")
+pathlib.Path(data + "-code/package/settings.py").write_text("rate = 2")
+os.mkdir(data + "-code/plain")
+pathlib.Path(data + "-code/plain/inner.py").touch()
+import package.settings, package.other, plain.inner
+assert package.settings.rate == 2
 subprocess.run(["cp", data + "/new/made.py", data + "/new/copy.py"], check=True)
 assert os.system(f"test -f {data}/new/copy.py && mkdir -p {data}/new/a/b") == 0 and os.path.isdir("input/new/a/b")
 with tempfile.TemporaryDirectory() as folder:

@@ -10,7 +10,7 @@ import stat
 import sys
 
 from . import changes
-from .places import FILES, Place, as_seen, is_used, locate, path_of_descriptor
+from .places import Place, as_seen, is_used, locate, path_of_descriptor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -263,18 +263,3 @@ class _Entry:
 
     def is_junction(self) -> bool:
         return False
-
-
-class WrittenModules:
-    """The last finder of modules, for those that the run wrote. Python's own don't go through `os`."""
-
-    @staticmethod
-    def find_spec(name: str, path: Any = None, target: Any = None) -> Any:
-        if not is_used():
-            return None
-        machinery = sys.modules["_frozen_importlib_external"]
-        for place in filter(None, (locate(entry or ".") for entry in (sys.path if path is None else path))):
-            finder = machinery.FileFinder(FILES + place.path, (machinery.SourceFileLoader, [".py"]))
-            if place.above and (spec := finder.find_spec(name)) and (spec.loader or not Place(place, name).below):
-                return spec
-        return None

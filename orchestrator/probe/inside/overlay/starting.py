@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import sys
-
-from .calls import WrittenModules, replace_functions
+from .calls import replace_functions
+from .modules import find_written_modules
 from .native import follow_libraries
 from .trackers import follow_trackers
 
 
 def start() -> None:
     replace_functions()
-    sys.meta_path.append(WrittenModules)
+    find_written_modules()
     follow_libraries()
     follow_trackers()
