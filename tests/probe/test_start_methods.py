@@ -1,4 +1,4 @@
-"""A loader's workers are spawned on a Mac, and come from a fork server on Python 3.14. Both must act like forked ones."""
+"""A loader's workers act like forked ones when spawned, as on a Mac, or made by a fork server, as on Python 3.14."""
 
 import pytest
 

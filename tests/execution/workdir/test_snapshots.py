@@ -183,6 +183,7 @@ def test_an_absolute_name_stays_inside_the_folder(tmp_path):
     assert os.listdir(tmp_path) == ["copy"] and list((tmp_path / "copy").rglob("escaped"))
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="every release of this Python has the filter")
 def test_a_python_without_the_filter_still_unpacks(matrix, tmp_path, monkeypatch):
     write(matrix.workdir, {"lib/core.py": "x"})
     monkeypatch.delattr(tarfile, "data_filter")
