@@ -1,11 +1,12 @@
 """The flags that several commands share."""
 
 import json
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 from orchestrator.records.plain import strict_json
+from orchestrator.records.signals import signal_of
 
 Words = Annotated[
     list[str] | None,
@@ -18,7 +19,9 @@ Settings = Annotated[
 Axes = Annotated[list[str] | None, typer.Option("--axis", metavar="NAME=A,B", help="An axis and its values.")]
 Seeds = Annotated[str | None, typer.Option("--seeds", metavar="N", help="A count, a list such as 0,3,7, or auto.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result alone, as JSON.")]
-Check = Annotated[bool, typer.Option("--check", help="Exit with status 1 on a divergence.")]
+Check = Annotated[
+    bool, typer.Option("--check", help="Exit with status 1 if a difference is found, and 3 if there is no answer.")
+]
 NoExplain = Annotated[bool, typer.Option("--no-explain", help="Skip the replays that find the line at fault.")]
 Jobs = Annotated[int | None, typer.Option("--jobs", "-j", min=1, metavar="N", help="Run at most N cells at once.")]
 Address = Annotated[
@@ -35,3 +38,7 @@ TrackingUri = Annotated[
 
 def print_json(result: dict[str, Any]) -> None:
     print(json.dumps(strict_json(result), indent=2, allow_nan=False))
+
+
+def exit_by(verdict: str) -> NoReturn:
+    raise typer.Exit(signal_of(verdict).value)

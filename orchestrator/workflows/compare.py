@@ -12,6 +12,8 @@ from orchestrator.workflows.sweep.long_jobs import start_of
 from orchestrator.workflows.sweep.replays import Replays
 from orchestrator.workflows.sweep.session import Session
 
+_UNSEEN = ("no-steps-to-compare", "failed-in-step", "lengths-differ", "parted-unwatched")
+
 
 def compare(session: Session, one: str, other: str) -> Comparison:
     """Each cell is named as `Store.find_cell` takes it. They may be of different sweeps."""
@@ -34,8 +36,18 @@ def is_unfinished(comparison: Comparison) -> bool:
     return not (first and first.kind == "material") and any(note.code in doubts for note in comparison.notes)
 
 
-def is_unplaced(comparison: Comparison) -> bool:
-    return comparison.differ and comparison.first_difference is None
+def verdict_of(comparison: Comparison, *, needs_a_look: bool = False) -> tuple[str, str | None]:
+    """`same`, `different`, or `inconclusive` with the reason."""
+    first = comparison.first_difference
+    if first and first.kind == "material":
+        return "different", None
+    if needs_a_look or is_unfinished(comparison):
+        return "inconclusive", "The comparison is unfinished: it needs a closer look."
+    if comparison.differ and not first:
+        return "inconclusive", "The runs differ, but orch can't tell where first."
+    if any(note.code in _UNSEEN for note in comparison.notes):
+        return "inconclusive", "No material difference was found, but not all of both runs could be compared."
+    return "same", None
 
 
 def to_json(comparison: Comparison) -> dict[str, Any]:

@@ -81,8 +81,8 @@ def analyze(
         options.print_json(view.findings.to_dict())
     else:
         print_view(view)
-    if check and view.findings.verdict == "diverged":
-        raise typer.Exit(1)
+    if check:
+        options.exit_by(view.findings.verdict)
 
 
 def _tolerance(word: str) -> tuple[str, float]:

@@ -59,8 +59,8 @@ def bisect(
         options.print_json(result.to_dict())
     else:
         print_bisection(result)
-    if check and result.verdict == "found":
-        raise typer.Exit(1)
+    if check:
+        options.exit_by(result.verdict)
 
 
 def register(app: typer.Typer) -> None:

@@ -17,34 +17,37 @@ def compare(
     one: Annotated[str, typer.Argument(metavar="CELL", help=_CELL)],
     other: Annotated[str, typer.Argument(metavar="CELL", help="The other one.")],
     json: options.Json = False,
-    check: Annotated[bool, typer.Option("--check", help="Exit with status 1 on a material difference.")] = False,
+    check: options.Check = False,
     jobs: options.Jobs = None,
     address: options.Address = None,
 ) -> None:
     """Say where two runs first differ: the step, the stage and the tensor."""
     from orchestrator.report.terminal.findings import print_comparison
+    from orchestrator.report.terminal.progress import say
     from orchestrator.workflows import compare as workflow
     from orchestrator.workflows.recordings.gathering import recordings_among
     from orchestrator.workflows.sweep.session import Session
 
     if names := recordings_among([one, other]):
-        comparison = _compare_recordings(names, json, check)
+        comparison, needs_a_look = _compare_recordings(names, json)
     else:
         with Session(address, jobs) as session:
-            comparison = workflow.compare(session, one, other)
+            comparison, needs_a_look = workflow.compare(session, one, other), False
         if json:
             options.print_json(workflow.to_json(comparison))
         else:
             print_comparison(comparison)
         if workflow.is_unfinished(comparison):
             raise OrchError("The comparison is unfinished: it needs a replay, and the runs can't be repeated here.")
-    if check and workflow.is_unplaced(comparison):
-        raise OrchError("The runs differ, but orch can't tell where first.")
-    if check and comparison.first_difference and comparison.first_difference.kind == "material":
-        raise typer.Exit(1)
+    if check:
+        verdict, why_open = workflow.verdict_of(comparison, needs_a_look=needs_a_look)
+        if why_open:
+            say(f"orch: {why_open}")
+        options.exit_by(verdict)
 
 
-def _compare_recordings(names: list[str], as_json: bool, check: bool) -> Comparison:
+def _compare_recordings(names: list[str], as_json: bool) -> tuple[Comparison, bool]:
+    """Also says whether a closer look is still to be recorded."""
     from orchestrator.report.terminal.findings import print_comparison
     from orchestrator.report.terminal.recordings import print_about
     from orchestrator.workflows.compare import to_json
@@ -56,10 +59,4 @@ def _compare_recordings(names: list[str], as_json: bool, check: bool) -> Compari
     else:
         print_comparison(comparison)
         print_about(about)
-    if (
-        check
-        and about.next_steps
-        and not (comparison.first_difference and comparison.first_difference.kind == "material")
-    ):
-        raise OrchError("The comparison is unfinished: it needs a closer look.")
-    return comparison
+    return comparison, bool(about.next_steps)

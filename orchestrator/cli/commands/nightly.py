@@ -27,7 +27,6 @@ def nightly(
     env_file: EnvFile = None,
     no_explain: options.NoExplain = False,
     as_json: options.Json = False,
-    check: Annotated[bool, typer.Option("--check", hidden=True, help="Always on.")] = False,
     jobs: options.Jobs = None,
     address: options.Address = None,
     slurm: options.Slurm = False,

@@ -54,8 +54,8 @@ def run(
         print_view(finished.view)
     if finished.problem:
         raise OrchError(finished.problem)
-    if check and finished.view.findings.verdict == "diverged":
-        raise typer.Exit(1)
+    if check:
+        options.exit_by(finished.view.findings.verdict)
 
 
 def register(app: typer.Typer) -> None:

@@ -9,8 +9,6 @@ from orchestrator.cli.matrices import matrix_from
 from orchestrator.errors import InputError
 from orchestrator.recording_file import is_recording
 
-_STATUSES = {"same": 0, "different": 1, "inconclusive": 3}
-
 
 def verify(
     words: options.Words = None,
@@ -63,7 +61,7 @@ def verify(
         print_verification(verification)
     if junit:
         write_to_file([render_verification(verification, matrix.name)], junit)
-    raise typer.Exit(_STATUSES[verification.verdict])
+    options.exit_by(verification.verdict)
 
 
 def _verify_recordings(
@@ -84,7 +82,7 @@ def _verify_recordings(
         print_about(about)
     if junit:
         write_to_file([render_verification(verification, "recordings")], junit)
-    raise typer.Exit(_STATUSES[verification.verdict])
+    options.exit_by(verification.verdict)
 
 
 def register(app: typer.Typer) -> None:

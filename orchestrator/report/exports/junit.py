@@ -5,17 +5,26 @@ from dataclasses import dataclass
 from typing import Literal
 from xml.etree import ElementTree
 
+from orchestrator.records.signals import Signal, signal_of
 from orchestrator.redaction import secret_values
 from orchestrator.report.escaping import printable
+
+Result = Literal["passed", "failure", "error", "skipped"]
+_RESULTS: dict[Signal, Result] = {Signal.CLEAR: "passed", Signal.ALARM: "failure", Signal.NO_ANSWER: "error"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Case:
     name: str
-    result: Literal["passed", "failure", "error", "skipped"] = "passed"
+    result: Result = "passed"
     message: str = ""
     details: str = ""
     seconds: float = 0.0
+
+
+def result_of(verdict: str) -> Result:
+    """CI systems take a skipped test for a green light, so the lack of an answer is an error."""
+    return _RESULTS[signal_of(verdict)]
 
 
 def write_junit(suites: Mapping[str, Sequence[Case]]) -> str:

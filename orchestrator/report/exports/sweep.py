@@ -3,23 +3,17 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal
 
 from orchestrator.records.runs import Run, Table
 from orchestrator.records.views import SweepView
 from orchestrator.redaction import secret_values
 from orchestrator.report.escaping import log_lines, spreadsheet_text
-from orchestrator.report.exports.junit import Case, write_junit
+from orchestrator.report.exports.junit import Case, Result, result_of, write_junit
 from orchestrator.report.exports.markdown import render_markdown
 
 _RUN_COLUMNS = ("seed", "repeat", "failure", "bits")
 _LOG_LINES = 40
-_RESULTS: dict[str, Literal["failure", "skipped"]] = {
-    "diverged": "failure",
-    "inconclusive": "skipped",
-    "failed": "failure",
-    "skipped": "skipped",
-}
+_CELL_RESULTS: dict[str, Result] = {"failed": "failure", "skipped": "skipped"}
 
 
 def csv_pieces(table: Table) -> Iterator[str]:
@@ -64,18 +58,18 @@ def _lines(rows: Iterable[Sequence[str]]) -> str:
 
 
 def render_junit(view: SweepView) -> str:
-    """The verdict is one test, and so is each cell. An inconclusive verdict neither passes nor fails."""
+    """The verdict is one test, and so is each cell."""
     findings = view.findings
     verdict = Case(
         name="verdict",
-        result=_RESULTS.get(findings.verdict, "passed"),
+        result=result_of(findings.verdict),
         message=f"{findings.verdict}: {findings.summary}",
         details=render_markdown(view),
     )
     cells = [
         Case(
             name=cell.label,
-            result=_RESULTS.get(cell.status, "passed"),
+            result=_CELL_RESULTS.get(cell.status, "passed"),
             message=cell.reason or "",
             details="\n".join(log_lines(cell.log_tail, _LOG_LINES)) if cell.status == "failed" else "",
             seconds=cell.seconds,

@@ -3,7 +3,7 @@
 import io
 
 from orchestrator.records.verification import Equivalence, Verification
-from orchestrator.report.exports.junit import Case, write_junit
+from orchestrator.report.exports.junit import Case, result_of, write_junit
 from orchestrator.report.terminal.screen import Screen
 from orchestrator.report.terminal.verification import print_pair
 
@@ -17,7 +17,7 @@ def _case(pair: Equivalence) -> Case:
     print_pair(pair, Screen(details, plain=True))
     return Case(
         name=f"{pair.labels[1]} is the same as {pair.labels[0]}",
-        result="passed" if pair.verdict == "same" else "failure" if pair.verdict == "different" else "error",
+        result=result_of(pair.verdict),
         message=str(pair.summary),
         details=details.getvalue(),
     )

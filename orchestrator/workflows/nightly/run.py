@@ -18,6 +18,7 @@ from orchestrator.records.matrix import Matrix
 from orchestrator.records.nights import Baseline, Night
 from orchestrator.records.notes import Note, quotation, stored_note
 from orchestrator.records.plain import encode
+from orchestrator.records.signals import signal_of
 from orchestrator.redaction import redact, redact_data, secret_values
 from orchestrator.report.text.notes import worded
 from orchestrator.store.baselines import Baselines
@@ -38,10 +39,9 @@ _NIGHTS_LOOKED_BACK = 60
 
 def exit_status(store: Store, asked: Sequence[Asked], nights: Sequence[Night]) -> int:
     """A regression outranks a broken matrix. A matrix that worked before and can't be read now is broken."""
-    statuses = {night.status for night in nights}
     if all(each.error and not Baselines(store.folder, each.name).path.exists() for each in asked):
         return InputError.status
-    return 1 if "regressed" in statuses else OrchError.status if "broken" in statuses else 0
+    return signal_of(*(night.status for night in nights)).value
 
 
 def run_night(session: Session, asked: Asked, budget: float) -> Night:

@@ -86,11 +86,11 @@ def test_junit_has_the_verdict_and_every_cell():
     assert "TypeError: no such argument" in crash.text
 
 
-def test_in_junit_an_open_verdict_neither_passes_nor_fails():
+def test_in_junit_an_open_verdict_is_an_error():
     def results(verdict):
         return [child.tag for child in ElementTree.fromstring(render_junit(view_of([], verdict=verdict)))[0][0]]
 
-    assert results("inconclusive") == ["skipped"]
+    assert results("inconclusive") == ["error"]
     assert results("within-noise") == ["system-out"]
 
 
