@@ -108,7 +108,7 @@ class Recorder:
             return {"failure": "killed"}
         if status == 0 or crash is None:
             return {"failure": "crash" if status else None}
-        failure = "out-of-memory" if crash["out_of_memory"] else "crash"
+        failure = "out-of-memory" if crash["out_of_memory"] else "environment" if crash["by_probe"] else "crash"
         return {"failure": failure, "error": crash["error"], "traceback": crash["frames"]}
 
     def _save_if_due(self) -> None:

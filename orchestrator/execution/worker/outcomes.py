@@ -5,6 +5,7 @@ import re
 import signal
 from pathlib import Path
 
+from orchestrator.probe.inside.process.faults import probes_failure
 from orchestrator.records.tasks import Failure
 
 _EXCEPTION = re.compile(r"^((?:\w+\.)*\w*(?:Error|Exception): .*)$", re.MULTILINE)
@@ -46,14 +47,22 @@ def classify(status: int, log: str, *, short_of_memory: bool) -> tuple[Failure, 
     if _PORT_TAKEN.search(exception or last_line):
         return "environment", "its port was taken, perhaps by another cell. Let it choose a free one, or use --jobs 1"
     if number:
-        from_outside = number in (signal.SIGKILL, signal.SIGTERM)
-        return "killed" if from_outside else "crash", f"ended by {signal.Signals(number).name}"
-    return "crash", exception or f"exit status {status}" + (f": {last_line}" if last_line else "")
+        reason = f"ended by {signal.Signals(number).name}"
+    else:
+        reason = exception or f"exit status {status}" + (f": {last_line}" if last_line else "")
+    if number in (signal.SIGKILL, signal.SIGTERM):
+        return "killed", reason
+    own = probes_failure(_unranked(log), reason)
+    return ("environment", own) if own else ("crash", reason)
+
+
+def _unranked(log: str) -> str:
+    return re.sub(r"^\[rank\d+\]: ?", "", log, flags=re.MULTILINE)
 
 
 def _last_exception(log: str) -> str | None:
-    log = re.sub(r"^\[rank\d+\]: ?", "", log, flags=re.MULTILINE)
-    if refusal := re.search(r"RuntimeError: orch: .{1,400}", log):
+    log = _unranked(log)
+    if refusal := re.search(r"RuntimeError: orch: .{1,600}", log):
         return refusal[0]  # it ended the process, whatever the script had caught and printed before
     for pattern in (_ANY_EXCEPTION, _EXCEPTION):
         if own := [line for line in pattern.findall(log) if not line.startswith(_LAUNCHER_ERRORS)]:

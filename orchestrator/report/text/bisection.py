@@ -176,7 +176,7 @@ SENTENCES: Catalogue = {
     ),
     "ends-unverified": "The ends agree, but {what}. {remedy}",
     "some-runs-unverified": "In some runs, {what}. {remedy}",
-    "end-unbuildable": "The {end} end's environment can't be built: {reason}",
+    "end-unbuildable": "The {end} end can't be run: {reason}",
     "both-ends-fail": "Both ends fail in every run, the good one with: {reason}",
     "good-end-fails": "The good end fails in every run ({reason}). Mend that, or swap the ends.",
     "ends-swapped": lambda aspect: (

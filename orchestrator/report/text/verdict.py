@@ -149,7 +149,7 @@ SENTENCES: Catalogue = {
         f"The seeds changed nothing: every seed gave the same numbers, so seed noise is unknown. {_SEED_REMEDY}"
     ),
     "runs-never-started": lambda count, levels: (
-        f"{counted(count, 'run')} never started, for want of an environment."
+        f"{counted(count, 'run')} couldn't be made, through no fault of the script."
         + (f" The verdict says nothing of {listed(levels, 'or')}." if levels else "")
     ),
     "failures-unexplained": "{count} of {runs} runs failed, and no axis is shown to be the cause.",

@@ -46,9 +46,9 @@ def attach() -> None:
     _probe = Probe(orders)
     if multiprocessing.current_process().name == "MainProcess":
         trace.append(trace.path_of("trace"), {"type": "observed", **settings.versions()})
-    trace.guarded(settings.apply)(orders)
+    settings.apply(orders)
     if orders.get("deterministic"):
-        trace.guarded(determinism.enforce)()
+        determinism.enforce()
     if orders.get("precision") == "bf16":
         precision.let_numpy_read_bf16()
     random_streams.note_untouched()
@@ -187,11 +187,11 @@ def _wrap_scaler(kind: Any) -> None:
     scale, step = kind.scale, kind.step
 
     @functools.wraps(scale)
-    def watched_scale(scaler: Any, outputs: Any) -> Any:
+    def watched_scale(scaler: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
         if is_compiling() or not scaler.is_enabled():
-            return scale(scaler, outputs)
+            return scale(scaler, outputs, *args, **kwargs)
         _probe.recorder.closeup.spy.stop()
-        scaled = scale(scaler, outputs)
+        scaled = scale(scaler, outputs, *args, **kwargs)
         _probe.stepping.scaled(scaler, outputs, scaled)
         return scaled
 

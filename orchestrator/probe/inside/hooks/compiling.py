@@ -8,6 +8,7 @@ import types
 from typing import Any, Callable, Iterator
 
 from ..inspection.compilation import is_compiling as is_compiling
+from ..process.faults import needed
 from ..process.imports import after_import
 
 _PROBE = __name__.partition(".")[0] + "."
@@ -17,10 +18,11 @@ def stay_out_of_graphs(on_compile: Callable[[], None]) -> None:
     def prepare(frames: Any) -> None:
         context = frames._TorchDynamoContext
         original = context.__call__
+        compiles = frames.OptimizeContext
 
         @functools.wraps(original)
         def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-            if isinstance(self, frames.OptimizeContext):
+            if isinstance(self, compiles):
                 on_compile()
                 _skip_own_code(frames)
             return original(self, *args, **kwargs)
@@ -31,6 +33,7 @@ def stay_out_of_graphs(on_compile: Callable[[], None]) -> None:
 
 
 @functools.lru_cache(maxsize=None)
+@needed
 def _skip_own_code(frames: Any) -> None:
     for name, module in list(sys.modules.items()):
         if name.startswith(_PROBE):

@@ -15,7 +15,7 @@ import torch
 
 from ..inspection import settings
 from ..inspection.tensors import nodes_behind
-from ..process.trace import guarded
+from ..process.faults import needed
 from .compiling import is_compiling
 
 _FIRST_SEARCHES, _SEARCH_INTERVAL = 16, 100  # backward passes, for as long as none has had attention
@@ -61,7 +61,7 @@ class _StrictAttention:
 
         return strictly
 
-    @guarded
+    @needed
     def _hook(self, outputs: Any) -> list[Any]:
         count = next(self._passes)
         is_due = self._found or count < _FIRST_SEARCHES or count % _SEARCH_INTERVAL == 0
@@ -79,6 +79,7 @@ class _StrictAttention:
     def _leave(self, *_: Any) -> None:
         self._count(-1)
 
+    @needed
     def _count(self, change: int) -> None:
         with self._lock:
             self._running += change

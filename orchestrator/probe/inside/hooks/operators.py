@@ -7,8 +7,7 @@ from typing import Any, Callable
 
 import torch
 
-from ..inspection import settings
-from ..process import trace
+from ..process import faults, trace
 from ..recording.optimizers import parameters_of
 from ..recording.recorder import Recorder
 from .stepping import Stepping
@@ -22,7 +21,7 @@ def attach(recorder: Recorder) -> Stepping | None:
     emulation = None
     if recorder.orders.get("precision") == "tf32-emulated":
         if not _HAS_MODES:
-            settings.fail(f"torch {torch.__version__} can't emulate TF32; that takes torch 1.13")
+            faults.fail(f"torch {torch.__version__} can't emulate TF32; that takes torch 1.13")
         from ..operators.tf32 import EmulatedTF32
 
         emulation = EmulatedTF32(recorder)

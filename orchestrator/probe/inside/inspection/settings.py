@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import platform
 import re
 import sys
 from typing import Any, Callable
 
 import torch
+
+from ..process.faults import fail
 
 _FIRST_MPS_AUTOCAST = {"fp16": (2, 5), "bf16": (2, 6)}
 
@@ -63,13 +64,6 @@ def _require_kernels() -> None:
     ):
         card = f"{torch.cuda.get_device_name()} (compute capability {major}.{minor})"
         fail(f"torch {torch.__version__} has no kernels for the {card}, only for {' '.join(listed)}")
-
-
-def fail(reason: str) -> None:
-    """Ends the cell in a way that no `except` in the script can turn into a run on other terms."""
-    sys.stdout.flush()
-    print(f"RuntimeError: orch: {reason}.", file=sys.stderr, flush=True)
-    os._exit(1)
 
 
 def _hide_mps() -> None:

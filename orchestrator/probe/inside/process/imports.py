@@ -34,9 +34,9 @@ def _act(action: Callable[[Any], None], module: Any) -> None:
     try:
         action(module)
     except Exception as error:
-        from . import trace
+        from . import faults
 
-        trace.report_fault(f"setting up {module.__name__}", error)
+        faults.setup_failed(module.__name__, error)
 
 
 class _Finder:

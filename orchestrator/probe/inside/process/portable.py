@@ -8,9 +8,9 @@ import os
 import sys
 from typing import Any, Callable
 
-from . import trace
+from . import faults, trace
 
-IS_ON = '"portable": true' in os.environ.get("ORCH_PROBE", "")
+IS_ON = trace.IS_PORTABLE
 SURROUNDINGS = "surroundings"  # a file that the recorder reads, and doesn't pass on
 _OUT_OF_MEMORY = ("out of memory", "outofmemory", "memoryerror", "allocate memory", "bad_alloc")
 
@@ -54,6 +54,7 @@ def note_any_crash(own_path: Callable[[str], str | None]) -> None:
                 if (file := own_path(frame.filename))
             ]
             is_short = any(words in repr(error).lower() for words in _OUT_OF_MEMORY)
-            note("crash", error=type(error).__name__, out_of_memory=is_short, frames=frames[:12])
+            by_probe = faults.may_have_raised(error)
+            note("crash", error=type(error).__name__, out_of_memory=is_short, by_probe=by_probe, frames=frames[:12])
 
     atexit.register(note_crash)

@@ -11,6 +11,7 @@ import time
 from typing import IO, Any, Callable
 
 _FOLDER = os.environ.get("ORCH_PROBE_FOLDER", "")
+IS_PORTABLE = '"portable": true' in os.environ.get("ORCH_PROBE", "")  # under `orch record`
 _MOST_WARNINGS = 20
 _warned: set[str] = set()
 
@@ -46,9 +47,12 @@ def warn(code: str, topic: str = "", **fields: Any) -> None:
         print(f"orch: {code} {fields}", file=sys.stderr)
 
 
+def cause_of(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
+
+
 def report_fault(doing: str, error: Exception) -> None:
-    cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
-    warn("probe-fault", doing, doing=doing, cause=cause)
+    warn("probe-fault", doing, doing=doing, cause=cause_of(error))
 
 
 def guarded(function: Callable[..., Any]) -> Callable[..., Any]:
