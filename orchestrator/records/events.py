@@ -30,13 +30,6 @@ class Imported:
 
 
 @dataclass(frozen=True)
-class SavedOutside:
-    """Format 1 kept only this of the files that a script used."""
-
-    folder: str
-
-
-@dataclass(frozen=True)
 class FileAccess:
     path: str  # relative to the workdir, if it lies there
     access: str  # read, write or download
@@ -70,8 +63,13 @@ class Ending:
 
 
 @dataclass(frozen=True)
-class LossRule:
-    """Says that `loss` leaves out discarded backward passes, which it didn't in format 1."""
+class DiscardedPasses:
+    """The script threw the gradients of some backward passes away. `loss` leaves those out."""
+
+
+@dataclass(frozen=True)
+class SummedLoss:
+    """A trace of format 1, whose `loss` includes any passes that were thrown away."""
 
 
 @dataclass(frozen=True)
@@ -128,7 +126,6 @@ class Compiled:
 @dataclass(frozen=True)
 class Finished:
     bits: str  # eight digits for the last parameters and buffers, and eight for the losses
-    summed_bits: str = ""  # the same by format 1's rule for `loss`, if that differs
 
 
 @dataclass(frozen=True)
@@ -148,13 +145,13 @@ EVENT_TYPES: dict[str, type] = {
     "overridden": Overridden,
     "interpreter": InterpreterStarted,
     "imported": Imported,
-    "saved": SavedOutside,
     "file": FileAccess,
     "warning": ProbeWarning,
     "symptom": SymptomSeen,
     "replica": ReplicaChecksums,
     "ending": Ending,
-    "loss-rule": LossRule,
+    "discarded": DiscardedPasses,
+    "summed-loss": SummedLoss,
     "weights": LastWeights,
     "interrupted": KilledAfterCheckpoint,
     "not-interrupted": NotInterrupted,

@@ -37,7 +37,8 @@ class Configuration:
     dirty: bool = False  # tracked files differed from the commit
     named: tuple[str, ...] = ()  # the matrix's `metrics`
     summaries: dict[str, Literal["median", "peak"]] = field(default_factory=dict)  # where a value is no tail mean
-    sums_discarded: bool = True  # `loss` includes backward passes that were thrown away, as it did in format 1
+    discards: bool = False  # the script threw backward passes away
+    sums_discarded: bool = False  # its losses include any such passes, as only an old baseline's do
 
     @property
     def key(self) -> tuple[tuple[str, str], ...]:

@@ -9,6 +9,7 @@ from orchestrator.errors import InputError
 from orchestrator.files import DamagedFile, check_format, digest, safe_name, write_atomically, write_json
 from orchestrator.records.nights import Baseline
 from orchestrator.records.plain import encode
+from orchestrator.redaction import redact_variables
 from orchestrator.store.encoding import decode
 from orchestrator.text import read_text
 
@@ -45,11 +46,15 @@ def read_packed(path: Path, what: str) -> dict[str, Any]:
         for configuration in plain["configurations"]:
             configuration["packages"] = plain["environments"][configuration["environment"]]
             configuration.setdefault("summaries", _FORMAT_1_SUMMARIES)
+            configuration.setdefault("sums_discarded", True)
+            facts = configuration.get("facts", {})  # format 1 stored private values as they were
+            variables = {fact.removeprefix("env."): facts[fact] for fact in facts if fact.startswith("env.")}
+            facts |= {f"env.{name}": value for name, value in redact_variables(variables).items()}
             if isinstance(text := configuration.get("absent"), str):
                 opening, _, reason = text.partition(": ")
                 code = _FORMAT_1_ABSENCES.get(opening, "text")
                 configuration["absent"] = {"code": code, "fields": {"reason": reason}, "text": text}
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, AttributeError) as error:
         raise DamagedFile(f"{path} is damaged: it lacks part of {what} ({error}). Restore it, or delete it.") from error
     return dict(plain)
 

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from orchestrator.files import DamagedFile, check_format
-from orchestrator.records.events import EVENT_TYPES, PrintedLine, ProbeWarning
+from orchestrator.records.events import EVENT_TYPES, PrintedLine
 from orchestrator.records.locations import Location
 from orchestrator.records.runs import Curve, Trace
-from orchestrator.store.format_1_traces import location_of
+from orchestrator.store.trace_migrations import location_of, migrated
 
 _NORM_SHARE = "grad_norm_share"
 _Blocks = defaultdict[str, list[tuple[NDArray[Any], NDArray[Any]]]]
@@ -69,8 +69,6 @@ def _read_rank(folder: Path, rank: int) -> Trace:
                 elif record["type"] == "observed":
                     observed |= {key: value for key, value in record.items() if key != "type"}
                 elif kind := EVENT_TYPES.get(record["type"]):
-                    if kind is ProbeWarning and "text" in record:
-                        record["note"] = record["text"]  # format 1 had no codes
                     events.append(_adapter(kind).validate_python(record))
             except (KeyError, TypeError, ValueError, AttributeError, OverflowError, IndexError) as error:
                 raise _damaged(folder / name, number) from error
@@ -119,8 +117,11 @@ def read_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
                 raise _damaged(path, number)
             if record.get("type") == "header":
                 check_format(record.get("format"), path)
-            else:
-                yield number, record
+            try:
+                current = migrated(record, is_trace=path.name.startswith("trace."))
+            except (KeyError, TypeError, AttributeError) as error:
+                raise _damaged(path, number) from error
+            yield from ((number, each) for each in current)
 
 
 def _damaged(path: Path, line: int) -> DamagedFile:

@@ -3,16 +3,20 @@
 from typing import Any
 
 from orchestrator.analysis.differences.locating import compare_cells
+from orchestrator.analysis.differences.unverified import losses_are_unlike
+from orchestrator.analysis.differences.unwatched import BLINDING
 from orchestrator.analysis.verify.job_steps import as_the_job_counts
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, OrchError
 from orchestrator.records.differences import Comparison
+from orchestrator.records.notes import Note
 from orchestrator.records.plain import strict_json
-from orchestrator.report.text.notes import worded
+from orchestrator.report.text.notes import worded, words
+from orchestrator.store.traces import read_trace
 from orchestrator.workflows.sweep.long_jobs import start_of
 from orchestrator.workflows.sweep.replays import Replays
 from orchestrator.workflows.sweep.session import Session
 
-_UNSEEN = ("no-steps-to-compare", "failed-in-step", "lengths-differ", "parted-unwatched")
+_UNSEEN = ("no-steps-to-compare", "failed-in-step", "lengths-differ", "parted-unwatched", *BLINDING)
 
 
 def compare(session: Session, one: str, other: str) -> Comparison:
@@ -23,6 +27,8 @@ def compare(session: Session, one: str, other: str) -> Comparison:
     for stored in (first, second):
         if stored.result.failure == "environment":
             raise InputError(f"{stored.cell.label} never ran, so there is nothing to compare: {stored.result.reason}")
+    if losses_are_unlike(read_trace(stored.folder) for stored in (first, second)):
+        raise OrchError(f"These cells can't be compared: {words(Note('losses-unlike'))}. {words(Note('run-afresh'))}")
     homes = {} if other_sweep.id == sweep.id else {second.folder: other_sweep}
     witnesses = [stored for stored in sweep.cells() if stored.task and stored.cell.seed == first.cell.seed]
     comparison = compare_cells(Replays(session, sweep, homes), (first, second), witnesses)

@@ -11,13 +11,15 @@ from orchestrator.analysis.differences.caches import caches_among
 from orchestrator.analysis.differences.locating import Replayer, compare_cells, first_steps_differ
 from orchestrator.analysis.differences.log_warnings import nondeterministic_operations
 from orchestrator.analysis.differences.losses.last_weights import bits_differ
+from orchestrator.analysis.differences.mismatches import Caveat
 from orchestrator.analysis.differences.pairing import choose_pair, repeat_pairs
 from orchestrator.analysis.differences.reproducibility import assess_repeats
 from orchestrator.analysis.differences.scalar_gaps import find_parting, gaps_by_name, marks_of
 from orchestrator.analysis.differences.scope import when
 from orchestrator.analysis.differences.tensors.pairs import TensorTrace
 from orchestrator.analysis.differences.unverified import caveats_among, warnings_of
-from orchestrator.analysis.differences.verdicts import quick_verdict, with_tensors, withdrawn
+from orchestrator.analysis.differences.unwatched import gaps_in_watch, values_not_run
+from orchestrator.analysis.differences.verdicts import held_to_what_was_seen, quick_verdict, with_tensors, withdrawn
 from orchestrator.analysis.metrics import is_cost
 from orchestrator.records.cells import Cell
 from orchestrator.records.differences import Comparison, Symptom
@@ -57,14 +59,35 @@ def quick_findings(
     return case.with_caveats(case.complete(findings, comparison), quick=True)
 
 
+def without_replays(cells: Sequence[StoredCell], traces: Mapping[str, Trace], findings: Findings) -> Findings:
+    """The doubts that stored cells raise by themselves hold wherever they are judged."""
+    return _held_to_what_ran(findings, cells, traces, list(caveats_among(_that_ran(cells, traces), traces)))
+
+
+def _that_ran(cells: Sequence[StoredCell], traces: Mapping[str, Trace]) -> list[StoredCell]:
+    return [stored for stored in cells if stored.id in traces and stored.result.failure != "environment"]
+
+
+def _held_to_what_ran(
+    findings: Findings,
+    cells: Sequence[StoredCell],
+    traces: Mapping[str, Trace],
+    caveats: Sequence[Caveat],
+    *,
+    quick: bool = False,
+) -> Findings:
+    findings = withdrawn(findings, [*caveats, *values_not_run(cells)])
+    return held_to_what_was_seen(findings, list(gaps_in_watch(_that_ran(cells, traces), traces)), quick=quick)
+
+
 class _Evidence:
     """A sweep's cells that ran."""
 
     def __init__(
         self, replays: Prober, cells: Sequence[StoredCell], traces: Mapping[str, Trace], runs: Sequence[Run]
     ) -> None:
-        self._replays, self._traces = replays, traces
-        self._cells = {cell.id: cell for cell in cells if cell.id in traces and cell.result.failure != "environment"}
+        self._replays, self._traces, self._all = replays, traces, cells
+        self._cells = {cell.id: cell for cell in _that_ran(cells, traces)}
         self._everyone = [stored.cell for stored in self._cells.values()]
         self._differ: dict[tuple[str, str], bool] = {}
         self._marks: dict[str, dict[str, Curve]] = {}
@@ -211,7 +234,7 @@ class _Evidence:
         ]
         warnings += [Note("warning-in-cells", warning=each, cells=self._scope(cells)) for each, cells in said.items()]
         findings = replace(findings, warnings=tuple(dict.fromkeys([*findings.warnings, *warnings])))
-        return withdrawn(findings, list(caveats))
+        return _held_to_what_ran(findings, self._all, self._traces, list(caveats), quick=quick)
 
     def _scope(self, cells: Sequence[Cell]) -> Note:
         scope = when(cells, self._everyone)

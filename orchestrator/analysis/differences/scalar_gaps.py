@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.analysis.differences.losses.former_rule import SUMMED, with_one_loss_rule
 from orchestrator.analysis.differences.tensors.pairs import Window
 from orchestrator.records.events import Marks
 from orchestrator.records.runs import Curve, Trace
@@ -41,8 +40,6 @@ def marks_of(trace: Trace) -> dict[str, Curve]:
     columns: dict[str, tuple[list[int], list[float | None]]] = {}
     for event in trace.all(Marks):
         for name, block in event.values.items():
-            if name.startswith(SUMMED):
-                continue
             steps, values = columns.setdefault(name, ([], []))
             steps += range(event.first, event.first + len(block))
             values += block
@@ -72,7 +69,7 @@ def gaps(one: Curve, other: Curve, steps: int, *, against_typical: bool = False)
 def gaps_by_name(one: Trace, other: Trace) -> dict[str, NDArray[Any]]:
     """The gaps in each of the probe's series, over the steps that both runs took."""
     steps = min(one.steps, other.steps)
-    mine, theirs = map(probed_series, with_one_loss_rule([one, other]))
+    mine, theirs = probed_series(one), probed_series(other)
     by_name = {
         name: gaps(mine[name], theirs[name], steps, against_typical=name in _PROJECTIONS)
         for name in mine

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.analysis.differences.losses.former_rule import with_one_loss_rule
 from orchestrator.analysis.differences.losses.last_weights import bits_differ, weights_agree
 from orchestrator.analysis.differences.scalar_gaps import blur_of, drifted_at, gaps, gaps_by_name, probed_series
 from orchestrator.analysis.differences.tensors import rounding_bounds
 from orchestrator.analysis.differences.tensors.describing import Labels, describe
 from orchestrator.analysis.differences.tensors.pairs import TensorTrace
 from orchestrator.analysis.differences.tensors.scanning import scan
+from orchestrator.analysis.differences.unwatched import blind_spots
 from orchestrator.analysis.metrics import is_outcome
 from orchestrator.records.differences import Comparison, Difference, Stage
 from orchestrator.records.events import Ending
@@ -66,7 +66,7 @@ def stored_differences(
 
 def accounted_for(comparison: Comparison, cells: Sequence[StoredCell], traces: Sequence[Trace]) -> Comparison:
     """Says whether the stored runs differ at all, and whether their weights end the same in spite of it."""
-    one, other = with_one_loss_rule(traces)
+    one, other = traces
     first = comparison.first_difference
     printed = [] if first else _printed_partings((one, other))
     same_ends = cells[0].result.failure == cells[1].result.failure and one.steps == other.steps
@@ -78,6 +78,7 @@ def accounted_for(comparison: Comparison, cells: Sequence[StoredCell], traces: S
     differ = bool(first or printed or apart) or not (same_ends and same_bits)
     harmless = first and first.kind == "material" and first.stage != "evaluation" and weights_agree(one, other)
     notes = [*comparison.notes, *printed, *([Note("weights-end-alike")] if harmless else [])]
+    notes += dict.fromkeys(note for trace in traces for note in blind_spots(trace))
     is_said = any(note.code == "gap-hides-faults" for note in notes)
     if first and first.kind == "rounding" and not is_said and (step := drifted_at(by_name)) is not None:
         notes.append(Note("gap-hides-faults", step=step))

@@ -1,13 +1,14 @@
 """The reasons why runs that agree may not show that nothing is wrong."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from orchestrator.analysis.differences.caches import caches_among
 from orchestrator.analysis.differences.mismatches import Caveat, autocast_complaint, mismatches_of, replica_disagreement
 from orchestrator.analysis.differences.unapplied import unapplied_axes
+from orchestrator.analysis.differences.unwatched import without_the_probe
 from orchestrator.records.cells import Cell
-from orchestrator.records.events import Ending, ProbeWarning, SavedOutside
+from orchestrator.records.events import DiscardedPasses, Ending, ProbeWarning, SummedLoss
 from orchestrator.records.notes import Note
 from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import StoredCell
@@ -28,12 +29,20 @@ def caveats_among(
             caveats[caveat].append(stored.cell)
     for caveat, group in () if quick else _unprinted(cells, traces):
         caveats[caveat] += [stored.cell for stored in group]
-    for caveat, group in _shared_files(cells, traces):
+    for caveat, group in without_the_probe(cells, traces):
         caveats[caveat] += [stored.cell for stored in group]
+    if losses_are_unlike(traces[stored.id] for stored in cells):
+        axes = tuple(dict.fromkeys(axis for stored in cells for axis in stored.cell.axes))
+        caveats[Caveat(Note("losses-unlike"), Note("run-afresh"), axes)] += [stored.cell for stored in cells]
     for cache in caches_among(cells, traces):
         if cache.axes:
             caveats[Caveat(cache.what, cache.remedy, cache.axes)] += [stored.cell for stored in cache.readers]
     return dict(caveats)
+
+
+def losses_are_unlike(traces: Iterable[Trace]) -> bool:
+    """Whether some count the backward passes that the script threw away, and some don't."""
+    return {SummedLoss, DiscardedPasses} <= {type(event) for trace in traces for event in trace.events}
 
 
 def warnings_of(stored: StoredCell, ranks: Sequence[Trace]) -> list[Note]:
@@ -46,19 +55,6 @@ def warnings_of(stored: StoredCell, ranks: Sequence[Trace]) -> list[Note]:
     if task and stored.result.failure == "crash":
         warnings.append(autocast_complaint(task, stored.result.reason))
     return list(dict.fromkeys(filter(None, [*warnings, replica_disagreement(ranks)])))
-
-
-def _shared_files(
-    cells: Sequence[StoredCell], traces: Mapping[str, Trace]
-) -> Iterator[tuple[Caveat, list[StoredCell]]]:
-    """In format 1, a file that only some runs saved outside their folders looks like a cache that the others read."""
-    done = [stored for stored in cells if stored.result.status == "done"]
-    saved = {stored.id: [event.folder for event in traces[stored.id].all(SavedOutside)] for stored in done}
-    folders = [folder for each in saved.values() for folder in each]
-    # A trial that was stopped sooner may just not have come to its checkpoint.
-    caps = {stored.task.steps for stored in done if stored.task and saved[stored.id]}
-    if readers := [stored for stored in done if stored.task and stored.task.steps in caps and not saved[stored.id]]:
-        yield Caveat(Note("shared-file", folder=folders[0]), Note("delete-shared-file")), readers
 
 
 def _unprinted(cells: Sequence[StoredCell], traces: Mapping[str, Trace]) -> Iterator[tuple[Caveat, list[StoredCell]]]:

@@ -49,6 +49,17 @@ def quick_verdict(
     return replace(findings, summary=summary)
 
 
+def held_to_what_was_seen(findings: Findings, gaps: Sequence[Note], *, quick: bool) -> Findings:
+    """`identical` speaks of every number. Over several seeds, those that were seen still show that no axis matters."""
+    if findings.verdict != "identical" or not gaps:
+        return findings
+    if quick:
+        return _reopened(findings, Note("agreement-unverified", what=gaps[0]), Note("run-without-quick"))
+    metrics = tuple(replace(found, verdict="within-noise") for found in findings.metrics)
+    evidence = Note("only-seen-numbers-agree", what=gaps[0])
+    return replace(findings, verdict="within-noise", evidence=evidence, metrics=metrics)
+
+
 def withdrawn(findings: Findings, caveats: Sequence[Caveat]) -> Findings:
     if caveats and findings.verdict in ("identical", "within-noise"):
         return _reopened(findings, Note("agreement-unverified", what=caveats[0].what), caveats[0].remedy)

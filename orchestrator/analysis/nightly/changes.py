@@ -4,16 +4,11 @@ from collections.abc import Iterable
 
 from orchestrator.records.nights import Configuration, NightChange
 from orchestrator.records.package_axes import axis_of
-from orchestrator.redaction import redact_variables
 
 
 def described(configuration: Configuration) -> dict[str, str]:
     """Packages by their axis names, then the other facts."""
-    facts = dict(configuration.facts)
-    for fact, value in configuration.facts.items():
-        if fact.startswith("env."):  # format 1 stored private values as they were
-            facts[fact] = redact_variables({fact[4:]: value})[fact[4:]]
-    return {axis_of(name): version for name, version in sorted(configuration.packages.items())} | facts
+    return {axis_of(name): version for name, version in sorted(configuration.packages.items())} | configuration.facts
 
 
 def changes_of(before: Configuration, after: Configuration) -> list[NightChange]:

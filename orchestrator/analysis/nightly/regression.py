@@ -1,6 +1,7 @@
 """Compares a night's configurations with their baselines."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -43,7 +44,10 @@ def judge_night(baseline: Iterable[Configuration], tonight: Sequence[Configurati
         before = known.get(after.key)
         troubles += _troubles(before, after, rules)
         for metric in after.metrics:
-            reading, pair = _read(metric, before, after, rules)
+            if outdated := _is_outdated(metric, before, after):
+                description = Note("baseline-outdated", metric=metric)
+                troubles.append(Trouble(axes=after.axes, kind="unjudged", description=description))
+            reading, pair = _read(metric, None if outdated else before, after, rules)
             if pair is None:
                 readings.append(reading)
             elif _lacks_a_yardstick(reading, pair, rules):
@@ -98,6 +102,12 @@ def _troubles(before: Configuration | None, after: Configuration, rules: Rules) 
         yield Trouble(axes=after.axes, kind="recovery", description=Note("now-finishes"))
     for metric in _vanished(before, after, rules):
         yield Trouble(axes=after.axes, kind="unjudged", description=Note("metric-vanished", metric=metric))
+
+
+def _is_outdated(metric: str, before: Configuration | None, after: Configuration) -> bool:
+    """Whether the baseline took this number by a rule that gives another value for this script."""
+    is_loss = re.fullmatch(r"loss(_\d+)?", metric)
+    return bool(before and before.sums_discarded and after.discards and is_loss and metric in before.metrics)
 
 
 def _vanished(before: Configuration, after: Configuration, rules: Rules) -> Iterator[str]:

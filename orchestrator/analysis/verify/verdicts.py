@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 
 from orchestrator.analysis.differences.mismatches import mismatches_of
 from orchestrator.analysis.differences.unapplied import unapplied_axes
+from orchestrator.analysis.differences.unwatched import BLINDING
 from orchestrator.records.events import ProbeWarning
 from orchestrator.records.lockstep import LockstepResult
 from orchestrator.records.notes import Note
@@ -13,8 +14,6 @@ from orchestrator.records.tasks import StoredCell
 from orchestrator.records.verification import Equivalence, Verification
 
 _GRAVITY = ("different", "inconclusive", "same")
-# The probe's warnings under which agreement shows nothing.
-_BLINDING = frozenset({"probe-fault", "several-processes", "checkpoint-not-loaded"})
 
 
 def from_lockstep(result: LockstepResult, labels: tuple[str, str]) -> Equivalence:
@@ -45,7 +44,7 @@ def held_to_what_ran(answer: Equivalence, runs: Sequence[tuple[StoredCell, Trace
         if stored.task and stored.result.status == "done":
             caveats = (*mismatches_of(stored.task, trace, True), *unapplied_axes(stored, trace))
             doubts += [Note("agreement-shows-nothing", what=caveat.what, remedy=caveat.remedy) for caveat in caveats]
-    doubts += [note for note in warnings if note.code in _BLINDING]
+    doubts += [note for note in warnings if note.code in BLINDING]
     if doubts and answer.verdict == "same":
         answer = replace(answer, verdict="inconclusive", summary=doubts.pop(0), could_miss=None)
     notes = dict.fromkeys(note for note in (*answer.notes, *doubts, *warnings) if note != answer.summary)

@@ -47,7 +47,7 @@ def compare(
 
 
 def _compare_recordings(names: list[str], as_json: bool) -> tuple[Comparison, bool]:
-    """Also says whether a closer look is still to be recorded."""
+    """Also says whether more is still to be recorded: a closer look, or the rest of a run."""
     from orchestrator.report.terminal.findings import print_comparison
     from orchestrator.report.terminal.recordings import print_about
     from orchestrator.workflows.compare import to_json
@@ -59,4 +59,4 @@ def _compare_recordings(names: list[str], as_json: bool) -> tuple[Comparison, bo
     else:
         print_comparison(comparison)
         print_about(about)
-    return comparison, bool(about.next_steps)
+    return comparison, bool(about.next_steps) or any(note.code == "judged-to-one-length" for note in about.warnings)

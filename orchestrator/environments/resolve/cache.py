@@ -2,15 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from orchestrator.environments.resolve.lock_export import fingerprints
-from orchestrator.environments.resolve.recipes import Recipe
 from orchestrator.files import DamagedFile, digest, read_json, write_json
 from orchestrator.records.environments import Environment
-from orchestrator.records.notes import Note, stored_note
+from orchestrator.records.notes import stored_note
 from orchestrator.records.plain import encode
 
 ExportedLock = tuple[Environment, dict[str, str]]  # with the fingerprints of its local files
@@ -21,33 +19,6 @@ class ResolutionCache:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-
-    def adopt_former_key(self, recipe: Recipe) -> None:
-        """Format 1 hashed the words of a recipe's notes into its key. Its entries start with those words."""
-        if not recipe.gpus:
-            recipe.key = self._former_key(recipe)
-
-    def earlier(self, recipe: Recipe) -> Environment | None:
-        """What it resolved to last, perhaps before its GPUs had a say in the build."""
-        return self.last(recipe.key) or self.last(self._former_key(recipe))
-
-    def predates_conda(self, recipe: Recipe) -> bool:
-        """Whether it was last resolved by an orch that installed every conda file from the index."""
-        for key in (recipe.key, self._former_key(recipe)):
-            with suppress(OSError, DamagedFile, KeyError, TypeError):
-                return "conda" not in read_json(self.folder / f"one-{key}.json")["environment"]
-        return False
-
-    def _former_key(self, recipe: Recipe) -> str:
-        for notes in {notes[: len(recipe.notes)] for notes in self._format_1_notes} if recipe.notes else ():
-            if (self.folder / f"one-{recipe.key_with(notes)}.json").exists():
-                return recipe.key_with(notes)
-        return recipe.key_with(recipe.notes)
-
-    @cached_property
-    def _format_1_notes(self) -> set[tuple[Note, ...]]:
-        entries = filter(None, (self.last(file.stem.removeprefix("one-")) for file in self.folder.glob("one-*.json")))
-        return {entry.notes for entry in entries if entry.notes and entry.notes[0].code == "text"}
 
     def load(self, keys: Iterable[str]) -> dict[str, Environment] | None:
         """The answer for just this set of recipes, unless a local wheel of it has been rebuilt."""

@@ -61,8 +61,6 @@ class _Family:
                 recipe.fallback = base
 
     def _solve_file(self) -> CondaLock | Note:
-        if not self._refresh and any(map(self._cache.predates_conda, self._recipes)):
-            return Note("resolved-before-conda")
         obstacles = list(self._channels.obstacles.values())
         if obstacles and (self._is_trial or not self._channels.usable):
             return obstacles[0]

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Sequence
 from dataclasses import asdict, astuple, dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -95,10 +94,6 @@ class Recipe:
     @cached_property
     def key(self) -> str:
         """Equal for recipes that resolve alike. The backend is no part of it, since a node's backends share a build."""
-        key = self.key_with(self.notes)
-        return digest([key, [*map(astuple, self.gpus)], [*map(astuple, self.sweep_gpus)]], 24) if self.gpus else key
-
-    def key_with(self, notes: Sequence[object]) -> str:
         request = self.request
         existing = [(found.executable, found.contents) for found in (self.installation, *self.donors) if found]
         files = [folder / name for folder in self.projects for name in (*PROJECT_FILES, "requirements.txt")]
@@ -106,7 +101,8 @@ class Recipe:
         wishes = [self.asked, self.latest, self.based, self.constraints, self.unnamed, list(self.projects.values())]
         manner = [request.python, self.stated_python, request.environment, request.exact, request.portable]
         places = [asdict(request.platform), self.editable, self.aliases, self.variables, self.sources, self.origins]
-        return digest([wishes, manner, places, existing, projects, notes], 24)
+        key = digest([wishes, manner, places, existing, projects, self.notes], 24)
+        return digest([key, [*map(astuple, self.gpus)], [*map(astuple, self.sweep_gpus)]], 24) if self.gpus else key
 
 
 class RecipeReader:

@@ -38,8 +38,6 @@ def resolve(requests: Sequence[EnvironmentRequest], *, memory: Path, refresh: bo
     recipes = {request: reader.recipe(request) for request in requests if request not in as_they_are}
     cache = ResolutionCache(memory)
     _note_gpus(list(recipes.values()))
-    for recipe in recipes.values():
-        cache.adopt_former_key(recipe)
     _choose_installers([recipe for recipe in recipes.values() if recipe.is_of_conda_file], cache, refresh)
     distinct = list({recipe.key: recipe for recipe in recipes.values()}.values())
     built = _built(distinct, cache, refresh) if distinct else {}
@@ -69,7 +67,7 @@ def _choose_installers(recipes: Sequence[Recipe], cache: ResolutionCache, refres
 
 
 def _with_fallback_notes(built: Mapping[str, Environment], recipe: Recipe, sweep: Sequence[Recipe]) -> Environment:
-    """They are no part of a recipe's key, so that what an earlier orch resolved is still found."""
+    """They depend on the sweep's other recipes, so they are no part of this one's key."""
     environment = built[recipe.key]
     return replace(environment, notes=(*environment.notes, *fallback_notes(recipe, sweep)))
 
@@ -136,7 +134,7 @@ def _describe(installation: Installation, request: EnvironmentRequest, reader: R
 def _built(recipes: Sequence[Recipe], cache: ResolutionCache, refresh: bool) -> dict[str, Environment]:
     if not refresh and (cached := cache.load(recipe.key for recipe in recipes)):
         return cached
-    earlier = {} if refresh else {recipe: last for recipe in recipes if (last := cache.earlier(recipe))}
+    earlier = {} if refresh else {recipe: last for recipe in recipes if (last := cache.last(recipe.key))}
     sound = [recipe for recipe in recipes if not recipe.error]
     outcomes = {recipe.key: outcome for recipe, outcome in resolve_together(sound, earlier).items()}
     outcomes |= {recipe.key: recipe.error for recipe in recipes if recipe.error}

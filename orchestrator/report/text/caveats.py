@@ -24,8 +24,6 @@ SENTENCES: Catalogue = {
     "check-shadowing": "Check that the command starts `python` by that name, and that nothing shadows the package.",
     "other-python-version": "Python {asked} was asked for, and the script ran under {seen}",
     "start-as-python": "Start it as `python`.",
-    "shared-file": "the script may have read what another cell saved in {folder}",
-    "delete-shared-file": "Delete that file, save it to a relative path or under {{out}}, and run again.",
     "shared-cache": "line {line} of {script} read {path}, which another cell saved",
     "unshare-cache": (
         "Delete that file, have the script keep it at a relative path or under {{out}}, and run again with --fresh."

@@ -58,7 +58,6 @@ SENTENCES: Catalogue = {
     "conda-not-used": "{source} is installed from the package index, not with conda's packages: {reason}",
     "no-channel-named": "it names no channel. Name one, as with `channels: [conda-forge]` in an environment.yml.",
     "conda-not-in-containers": "its cells run in containers. Set `runtime: process`.",
-    "resolved-before-conda": "its stored cells were, and stay reusable so. --fresh takes conda's.",
     "channel-not-allowed": "conda's settings don't allow the channel {channel}. " + _AGAIN,
     "channel-unreadable": "the channel {channel} can't be read ({error}). " + _AGAIN,
     "conda-unsolvable": "they have no solution for this machine ({error}). " + _AGAIN,

@@ -181,8 +181,12 @@ SENTENCES: Catalogue = {
     ),
     "now-finishes": "failed in the baseline, and now finishes",
     "metric-vanished": "{metric} is in the baseline, but wasn't recorded by every seed that finished tonight",
+    "baseline-outdated": (
+        "{metric} can't be compared with its baseline, in which an earlier orch counted the backward passes that the "
+        "script throws away. Run `orch accept` to make tonight the baseline"
+    ),
     "configuration-skipped": "it was skipped: {reason}",
-    "no-environment": "its environment couldn't be made: {reason}",
+    "no-environment": "it couldn't be run: {reason}",
     "baseline-not-run": "has a baseline, but {reason}",
     "night-all-failed": "Every cell failed ({reason}).",
     "night-without-metrics": "No cell recorded a metric. Name what the script prints under `metrics`.",

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import cached_property
 
 from orchestrator.analysis.bisect.lab import Landmark, PointRun, Stuck
-from orchestrator.analysis.differences.losses.former_rule import has_former_loss, with_former_loss
 from orchestrator.analysis.explain.replaying import Answer
 from orchestrator.environments.bisect.candidate_releases import Releases
 from orchestrator.environments.bisect.mixing import ENDS, Mixer, is_version_axis
@@ -51,7 +50,6 @@ class SweepLab:
         self._comparisons: dict[tuple[Point, Point, int], Comparison | None] = {}
         self._pairs: dict[tuple[Point, Point, int], tuple[StoredCell, StoredCell]] = {}
         self._slowest_end = 0.0
-        self._has_former_loss = False
         self._last_said = ""
 
     @property
@@ -81,8 +79,7 @@ class SweepLab:
         else:
             cells = self._execute(wanted)
         traces = [Trace() if stored.result.status == "skipped" else read_trace(stored.folder) for stored in cells]
-        self._has_former_loss = self._has_former_loss or any(map(has_former_loss, traces))
-        return list(map(self._sample, cells, map(with_former_loss, traces) if self._has_former_loss else traces))
+        return list(map(self._sample, cells, traces))
 
     def comparison(self, good: Point, bad: Point, seed: int) -> Comparison | None:
         """None for runs that the probe saw no step of."""

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from orchestrator.analysis.differences.losses.former_rule import with_former_loss
 from orchestrator.analysis.metrics import Metric, MetricRules
 from orchestrator.analysis.nightly.extra_seeds import SEEDS
 from orchestrator.files import digest
+from orchestrator.records.events import DiscardedPasses
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.nights import Configuration, SeedResult
 from orchestrator.records.notes import Note
@@ -76,7 +76,7 @@ def _configuration(
         packages=dict(task.environment.packages) if task else {},
         dirty=dirty and not own_revision,
         named=tuple(matrix.metrics),
-        sums_discarded=_sums_discarded(before),
+        discards=any(read_trace(stored.folder).all(DiscardedPasses) for stored in ran),
     )
 
 
@@ -93,19 +93,13 @@ def _metric(name: str, matrix: Matrix, before: Configuration | None) -> Metric:
     return metric
 
 
-def _sums_discarded(before: Configuration | None) -> bool:
-    """`loss` keeps the meaning that it has in the baseline."""
-    return before is not None and before.sums_discarded
-
-
 def _sample(matrix: Matrix, repeats: Sequence[StoredCell], before: Configuration | None) -> SeedResult:
     seed = repeats[0].cell.seed
     if failed := next((stored.result for stored in repeats if stored.result.status == "failed"), None):
         return SeedResult(seed=seed, failure=failed.failure or "crash", reason=failed.reason and redact(failed.reason))
     found = defaultdict(list)
     for stored in repeats:
-        trace = read_trace(stored.folder)
-        for name, curve in (with_former_loss(trace) if _sums_discarded(before) else trace).curves.items():
+        for name, curve in read_trace(stored.folder).curves.items():
             metric = _metric(name, matrix, before)
             if metric.kind != "diagnostic" or name.removeprefix("printed_") in matrix.metrics:
                 found[name].append(metric.value(curve))

@@ -5,7 +5,7 @@ import time
 import traceback
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
@@ -46,7 +46,7 @@ def exit_status(store: Store, asked: Sequence[Asked], nights: Sequence[Night]) -
 
 def run_night(session: Session, asked: Asked, budget: float) -> Night:
     """Never raises for one matrix's trouble, so that the others still run."""
-    nights, now = Nights(session.store, asked.name), datetime.now(timezone.utc)
+    nights, now = Nights(session.store, asked.name), datetime.now(UTC)
     night = Night(
         matrix=asked.name,
         id=nights.new_id(now),

@@ -82,7 +82,7 @@ def draw_findings(
     metric: str | None = None,
     evidence: bool = True,
 ) -> Findings:
-    from orchestrator.analysis.differences.evidence import add_evidence, quick_findings
+    from orchestrator.analysis.differences.evidence import add_evidence, quick_findings, without_replays
     from orchestrator.analysis.verify.in_sweeps import with_lost_state
     from orchestrator.analysis.verify.job_steps import as_the_job_counts, job_start
     from orchestrator.workflows.sweep.bisect_command import bisect_command
@@ -97,7 +97,9 @@ def draw_findings(
 
         def judge(judged: Table) -> Findings:
             found = _judge(sweep, judged, metric)
-            return add_evidence(Replays(session, sweep), cells, traces, table.runs, found) if evidence else found
+            if not evidence:
+                return without_replays(cells, traces, found)
+            return add_evidence(Replays(session, sweep), cells, traces, table.runs, found)
 
         confounded = with_confounders(table, cells, traces, sweep.manifest.drifting)
         findings = judge_comparably(confounded, cells, traces, metric or matrix.metric, judge)

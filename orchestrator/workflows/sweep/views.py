@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from orchestrator.analysis.differences.losses.former_rule import with_one_loss_rule
 from orchestrator.analysis.metrics import MetricRules
 from orchestrator.analysis.verify.job_steps import as_the_job_counts, job_start
 from orchestrator.errors import InputError
@@ -26,8 +25,7 @@ def rules_of(matrix: Matrix) -> MetricRules:
 
 
 def read_traces(cells: Sequence[StoredCell]) -> dict[str, Trace]:
-    traces = {stored.id: read_trace(stored.folder) for stored in cells if stored.result.status != "skipped"}
-    return dict(zip(traces, with_one_loss_rule(traces.values()), strict=True))
+    return {stored.id: read_trace(stored.folder) for stored in cells if stored.result.status != "skipped"}
 
 
 def run_of(stored: StoredCell, trace: Trace) -> Run:

@@ -1,12 +1,10 @@
 """A loss that is summed, scaled, weighted or partly thrown away blames no axis, and hides no real gap."""
 
-import json
-import re
 from dataclasses import replace
 
 import pytest
 
-from orchestrator.analysis.differences.evidence import add_evidence
+from orchestrator.analysis.differences.evidence import add_evidence, without_replays
 from orchestrator.analysis.differences.losses.last_weights import weights_agree
 from orchestrator.analysis.verdict.judging import judge
 from orchestrator.report.text.notes import worded
@@ -14,7 +12,7 @@ from orchestrator.store.traces import read_trace
 from orchestrator.workflows.sweep.judging import judge_comparably
 from orchestrator.workflows.sweep.replays import Replays
 from orchestrator.workflows.sweep.views import read_traces, table_of
-from tests.probe.bench import curve, log_of, printed
+from tests.probe.bench import curve, printed
 
 SCRIPT = """
 import sys, torch, torch.nn.functional as F
@@ -110,16 +108,23 @@ def test_weights_that_hardly_move_do_not_agree_for_that(cells):
     assert weights_agree(*(read_trace(one.folder) for one in cells(["plain"], ("1e-6", "2e-6"), seeds=1))) is False
 
 
-def test_a_run_is_not_told_from_its_twin_of_format_1_by_the_rule_for_loss(bench, cells):
-    (new,) = cells(["discarded"], seeds=1)
+def test_a_loss_of_format_1_that_summed_discarded_passes_is_compared_with_no_newer_one(bench, cells):
+    def as_format_1(way, seed):
+        stored = bench.run(summing, way, "0.1", axes={"way": "stored", "rate": "0.1"}, seed=seed)
+        path = stored.folder / "trace.jsonl"
+        lines = [line for line in path.read_text().splitlines(keepends=True) if '"type":"weights"' not in line]
+        path.write_text("".join(lines).replace('"format": 2', '"format": 1'))
+        return stored
+
+    def judged(way):
+        both = [*cells([way]), *(as_format_1(way, seed) for seed in range(3))]
+        traces = read_traces(both)
+        return worded(without_replays(both, traces, judge(table_of(both, traces))))
+
     summing = bench.script(SCRIPT.replace("way, rate =", f"{SUM_EVERY_PASS}\nway, rate ="))
-    old = bench.run(summing, "discarded", "0.1", axes={"way": "stored"})
-    lines = (old.folder / "trace.jsonl").read_text().splitlines(keepends=True)
-    kept = [line for line in lines if json.loads(line)["type"] not in ("loss-rule", "weights")]
-    (old.folder / "trace.jsonl").write_text("".join(kept))
-    assert curve(old) != curve(new) and re.findall("error .*", log_of(old)) == re.findall("error .*", log_of(new))
-    one, other = read_traces([old, new]).values()
-    assert (one.bits, one.curves["loss"].values.tolist()) == (other.bits, other.curves["loss"].values.tolist())
+    assert judged("plain").verdict == "identical"
+    found = judged("discarded")
+    assert (found.verdict, found.culprits) == ("inconclusive", ()) and "an earlier orch" in found.summary
 
 
 SUM_EVERY_PASS = "sys.modules['_orch_probe.recording.recorder'].Recorder.discard_loss = lambda self: None"

@@ -160,22 +160,10 @@ def test_a_channel_that_is_away_fails_only_a_new_axis_value_and_only_for_now(lab
     assert "core" in lab.axis("core", "1.0", "2.0", base=base)[1].conda
 
 
-def test_what_an_earlier_orch_installed_from_the_index_keeps_its_key(lab, channel):
+def test_naming_a_channel_is_enough_to_leave_the_index(lab, channel):
     lab.publish("core", "1.0", "2.0")
-    (earlier,) = lab.axis("core", "1.0", base=conda_file(lab, "core", channels=[]))
-    base = conda_file(lab, "core")
-    assert lab.axis("core", "1.0", base=base)[0].conda, "naming a channel is enough to leave the index"
-
-    shutil.rmtree(lab.folder / "memory")
-    lab.axis("core", "1.0", base=conda_file(lab, "core", channels=[]))
-    for file in (lab.folder / "memory").glob("one-*.json"):
-        stored = json.loads(file.read_text())
-        del stored["environment"]["conda"], stored["environment"]["channels"]
-        file.write_text(json.dumps(stored | {"format": 1}))
-    for _ in range(2):
-        same, new = lab.axis("core", "1.0", "2.0", base=conda_file(lab, "core"))
-        assert (same.key, new.conda) == (earlier.key, {})
-        assert same.notes[-1].fields["reason"].code == "resolved-before-conda"
+    assert not lab.axis("core", "1.0", base=conda_file(lab, "core", channels=[]))[0].conda
+    assert lab.axis("core", "1.0", base=conda_file(lab, "core"))[0].conda
 
 
 def test_a_channels_credentials_are_used_and_never_stored(lab, channel, monkeypatch):

@@ -1,6 +1,5 @@
 """Existing environments and environment files, as a base or on the `environment` axis."""
 
-import json
 import os
 import platform
 import shutil
@@ -10,7 +9,6 @@ import sys
 import pytest
 
 from orchestrator.environments.build.building import BuildError
-from orchestrator.environments.resolve.recipes import RecipeReader
 from orchestrator.records.environments import Platform
 from tests.support import require
 
@@ -248,17 +246,3 @@ def test_a_real_conda_environment(lab):
     lab.publish("lib", "1")
     code = "import lib, numpy, _cffi_backend; print(numpy.linalg.det(numpy.eye(2)))"
     assert lab.run(lab.one({"lib": "1"}, base=prefix), code) == "1.0"
-
-
-def test_a_resolution_that_format_1_cached_with_a_note_keeps_its_versions(lab):
-    lab.publish("six", "1")
-    request = lab.request(base=lab.write("environment.yml", "dependencies: [six, zlib]"))
-    (first,) = lab.resolve(request)
-    recipe, cache = RecipeReader().recipe(request), lab.folder / "memory"
-    entry = json.loads((cache / f"one-{recipe.key}.json").read_text())
-    entry["environment"]["notes"] = sentences = [str(note) for note in first.notes if note.code != "conda-not-used"]
-    shutil.rmtree(cache)
-    lab.write(f"memory/one-{recipe.key_with(sentences)}.json", json.dumps(entry | {"format": 1}))
-    lab.publish("six", "2")
-    (again,) = lab.resolve(request)
-    assert (again.key, again.packages, again.notes[0].code) == (first.key, {"six": "1"}, "native-packages-left-out")

@@ -40,12 +40,12 @@ class Recorder:
         self.autocast: set[str] = set()
         self.blocks = Blocks(0)
         self.row: dict[str, Any] = {}
-        self._rank = self._marks = self._losses_crc = self._sums_crc = 0
+        self._rank = self._marks = self._losses_crc = 0
         self._lock: IO[bytes] | None = None
         self._observed: dict[str, Any] = {}
         self._step_began = time.perf_counter()
         self._fallback_loss: Any = None
-        self._summed: Any = None  # the loss with its discarded passes, once there has been one
+        self._has_discarded = False
         self._weights = WeightsMark([])
 
     @guarded
@@ -106,8 +106,6 @@ class Recorder:
             self.blocks.waits = self.blocks.waits or not on_host(value)
         elif value is not None:
             self._add(self.row, "loss", number(value))
-            if self._summed is not None:
-                self._summed = plus(self._summed, number(value))
         if not len(self.optimizers) and (self.is_early or self.step % 100 == 0 or not self.registry.has_modules):
             self.registry.adopt_leaves(Graph(losses).leaves)
         if self.closeup.on:
@@ -115,8 +113,8 @@ class Recorder:
 
     def discard_loss(self) -> None:
         """The gradients of this step's passes so far were thrown away."""
-        loss = self.row.pop("loss")
-        self._summed = loss if self._summed is None else self._summed
+        del self.row["loss"]
+        self._has_discarded = True
 
     @guarded
     def identify(self, optimizer: Any) -> tuple[TrackedOptimizer, bool]:
@@ -153,14 +151,11 @@ class Recorder:
             self.registry.note_gradients(self.registry.models)
         row, suffix, rate = self.row, "", "lr"
         if not leads:
-            row, (loss, summed) = self.blocks.rows[-1], self._take_loss()
+            row, loss = self.blocks.rows[-1], self._take_loss()
             rate = "further_lr"
             if loss is not None:
                 suffix = f"_{self.optimizers.number(known)}"
                 name = f"loss{suffix}"
-                if summed is not None or f"summed_{name}" in row:
-                    earlier = row.get(f"summed_{name}", row.get(name))
-                    row[f"summed_{name}"] = plus(earlier, loss if summed is None else summed)
                 row[name] = plus(row.get(name), loss)
         if (value := optimizer.param_groups[0].get("lr")) is not None:
             row[rate] = number(value)
@@ -195,19 +190,15 @@ class Recorder:
             tracked = [self.registry.tracked(parameter) for parameter in parameters]
             self.row["grad_norm"] = Norms(parameters, tracked, gradients=gradients)
 
-    def _take_loss(self) -> tuple[Any, Any]:
-        """The loss, and if passes were discarded, the sum with them: that is what format 1's runs can be held to."""
-        taken = self.row.pop("loss", self._fallback_loss), self._summed
-        self._fallback_loss = self._summed = None
-        return taken
+    def _take_loss(self) -> Any:
+        loss, self._fallback_loss = self.row.pop("loss", self._fallback_loss), None
+        return loss
 
     @guarded
     def end_step(self) -> None:
         now = time.perf_counter()
-        loss, summed = self._take_loss()
+        loss = self._take_loss()
         row, self.row, self._marks = self.row, {}, 0
-        if summed is not None:
-            row["summed_loss"] = summed
         closeup = self.closeup
         row["loss"], row["step_time"] = loss, max(now - self._step_began - closeup.seconds, 0.0)
         self.step += 1
@@ -236,7 +227,7 @@ class Recorder:
             self.mute()
             trace.warn("several-processes")
             return
-        self._write("trace", [*self._changes({**settings.versions(), **settings.hardware()}), {"type": "loss-rule"}])
+        self._write("trace", self._changes({**settings.versions(), **settings.hardware()}))
         self._write("trace", [{"type": "symptom", **symptom} for symptom in self.registry.take_placements()])
 
     def _write(self, stem: str, lines: list[dict[str, Any]]) -> None:
@@ -246,12 +237,8 @@ class Recorder:
     def _write_block(self, everything: bool = False) -> None:
         observes = everything or self.is_early or self.blocks.first // BLOCK != self.step // BLOCK
         lines = self.blocks.take(everything)
-        columns = {name: column for line in lines for name, column in line["values"].items()}
-        losses = sums = "".join(map(repr, columns.get("loss", ()))).encode()
-        if "summed_loss" in columns:
-            pairs = zip(columns["loss"], columns["summed_loss"])
-            sums = "".join(repr(loss if summed is None else summed) for loss, summed in pairs).encode()
-        self._losses_crc, self._sums_crc = zlib.crc32(losses, self._losses_crc), zlib.crc32(sums, self._sums_crc)
+        losses = "".join(repr(loss) for line in lines for loss in line["values"].get("loss", ()))
+        self._losses_crc = zlib.crc32(losses.encode(), self._losses_crc)
         self._write("trace", [*lines, *(self._changes({}) if observes else ())])
 
     def _changes(self, more: dict[str, Any]) -> list[dict[str, Any]]:
@@ -292,12 +279,11 @@ class Recorder:
         if self._observed.get("world_size", 1) > 1:
             lines.append({"type": "replica", "parameters": self.registry.final})
         steps = max(self.step, earlier.get("steps", 0))
+        if self._has_discarded:
+            lines.append({"type": "discarded"})
         lines.append({"type": "ending", "stopped": self.stopping, "modules": self.registry.has_modules})
         lines.append({"type": "weights", "tensors": self.registry.last_weights})
         end = {"type": "end", "bits": f"{bits:08x}{self._losses_crc:08x}", "steps": steps}
-        former = zlib.crc32(f"{earlier.get('summed_bits', earlier.get('bits'))} {self.registry.bits}".encode())
-        if (former, self._sums_crc) != (bits, self._losses_crc):
-            end["summed_bits"] = f"{former:08x}{self._sums_crc:08x}"
         self._write("trace", [*lines, end])
         self.mute()
 

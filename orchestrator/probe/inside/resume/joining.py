@@ -19,7 +19,7 @@ def cut_off(recorder: Recorder) -> dict[str, Any]:
     recorder._write_block(everything=True)
     recorder.mute()
     summed_at_once = [len(known.keys) for known in recorder.optimizers._known.values() if known.total_norm]
-    return {"losses": [recorder._losses_crc, recorder._sums_crc], "summed_at_once": summed_at_once}
+    return {"losses": recorder._losses_crc, "summed_at_once": summed_at_once}
 
 
 def marks_so_far(recorder: Recorder) -> dict[str, Any]:
@@ -35,7 +35,7 @@ def go_on_from(recorder: Recorder, step: int, record: dict[str, Any], marks: dic
     recorder.is_routine = False
     recorder.blocks = Blocks(step)
     recorder.row, recorder._marks = (marks["row"], marks["count"]) if marks else ({}, 0)
-    recorder._losses_crc, recorder._sums_crc = record["losses"]
+    recorder._losses_crc = record["losses"]
     # The probe's two ways to a gradient's norm round differently, so it goes on with the one that it had come to.
     for known in list(recorder.optimizers._known.values()):
         parameters = parameters_of(optimizer) if (optimizer := known.optimizer()) else []

@@ -1,4 +1,4 @@
-"""Format 1 named tensors by phrases. This is the one place that parses them."""
+"""Brings the lines of stored traces up to date as they are read."""
 
 import re
 from typing import Any
@@ -9,7 +9,21 @@ _OF_MODULE = re.compile(
 )
 
 
+def migrated(line: dict[str, Any], is_trace: bool) -> list[dict[str, Any]]:
+    """Today's lines for one of any format. Readers pass over types that they don't know."""
+    kind = line.get("type")
+    if kind == "header":
+        return [{"type": "summed-loss"}] if is_trace and line["format"] == 1 else []
+    if kind == "warning" and "text" in line:
+        return [{**line, "note": line["text"]}]
+    if kind == "marks" and (summed := [name for name in line["values"] if name.startswith("summed_")]):
+        kept = {name: block for name, block in line["values"].items() if name not in summed}
+        return [{**line, "values": kept}, {"type": "discarded"}]
+    return [line]
+
+
 def location_of(record: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 named tensors by phrases."""
     role, where = record["role"], record["where"]
     if role in ("init", "update", "gradient", "optimizer"):
         return {
