@@ -78,6 +78,23 @@ class RecordingFile:
                 raise InputError(f"{path} is a recording that was packed again: it holds {inner[:80]!r}. {fix}.")
             self.checksums = [(member.filename, member.CRC, member.file_size) for member in members]
         self.manifest = self._manifest()
+        self._lines = self._listed_traces()
+        if missing := next(iter(sorted(self._lines.keys() - set(names))), None):
+            raise damaged(path, f"it lacks {missing[:80]!r}")
+
+    def _listed_traces(self) -> dict[str, int]:
+        """The least number of lines in each."""
+        try:
+            if (counted := self.manifest.get("lines")) is not None:
+                return {name: int(count) for name, count in counted.items()}
+            # An older recording doesn't list them. A run that left any other trace has its main one too.
+            names = filter(None, (_MEMBER.fullmatch(name) for name, _, _ in self.checksums))
+            runs = {
+                name[1] for name in names if name[2].startswith(("close.", "lines.")) and not self.manifest.get("rank")
+            }
+        except (AttributeError, TypeError, ValueError, OverflowError) as error:
+            raise damaged(self.path, "its list of traces can't be read") from error
+        return {f"runs/{run}/trace.jsonl": 1 for run in runs}
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[zipfile.ZipFile]:
@@ -114,10 +131,13 @@ class RecordingFile:
                 parts = _MEMBER.fullmatch(member.filename)
                 if parts and (target := place(parts[1], parts[2])):
                     with archive.open(member) as source:
-                        self._copy(source, target)
+                        lines, is_ended = self._copy(source, target)
+                    if target.suffix == ".jsonl" and (not is_ended or lines < self._lines.get(member.filename, 0)):
+                        raise damaged(self.path, f"{member.filename} is cut short")
 
-    def _copy(self, source: Any, target: Path) -> None:
-        since_line = 0
+    def _copy(self, source: Any, target: Path) -> tuple[int, bool]:
+        """Gives the number of lines, and whether the last one is whole."""
+        since_line, lines, is_ended = 0, 0, True
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             with target.open("wb") as file:
@@ -126,5 +146,7 @@ class RecordingFile:
                     if since_line > _MOST_TEXT and target.suffix == ".jsonl":
                         raise damaged(self.path, f"a line of {target.name} is too long")
                     file.write(piece)
+                    lines, is_ended = lines + piece.count(b"\n"), piece.endswith(b"\n")
         except OSError as error:
             raise write_failure(target, error) from error
+        return lines, is_ended

@@ -27,7 +27,7 @@ class Options:
     lead: bool
     follow: Path | None
     orders: list[dict[str, Any]]
-    holds: list[str]  # of source, log and tensors
+    holds: list[str]  # of values, source, log and tensors
     curves_only: bool
     standalone: Path | None
 
@@ -53,20 +53,22 @@ def parse(words: Sequence[str], program: str) -> Options:
     add("--steps", type=_count, metavar="N", help="Stop each run after N optimizer steps.")
     add("--metric", type=_metric, action="append", metavar="NAME[=REGEX]", help="Also keep a number that it prints.")
     add("--watch", type=_windows, metavar="STEPS", help="Look closely at steps such as 4997-5004, and then stop.")
-    add("--lead", action="store_true", help="Keep the weights, gradients and draws that --follow needs.")
+    add("--lead", action="store_true", help="Include what --follow needs: weights, gradients, draws and some data.")
     add("--follow", type=Path, metavar="FILE", help="Run in lockstep with a recording that was made with --lead.")
     add("--orders", type=_orders, action="append", metavar="JSON", help="A further short run that orch asked for.")
     add("--curves-only", action="store_true", help="Follow no line and no operator.")
     for name, what in (
+        ("values", "single numbers, small tensors, file names and hashes of texts, which give some of your data away"),
         ("source", "the Python files that ran"),
         ("log", "what the command prints"),
-        ("tensors", "the inputs of the operators that --orders cuts out"),
+        ("tensors", "the inputs of the operators that --orders cuts out, and all that --with-values does"),
     ):
         add(f"--with-{name}", action="append_const", const=name, dest="holds", help=f"Include {what}.")
     if not program.endswith(".pyz"):
         add("--standalone", type=Path, metavar="FILE", help="Write the recorder as one file for any Python 3.8+.")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     given = parser.parse_args(words)
+    holds = {*(given.holds or ()), *["tensors"] * given.lead}
     options = Options(
         command=given.command[given.command[:1] == ["--"] :],
         out=given.out,
@@ -78,7 +80,7 @@ def parse(words: Sequence[str], program: str) -> Options:
         lead=given.lead,
         follow=given.follow,
         orders=given.orders or [],
-        holds=sorted({*(given.holds or ()), *["tensors"] * given.lead}),
+        holds=sorted(holds | {"values"} if "tensors" in holds else holds),
         curves_only=given.curves_only,
         standalone=getattr(given, "standalone", None),
     )
@@ -93,6 +95,11 @@ def _check(options: Options, program: str) -> None:
     if options.follow and (options.watch or options.seeds or options.steps or options.lead):
         raise InputError(
             "--follow has its seed and steps from its file. Give it no --lead, --watch, --seed or --steps."
+        )
+    if options.follow and "values" not in options.holds:
+        raise InputError(
+            "Lockstep compares small tensors too, such as a batch's labels, and the recording then gives them away. "
+            "If it may, add --with-values to --follow."
         )
     if options.lead and len(options.seeds or ()) > 1:
         raise InputError("--lead keeps one run's tensors. Give --seed N in place of --seeds.")

@@ -10,13 +10,13 @@ import re
 from pathlib import Path
 from typing import Any, Sequence
 
+from orchestrator.recorder.withholding import Withholder
 from orchestrator.redaction import KNOWN_KEYS, MASK, command_secrets, redact, secret_values, spellings
 
 # These name nobody, and stand in commands and traces as ordinary words.
 _NOBODY = re.compile(r".?.?|root|admin|user|ubuntu|test|train|model|data|python|torch|app|dev|main|loss|value|self")
-_TYPE = re.compile(rb'\{"type": ?"([\w-]+)"')
-_NUMBERS_ONLY = (b"steps", b"marks")
-_LEFT_OUT = (b"interpreter", b"capture")
+_STEPS, _MARKS = b'{"type":"steps"', b'{"type":"marks"'
+_LEFT_OUT = ("interpreter", "capture")
 _PACKED = ("sketch", "bits", "key", "site")  # hashes and numbers as text, which may spell a short name by chance
 
 
@@ -54,13 +54,7 @@ class Scrubber:
         self._masks += [(re.compile(rf"(?<![^\W_]){re.escape(user)}(?![^\W_])"), "{user}") for user in users]
         self._masks += [(key, MASK) for key in KNOWN_KEYS]
         texts = [*places, *users, *(text for secret in self.secrets for text in spellings(secret))]
-        self._marks = [
-            b"://",
-            b'"rows"',
-            b'"printed-line"',
-            b'"access"',
-            *(json.dumps(text)[1:-1].encode() for text in texts),
-        ]
+        self._marks = [b"://", b'"printed-line"', b'"access"', *(json.dumps(text)[1:-1].encode() for text in texts)]
 
     def text(self, text: str) -> str:
         text = redact(text, self.secrets)
@@ -75,23 +69,34 @@ class Scrubber:
             return [self.data(item) for item in value]
         return self.text(value) if isinstance(value, str) else value
 
-    def line(self, line: bytes) -> bytes:
-        """One line of a trace, as the recording has it. It is empty for one that is left out or isn't whole."""
-        kind = (_TYPE.match(line) or (b"", b""))[1]
-        if not line.endswith(b"\n") or kind in _LEFT_OUT:
-            return b""
-        if kind in _NUMBERS_ONLY or not any(mark in line for mark in self._marks):
+    def line(self, line: bytes, withholder: Withholder | None) -> bytes:
+        """One whole line of a trace, as the recording has it."""
+        if line.startswith(_STEPS) or (line.startswith(_MARKS) and (not withholder or withholder.keeps_marks(line))):
             return line
-        try:
-            record = json.loads(line)
-        except ValueError:
-            return b""  # a process was killed as it wrote
-        for entry in record["records"] if kind == b"close" else ():
-            entry.pop("rows", None)  # a checksum of each row gives a label away
-        if kind == b"file" and record["path"] not in self.telling_reads:
+        if not (record := self._wanted(line)):
             return b""
-        if kind == b"printed-line" and not self._keeps_log:
+        return b"".join(map(self._masked, withholder.passed(record) if withholder else [record]))
+
+    def _masked(self, record: dict[str, Any]) -> bytes:
+        line = _encoded(record)
+        return _encoded(self.data(record)) if any(mark in line for mark in self._marks) else line
+
+    def _wanted(self, line: bytes) -> dict[str, Any] | None:
+        try:
+            record: dict[str, Any] = json.loads(line)
+        except ValueError:
+            return None  # a process was killed as it wrote
+        kind = record["type"]
+        if kind in _LEFT_OUT or (kind == "file" and record["path"] not in self.telling_reads):
+            return None
+        for entry in record["records"] if kind == "close" else ():
+            entry.pop("rows", None)  # a checksum of each row gives every sample away
+        if kind == "printed-line" and not self._keeps_log:
             if "expression" not in record:
-                return b""
+                return None
             record.update(line=f"... {record['name']} ...", expression="REGEX")
-        return json.dumps(self.data(record), separators=(",", ":")).encode() + b"\n"
+        return record
+
+
+def _encoded(record: dict[str, Any]) -> bytes:
+    return json.dumps(record, separators=(",", ":")).encode() + b"\n"

@@ -13,9 +13,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Iterator, Mapping, Sequence
 
+from orchestrator.probe.inside.inspection.bulk import is_bulky
 from orchestrator.probe.inside.process.portable import SURROUNDINGS, code_digest
 from orchestrator.recording_file import numerical_variables
 
+SHORT = "short:"  # before the digest of a file that could be guessed from it
 _INSTALLED = re.compile(r"([\w.]+)-(\d[^-]*)(?:-py[\d.]+)?\.(?:dist|egg)-info")
 _SETTINGS_FILES = (".sh", ".yaml", ".yml", ".json", ".toml", ".cfg", ".ini", ".gin")
 _LARGEST_SETTINGS_FILE = 2**20
@@ -95,7 +97,8 @@ def settings_files(command: Sequence[str]) -> dict[str, str]:
     for path in (Path(word.rpartition("=")[2]) for word in command if word.endswith(_SETTINGS_FILES)):
         with contextlib.suppress(OSError):
             if path.is_file() and path.stat().st_size <= _LARGEST_SETTINGS_FILE:
-                found[path.name] = code_digest(path.read_text(encoding="utf-8", errors="replace"))
+                text = path.read_text(encoding="utf-8", errors="replace")
+                found[path.name] = SHORT * (not is_bulky(text.encode())) + code_digest(text)
     return found
 
 

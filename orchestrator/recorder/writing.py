@@ -16,17 +16,28 @@ from orchestrator.files import FORMAT, write_failure
 from orchestrator.phrases import listed
 from orchestrator.probe.inside.process.portable import SURROUNDINGS
 from orchestrator.recorder.privacy import Scrubber
-from orchestrator.recorder.surroundings import records_in
+from orchestrator.recorder.surroundings import SHORT, records_in
+from orchestrator.recorder.withholding import Withholder
 from orchestrator.recording_file import MANIFEST, is_recording
 
-_OPTIONAL = {"tensors": "tensors", "source": "source text", "log": "log"}
+_OPTIONAL = {
+    "values": "single values from your data",
+    "tensors": "tensors",
+    "source": "source text",
+    "log": "log",
+}
 
 
 def contents(holds: Iterable[str]) -> str:
     """For whoever is about to post it."""
     held, lacking = ([words for name, words in _OPTIONAL.items() if (name in holds) == has] for has in (True, False))
-    sentences = ["It holds curves, fingerprints of values, the command, and the names of packages, files and hardware."]
-    sentences += [f"As asked, it also holds your {listed(held, 'and')}."] if held else []
+    sentences = [
+        "It holds the command, curves, shapes, sums of large tensors, and the names of scripts, layers, packages and "
+        "hardware."
+    ]
+    sentences += [f"As asked, it also holds: {', '.join(held)}."] if held else []
+    if "values" not in holds and held:  # a log or a script may have values of its own
+        return " ".join([*sentences, "Read those before you post it."])
     return " ".join([*sentences, f"It holds no {listed(lacking, 'or')}."] if lacking else sentences)
 
 
@@ -50,19 +61,27 @@ def write_recording(
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=4 if is_final else 1) as archive:
-            whole = {"format": FORMAT, "about": contents(holds), **scrubber.data(manifest), "holds": holds}
-            archive.writestr(MANIFEST, json.dumps(whole, indent=1))
+            withholder = None if "values" in holds else Withholder(keeps_log="log" in holds)
+            lines: dict[str, int] = {}
             scrubber.telling_reads = _telling_reads(runs.values(), is_one_side=bool(manifest["program"]))
             for name, folder in runs.items():
-                _add_run(archive, f"runs/{name}", folder, holds, scrubber)
+                lines.update(_add_traces(archive, f"runs/{name}", folder, scrubber, withholder))
+                _add_extras(archive, f"runs/{name}", folder, holds, scrubber)
             for name, text in sources.items():
                 archive.writestr(f"source/{scrubber.text(name)}", scrubber.text(text))
+            code = {name: _digest(digest, withholder) for name, digest in manifest["code"].items()}
+            whole = {"format": FORMAT, "about": contents(holds), **scrubber.data({**manifest, "code": code})}
+            archive.writestr(MANIFEST, json.dumps({**whole, "holds": holds, "lines": lines}, indent=1))
         os.replace(scratch, out)
     except OSError as error:
         raise write_failure(out, error) from error
     finally:
         with contextlib.suppress(OSError):
             scratch.unlink()
+
+
+def _digest(digest: str, withholder: Withholder | None) -> str:
+    return "" if withholder and digest.startswith(SHORT) else digest.rpartition(SHORT)[2]
 
 
 def _telling_reads(folders: Iterable[Path], *, is_one_side: bool) -> set[str]:
@@ -73,14 +92,32 @@ def _telling_reads(folders: Iterable[Path], *, is_one_side: bool) -> set[str]:
     return cached - written if is_one_side else cached | written
 
 
-def _add_run(archive: zipfile.ZipFile, prefix: str, folder: Path, holds: list[str], scrubber: Scrubber) -> None:
-    for path in sorted(folder.glob("*.jsonl")):
-        if not path.name.startswith(SURROUNDINGS):
-            with path.open("rb") as file, archive.open(f"{prefix}/{path.name}", "w", force_zip64=True) as member:
-                while lines := file.readlines(2**20):
-                    member.write(b"".join(map(scrubber.line, lines)))
-                    if not lines[-1].endswith(b"\n"):
-                        break  # the rest of it may come at any moment
+def _add_traces(
+    archive: zipfile.ZipFile, prefix: str, folder: Path, scrubber: Scrubber, withholder: Withholder | None
+) -> dict[str, int]:
+    """Gives the number of lines in each."""
+    counts: dict[str, int] = {}
+    # A running job's files grow, so nothing is read beyond what the survey of its run will have seen.
+    sizes = {path: path.stat().st_size for path in folder.glob("*.jsonl") if not path.name.startswith(SURROUNDINGS)}
+    if withholder:
+        withholder.begin_run(folder)
+    for path in sorted(sizes, key=lambda path: (len(path.name), path.name)):  # processes, as they were started
+        name, left = f"{prefix}/{path.name}", sizes[path]
+        counts[name] = 0
+        if withholder:
+            withholder.begin_file(path.name)
+        with path.open("rb") as file, archive.open(name, "w", force_zip64=True) as member:
+            while left > 0 and (lines := file.readlines(min(2**20, left))):
+                left -= sum(map(len, lines))
+                kept = b"".join(scrubber.line(line, withholder) for line in lines if line.endswith(b"\n"))
+                counts[name] += kept.count(b"\n")
+                member.write(kept)
+                if not lines[-1].endswith(b"\n"):
+                    break  # the rest of it may come at any moment
+    return counts
+
+
+def _add_extras(archive: zipfile.ZipFile, prefix: str, folder: Path, holds: list[str], scrubber: Scrubber) -> None:
     if "log" in holds and (folder / "log.txt").exists():
         archive.writestr(f"{prefix}/log.txt", scrubber.text((folder / "log.txt").read_text("utf-8", "replace")))
     for path in sorted(folder.glob("files/**/*.safetensors")) if "tensors" in holds else ():

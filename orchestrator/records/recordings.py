@@ -65,7 +65,8 @@ class Recording:
     label: str | None = None
     program: str | None = None  # `orch`, or the standalone recorder's path; None for an exported sweep
     command: tuple[str, ...] = ()
-    holds: tuple[str, ...] = ()  # of source, log and tensors
+    holds: tuple[str, ...] = ()  # of values, source, log and tensors
+    lines: dict[str, int] | None = None  # in each of its traces; older recordings don't say
     code: dict[str, str] = field(default_factory=dict)  # a digest of each of the user's files that ran
     environments: tuple[RecordedEnvironment, ...] = ()
     metrics: tuple[str, ...] = ()
@@ -100,8 +101,9 @@ class RecordingSummary:
 class CloserLook:
     """What to record next."""
 
-    windows: tuple[tuple[int, int], ...]
+    windows: tuple[tuple[int, int], ...]  # none for the whole run again
     in_lockstep: bool = False
     sides: tuple[int, ...] = (0, 1)  # those that must record again
     orders: tuple[tuple[dict[str, Any], ...], tuple[dict[str, Any], ...]] = ((), ())  # further runs, for each side
     with_tensors: bool = False  # for a reproducer
+    with_values: bool = False

@@ -50,7 +50,7 @@ def test_input_output_and_status_pass_through(tmp_path, flags):
     done = record(tmp_path, "--out", "x.orch", *flags, "--", *command, input="hi", status=7)
     assert done.stdout == bare.stdout
     assert done.stderr.startswith(bare.stderr)
-    assert ("It holds no tensors, source text or log." in done.stderr) == (not flags)
+    assert ("It holds no single values from your data" in done.stderr) == (not flags)
     assert {path.name for path in tmp_path.iterdir()} == {"t.py", "x.orch"}
 
 
@@ -163,7 +163,8 @@ def test_masks_in_a_printed_command_are_filled_in_again(tmp_path):
         (["--seedz", "3", "--", "true"], "--seedz"),
         (["--", "t.py"], "Put `python` before it"),
         (["--out", "t.py", "--", "true"], "would replace something that is no recording"),
-        (["--follow", "t.py", "--", "true"], "t.py is damaged, or is no recording"),
+        (["--follow", "a.orch", "--", "true"], "add --with-values"),
+        (["--follow", "t.py", "--with-values", "--", "true"], "t.py is damaged, or is no recording"),
         (["--follow", "a.orch", "--steps", "3", "--", "true"], "--follow has its seed and steps"),
     ],
 )

@@ -186,7 +186,7 @@ def _points(view: _RankScan, traces: Sequence[Trace]) -> tuple[list[int], list[i
         for stored, trace, other in zip(view.cells, traces, traces[::-1], strict=True)
     ):
         weights[parting.steps] = 1.0
-    if all(look.records and not look.partial for look in view.looks):
+    if all(look.records and not (look.partial or look.withholds_all) for look in view.looks):
         weights = {step: weight for step, weight in weights.items() if not view.looks[0].covers(step)}
     points = sorted(weights)[: _MOST_POINTS - 1] + sorted(weights)[-1:]
     if not points:

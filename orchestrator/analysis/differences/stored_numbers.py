@@ -56,7 +56,7 @@ def stored_differences(
     for gap in _gaps(traces, rounded=bits is not None):
         if material and gap.step >= material.step:
             break
-        if all(look.covers(gap.step) and look.records and not look.partial for look in looks):
+        if all(look.covers(gap.step) and look.records and not (look.partial or look.withholds) for look in looks):
             continue  # its tensors have said more than these numbers can
         bits = bits or _difference(gap, rank)
         if gap.is_material:

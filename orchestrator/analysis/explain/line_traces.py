@@ -38,6 +38,11 @@ class Evaluation:
         return "bits" in self.value and not self.value.get("partial")
 
     @property
+    def is_withheld(self) -> bool:
+        """By a recording, as too small to be posted."""
+        return bool(self.value.get("withheld"))
+
+    @property
     def is_fetch(self) -> bool:
         """A loader's gathering of one batch, whose visit tells which rows."""
         return self.site is None and self.kind in ("fetch", "copy")
@@ -134,9 +139,10 @@ def read_line_trace(records: Iterable[Mapping[str, Any]]) -> LineTrace:
         trace.values.add(each.value.get("bits", -1))
         if "holder" in each.facts:
             trace.histories.setdefault(each.facts["holder"], []).append(each)
+        batch = each.value.get("bits", each.value.get("batch"))
         if each.is_fetch:
-            fetched[each.value.get("bits")] = each
-        elif each.kind == "batch" and (fetch := fetched.get(each.value.get("bits"))):
+            fetched[batch] = each
+        elif each.kind == "batch" and (fetch := fetched.get(batch)):
             each.sources["fetch"] = fetch.number  # in a worker, which is another process
     return trace
 
@@ -144,7 +150,7 @@ def read_line_trace(records: Iterable[Mapping[str, Any]]) -> LineTrace:
 def distance(one: Evaluation, other: Evaluation) -> float:
     """Relative: 0 for equal values, whatever their dtypes, and 1 or more for unlike ones."""
     mine, theirs = one.value, other.value
-    if mine.get("bits") == theirs.get("bits"):
+    if mine.get("bits") == theirs.get("bits") or one.is_withheld or other.is_withheld:
         return 0.0
     if mine.get("form") != theirs.get("form") or "sketch" not in mine or "sketch" not in theirs:
         return 1.0

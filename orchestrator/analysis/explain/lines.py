@@ -9,7 +9,7 @@ from orchestrator.analysis.differences.tensors.pairs import Pair, Window, align
 from orchestrator.analysis.explain.call_reproducers import call_reproducer
 from orchestrator.analysis.explain.line_origins import explanation_of
 from orchestrator.analysis.explain.line_traces import Evaluation, LineTrace, read_line_trace
-from orchestrator.analysis.explain.replaying import Answer, Investigator, ReplayRequest, Suspect
+from orchestrator.analysis.explain.replaying import INPUTS_WITHHELD, Answer, Investigator, ReplayRequest, Suspect
 from orchestrator.analysis.explain.split_steps import backward_passes, by_whole_step
 from orchestrator.analysis.explain.trail import TrailWalk, ValueOrigin
 from orchestrator.records.explanations import Explanation
@@ -49,6 +49,7 @@ def by_lines(replays: Investigator, suspect: Suspect) -> Answer:
         start = _start((one, other), pair, suspect.difference.rank)
         origins = sorted(walk.back_from(start) if start else [], key=_when)
         if found := origins and explanation_of(origins, (one, other), suspect):
+            found = replace(found, notes=(*found.notes, *[INPUTS_WITHHELD] * walk.rests_on_withheld(origins[0])))
             return Answer(_with_reproducer(replays, suspect, found, origins[0], one, orders[0]))
         if line := next(filter(None, map(other.line_of, walk.files)), None):
             return Answer(notes=(Note("file-differs", file=line.file, line=line.line),))

@@ -12,6 +12,9 @@ from orchestrator.records.lockstep import Hold
 from orchestrator.records.notes import Note
 from orchestrator.records.tasks import StoredCell
 
+# On an explanation that is only a guess, since it takes for equal what a recording withholds.
+INPUTS_WITHHELD = Note("inputs-withheld")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Suspect:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from orchestrator.analysis.explain.crashes import by_crash
 from orchestrator.analysis.explain.lines import by_lines
 from orchestrator.analysis.explain.operators import by_operators
-from orchestrator.analysis.explain.replaying import Answer, Investigator, Suspect
+from orchestrator.analysis.explain.replaying import INPUTS_WITHHELD, Answer, Investigator, Suspect
 from orchestrator.analysis.lockstep.search import find_fault
 from orchestrator.records.differences import Comparison, Difference
 from orchestrator.records.explanations import Explanation
@@ -85,8 +85,17 @@ def _look(replays: Investigator, suspect: Suspect) -> Answer:
     first = by_lines(replays, suspect)
     if in_model and (first.explanation is None or _blames_torch(first.explanation)) and not replays.problem:
         second = by_operators(replays, suspect)
-        return second if second.explanation else replace(first, notes=(*first.notes, *second.notes))
+        if second.explanation:
+            return replace(second, explanation=_backed_by(second.explanation, first.explanation))
+        return replace(first, notes=(*first.notes, *second.notes))
     return first
+
+
+def _backed_by(operator: Explanation, line: Explanation | None) -> Explanation:
+    """A recording withholds every operator's scalars, but the line may show that both sides passed the same."""
+    if line is None or INPUTS_WITHHELD in line.notes or (line.file, line.line) != (operator.file, operator.line):
+        return operator
+    return replace(operator, notes=tuple(note for note in operator.notes if note != INPUTS_WITHHELD))
 
 
 def _blames_torch(found: Explanation) -> bool:

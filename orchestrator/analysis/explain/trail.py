@@ -68,6 +68,32 @@ class TrailWalk:
                     origins.append(each)
         return origins
 
+    def rests_on_withheld(self, origin: ValueOrigin) -> bool:
+        """Whether a withheld value went into it, or chose its branch. That value may be what differs."""
+        waiting = []
+        for trace, side in zip(self._traces, origin.sides, strict=True):
+            if side and not origin.is_other_code:
+                waiting += [(trace, each) for each in trace.sources_of(side).values()]
+            elif side and (guard := trace.guard_of(side)) and guard.kind != "next":
+                waiting.append((trace, guard))
+        seen = {each for _, each in waiting}
+        while waiting:
+            trace, each = waiting.pop()
+            if each.is_withheld and not self._is_spelled_out(each):
+                return True
+            if not each.is_comparable or each.value.get("hides"):
+                sources = set(trace.sources_of(each).values())
+                waiting += [(trace, source) for source in sources - seen]
+                seen |= sources
+        return False
+
+    def _is_spelled_out(self, each: Evaluation) -> bool:
+        """Code that both sides have says what it is, or makes it from its sources with no library's help."""
+        if each.kind in ("name", "copy"):
+            return "value" in each.sources
+        is_plain = each.kind in ("constant", "display") or (each.kind == "operator" and not each.is_data)
+        return is_plain and all(each.site in trace.sites for trace in self._traces)
+
     def _differs(self, pair: Both, beside: float = float("inf")) -> bool:
         if not any(side.is_comparable for side in pair) or any(side.value.get("partial") for side in pair):
             return False
@@ -360,7 +386,8 @@ def _is_added_layer(pair: Both, shared: dict[str, Both]) -> bool:
     """One run passed the other's result through one more module."""
     if any(side.kind != "module" for side in pair) or "0" not in shared or pair[0].visit == pair[1].visit:
         return False
-    return any(given.value.get("bits") == pair[1 - side].value.get("bits") for side, given in enumerate(shared["0"]))
+    given = [each.value.get("bits") for each in shared["0"]]
+    return any(bits is not None and bits == pair[1 - side].value.get("bits") for side, bits in enumerate(given))
 
 
 def _repacks(pair: Both) -> bool:

@@ -13,12 +13,13 @@ from orchestrator.records.runs import Trace
 def other_code(recordings: Sequence[Recording]) -> list[str]:
     """The files that some recording ran and another didn't, as they were. A file may lie anywhere, by any name."""
     known = [recording.code for recording in recordings if recording.code]
+    withheld = {name for code in known for name, digest in code.items() if not digest}
     return sorted(
         {
             name
             for code in known
             for name, digest in code.items()
-            if any(digest not in other.values() for other in known)
+            if name not in withheld and any(digest not in other.values() for other in known)
         }
     )
 

@@ -120,6 +120,13 @@ def closer_look(
     return CloserLook(tuple(dict.fromkeys(windows)), wants_lockstep) if windows else None
 
 
+def look_with_values(comparison: Comparison, traces: tuple[Trace, Trace]) -> CloserLook:
+    """At the steps in which the runs part, or else at the first."""
+    first, length = comparison.first_difference, min(trace.steps for trace in traces)
+    step = first.step if first else 0
+    return CloserLook(((max(step - _BEFORE, 0), max(min(step + _AFTER, length - 1), step)),), with_values=True)
+
+
 def lockstep_look(traces: tuple[Trace, Trace], steps: int) -> CloserLook:
     """To verify so many steps, and those at which the stored numbers leap apart."""
     length = min(trace.steps for trace in traces)

@@ -4,16 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from orchestrator.analysis.differences.fidelity import position
+from orchestrator.analysis.differences.fidelity import order, position
 from orchestrator.analysis.differences.locating import Cells, Replayer, compare_cells, labels_of
 from orchestrator.analysis.differences.losses.last_weights import bits_differ, weights_agree
-from orchestrator.analysis.differences.scalar_gaps import gaps_by_name
+from orchestrator.analysis.differences.scalar_gaps import gaps_by_name, marks_of
 from orchestrator.analysis.differences.stored_numbers import stored_differences
 from orchestrator.analysis.differences.tensors.comparable import comparable
 from orchestrator.analysis.differences.tensors.extra_evaluations import without_extra_evaluations
+from orchestrator.analysis.differences.tensors.pairs import TensorTrace
 from orchestrator.analysis.explain.search import is_plain
 from orchestrator.analysis.verify.verdicts import with_failure
-from orchestrator.records.differences import Comparison
+from orchestrator.records.differences import Comparison, Difference
 from orchestrator.records.lockstep import LockstepResult
 from orchestrator.records.notes import Note
 from orchestrator.records.runs import Trace
@@ -38,7 +39,19 @@ def compare_recorded(replays: Replayer, cells: Cells) -> Comparison:
         earliest = min(filter(None, (comparison.first_bit_difference, bits, material)), key=position)
         notes = tuple(note for note in notes if note.code not in ("parted-unwatched", "gap-hides-faults"))
         comparison = replace(comparison, first_difference=material, first_bit_difference=earliest, differ=True)
+    found = comparison.first_difference
+    if found and found.kind == "material" and any(_withholds_before(look, found) for look in looks):
+        notes += (Note("may-begin-in-withheld", is_all=any(look.withholds_all for look in looks)),)
+    if any("withheld_evaluation" in marks_of(trace) for trace in traces):
+        notes += (Note("evaluation-withheld"),)
     return replace(comparison, notes=notes)
+
+
+def _withholds_before(look: TensorTrace, found: Difference) -> bool:
+    """Data and initial values come from no tensor that was watched."""
+    hidden = (entry for entry in look.records if entry.tensor and entry.tensor.is_withheld)
+    is_earlier = any(order(entry.step, entry.stage) <= position(found) for entry in hidden)
+    return is_earlier and found.stage not in ("init", "data")
 
 
 def compared_in_lockstep(cells: Cells, result: LockstepResult) -> Comparison:
@@ -59,7 +72,9 @@ def equivalence_of(comparison: Comparison, cells: Cells, traces: tuple[Trace, Tr
     labels, first = comparison.labels, comparison.first_difference
     steps = min(*(trace.steps for trace in traces), most or traces[0].steps)
     undecided = Equivalence(verdict="inconclusive", summary=Note("needs-lockstep"), notes=comparison.notes)
-    if first and is_plain(first) and first.step < (most or first.step + 1):
+    # With no tensor to see, other initial weights or other draws look like any fault.
+    is_blind = Note("may-begin-in-withheld", is_all=True) in comparison.notes
+    if first and is_plain(first) and not is_blind and first.step < (most or first.step + 1):
         scale = next((note.fields["scale"] for note in first.notes if note.code == "gradient-multiple"), None)
         summary = Note("lockstep-different", labels=labels, step=first.step)
         found = Equivalence(verdict="different", summary=summary, first_difference=first, gradient_scale=scale)
@@ -77,6 +92,8 @@ def equivalence_of(comparison: Comparison, cells: Cells, traces: tuple[Trace, Tr
     ends_apart = steps == traces[0].steps and bits_differ(*traces) and weights_agree(*traces) is False
     if (first and first.kind == "material" and first.step < steps) or gap > _ROUNDING or ends_apart:
         return undecided
+    if (unseen := Note("evaluation-withheld")) in comparison.notes:
+        return replace(undecided, summary=unseen, notes=())
     return Equivalence(
         verdict="same", summary=Note("recordings-same", labels=labels, steps=steps, gap=gap), steps=steps
     )

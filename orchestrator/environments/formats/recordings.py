@@ -1,6 +1,7 @@
 """The environment that a recording was made in."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.environments.formats.builder import DescriptionBuilder
@@ -26,7 +27,8 @@ def read_recording(file: RecordingFile) -> Recording:
         raise damaged(file.path, f"at {'.'.join(map(str, first['loc']))[:80]}: {first['msg']}") from error
     if not recording.runs or any(not 0 <= run.environment < len(recording.environments) for run in recording.runs):
         raise damaged(file.path, "it lists no run, or a run without an environment")
-    return recording
+    # Those that count no lines were written before any value was withheld.
+    return replace(recording, holds=(*recording.holds, "values")) if recording.lines is None else recording
 
 
 def describe_recording(path: Path) -> Description:

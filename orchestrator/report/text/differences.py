@@ -80,7 +80,7 @@ SENTENCES: Catalogue = {
     "tensor": _tensor,
     "tensor-absent": "None",
     "tensor-non-finite": _non_finite,
-    "tensor-finite": lambda norm: f"finite (norm {norm:.3g})" if norm else "all zeros",
+    "tensor-finite": lambda norm: "finite" if norm is None else f"finite (norm {norm:.3g})" if norm else "all zeros",
     "skipped-on-one-side": _says("met an overflow and skipped this step only with {label}"),
     "exists-on-one-side": _says("exists only with {label}"),
     "states-differ": _both("is"),

@@ -9,21 +9,41 @@ from orchestrator.records.recordings import RecordingSummary
 from orchestrator.report.text.notes import Catalogue
 
 _MASKED = ", with the real value in place of ***"
+_VALUES = "single numbers and small tensors from the data"
 
 
 def _record_closer(
-    label: str, role: str, purpose: str | None, windows: Sequence[Sequence[int]], leader: str, is_masked: bool
+    label: str,
+    role: str,
+    purpose: str | None,
+    windows: Sequence[Sequence[int]],
+    leader: str,
+    is_masked: bool,
+    with_values: bool = False,
 ) -> str:
-    steps = listed([f"{first} to {last}" for first, last in windows], most=3)
+    steps = f"steps {listed([f'{first} to {last}' for first, last in windows], most=3)}" if windows else "the whole run"
     why = {
-        "steps": f"To look at steps {steps}{' in lockstep' * (role != 'watch')}, ",
+        "steps": f"To look at {steps}{' in lockstep' * (role != 'watch')}, ",
         "operators": "To test the suspect operators, ",
         "reproducer": "For a script that shows it by itself, which will hold some of the run's data, ",
     }.get(purpose or "", "And ")
     where = f"where {label} was recorded{_MASKED * is_masked}"
+    held = ["weights", "gradients"] * (role == "lead") + [_VALUES] * with_values
+    mind = f" The new file will hold {listed(held, 'and')}." if held else ""
     if role == "follow":
-        return f"Copy {leader} to {where}, and run there."
-    return f"{why}run this {where}.{' The new file will hold weights and gradients.' * (role == 'lead')}"
+        return f"Copy {leader} to {where}, and run there.{mind}"
+    return f"{why}run this {where}.{mind}"
+
+
+def _may_begin(is_all: bool) -> str:
+    if is_all:
+        return "The model is given so few values at a time that the recordings withhold all its tensors."
+    return "The recordings withhold small tensors, such as labels and biases, and it may begin in one of those."
+
+
+def _until_cut(steps: int, killed: bool) -> str:
+    why = "a run was interrupted there" if killed else "--steps stopped only one of them there"
+    return f"The runs agree over the first {counted(steps, 'step')}, but {why}. Nothing is known of the rest."
 
 
 def _left_out(file: str, rank: int) -> str:
@@ -47,6 +67,12 @@ SENTENCES: Catalogue = {
     "then-with-new-recordings": "Then bring the new files here, and run.",
     "look-where-exported": "{label} is an exported sweep. For a closer look, run `orch explain` where it was made.",
     "bisect-recorded-packages": "If a package is to blame, this finds it and its release. Run it beside the script.",
+    "export-with-values": f"Run `orch explain` where {{label}} was made. Or export it --with-values, for {_VALUES}.",
+    "may-begin-in-withheld": _may_begin,
+    "evaluation-withheld": "The model's evaluations aren't compared, since the recordings withhold such small results.",
+    "inputs-withheld": "The recordings withhold some of its inputs.",
+    "line-needs-values": "The trail ends at {file}:{line}, but the recordings withhold small values that went into it.",
+    "agree-until-cut": _until_cut,
     "not-recorded": "The recordings didn't watch that closely enough.",
     "line-needs-closer-look": "These recordings don't show the line. A closer look should.",
     "no-source-recorded": "The recordings hold no source text. To see it, run orch in a folder that has {file}.",

@@ -1,6 +1,7 @@
 """`orch export`: a stored sweep as a recording."""
 
 import io
+import re
 import tarfile
 import uuid
 from collections.abc import Sequence
@@ -24,6 +25,8 @@ from orchestrator.workflows.sweep.replays import Replays, watching
 from orchestrator.workflows.sweep.session import Session
 
 _MOST_LOOKS = 8
+# Of why a cell failed. The rest, or another line from its log, may hold data.
+_NO_MESSAGE = re.compile(r"[\w.]*(Error|Exception|Interrupt|Exit)\b|exit status \d+|ended by SIG\w+")
 
 
 def export(session: Session, name: str | None, out: Path, *, holds: Sequence[str], explain: bool) -> Recording:
@@ -120,7 +123,7 @@ def _run_of(stored: StoredCell, place: int, is_look: bool) -> RecordedRun:
     assert task
     interruption = task.settings.interruption and replace(task.settings.interruption, resume=(), values={})
     settings = replace(task.settings, env={}, values={}, environment=None, image=None, interruption=interruption)
-    error = (result.reason or "").partition(":")[0]  # its message may hold data
+    error = _NO_MESSAGE.match(result.reason or "")
     return RecordedRun(
         name=str(place),
         seed=stored.cell.seed,
@@ -131,7 +134,7 @@ def _run_of(stored: StoredCell, place: int, is_look: bool) -> RecordedRun:
         seconds=result.seconds,
         exit_code=result.exit_code,
         failure=result.failure,
-        error=error or None,
+        error=error[0] if error else None,
         axes=stored.cell.axes,
         repeat=stored.cell.repeat,
         settings=replace(settings, backend=task.asked_backend),

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.analysis.differences.locating import Cells, labels_of
-from orchestrator.analysis.explain.replaying import Answer, Suspect
+from orchestrator.analysis.explain.replaying import INPUTS_WITHHELD, Answer, Suspect
 from orchestrator.analysis.explain.search import explain, explain_suspect, is_worth_explaining
 from orchestrator.analysis.lockstep.judging import judge
-from orchestrator.analysis.recordings.looks import closer_look, role_of, watch_of
+from orchestrator.analysis.recordings.looks import closer_look, look_with_values, role_of, watch_of
 from orchestrator.analysis.recordings.pairs import compare_recorded, compared_in_lockstep
 from orchestrator.analysis.recordings.source import files_named, pieces_of, with_source
 from orchestrator.environments.diffing import diff_descriptions
@@ -21,13 +21,15 @@ from orchestrator.records.explanations import Explanation
 from orchestrator.records.findings import NextStep
 from orchestrator.records.lockstep import LockstepResult
 from orchestrator.records.notes import Note
-from orchestrator.records.recordings import RecordingSummary
+from orchestrator.records.recordings import CloserLook, RecordingSummary
 from orchestrator.store.traces import read_trace
 from orchestrator.workflows.recordings.gathering import Gathered
 from orchestrator.workflows.recordings.next_commands import steps_for
 from orchestrator.workflows.recordings.stand_ins import RecordedReplays, RecordedSession
 
 _LARGEST_SCRIPT = 2**20  # bytes
+_NO_LINE = ("no-replay", "no-replay-for-lines", "no-line-found")
+_UNSEEN = ("no-line-found", "line-needs-values", "replay-hides-difference")
 
 
 @dataclass(frozen=True)
@@ -51,17 +53,36 @@ def inquire(session: RecordedSession, cells: Cells, *, explains: bool, diverged:
     answer = None
     if explains and is_worth_explaining(cells, comparison, diverged=matters):
         answer = _explained(RecordedReplays(session), cells, comparison, result, matters)
-    runs = (gathered.runs_like(cells[0]), gathered.runs_like(cells[1]))
-    look = closer_look(runs, (replays.trace(cells[0]), replays.trace(cells[1])), comparison, answer, session.wishes)
+    if answer and (guess := answer.explanation) and INPUTS_WITHHELD in guess.notes:
+        answer = Answer(notes=(Note("line-needs-values", file=guess.file, line=guess.line),))
+    look = _next_look(replays, session, cells, comparison, answer)
     if answer and answer.explanation:
         answer = replace(answer, explanation=_shown(answer.explanation, gathered, cells))
     if answer and look:
-        notes = tuple(
-            note for note in answer.notes if note.code not in ("no-replay", "no-replay-for-lines", "no-line-found")
-        )
+        moot = (*_NO_LINE, *["replay-hides-difference"] * look.with_values)
+        notes = tuple(note for note in answer.notes if note.code not in moot)
         answer = replace(answer, notes=notes if answer.explanation else (*notes, Note("line-needs-closer-look")))
     steps = steps_for(look, gathered, cells, "explain") if look else []
     return Inquiry(comparison, answer or Answer(), steps, result)
+
+
+def _next_look(
+    replays: RecordedReplays, session: RecordedSession, cells: Cells, comparison: Comparison, answer: Answer | None
+) -> CloserLook | None:
+    """It asks for values only where other steps alone can't help."""
+    runs = (session.gathered.runs_like(cells[0]), session.gathered.runs_like(cells[1]))
+    traces = (replays.trace(cells[0]), replays.trace(cells[1]))
+    look = closer_look(runs, traces, comparison, answer, session.wishes)
+    if all("values" in session.gathered.origins[stored.id][0].recording.holds for stored in cells):
+        return look
+    codes = {note.code for note in answer.notes} if answer and not answer.explanation else set()
+    if look:
+        is_blank = any(all(replays.tensors(run).withholds_all for run in side) for side in runs)
+        needs_values = is_blank or "line-needs-values" in codes
+        return replace(look, with_values=True, sides=(0, 1)) if needs_values else look
+    first = comparison.first_difference
+    is_unplaced = first and first.kind == "material" and not first.location and not (answer and answer.explanation)
+    return look_with_values(comparison, traces) if is_unplaced or codes.intersection(_UNSEEN) else None
 
 
 def _explained(

@@ -22,22 +22,30 @@ def steps_for(look: CloserLook, gathered: Gathered, cells: Sequence[StoredCell],
     """`then` is the command of orch's that takes the new recordings."""
     sides = [gathered.origins[stored.id][0] for stored in cells]
     if exported := next((side for side in sides if side.recording.program is None), None):
-        return [NextStep(reason=Note("look-where-exported", label=exported.label))]
+        code = "export-with-values" if look.with_values else "look-where-exported"
+        return [NextStep(reason=Note(code, label=exported.label))]
     files = [str(side.file.path) for side in sides]
     steps: list[NextStep] = []
     for number in look.sides:
         side, files[number] = sides[number], _next_name(sides[number], files)
-        flags = ["--seed", str(cells[number].cell.seed), "--watch", ",".join(f"{a}-{b}" for a, b in look.windows)]
+        cap, watched = gathered.origins[cells[number].id][1].steps, ",".join(f"{a}-{b}" for a, b in look.windows)
+        flags = ["--seed", str(cells[number].cell.seed)]
+        flags += ["--watch", watched] if watched else ["--steps", str(cap)] * bool(cap)
         if look.in_lockstep:
             flags = ["--follow", files[0]] if number else [*flags, "--lead"]
         flags += [
             word for orders in look.orders[number] for word in ("--orders", json.dumps(orders, separators=(",", ":")))
         ]
         flags += ["--with-tensors"] * look.with_tensors
+        # A side that gave its values once needs them for the same reason again.
+        with_values = look.with_values or look.in_lockstep or all("values" in each.recording.holds for each in sides)
+        flags += ["--with-values"] * with_values
         role = ("follow" if number else "lead") if look.in_lockstep else "watch"
         purpose = "reproducer" if look.with_tensors else "operators" if any(look.orders) else "steps"
         facts = {"role": role, "purpose": None if steps else purpose, "windows": look.windows, "leader": files[0]}
-        reason = Note("record-closer", label=side.label, is_masked=_is_masked(side.recording), **facts)
+        reason = Note(
+            "record-closer", label=side.label, is_masked=_is_masked(side.recording), with_values=with_values, **facts
+        )
         steps.append(NextStep(reason=reason, command=_command(side, files[number], flags)))
     return [*steps, NextStep(reason=Note("then-with-new-recordings"), command=shlex.join(["orch", then, *files]))]
 

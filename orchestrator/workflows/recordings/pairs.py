@@ -1,10 +1,8 @@
 """`orch compare`, `explain` and `verify` on two recordings. Nothing is added to the store."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from orchestrator.analysis.differences.locating import Cells
@@ -14,10 +12,12 @@ from orchestrator.analysis.recordings.looks import lockstep_look
 from orchestrator.analysis.recordings.pairs import equivalence_of
 from orchestrator.analysis.verify.verdicts import from_lockstep, held_to_what_ran, overall
 from orchestrator.errors import InputError
+from orchestrator.owned_folders import OwnedFolder
 from orchestrator.records.differences import Comparison
 from orchestrator.records.findings import NextStep
 from orchestrator.records.notes import Note
 from orchestrator.records.plain import strict_json
+from orchestrator.records.recordings import CloserLook
 from orchestrator.records.tasks import StoredCell
 from orchestrator.records.verification import Verification
 from orchestrator.records.views import AboutRecordings
@@ -35,6 +35,7 @@ from orchestrator.workflows.verify.run import DEFAULT_STEPS
 class _Pair:
     session: RecordedSession
     cells: Cells
+    cut: Note | None  # why nothing is known of the later steps
 
     def about(self, next_steps: Sequence[NextStep]) -> AboutRecordings:
         gathered = self.session.gathered
@@ -81,10 +82,17 @@ def verify_recordings(
         else:
             result = equivalence_of(found.comparison, cells, traces, steps)
         result = held_to_what_ran(replace(result, labels=labels), list(zip(cells, traces, strict=True)))
+        if result.verdict == "same" and pair.cut and result.steps < (steps or result.steps + 1):
+            result = replace(result, verdict="inconclusive", summary=pair.cut, could_miss=None)
         next_steps = []
         if result.verdict == "different":
             result = replace(result, explanation=found.answer.explanation, explanation_notes=found.answer.notes)
             next_steps = found.next_steps
+        elif result.summary.code == "evaluation-withheld":
+            look = CloserLook((), with_values=True)
+            next_steps = steps_for(look, session.gathered, cells, "verify")
+        elif result.summary is pair.cut:
+            next_steps = [NextStep(reason=Note("record-to-the-end"))]
         elif result.verdict == "inconclusive" and not found.lockstep and all(trace.steps for trace in traces):
             next_steps = steps_for(lockstep_look(traces, steps or DEFAULT_STEPS), session.gathered, cells, "verify")
         return worded((overall([result]), pair.about(next_steps)))
@@ -100,16 +108,17 @@ def _opened(names: Sequence[str]) -> Iterator[_Pair]:
         raise InputError(f"Give two recordings, one from each side, and not {len(names)}. `orch analyze` takes more.")
     gathered = open_recordings(names, as_sides=True)
     _lead_first(gathered)
-    with tempfile.TemporaryDirectory(prefix="orch-") as folder, RecordedSession(gathered) as session:
-        unpack_all(gathered, Path(folder))
+    with OwnedFolder() as folder, RecordedSession(gathered) as session:
+        unpack_all(gathered, folder)
         with trusting_nothing([each.file.path for each in gathered.opened]):
             chosen = _same_seed(gathered)
             (one, other), session.traces, length = to_one_length(chosen, read_traces(chosen))
+            cut = None
             if length is not None:
-                gathered.warnings.append(
-                    Note("judged-to-one-length", steps=length, killed=any(map(was_killed, chosen)))
-                )
-            yield _Pair(session, (one, other))
+                killed = any(map(was_killed, chosen))
+                gathered.warnings.append(Note("judged-to-one-length", steps=length, killed=killed))
+                cut = Note("agree-until-cut", steps=length, killed=killed)
+            yield _Pair(session, (one, other), cut)
 
 
 def _lead_first(gathered: Gathered) -> None:

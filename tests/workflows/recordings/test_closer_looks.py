@@ -8,7 +8,7 @@ import pytest
 from orchestrator.errors import InputError
 from orchestrator.workflows.recordings.pairs import compare_recordings, explain_recordings, verify_recordings
 from tests.recorder.machines import manifest
-from tests.workflows.recordings.toy import ACTIVATE, LOAD, Machine, obeyed
+from tests.workflows.recordings.toy import ACTIVATE, LOAD, SCRIPT, Machine, obeyed
 
 
 @pytest.fixture
@@ -30,6 +30,7 @@ def test_a_late_fault_takes_one_more_recording_a_side(inbox, quirks, line, stage
     assert compare_recordings(["a.orch", "b.orch"])[1].next_steps == about.next_steps
     words = obeyed(about.next_steps, *machines)
     assert words == ["explain", "a-2.orch", "b-2.orch"]
+    assert ("values" in manifest("b-2.orch")["holds"]) == bool(manifest("b-2.orch")["follows"])
     answer, comparison, about = explain_recordings(words[1:])
     assert (answer.explanation.line, answer.explanation.step, answer.explanation.stage) == (line, 5000, stage)
     assert comparison.first_difference.location
@@ -46,7 +47,7 @@ def test_lockstep_steps_over_other_initial_weights(inbox):
     answer, _, about = explain_recordings(["a.orch", "b.orch"])
     assert answer.explanation is None
     words = obeyed(about.next_steps, *machines)
-    assert (manifest("a-2.orch")["holds"], manifest("b-2.orch")["holds"]) == (["tensors"], [])
+    assert (manifest("a-2.orch")["holds"], manifest("b-2.orch")["holds"]) == (["tensors", "values"], ["values"])
     answer, comparison, about = explain_recordings(words[:0:-1])
     assert (comparison.first_difference.step, comparison.first_difference.stage) == (20, "forward")
     assert "other-initial-draws" in [note.code for note in comparison.notes]
@@ -55,6 +56,34 @@ def test_lockstep_steps_over_other_initial_weights(inbox):
     assert (answer.explanation.line, answer.explanation.step) == (ACTIVATE, 20)
     with pytest.raises(InputError, match="took its weights from another recording"):
         compare_recordings(["a.orch", "b-2.orch"])
+
+
+SMALL_CAUSE = SCRIPT.replace("toylib.load(rows)", "rows * toylib.load(torch.ones(6))")
+SMALL_BATCH = SCRIPT.replace("randn(32, 6)", "randn(2, 6)")
+
+
+@pytest.mark.parametrize(
+    "script", [SMALL_CAUSE, pytest.param(SMALL_BATCH, marks=pytest.mark.slow)], ids=["small cause", "small batch"]
+)
+def test_a_line_that_needs_small_values_asks_for_them_and_is_not_guessed(inbox, script):
+    machines = Machine("a", inbox, script=script), Machine("b", inbox, "load@0", script=script)
+    for machine in machines:
+        machine.record()
+    answer, comparison, about = explain_recordings(["a.orch", "b.orch"])
+    assert (answer.explanation, comparison.first_difference.step) == (None, 0)
+    assert all("single numbers and small tensors from the data" in step.reason for step in about.next_steps[:2])
+    answer, _, about = explain_recordings(obeyed(about.next_steps, *machines)[1:])
+    assert (answer.explanation.line, answer.explanation.call, about.next_steps) == (LOAD, "toylib.load", ())
+
+
+def test_small_evaluations_that_were_withheld_are_not_called_the_same(inbox):
+    script = SCRIPT.replace("toylib.load(rows)", "rows") + "with torch.no_grad():\n    model(toylib.load(rows))\n"
+    machines = Machine("a", inbox, script=script), Machine("b", inbox, "load@0", script=script)
+    for machine in machines:
+        machine.record()
+    result, about = verify_recordings(["a.orch", "b.orch"], None, explain=False)
+    assert (result.verdict, result.summary.code) == ("inconclusive", "evaluation-withheld")
+    assert verify_recordings(obeyed(about.next_steps, *machines)[1:], None, explain=False)[0].verdict == "different"
 
 
 KERNEL = """import os

@@ -21,13 +21,19 @@ metrics: [error]
 def test_an_exported_sweep_gives_the_same_answer_and_meets_a_recording(tmp_path, monkeypatch):
     work = tmp_path / "work"
     (work / "site-packages").mkdir(parents=True)
-    for name, text in (("site-packages/toylib.py", LIBRARY), ("train.py", SCRIPT), ("m.yaml", MATRIX)):
+    for name, text in (
+        ("site-packages/toylib.py", LIBRARY),
+        ("train.py", SCRIPT + "    salary = float('83125.5')\n"),
+        ("m.yaml", MATRIX),
+    ):
         (work / name).write_text(text)
     ran = orch_json("run", "m.yaml", "--no-explain", cwd=work)
-    assert "no tensors, source text or log" in orch("export", "m", "--out", "../sweep.orch", cwd=work).stderr
+    said = orch("export", "m", "--out", "../sweep.orch", cwd=work).stderr
+    assert "no single values from your data, tensors" in " ".join(said.split())
     monkeypatch.chdir(tmp_path)
     text = repr(members("sweep.orch"))
     assert not [private for private in ("hunter2", "toylib.load(", str(tmp_path), "step 9 error") if private in text]
+    assert not [private for private in ("83125.5", '"min"') if private in text]
     found = orchestrator.analyze("sweep.orch").to_dict()
     assert (found["verdict"], found["culprits"]) == ("diverged", ["env.MACHINE"])
     assert found["ranking"] == ran["ranking"]

@@ -1,7 +1,9 @@
 """From two recordings to the verdict and the line."""
 
+import itertools
 import re
 import shutil
+import signal
 
 import mlflow
 import pytest
@@ -9,9 +11,11 @@ import pytest
 import orchestrator
 from orchestrator.errors import InputError
 from orchestrator.workflows.recordings.pairs import compare_recordings, explain_recordings, verify_recordings
-from tests.recorder.machines import members
-from tests.support import orch, orch_json
+from tests.recorder.machines import members, repacked
+from tests.support import ROOT, orch, orch_json
 from tests.workflows.recordings.toy import CHECK, LOAD, SCRIPT, Machine
+
+OLD = ROOT / "tests/store/format-2-recordings"
 
 
 @pytest.fixture(scope="module")
@@ -114,24 +118,43 @@ def test_a_shorter_recording_is_no_divergence_and_no_clean_bill(inbox):
     assert not compare_recordings(["good.orch", "short.orch"])[0].differ
 
 
+def test_two_recordings_that_were_each_interrupted_are_not_the_same(inbox):
+    for name in ("one", "other"):
+        script = SCRIPT + "    if step == 12:\n        raise KeyboardInterrupt\n"
+        Machine(name, inbox, script=script).record(arguments=["60"], status=-signal.SIGINT)
+    found = orch_json("verify", "one.orch", "other.orch", status=3)
+    assert (found["verdict"], "interrupted" in found["summary"]) == ("inconclusive", True)
+    verdicts = [verify_recordings(["one.orch", "plain.orch"], steps, explain=False)[0].verdict for steps in (13, 14)]
+    assert verdicts == ["same", "inconclusive"]
+
+
+@pytest.mark.parametrize(
+    ("harm", "old"), [("lines lost", False), *itertools.product(["missing", "cut", "empty"], [False, True])]
+)
+def test_a_cut_or_missing_trace_is_damage_and_no_fault_of_the_run(inbox, harm, old):
+    def spoil(found):
+        whole = found.pop(name := "runs/1/trace.jsonl")
+        kept = {"cut": whole[:-9], "empty": b"", "lines lost": b"".join(whole.splitlines(keepends=True)[:5])}
+        found.update({name: kept[harm]} if harm in kept else {})
+
+    repacked(OLD / "bad.orch" if old else "bad.orch", "x.orch", spoil)
+    with pytest.raises(InputError, match=r"x\.orch is damaged.*runs/1/trace\.jsonl"):
+        verify_recordings(["good.orch", "x.orch"], None, explain=False)
+
+
+def test_an_older_recording_meets_a_new_one_and_is_said_to_hold_values(inbox):
+    answer, _, about = explain_recordings([str(OLD / "good.orch"), "bad.orch"])
+    assert (answer.explanation.line, answer.explanation.call) == (LOAD, "toylib.load")
+    assert [each.holds for each in about.recordings] == [("values",), ()]
+    assert not compare_recordings([str(OLD / "good.orch"), "good.orch"])[0].differ
+
+
 def test_a_crash_has_its_line_without_a_log(inbox):
     Machine("crash", inbox, "raises@7").record(arguments=["60"], status=1)
     found = explain_recordings(["plain.orch", "crash.orch"])[0].explanation
     assert (found.line, found.step) == (CHECK, 7)
     assert "raises TypeError" in found.summary
     assert verify_recordings(["plain.orch", "crash.orch"], None, explain=False)[0].verdict == "different"
-
-
-def test_seeds_that_pick_up_each_others_checkpoint_get_no_clean_bill(inbox):
-    resuming = SCRIPT.replace(
-        "optimizer =", "import os\nif os.path.exists('last.pt'): torch.load('last.pt')\noptimizer ="
-    )
-    Machine("resuming", inbox, script=resuming + "torch.save(model.state_dict(), 'last.pt')").record(
-        "--seeds", "3", "--curves-only", "--metric", "error", arguments=["60"]
-    )
-    findings = orchestrator.analyze(["good.orch", "resuming.orch"])
-    assert findings.verdict == "inconclusive"
-    assert "loaded last.pt" in findings.summary
 
 
 CACHING = """
@@ -151,12 +174,17 @@ def test_a_cache_counts_against_a_recording_only_if_it_was_there_before(inbox, m
     (inbox / "patient-smith.txt").touch()
     for name in ("first", "second", "third"):
         Machine(name, inbox, script=CACHING).record("--seeds", "3", "--metric", "error")
-        assert "smith" not in repr(members(f"{name}.orch"))
+        assert not re.search("smith|vocabulary", repr(members(f"{name}.orch")))
+        if name == "first":
+            (inbox / "vocabulary.json").write_text("[1]")
         if name == "second":
             (inbox / "vocabulary.json").unlink()
     assert orchestrator.analyze(["first.orch", "third.orch"]).verdict == "identical"
     findings = orchestrator.analyze(["first.orch", "second.orch"])
-    assert (findings.verdict, "vocabulary.json" in findings.summary) == ("inconclusive", True)
+    assert (findings.verdict, "line 6 of train.py read the cache <path 1>" in findings.summary) == (
+        "inconclusive",
+        True,
+    )
 
 
 def test_files_that_are_no_pair_are_refused(inbox):

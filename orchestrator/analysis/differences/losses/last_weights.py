@@ -22,8 +22,9 @@ def weights_agree(one: Trace, other: Trace) -> bool | None:
         return True if trained and one.weight_bits and one.weight_bits == other.weight_bits else None
     if [tensor.size for tensor in mine] != [tensor.size for tensor in theirs]:
         return False
-    gaps = [math.dist(_unpacked(a), _unpacked(b)) for a, b in zip(mine, theirs, strict=True)]
-    moves = [max(a.moved, b.moved) for a, b in zip(mine, theirs, strict=True)]
+    known = _known(mine, theirs)
+    gaps = [math.dist(_unpacked(a), _unpacked(b)) for a, b in known]
+    moves = [max(a.moved, b.moved) for a, b in known]
     gap, moved = math.hypot(*gaps), math.hypot(*moves)
     if not (gap or moved):
         return None
@@ -33,10 +34,15 @@ def weights_agree(one: Trace, other: Trace) -> bool | None:
 
 def bits_differ(one: Trace, other: Trace) -> bool:
     """A checksum runs on from one process to the next, so runs in unlike stages are told by their last weights."""
-    mine, theirs = ([tensor.sketch for tensor in _sketches(trace)] for trace in (one, other))
-    if mine and theirs and len(one.all(Finished)) != len(other.all(Finished)):
-        return mine != theirs
+    mine, theirs = _sketches(one), _sketches(other)
+    if (known := _known(mine, theirs)) and len(one.all(Finished)) != len(other.all(Finished)):
+        return len(mine) != len(theirs) or any(a.sketch != b.sketch for a, b in known)
     return bool(one.bits and other.bits) and one.bits != other.bits
+
+
+def _known(mine: list[WeightSketch], theirs: list[WeightSketch]) -> list[tuple[WeightSketch, WeightSketch]]:
+    """A recording withholds the sketches of small tensors."""
+    return [(a, b) for a, b in zip(mine, theirs, strict=False) if a.sketch and b.sketch]
 
 
 def _sketches(trace: Trace) -> list[WeightSketch]:

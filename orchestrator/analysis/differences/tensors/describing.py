@@ -78,7 +78,8 @@ def _values(one: Fingerprint, other: Fingerprint, gap: float, labels: Labels) ->
         return Note("scalars-differ" if one.size == 1 else "means-differ", values=means, labels=labels)
     if abs(norms[0] - norms[1]) > _PLAIN * gap:
         return Note("norms-differ", values=norms, labels=labels)
-    ends = [(one.minimum or 0.0, other.minimum or 0.0), (one.maximum or 0.0, other.maximum or 0.0)]
+    extremes = ((one.minimum, other.minimum), (one.maximum, other.maximum))
+    ends = [(a, b) for a, b in extremes if a is not None and b is not None]
     alike = all(math.isclose(a, b, rel_tol=1e-6, abs_tol=1e-6 * one.rms) for a, b in [means, norms, *ends])
     return Note("values-reordered" if alike else "values-differ")
 
@@ -87,7 +88,7 @@ def _state(tensor: Fingerprint | None) -> Note:
     if tensor is None:
         return Note("tensor-absent")
     if tensor.is_finite:
-        return Note("tensor-finite", norm=tensor.norm)
+        return Note("tensor-finite", norm=tensor.summary().norm)
     return Note("tensor-non-finite", nans=tensor.nans, infinities=tensor.infinities, size=tensor.size)
 
 

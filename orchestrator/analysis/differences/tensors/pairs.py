@@ -30,6 +30,7 @@ class Fingerprint:
     nans: int = 0
     infinities: int = 0
     faint: float = 0.0
+    is_withheld: bool = False  # by a recording: only its type, its shape and what isn't finite are known
 
     @cached_property
     def sketch(self) -> tuple[float, ...]:
@@ -53,8 +54,17 @@ class Fingerprint:
         return "float" not in self.dtype and "complex" not in self.dtype
 
     def summary(self) -> TensorSummary:
-        statistics = {"minimum": self.minimum, "maximum": self.maximum, "mean": self.mean, "norm": self.norm}
+        norm = None if self.is_withheld else self.norm
+        statistics = {"minimum": self.minimum, "maximum": self.maximum, "mean": self.mean, "norm": norm}
         return TensorSummary(dtype=self.dtype, shape=self.shape, non_finite=self.nans + self.infinities, **statistics)
+
+
+def read_fingerprint(found: Mapping[str, Any]) -> Fingerprint:
+    is_withheld = bool(found.get("withheld"))
+    sums = (found.get("crc", 0), 0.0, "") if is_withheld else (found["crc"], found["norm"], found["sketch"])
+    statistics = [found.get(name) for name in ("min", "max", "mean")]
+    counts = [found.get(name, 0) for name in ("nans", "infinities", "faint")]
+    return Fingerprint(found["dtype"], tuple(found["shape"]), *sums, *statistics, *counts, is_withheld)
 
 
 @dataclass(frozen=True)
@@ -99,6 +109,14 @@ class TensorTrace:
         return any(first <= step <= last for first, last in self.windows)
 
     @cached_property
+    def withholds(self) -> bool:
+        return any(entry.tensor and entry.tensor.is_withheld for entry in self.records)
+
+    @cached_property
+    def withholds_all(self) -> bool:
+        return self.withholds and all(entry.tensor.is_withheld for entry in self.records if entry.tensor)
+
+    @cached_property
     def keyed(self) -> dict[Key, TensorRecord]:
         counts: Counter[tuple[int, str, Identity]] = Counter()
         keyed = {}
@@ -137,7 +155,11 @@ class Pair:
         one, other = self.tensors
         if one is None or other is None:
             return one is other
-        return (one.crc, one.shape, one.dtype) == (other.crc, other.shape, other.dtype)
+        return (one.crc, one.shape, one.dtype) == (other.crc, other.shape, other.dtype) and not self.is_withheld
+
+    @property
+    def is_withheld(self) -> bool:
+        return any(tensor and tensor.is_withheld for tensor in self.tensors)
 
     @property
     def same_shape(self) -> bool:
@@ -179,6 +201,8 @@ def update_gap(before: Pair, after: Pair) -> tuple[float, tuple[float, float]] |
     for earlier, later in ((before.one, after.one), (before.other, after.other)):
         if not (earlier and later and earlier.tensor and later.tensor and earlier.tensor.shape == later.tensor.shape):
             return None
+        if earlier.tensor.is_withheld or later.tensor.is_withheld:
+            return None
         changes.append([new - old for old, new in zip(earlier.tensor.sketch, later.tensor.sketch, strict=True)])
         norms.append(math.hypot(*changes[-1]) if later.moved is None else later.moved)
     lengths = [math.hypot(*change) for change in changes]
@@ -219,12 +243,7 @@ def _tensor_records(records: Iterable[Mapping[str, Any]]) -> Iterator[TensorReco
 
 
 def _tensor_record(record: Mapping[str, Any]) -> TensorRecord:
-    tensor = None
-    if found := record.get("tensor"):
-        statistics = [found.get(name) for name in ("min", "max", "mean")]
-        counts = [found.get(name, 0) for name in ("nans", "infinities", "faint")]
-        identity = (found["dtype"], tuple(found["shape"]), found["crc"], found["norm"], found["sketch"])
-        tensor = Fingerprint(*identity, *statistics, *counts)
+    tensor = read_fingerprint(record["tensor"]) if record.get("tensor") else None
     place = (int(record["step"]), record["stage"], record["role"], record["location"])
     more = (record.get("facts"), record.get("moved"), record.get("drew", False))
     batch = {"packed_rows": record.get("rows", ""), "counts": tuple(record.get("counts", ()))}
@@ -236,7 +255,8 @@ def align(one: TensorTrace, other: TensorTrace) -> list[Pair]:
 
     Inner modules and operators may be skipped or called more often under another release, so only those that are
     called equally often pair up.
-    The state just before a watched step is kept, as the ground for that step's update.
+    The state just before a watched step is kept, as the ground for that step's update. A tensor that a recording
+    withholds is kept only if what is known of it differs.
     """
     mine, theirs = one.keyed, with_model_names(other, one).keyed
     counts = [Counter(key[:3] for key in keyed) for keyed in (mine, theirs)]
@@ -253,7 +273,7 @@ def align(one: TensorTrace, other: TensorTrace) -> list[Pair]:
     for pair in reversed(extra):
         if pair.one.role in ("init", "skipped") and watched.get(pair.key[0]):
             pairs.insert(_place_for(pair, pairs), pair)
-    return pairs
+    return [pair for pair in pairs if not pair.is_withheld or not pair.same_shape or pair.finiteness_differs]
 
 
 def _place_for(lone: Pair, pairs: Sequence[Pair]) -> int:

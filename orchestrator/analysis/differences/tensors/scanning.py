@@ -272,7 +272,8 @@ class _Scanner:
             return jumped or Deviation(pair, distance)
         if tensor and not is_scalar and not tensor.is_exact:
             self._output_size = tensor.rms
-            if tensor.minimum != tensor.maximum:  # a head that starts at zero hides all before it
+            is_constant = not tensor.norm if tensor.minimum is None else tensor.minimum == tensor.maximum
+            if not is_constant:  # a head that starts at zero hides all before it
                 self._suspects.clear()
         self._outputs_differ = self._outputs_differ or not pair.same_bits
         noise.record(entry.group, entry.location.identity, distance)

@@ -59,7 +59,7 @@ class WholeStep:
         for records in self.ranks:
             own = defaultdict(list)
             for entry in records:
-                if entry.role == role and entry.tensor and not entry.is_buffer:
+                if entry.role == role and entry.tensor and not (entry.is_buffer or entry.tensor.is_withheld):
                     own[entry.location.name].append(entry.tensor.crc)
             for name, found in own.items():
                 checksums[name].add(tuple(found))
@@ -164,6 +164,7 @@ def _join(parts: Sequence[TensorRecord]) -> TensorRecord:
         mean=total / (size or 1),
         nans=sum(tensor.nans for tensor in tensors),
         infinities=sum(tensor.infinities for tensor in tensors),
+        is_withheld=any(tensor.is_withheld for tensor in tensors),
     )
     return replace(parts[0], tensor=whole, drew=any(entry.drew for entry in parts))
 

@@ -63,7 +63,7 @@ def cut_gradient(streams: Streams, side: int, label: str) -> Fault | None:
 
 
 def _is_nonzero(end: StreamEnd) -> bool:
-    return bool(end.operand and end.operand.value.tensor.norm)
+    return bool(end.operand and (end.operand.value.tensor.norm or end.operand.value.tensor.is_withheld))
 
 
 def _cuts(operator: Operator) -> bool:
@@ -153,7 +153,7 @@ def _other_result(streams: Streams, operator: Operator, twin: Operator, usual: f
     apart, inputs = max((a.distance(b) for a, b in pairs), default=0.0), inputs_apart(operator, twin)
     errors = (twin.rounding, operator.rounding)
     closer = errors.index(min(errors)) if max(errors) > max(apart / 4, 4 * min(errors)) else None
-    if operator.random or operator.opaque or operator.scalars != twin.scalars or apart <= max(usual, _LEAP * inputs):
+    if operator.random or operator.opaque or operator.has_other_scalars(twin) or apart <= max(usual, _LEAP * inputs):
         return None
     may_tip = _CHOICES.search(operator.name) or any(
         a.tensor.is_exact or max(a.error, b.error) > usual for a, b in pairs

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from orchestrator.analysis.explain.replaying import INPUTS_WITHHELD
 from orchestrator.analysis.explain.streams.reading import Operator, OperatorStream, Value
 from orchestrator.records.differences import Stage
 from orchestrator.records.explanations import Cause, Explanation, ShownValue
@@ -74,7 +75,15 @@ def explanation_of(fault: Fault, streams: Streams, labels: tuple[str, str], eval
         stack=stack[1:],
         values=_values(fault),
         closer_to_float64=None if fault.closer is None else labels[fault.closer],
+        notes=(INPUTS_WITHHELD,) * _takes_inputs_on_trust(fault),
     )
+
+
+def _takes_inputs_on_trust(fault: Fault) -> bool:
+    """Float64, or a second call, convicts an operator whatever the other side gave it."""
+    calls = (fault.operator, fault.counterpart or fault.operator)
+    is_convicted = fault.closer is not None or any(call.varies for call in calls)
+    return not is_convicted and any(call.has_withheld_inputs for call in calls)
 
 
 def _values(fault: Fault) -> tuple[ShownValue, ...]:
@@ -92,5 +101,7 @@ def _shown(value: Value) -> str:
     parts = [f"{tensor.dtype}{list(tensor.shape)}"]
     if tensor.minimum is not None and tensor.maximum is not None:
         parts.append(" to ".join(dict.fromkeys(f"{bound:.4g}" for bound in (tensor.minimum, tensor.maximum))))
+    elif tensor.mean is not None:
+        parts.append(f"mean {tensor.mean:.4g}")
     parts += [f"{count} {kind}" for count, kind in ((tensor.nans, "NaN"), (tensor.infinities, "inf")) if count]
     return ", ".join(parts)

@@ -51,7 +51,7 @@ def non_finite_fault(streams: Streams, side: int, operator: Operator, label: str
     cause: Cause
     if finite_in_float64 and own.epsilon > other.epsilon:
         cause = "precision-lost"
-    elif counterpart is None or counterpart.scalars != operator.scalars:
+    elif counterpart is None or counterpart.has_other_scalars(operator):
         cause = "code-differs"
     elif inputs_apart(operator, counterpart) <= floor(max(own.epsilon, other.epsilon)):
         cause = "precision-lost" if finite_in_float64 and operator.rounding < 1 else "result-differs"

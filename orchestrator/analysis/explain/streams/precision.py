@@ -137,7 +137,7 @@ def precision_fault(streams: Streams, loss: Loss, operator: Operator, label: str
         summary = Note("operator-rounds-update-away", **facts, error=loss.error)
     elif not all(value.tensor.is_finite for value in operator.outputs) and is_itself:
         summary = Note("operator-overflows", **facts, effect=effect)
-    elif is_itself and result.dtype == "float16" and result.rms < _FLOAT16_NORMAL:
+    elif is_itself and result.dtype == "float16" and result.rms < _FLOAT16_NORMAL and not result.is_withheld:
         summary = Note("operator-underflows", **facts, effect=effect)
     elif is_inexact := is_itself and operator.rounding > operator.error / 2:
         summary = Note("operator-inexact", **facts, error=operator.rounding, effect=effect)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from orchestrator.analysis.differences.tensors.pairs import Fingerprint, gap
+from orchestrator.analysis.differences.tensors.pairs import Fingerprint, gap, read_fingerprint
 from orchestrator.analysis.differences.tensors.rounding_bounds import FLOAT32, epsilon
 from orchestrator.records.explanations import SourceLine
 
@@ -22,7 +22,7 @@ class Value:
         one, two = self.tensor, other.tensor
         if one.size != two.size or (one.nans, one.infinities) != (two.nans, two.infinities):
             return 2.0
-        apart = 0.0 if one.crc == two.crc else gap(one, two)
+        apart = 0.0 if one.crc == two.crc or one.is_withheld or two.is_withheld else gap(one, two)
         return apart and apart / max(one.norm, two.norm)
 
 
@@ -51,7 +51,7 @@ class Operator:
     inputs: tuple[Operand, ...]
     outputs: tuple[Value, ...]
     after: tuple[int, ...]  # those that last wrote the memory that it changes in place
-    scalars: str
+    scalars: str | None  # None where a recording withholds them
     view: bool
     random: bool
     opaque: bool  # it takes or gives a sparse, nested or quantized tensor
@@ -64,6 +64,13 @@ class Operator:
     @property
     def line(self) -> LineKey | None:
         return (self.phase == "backward", self.site.stack[0].file, self.site.stack[0].code) if self.site else None
+
+    @property
+    def has_withheld_inputs(self) -> bool:
+        return self.scalars is None or any(operand.value.tensor.is_withheld for operand in self.inputs)
+
+    def has_other_scalars(self, twin: "Operator") -> bool:
+        return None not in (self.scalars, twin.scalars) and self.scalars != twin.scalars
 
     @property
     def error(self) -> float:
@@ -126,7 +133,7 @@ class OperatorStream:
 
 
 def read_stream(line: Mapping[str, Any]) -> OperatorStream:
-    values = [Value(_fingerprint(found), found.get("error", 0.0)) for found in line["values"]]
+    values = [Value(read_fingerprint(found), found.get("error", 0.0)) for found in line["values"]]
     sites = [
         OperatorSite(index, tuple(SourceLine(**frame) for frame in site["stack"]), site["module"], site["module_class"])
         for index, site in enumerate(line["sites"])
@@ -152,9 +159,3 @@ def read_stream(line: Mapping[str, Any]) -> OperatorStream:
         counts[key] += 1
     operators = tuple(operator(index, found) for index, found in enumerate(line["operators"]))
     return OperatorStream(line["step"], operators, tuple(sites), ends, not line["partial"], not line["exhausted"])
-
-
-def _fingerprint(found: Mapping[str, Any]) -> Fingerprint:
-    identity = (found["dtype"], tuple(found["shape"]), found["crc"], found["norm"], found["sketch"])
-    statistics = (found.get("min"), found.get("max"), found.get("mean"))
-    return Fingerprint(*identity, *statistics, found.get("nans", 0), found.get("infinities", 0))

@@ -19,6 +19,7 @@ from typing import Any
 
 import torch
 
+from .bulk import is_large
 from .settings import dtype_name
 
 _SKETCH = 16
@@ -100,6 +101,8 @@ def fingerprint(tensor: Any, count_faint: bool = False) -> dict[str, Any]:
     found["sketch"] = base64.b64encode(struct.pack(f"<{_SKETCH}d", *sketch)).decode()
     if low <= high:
         found.update(min=low, max=high, mean=total / (whole.numel() - nans - infinities))
+    if is_large(torch, whole, low, high, squares):
+        found["large"] = True
     if nans or infinities:
         found.update(nans=nans, infinities=infinities)
     if count_faint and squares:

@@ -20,6 +20,7 @@ import zlib
 from collections import UserDict, deque
 from typing import Any, Dict, Iterator
 
+from ..inspection.bulk import SAMPLED, are_large_bytes, is_large
 from ..process import portable
 
 Summary = Dict[str, Any]
@@ -43,6 +44,11 @@ def _checksum(path: str, *_version: int) -> int:
         for chunk in iter(lambda: file.read(2**20), b""):
             total = zlib.crc32(chunk, total)
     return total
+
+
+def _is_large_file(path: str) -> bool:
+    with open(path, "rb") as file:
+        return are_large_bytes(file.read(SAMPLED))
 
 
 def _weight(number: int) -> float:
@@ -116,7 +122,7 @@ class Summaries:
             return self._string(os.fspath(value))
         if kind in (bytes, bytearray, io.BytesIO):
             data = value.getvalue() if kind is io.BytesIO else value
-            return _exact(f"{len(data)} bytes", zlib.crc32(data), data=True)
+            return _exact(f"{len(data)} bytes", zlib.crc32(data), data=True, large=are_large_bytes(data))
         if is_array(value):
             return self._array(value, depth)
         if is_a(value, "numpy", "generic") and value.dtype.kind in "biuf":
@@ -145,7 +151,13 @@ class Summaries:
         if len(text) < 1024 and ("." in text or os.sep in text) and "\0" not in text and os.path.isfile(text):
             status = os.stat(text)
             content = _checksum(os.path.abspath(text), status.st_size, status.st_ctime_ns), status.st_size
-            return _exact(f"a file of {content[1]} bytes", content, setting=is_setting, data=True, file=True)
+            flags = {
+                "setting": is_setting,
+                "data": True,
+                "file": True,
+                "large": portable.IS_ON and _is_large_file(text),
+            }
+            return _exact(f"a file of {content[1]} bytes", content, **flags)
         scratch = (tempfile.gettempdir(), os.path.dirname(os.environ["ORCH_PROBE_FOLDER"]))
         if text.startswith(scratch) or _TEMPORARY_NAME.search(text[:1024]):
             return _exact("a temporary path", [word for word in self._settings if word in text[-40:]], setting=True)
@@ -178,6 +190,7 @@ class Summaries:
             "norm": math.sqrt(sum(part["norm"] * part["norm"] for _, part in numeric)),
             "whole": all(part.get("whole") for _, part in numeric),
             "mixed": True,
+            "large": is_sequence and bool(parts) and all(part.get("large") for part in parts),
             "data": data,
             "partial": any(part.get("partial") for part in parts),
             "hides": any("bits" not in part or part.get("hides") for part in parts),
@@ -298,5 +311,6 @@ def _numbers(value: Any, is_tensor: bool) -> Summary:
         "norm": math.sqrt(squares),
         "whole": "float" not in dtype and "complex" not in dtype,
         "data": True,
+        "large": is_large(library, whole, low, high, squares),
         "learns": is_tensor and value.requires_grad,
     }

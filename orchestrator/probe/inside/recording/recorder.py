@@ -82,13 +82,14 @@ class Recorder:
                 if self._marks < _MARKS_A_STEP and tensor.grad_fn is None and tensor.layout == torch.strided:
                     self._marks += 1
                     self._add(self.row, "inputs", mark(tensor, INPUT_SAMPLES))
+                    self.row["inputs_size"] = min(tensor.numel(), self.row.get("inputs_size", sys.maxsize))
 
     @guarded
     def mark_evaluation(self, result: Any) -> None:
         for _, tensor in tensors_in(result):
-            self._add(
-                self.blocks.rows[-1] if self.blocks.rows else self.row, "evaluation", mark(tensor, OUTPUT_SAMPLES)
-            )
+            row = self.blocks.rows[-1] if self.blocks.rows else self.row
+            self._add(row, "evaluation", mark(tensor, OUTPUT_SAMPLES))
+            row["evaluation_size"] = row.get("evaluation_size", 0) + tensor.numel()
             break
 
     def _add(self, row: dict[str, Any], name: str, value: Any) -> None:

@@ -16,6 +16,7 @@ from typing import Any, Callable, Iterator
 import torch
 
 from ..inspection import shards
+from ..inspection.bulk import LEAST
 from ..inspection.tensors import is_plain
 from .models import Tracked
 
@@ -230,6 +231,11 @@ class Blocks:
         first, self.first, self._written_at = self.first, self.first + count, time.perf_counter()
         read = _read_devices(rows) if self.waits else {}
         columns = {name: [row.get(name) for row in rows] for name in dict.fromkeys(chain.from_iterable(rows))}
+        few = {  # the rows whose mark is of so few values that a recording must withhold it
+            name: small
+            for name in ("inputs", "evaluation")
+            if (small := [row for row, size in enumerate(columns.pop(f"{name}_size", ())) if size and size < LEAST])
+        }
         for name, column in list(columns.items()):
             if not _READY.issuperset(map(type, column)):
                 columns[name] = [self._cell(value, read) for value in column]
@@ -239,7 +245,7 @@ class Blocks:
         marks = {name: column for name, column in columns.items() if name not in curves}
         lines = [
             {"type": "steps", "first": first, "values": curves},
-            {"type": "marks", "first": first, "values": marks},
+            {"type": "marks", "first": first, "values": marks, **({"few": few} if few else {})},
         ]
         return [line for line in lines if line["values"]]
 
