@@ -140,6 +140,7 @@ def test_a_ready_made_image_runs_as_it_is_with_read_only_inputs(cluster, tmp_pat
         try: open("my, data/new", "w"); writable = True
         except OSError: writable = False
         open(sys.argv[1] + "/result", "w").write(open("my, data/x").read())
+        open("/var/tmp/best.pt", "w").write("kept")
         facts = [sys.executable, os.getuid(), writable, os.environ["MINE"], os.path.exists(sys.argv[2])]
         print(json.dumps([*facts, shutil.disk_usage("/dev/shm").total > 2**28]))
     """
@@ -148,7 +149,7 @@ def test_a_ready_made_image_runs_as_it_is_with_read_only_inputs(cluster, tmp_pat
     (tmp_path / "my, data/x").write_text("read")
     (cell,) = run(cluster, write_project(tmp_path, script, **keys))
     assert json.loads(cell.log) == ["/usr/bin/python3", os.getuid(), False, "two\nlines", False, True]
-    assert cell.files["out/result"] == b"read"
+    assert (cell.files["out/result"], cell.files["written/var/tmp/best.pt"]) == (b"read", b"kept")
     assert cell.records("trace.jsonl")[0]["type"] == "header"
 
 

@@ -86,16 +86,18 @@ CACHING = """
 import os, sys, numpy, torch
 if not os.path.exists(sys.argv[1]):
     numpy.save(sys.argv[1], numpy.full(3, float(os.environ["SCALE"])))
-(torch.randn(3, requires_grad=True) * torch.tensor(numpy.load(sys.argv[1]))).sum().backward()
+((torch.rand(3, requires_grad=True) / 100 + 1) * torch.tensor(numpy.load(sys.argv[1]))).sum().backward()
 """
 
 
-def test_a_cache_that_cells_share_is_found_out(place, tmp_path):
+def test_a_cache_at_one_path_hides_no_difference_between_cells(place, tmp_path):
     (place / "job/caching.py").write_text(CACHING)
-    text = f"command: python caching.py {tmp_path}/cache.npy\naxes: {{env.SCALE: [1, 5]}}\nseeds: 2\n"
+    text = f"command: python caching.py {tmp_path}/cache.npy\naxes: {{env.SCALE: [1, 5]}}\nseeds: 3\n"
     with Session(jobs=1) as one_at_a_time:
         findings = findings_for(one_at_a_time, place, text)
-    assert findings.verdict == "inconclusive" and f"{tmp_path}/cache.npy, which another cell saved" in findings.summary
+    assert (findings.verdict, findings.culprits) == ("diverged", ("env.SCALE",))
+    assert not (tmp_path / "cache.npy").exists()
+    assert any("cells/CELL/written" in warning for warning in findings.warnings)
 
 
 @pytest.mark.parametrize(("metrics", "verdict"), [("loss", "identical"), ("loss, test_los", "inconclusive")])
