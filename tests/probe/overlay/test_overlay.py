@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.probe.inside.process.faults import probes_failure
 from tests.probe.bench import log_of, warnings_of
 from tests.probe.overlay import random_calls
 from tests.probe.overlay.random_calls import contents, plant
@@ -101,6 +102,13 @@ with tempfile.TemporaryDirectory() as folder:
 """
     run(bench, source, tmp_path)
     assert contents(tmp_path) == [("old", "mine")]
+
+
+def test_a_write_that_fails_is_the_scripts_crash_and_names_its_path(bench, tmp_path):
+    log = log_of(bench.run(bench.script(f"open('{tmp_path}/no/best.pt', 'w')")))
+    error = f"FileNotFoundError: [Errno 2] No such file or directory: '{tmp_path}/no/best.pt'"
+    assert log.splitlines()[-1] == error
+    assert probes_failure(log, error) is None
 
 
 @pytest.fixture
