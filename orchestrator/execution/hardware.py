@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.environments.platforms import local_platform
+from orchestrator.execution.allowance import usable_cpus, usable_memory
 from orchestrator.files import digest
 from orchestrator.records.tasks import Gpu, Machine, Node
 
@@ -68,27 +69,6 @@ def visible_gpus(gpus: list[Gpu], visible: str | None) -> list[Gpu]:
             break
         found.append(named[0])
     return found
-
-
-def usable_cpus() -> int:
-    """Within this process's affinity, its control group's quota and its Slurm allocation."""
-    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with contextlib.suppress(OSError, ValueError):
-            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files).split())
-            if quota > 0:
-                limits.append(quota // period)
-    with contextlib.suppress(KeyError, ValueError):
-        limits.append(int(os.environ["SLURM_CPUS_ON_NODE"]))
-    return max(1, min(limits))
-
-
-def usable_memory() -> int:
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min(limits)
 
 
 def cpu_model() -> str:

@@ -9,8 +9,8 @@ from orchestrator.yaml_tree import YamlNode
 MAX_JOBS = 1000
 # With these, orch could not find, feed or end its jobs.
 _SET_BY_ORCH = (
-    *("--array", "--chdir", "--clusters", "--error", "--export", "--export-file", "--job-name", "--output"),
-    *("--requeue", "--test-only", "--wait", "--wrap", "-a", "-D", "-M", "-e", "-J", "-o", "-W"),
+    *("--array", "--chdir", "--error", "--export", "--export-file", "--job-name", "--output"),
+    *("--requeue", "--test-only", "--wait", "--wrap", "-a", "-D", "-e", "-J", "-o", "-W"),
 )
 
 

@@ -1,6 +1,7 @@
 """A private Ray whose head is the driver's machine, and whose other nodes are Slurm jobs."""
 
 import math
+import os
 import shutil
 import socket
 import sys
@@ -23,7 +24,8 @@ from orchestrator.execution.slurm import client, job_node
 from orchestrator.execution.slurm.client import SlurmNode, SlurmRefusal
 from orchestrator.execution.slurm.job_node import JOB_INFIX, JOB_LABEL
 from orchestrator.execution.slurm.jobs import Jobs
-from orchestrator.execution.slurm.pools import DEFAULT_JOBS, Pool, pools_for
+from orchestrator.execution.slurm.options import with_defaults
+from orchestrator.execution.slurm.pools import DEFAULT_JOBS, Pool, clusters_in, pools_for
 from orchestrator.records.cells import CellSettings, Resources, SlurmSettings
 from orchestrator.records.tasks import CellTask, Node
 
@@ -82,6 +84,7 @@ class SlurmCluster(Cluster):
         self._name = f"orch-{uuid.uuid4().hex[:8]}"
         self._logs, self._say = folder.absolute() / self._name, say
         self._slurm_nodes: list[SlurmNode] = []
+        self._clusters = [""]
         self._host: str | None = None
         self._pools: dict[Pool, int] = {}
         self._given_up: set[Pool] = set()
@@ -91,9 +94,11 @@ class SlurmCluster(Cluster):
         self, cells: Sequence[CellSettings], resources: Resources, settings: SlurmSettings, seconds: float = math.inf
     ) -> None:
         """Has jobs for these cells and no others, and waits for one of each pool. One that takes longer is dropped."""
+        settings = with_defaults(settings, os.environ)
         if self._host is None:
+            self._clusters = clusters_in(settings)
             try:
-                self._slurm_nodes = client.slurm_nodes()
+                self._slurm_nodes = [node for cluster in self._clusters for node in client.slurm_nodes(cluster)]
             except SlurmRefusal as error:
                 raise OrchError(f"Slurm doesn't answer: {error}") from None
             self._host = _own_address(settings.host) if settings.host else _towards_nodes(self._slurm_nodes)
@@ -120,7 +125,8 @@ class SlurmCluster(Cluster):
 
     def _started(self) -> Link:
         # The bridge's guard cancels the jobs, so that also happens after `kill -9`.
-        self._link = self._link or Link(None, 0, 0, host=self._host, clean_up=client.cancelling_command(self._name))
+        cancelling = client.cancelling_command(self._name, self._clusters)
+        self._link = self._link or Link(None, 0, 0, host=self._host, clean_up=cancelling)
         return self._link
 
     def _remote(self) -> JobRoster:

@@ -45,6 +45,7 @@ class Jobs:
         self._name, self._command, self._variables, self._logs, self._say = name, command, variables, logs, say
         self._sizes: dict[Pool, int] = {}
         self._allowed: dict[Pool, int] = {}  # where Slurm has refused one more
+        self._plain: set[Pool] = set()  # where it has refused orch's defaults
         self._jobs: dict[str, Job] = {}
         self._false_starts: Counter[Pool] = Counter()
         self._pause = _QUICK_POLL_SECONDS
@@ -75,7 +76,9 @@ class Jobs:
             return
         self._pause = min(self._pause * 1.2, _SLOW_POLL_SECONDS)
         try:
-            listed = client.statuses(self._name)
+            listed: dict[str, JobStatus] = {}
+            for cluster in sorted({job.pool.cluster for job in self._jobs.values()}):
+                listed |= client.statuses(self._name, cluster)
         except SlurmRefusal as error:
             self._say(f"Slurm doesn't answer, and orch will ask again: {error}")
         else:
@@ -134,16 +137,25 @@ class Jobs:
         for pool, job_ids in submitted.items():
             self._next_poll = time.monotonic() + _QUICK_POLL_SECONDS
             jobs = f"{counted(len(job_ids), 'Slurm job')} for {pool.name} ({', '.join(job_ids)})"
-            self._say(f"Submitted {jobs}: sbatch {shlex.join(pool.options)}")
+            self._say(f"Submitted {jobs}: sbatch {shlex.join(self._options(pool))}")
+
+    def _options(self, pool: Pool) -> tuple[str, ...]:
+        return pool.plainer if pool in self._plain else pool.options
 
     def _submit(self, pool: Pool, present: int) -> str | None:
+        options = self._options(pool)
+        command = [*self._command, pool.name, str(0 if pool in self._plain else pool.spare_cpus), pool.cluster]
         try:
-            job_id = client.submit(self._name, pool.options, [*self._command, pool.name], self._variables, self._logs)
+            job_id = client.submit(self._name, options, pool.cluster, command, self._variables, self._logs)
         except SlurmRefusal as error:
+            if not present and pool.plainer not in ((), options):
+                self._say(f"Slurm refused `sbatch {shlex.join(options)}`, so orch asks for less: {error}")
+                self._plain.add(pool)
+                return None
             if not present:
                 kind = OrchError if any(job.pool == pool for job in self._jobs.values()) else InputError
                 raise kind(
-                    f"Slurm refused `sbatch {shlex.join(pool.options)}`:\n{error}\n"
+                    f"Slurm refused `sbatch {shlex.join(options)}`:\n{error}\n"
                     f"Say what it needs in the matrix, under `slurm.options` or `slurm.accelerators.{pool.name}`."
                 ) from None
             self._sizes[pool] = self._allowed[pool] = present

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from orchestrator.environments.torch_builds import has_kernels
 from orchestrator.errors import InputError
-from orchestrator.execution.hardware import accelerator_family, this_node, usable_cpus
+from orchestrator.execution.allowance import usable_cpus
+from orchestrator.execution.hardware import accelerator_family, this_node
 from orchestrator.execution.ray.node_start import NodeOptions, node_labels, ray_command
 from orchestrator.execution.scheduling.placement import narrow
 from orchestrator.execution.scheduling.queueing import Queue

@@ -1,4 +1,7 @@
-"""A real Slurm on two hosts that share their files. Its GPU is simulated: Slurm hands out a device that is no card."""
+"""A real Slurm on two hosts that share their files. Its GPU is simulated: Slurm hands out a device that is no card.
+
+The node `absent` never starts, so jobs for it stay in the queue.
+"""
 
 import os
 from contextlib import contextmanager
@@ -29,8 +32,10 @@ PreemptMode=CANCEL
 GresTypes=gpu
 NodeName=login NodeAddr={addresses[0]} CPUs=1 Gres=gpu:tesla_v100:1
 NodeName=compute NodeAddr={addresses[1]} CPUs=1 Features=a100
-PartitionName=usual Nodes=ALL Default=YES
-PartitionName=urgent Nodes=ALL PriorityTier=2
+NodeName=absent NodeAddr={addresses[1]} Port=7000 CPUs=32 RealMemory=200000 Gres=gpu:h100_pcie:4
+PartitionName=usual Nodes=login,compute Default=YES
+PartitionName=urgent Nodes=login,compute PriorityTier=2
+PartitionName=large Nodes=absent
 """
 
 
@@ -76,7 +81,8 @@ def real_slurm(folder):
         daemons += [host.start(folder / "slurmd", "-D", "-d", folder / "slurmstepd") for host in (login, compute)]
         is_idle = eventually(
             lambda: (
-                any(daemon.poll() for daemon in daemons) or login.run("sinfo", "-ho%t", status=None).stdout == "idle\n"
+                any(daemon.poll() for daemon in daemons)
+                or login.run("sinfo", "-ho%t", "-pusual", status=None).stdout == "idle\n"
             ),
             PATIENCE,
         )

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from orchestrator.errors import InputError
 from orchestrator.execution.slurm.client import SlurmNode
+from orchestrator.execution.slurm.options import with_defaults
 from orchestrator.execution.slurm.pools import pools_for
 from orchestrator.matrix.axes import settings_for
 from orchestrator.matrix.cells import expand
@@ -23,10 +24,10 @@ NODES = [
 ONE_CPU = "--nodes=1 --cpus-per-task=1"
 
 
-def asked(folder, **keys):
+def asked(folder, nodes=NODES, **keys):
     matrix = load_matrix(write_project(folder, **{"seeds": 5, **keys}))
     cells = [settings_for(matrix, cell) for cell in expand(matrix)]
-    pools = pools_for(cells, matrix.resources, matrix.slurm, NODES)
+    pools = pools_for(cells, matrix.resources, matrix.slurm, nodes)
     return {pool.name: (size, " ".join(pool.options)) for pool, size in pools.items()}
 
 
@@ -61,6 +62,51 @@ def asked(folder, **keys):
 )
 def test_a_matrix_gets_the_jobs_that_it_needs(tmp_path, keys, expected):
     assert asked(tmp_path, **keys) == expected
+
+
+SITE = [
+    SlurmNode("small", "usual*", (), (), cpus=32, mebibytes=80_000),
+    SlurmNode("large", "usual*", (), (), cpus=64, mebibytes=640_000),
+    SlurmNode("new", "fast", ("a100_80",), (), cpus=64, mebibytes=400_000, gpus=4),
+    SlurmNode("old", "slow", ("a100",), (), cpus=16, mebibytes=160_000, gpus=8),
+    SlurmNode("older", "slow", (), ("v100", "ib"), cpus=16, mebibytes=160_000, gpus=2),
+    SlurmNode("far", "gpu*", ("nvidia_a100",), (), cpus=8, mebibytes=10_000, gpus=1, cluster="other"),
+]
+
+
+@pytest.mark.parametrize(
+    ("card", "options", "resources", "expected"),
+    [
+        ("none", [], {}, "--cpus-per-task=4 --mem=9000M"),
+        ("none", [], {"cpus": 2}, "--cpus-per-task=2 --mem=4500M"),
+        ("none", [], {"memory": "1GiB"}, "--cpus-per-task=4 --mem=2048M"),
+        ("none", "-c8", {}, "--mem=18000M -c8"),
+        ("none", "--mem-per-cpu=1G", {}, "--cpus-per-task=4 --mem-per-cpu=1G"),
+        ("none", "--exclusive", {}, "--cpus-per-task=1 --exclusive"),
+        ("gpu", [], {}, "--cpus-per-task=4 --mem=90000M --partition=fast --gres=gpu:1"),
+        ("A100", [], {}, "--cpus-per-task=4 --mem=90000M --partition=fast --gres=gpu:a100_80:1"),
+        ("A100", "-p slow", {}, "--cpus-per-task=2 --mem=18000M -p slow --gres=gpu:a100:1"),
+        ("A100", "--part=slow", {"gpus": 2}, "--cpus-per-task=4 --mem=36000M --part=slow --gres=gpu:a100:2"),
+        ("A100", "-M other", {}, "--cpus-per-task=4 --mem=9000M -M other --gres=gpu:nvidia_a100:1"),
+        ("V100", "-pfast", {}, "--cpus-per-task=4 --mem=90000M -pfast --gres=gpu:1"),
+        ("V100", "-Cib", {}, "--cpus-per-task=4 --mem=72000M -Cib --partition=slow --constraint=ib&v100 --gres=gpu:1"),
+    ],
+)
+def test_a_job_asks_for_its_share_of_the_nodes_that_it_can_reach(tmp_path, card, options, resources, expected):
+    found = asked(tmp_path, SITE, axes={"accelerator": [card]}, slurm={"options": options}, resources=resources)
+    assert [options for _, options in found.values()] == [f"--nodes=1 {expected}"]
+
+
+def test_the_users_variables_count_where_the_options_say_nothing():
+    variables = {"SBATCH_PARTITION": "slow", "SBATCH_MEM_PER_CPU": "2G", "SLURM_CLUSTERS": ""}
+    plain, with_memory = SlurmSettings(options=("-c2",)), SlurmSettings(accelerators={"A100": ("--mem=1G",)})
+    assert with_defaults(plain, variables).options == ("--partition=slow", "--mem-per-cpu=2G", "-c2")
+    assert with_defaults(with_memory, variables).options == ("--partition=slow",)
+
+
+def test_a_choice_of_clusters_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"--clusters is 'a,b'.* Name one cluster"):
+        asked(tmp_path, slurm={"options": "--clusters=a,b"})
 
 
 @given(st.lists(st.sampled_from(["A100", "V100", "T4"]), min_size=1), st.integers(1, 12))

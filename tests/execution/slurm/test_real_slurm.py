@@ -133,6 +133,21 @@ def test_cells_whose_job_does_not_start_in_time_are_skipped(slurm, tmp_path):
     assert_nothing_is_left(slurm)
 
 
+def test_a_job_goes_to_the_partition_with_its_card_and_gets_that_cards_share_of_a_node(slurm, tmp_path):
+    driver = slurm.login.start_orch("run", write_project(tmp_path, axes={"accelerator": ["H100"]}), "--slurm")
+    driver.until(slurm.jobs)
+    assert slurm("squeue", "--noheader", "--format=%P %c %m %b") == "large 4 45000M gres:gpu:h100_pcie:1"
+    driver.command.kill()
+    assert_nothing_is_left(slurm)
+
+
+def test_orch_in_a_job_sees_the_jobs_memory(slurm, tmp_path):
+    code = "from orchestrator.execution.hardware import this_node; print(this_node().memory)"
+    command = shlex.join([sys.executable, "-c", code])
+    slurm("sbatch", "--wait", "--mem=1M", f"--output={tmp_path}/job.txt", f"--wrap={command}")
+    assert (tmp_path / "job.txt").read_text() == f"{2**20}\n"
+
+
 def test_a_refusal_of_sbatch_is_passed_on(slurm, tmp_path):
     path = write_project(tmp_path, axes={"accelerator": ["V100", "A100"]})
     driver = slurm.login.start_orch("run", path, "--slurm", "--set", "slurm.accelerators.A100=--partition=absent")
