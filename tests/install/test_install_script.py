@@ -4,6 +4,9 @@ import json
 import os
 import subprocess
 import sys
+import tomllib
+
+from packaging.specifiers import SpecifierSet
 
 from tests.support import ROOT
 from tests.wheels import write_wheel
@@ -24,3 +27,16 @@ def test_uv_installs_with_pips_settings_and_the_quickest_example_blames_numpy(tm
     command = [folder / "bin/orch", "run", ROOT / "matrices/grey.yaml", "--json"]
     result = json.loads(subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, check=True).stdout)
     assert (result["verdict"], result["culprits"], result["warnings"]) == ("diverged", ["pkg.numpy"], [])
+
+
+def test_the_script_and_the_readme_name_the_pythons_that_the_package_takes(tmp_path):
+    claimed = SpecifierSet(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["requires-python"])
+    minors = [minor for minor in range(30) if f"3.{minor}" in claimed]
+    span = f"Python 3.{minors[0]} to 3.{minors[-1]}"
+    assert span in (ROOT / "README.md").read_text()
+    assert f"python=3.{minors[-1]} " in (ROOT / ".ci/run").read_text()
+    for outside in (minors[0] - 1, minors[-1] + 1):
+        as_that = f"import install, sys; sys.version_info = (3, {outside}, 0); install.main()"
+        command = [sys.executable, "-B", "-c", as_that, tmp_path / "new"]
+        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+        assert done.returncode == 1 and span in done.stderr and not (tmp_path / "new").exists()

@@ -92,7 +92,7 @@ class Releases:
         return any(supports(file.requires_python, python) for file in release.files)
 
     def _pythons_between(self, good: Version, bad: Version) -> list[str]:
-        """One for each minor version. One that isn't installed is listed all the same, and so ends up untested."""
+        """One for each minor version. One that isn't installed is fetched for its trial, or else ends up untested."""
         installed = self._platform.pythons or installed_pythons()
         step = 1 if good < bad else -1
         minors = [f"{good.major}.{number}" for number in range(good.minor + step, bad.minor, step)]

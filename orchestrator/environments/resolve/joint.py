@@ -1,9 +1,7 @@
 """Resolves all of a sweep's recipes together: one Python, and one version of each package that no axis names."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from orchestrator.environments.index.uv import UvFailure
 from orchestrator.environments.interpreters import minor
@@ -17,6 +15,7 @@ from orchestrator.environments.resolve.locks import Lock
 from orchestrator.environments.resolve.recipes import Recipe
 from orchestrator.environments.resolve.solver import Solver
 from orchestrator.errors import OrchError
+from orchestrator.owned_folders import OwnedFolder
 from orchestrator.records.environments import Environment
 
 Outcome = Lock | OrchError
@@ -26,8 +25,8 @@ def resolve_together(
     recipes: Sequence[Recipe], earlier: Mapping[Recipe, Environment]
 ) -> dict[Recipe, ExportedLock | str]:
     """`earlier` holds what some of them resolved to before, which is kept where it still fits."""
-    with tempfile.TemporaryDirectory(prefix="orch-") as scratch:
-        joint = _Joint(recipes, earlier, Solver(Path(scratch).resolve()))
+    with OwnedFolder() as scratch:
+        joint = _Joint(recipes, earlier, Solver(scratch.resolve()))
         outcomes = joint.lock_named() | joint.lock_free()
         for family in families(recipes):
             locks = [lock for recipe in family if isinstance(lock := outcomes[recipe], Lock)]
@@ -93,11 +92,12 @@ class _Joint:
             recipe: next((tried[recipe] for tried in (best, *attempts) if isinstance(tried[recipe], Lock)), reason)
             for recipe, reason in best.items()
         }
-        return (
-            self._naming_missing_pythons(outcomes)
-            if any(map(_may_suit_another_python, outcomes.values()))
-            else outcomes
-        )
+        pythons = {recipe: lock.python for recipe, lock in outcomes.items() if isinstance(lock, Lock)}
+        for recipe, note in python_choice.compiling_notes(pythons, self.solver) if pythons else ():
+            recipe.notes.append(note)
+        if any(map(_may_suit_another_python, outcomes.values())):
+            return self._naming_missing_pythons(outcomes)
+        return outcomes
 
     def _naming_missing_pythons(self, outcomes: dict[Recipe, Outcome]) -> dict[Recipe, Outcome]:
         """Where installing a Python would mend a failure, that is said instead of the resolver's reason."""

@@ -1,7 +1,7 @@
 """Picks the Python of each recipe: one for all cells, if any suits them all."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from packaging.requirements import Requirement
@@ -15,6 +15,7 @@ from orchestrator.environments.torch_builds import public_version
 from orchestrator.environments.versions import is_version, same_version
 from orchestrator.errors import OrchError
 from orchestrator.records.environments import Release
+from orchestrator.records.notes import Note
 
 # One of each minor version, to learn which would suit before anybody is asked for it.
 _CONCEIVABLE = [f"3.{number}.99" for number in range(OLDEST_PYTHON[1], max(14, sys.version_info[1]) + 1)]
@@ -97,6 +98,15 @@ def out_of_reach(recipes: Sequence[Recipe], solver: Solver) -> Iterator[dict[Rec
     for way in _ranked(recipes, solver, (), _CONCEIVABLE):
         lacking = {recipe: python for recipe, python in way.items() if python in _CONCEIVABLE}
         yield {one: python for one, python in lacking.items() if not matching(minor(python), solver.fetchable_pythons)}
+
+
+def compiling_notes(pythons: Mapping[Recipe, str], solver: Solver) -> Iterator[tuple[Recipe, Note]]:
+    """For recipes that have to compile a package, only because a better Python is out of reach."""
+    for recipe, better in next(out_of_reach(list(pythons), solver), {}).items():
+        for need in _needs(recipe):
+            if _has_wheel_for(need, recipe, better, solver) > _has_wheel_for(need, recipe, pythons[recipe], solver):
+                facts = {"python": minor(pythons[recipe]), "command": install_command(minor(better))}
+                yield recipe, Note("python-lacks-wheel", package=str(need), **facts)
 
 
 def _ranked(

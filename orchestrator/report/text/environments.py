@@ -89,6 +89,8 @@ SENTENCES: Catalogue = {
     "packages-forced": "{base}: these packages are installed as listed, "
     "though their declared needs conflict: {packages:all}.",
     "python-nearest-installed": _OTHER_PYTHON + "the nearest that is installed.",
+    "python-lacks-wheel": "{package} has no wheel for Python {python}, so it is compiled, which may fail. conda-forge "
+    "can't supply a better Python: run `{command}`, and then this again with --fresh.",
     "python-changed-for-packages": _OTHER_PYTHON + "which suits what they need.",
     "torch-is-cpu-build": "torch {version} is a CPU build, " + _NO_GPU,
     "torch-needs-newer-driver": "torch {version} needs a newer NVIDIA driver than {driver}, " + _NO_GPU,

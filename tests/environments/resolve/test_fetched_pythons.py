@@ -11,8 +11,10 @@ import yaml
 
 from orchestrator.environments.build.building import BuildError, prepare
 from orchestrator.environments.interpreters import fetched_pythons, find_interpreters, minor
+from orchestrator.environments.platforms import local_platform
 from orchestrator.environments.resolve.resolving import resolve
 from orchestrator.records.environments import EnvironmentRequest, Platform
+from orchestrator.report.text.notes import worded
 from tests.support import ROOT
 
 OWN = f"3.{sys.version_info[1]}"
@@ -69,6 +71,14 @@ def test_without_conda_forge_one_command_is_named_that_works_as_typed(online, mo
     program, *words = shlex.split(old.error.split("`")[1])
     assert words == ["python", "install", "3.10"] and not new.error
     subprocess.run([program, *words, "--help"], check=True, capture_output=True)
+
+
+def test_without_conda_forge_a_release_that_must_be_compiled_names_the_command_too(monkeypatch, tmp_path):
+    monkeypatch.setenv("CONDA_DENYLIST_CHANNELS", "conda-forge")
+    request = EnvironmentRequest(platform=local_platform(), workdir=tmp_path, versions=(("regex", "2022.3.15"),))
+    [found] = worded(resolve([request], memory=tmp_path / "memory")).environments.values()
+    [note] = map(str, found.notes)
+    assert f"has no wheel for Python {OWN}" in note and "uv python install 3.10`" in note
 
 
 def test_a_failure_that_no_python_mends_keeps_its_reason(online, index, monkeypatch):

@@ -125,7 +125,7 @@ def test_a_torch_build_with_no_kernels_for_the_gpu_is_skipped(packages, node, ru
 
 
 def test_the_kernel_table_agrees_with_the_installed_torchs_own():
-    import torch
+    torch = pytest.importorskip("torch", "2.13")  # older ones have no such table
 
     for cuda, by_machine in torch.cuda.PYTORCH_RELEASES_CODE_CC.items():
         for gpu in (50, 52, 60, 61, 70, 75, 80, 86, 89, 90, 100, 120):
