@@ -21,6 +21,7 @@ _MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "--", "\u2013"
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200c\u200d\u2060\ufeff"))
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:([,. '\u2019\u00a0\u202f])\d{3})(?:\1\d{3})*")
 _CELLS_SNIFFED = 200
+_MOST_RESPELT = 10_000  # a column with more values holds measurements, not settings
 _NUMBER_LIKE = re.compile(r"[+-]?([\d.,'\u2019 ]*\d[.,]?(e[+-]?\d+)? ?%?|nan|inf(inity)?)|true|false")
 _WRAPPED = re.compile(r"(?:tensor|np\.float\d+)\(([^,()]+)(?:,.*)?\)|=\"(.*)\"|'(.*)")
 
@@ -111,7 +112,7 @@ class Sheet:
         secrets = secret_values()
         values = distinct.to_numpy() if distinct.dtype == np.float32 else distinct
         texts = [redact(_label(int(value) if whole else value), secrets) for value in values]
-        if column.dtype.kind not in "fiub":  # else each value has one spelling already
+        if len(texts) <= _MOST_RESPELT:
             texts = list(map(value_spellings(texts).__getitem__, texts))
         index: dict[str, int] = {}
         merged = np.array([index.setdefault(text, len(index)) for text in [*texts, *[""] * bool((codes < 0).any())]])
