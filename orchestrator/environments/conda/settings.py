@@ -65,6 +65,8 @@ def read_conda_settings(variables: Mapping[str, str] | None = None) -> CondaSett
     for name, kind in _KINDS.items():
         if kind is not dict and name not in final and (value := variables.get(f"CONDA_{name.upper()}")):
             values[name] = [part.strip() for part in value.split(",")] if kind is list else value
+    if priority := values.get("channel_priority", "").lower():
+        values["channel_priority"] = {"true": "flexible", "false": "disabled"}.get(priority, priority)
     return CondaSettings(**values)
 
 

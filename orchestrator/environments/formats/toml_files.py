@@ -2,9 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
-
 import tomllib
+from collections.abc import Iterator
 
 from orchestrator.environments.formats.builder import DescriptionBuilder
 from orchestrator.environments.formats.lock_files import (

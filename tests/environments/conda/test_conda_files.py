@@ -220,7 +220,7 @@ def test_the_settings_of_condas_root_and_of_the_active_environment_count_in_cond
         "root/.condarc": "channel_alias: https://root.invalid\ndenylist_channels: [a]\ncustom_channels: {x: /x}",
         "root/condarc.d/site.yml": "allowlist_channels:  #!final\n  - site",
         "home/.condarc": "channel_priority: disabled\ndenylist_channels: [b]\nallowlist_channels: [own]",
-        "active/.condarc": "channel_priority: strict\ncustom_channels: {y: /y}",
+        "active/.condarc": "channel_priority: Strict\ncustom_channels: {y: /y}",
     }
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
