@@ -1,12 +1,10 @@
 """A sweep as format 1 stored it, which every later release must open. Never regenerate it."""
 
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from orchestrator.records.tasks import Machine
 from orchestrator.store.sweeps import Store
 from orchestrator.store.traces import read_trace
 from orchestrator.workflows.sweep.identity import identify
@@ -50,16 +48,11 @@ def test_a_stored_task_keeps_its_identity():
     assert len(tasks) == 6 and [identify(task).id for task in tasks] == [task.id for task in tasks]
 
 
-def test_its_cells_are_reused_by_a_new_sweep_and_stored_as_format_2(monkeypatch):
-    def as_placed_today(task):
-        nodes = tuple(replace(node, machine=Machine(id="today")) for node in task.placement.nodes)
-        return replace(task, placement=replace(task.placement, nodes=nodes))
-
+def test_its_cells_are_never_passed_off_as_new(monkeypatch, capsys):
     with Session() as session:
-        monkeypatch.setattr(session.cluster, "run", lambda *_: pytest.fail("a cell ran again"))
+        asked = []
+        monkeypatch.setattr(session, "_run", lambda _, tasks, **__: asked.extend(tasks) or {})
         old = session.store.find("scale")
         new = session.store.open(old.matrix, key="new", kind="run", fresh=False)
-        cells = session.execute(new, [as_placed_today(cell.task) for cell in old.cells() if cell.task], track=False)
-    assert [cell.reused for cell in cells] == [True] * 6
-    assert all((cell.folder / "cell.json").read_text().startswith('{"format": 2') for cell in cells)
-    assert [len(read_trace(cell.folder).curves["loss"].values) for cell in cells] == [20] * 6
+        session.execute(new, [cell.task for cell in old.cells() if cell.task], track=False)
+    assert len(asked) == 6 and "didn't record what they read" in capsys.readouterr().err

@@ -49,7 +49,7 @@ class Noting:
                 self._notes[kind].setdefault(name, float(when))
         self._covered = tuple(f"{self._real(str(folder))}/" for folder in self._known_otherwise())
         variables = dict(self._variable_states(command))
-        values = [self._variables.get(name, "") for name in self._notes["variable"] if is_relevant(name)]
+        values = [self._variables.get(name, "") for name in self._notes["setting"]]
         states = dict(self._path_states([*command, *self._notes["started"], *values])) | dict(self._module_states())
         private = {value: f"${{{name}}}" for name, value in self._variables.items() if value in secrets}
         shown = {redact(_replaced(name, private), secrets): state for name, state in states.items()}
@@ -69,9 +69,10 @@ class Noting:
     def _variable_states(self, command: Sequence[str]) -> Iterator[tuple[str, str]]:
         is_seen = self._notes["python"] and all(map(self._is_python, [command[0], *self._notes["started"]]))
         starts = {NATIVE, *self._notes["variables"]} if is_seen else {""}
-        names = {*self._notes["variable"], *(name for start in starts for name in self._states.variables_from(start))}
+        names = {name for name in self._notes["setting"] if is_relevant(name, is_asked_for=True)}
+        names.update(filter(is_relevant, self._notes["variable"]), *map(self._states.variables_from, starts))
         given = self._task.settings.env
-        entries = [entry("variable", name) for name in sorted(names) if is_relevant(name) and name not in given]
+        entries = [entry("variable", name) for name in sorted(names) if name not in given]
         for each in [*entries, *(entry("variables", start) for start in sorted(starts))]:
             yield each, self._states.of(each)[0]
         for name in given:

@@ -25,12 +25,14 @@ _NATIVE = re.compile(
     r"|GLOO|NVIDIA|NVTE|HIP|HSA|ROCM|ROCBLAS|MIOPEN|MTL|XLA|TF|ORT|OPENCV|HDF5|ARROW|POLARS|RAYON|TOKENIZERS|LD|DYLD|LC)_.*"
     r"|(PY)?TORCH.*|PYTHON.*|LANG|TZ|GLIBC_TUNABLES"
 )
-# orch sets these for each cell, or they say only which terminal, login or test it was started from.
-_IRRELEVANT = re.compile(
-    "|".join([OUTER_JOB.pattern, *THREADS])
-    + r"|(ORCH|RAY|SSH|TMUX|XDG_SESSION|ITERM|VSCODE|KITTY|WT|TERM)_.*|CUDA_VISIBLE_DEVICES|WANDB_MODE|PYTHONUNBUFFERED"
-    r"|_|(OLD)?PWD|SHLVL|(COLOR)?TERM|TMUX|STY|WINDOW(ID)?|DISPLAY|COLUMNS|LINES|GPG_TTY|TMPDIR|TE?MP|HOSTNAME"
-    r"|DBUS_SESSION_BUS_ADDRESS|SECURITYSESSIONID|PYTEST_CURRENT_TEST"
+_SET_BY_ORCH = re.compile(
+    "|".join([OUTER_JOB.pattern, *THREADS, "CUDA_VISIBLE_DEVICES|WANDB_MODE|PYTHONUNBUFFERED|PWD"])
+)
+# These say which terminal, login, test or store orch was started with. They count only if the script itself asks.
+_OF_THE_LOGIN = re.compile(
+    r"(SSH|TMUX|XDG_SESSION|ITERM|VSCODE|KITTY|TERM|RAY)_.*|_|OLDPWD|SHLVL|(COLOR)?TERM|TMUX|STY|WINDOWID|DISPLAY"
+    r"|COLUMNS|LINES|GPG_TTY|TMPDIR|HOSTNAME|DBUS_SESSION_BUS_ADDRESS|SECURITYSESSIONID|WT_SESSION|PYTEST_CURRENT_TEST"
+    r"|ORCH_(HOME|CACHE|ENGINE)"
 )
 _BOOKKEEPING = (".git", ".orch", ".DS_Store", "__pycache__", ".locks")
 
@@ -49,8 +51,8 @@ def hashing_key() -> bytes:
         raise write_failure(path, error) from error
 
 
-def is_relevant(variable: str) -> bool:
-    return not _IRRELEVANT.fullmatch(variable)
+def is_relevant(variable: str, *, is_asked_for: bool = False) -> bool:
+    return not _SET_BY_ORCH.fullmatch(variable) and (is_asked_for or not _OF_THE_LOGIN.fullmatch(variable))
 
 
 def files_in(folder: str, *, deep: bool) -> Iterator[tuple[str, os.stat_result | None]]:

@@ -324,11 +324,11 @@ def test_a_script_with_a_tracer_of_its_own_gets_a_reason_and_no_line(bench):
 
 def test_a_difference_that_comes_from_outside_the_script_gets_no_line(bench, tmp_path):
     for name, scale in (("off", 1), ("on", 2)):
-        np.save(tmp_path / f"{name}.npy", np.ones((64, 6)) * scale)
+        np.save(tmp_path / f"{name}.npy", np.vstack([np.ones((2**15, 6)), np.ones((64, 6)) * scale]))  # after 1.5 MiB
     data = f"""
         import shutil
         shutil.copy("{tmp_path}/" + args.bug + ".npy", os.path.join(scratch, "rows.npy"))
-        x, y = torch.tensor(np.load(os.path.join(scratch, "rows.npy"))).float(), torch.ones(64, 2)
+        x, y = torch.tensor(np.load(os.path.join(scratch, "rows.npy"))[-64:]).float(), torch.ones(64, 2)
     """
     source = training(data=data.rstrip() + "  # here")
     answer = explain_bug(bench, source)

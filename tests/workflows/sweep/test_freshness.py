@@ -87,6 +87,11 @@ CHANGES = {
     "a new file in a listing": ("glob.glob(O + 'many/*')", "many/new", "something in {}/many has changed"),
     "one of many files": ("[open(O + f'many/{n:03}').read() for n in range(100)]", "many/099", "something in"),
     "a database": ("import sqlite3; sqlite3.connect(O + 'rows.db')", "rows.db", "rows.db has changed"),
+    "a file that native code opens": (
+        "import safetensors\ntry: safetensors.safe_open(O + 'config.txt', 'np')\nexcept Exception: pass",
+        "config.txt",
+        "config.txt has changed",
+    ),
     "a child's file": (
         "subprocess.run([sys.executable, '-c', 'import sys; open(sys.argv[1] + \"txt\")', O + 'config.'], check=True)",
         "config.txt",
@@ -95,6 +100,7 @@ CHANGES = {
     "another program's file": ("subprocess.run(['cat', O + 'config.txt'])", "config.txt", "config.txt has changed"),
     "a variable": ("os.environ['RATE']", "RATE=2", "the variable RATE has changed"),
     "a variable that was unset": ("os.getenv('DECAY', 0)", "DECAY=2", "the variable DECAY is new"),
+    "a variable named as a terminal's": ("os.getenv('LINES')", "LINES=2", "the variable LINES"),
     "one of all variables": ("dict(os.environ)", "DECAY=2", "the variable DECAY is new"),
     "a variable of compiled code": ("", "MKL_CBWR=COMPATIBLE", "the variable MKL_CBWR is new"),
 }

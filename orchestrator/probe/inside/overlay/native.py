@@ -7,6 +7,7 @@ import os
 import sys
 
 from ..process.imports import after_import
+from ..process.reads import note_read
 from . import changes
 from .calls import path_for
 from .places import is_used, locate, make_folders
@@ -88,7 +89,10 @@ def _redirected(original: Any, position: int, keyword: str, mode: str | Mode) ->
     def call(*args: Any, **kwargs: Any) -> Any:
         name = args[position] if len(args) > position else kwargs.get(keyword)
         if isinstance(name, (str, bytes, os.PathLike)) and ":" not in os.fsdecode(name).partition("/")[0]:  # no URL
-            real = _real_path(name, mode if isinstance(mode, str) else mode(args, kwargs))
+            how = mode if isinstance(mode, str) else mode(args, kwargs)
+            real = _real_path(name, how)
+            if how.startswith("r"):
+                note_read(real)
             if len(args) > position:
                 args = (*args[:position], real, *args[position + 1 :])
             else:

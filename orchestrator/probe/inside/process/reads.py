@@ -48,6 +48,12 @@ def watch() -> None:
             abilities.add(os.stat)
 
 
+def note_read(name: Any) -> None:
+    """For a file that a library opens outside Python."""
+    if _noted:
+        _note_path("read", name)
+
+
 def _note(kind: str, name: str) -> None:
     if (kind, name) in _noted:
         return
@@ -131,10 +137,7 @@ def _heard(event: str, args: Any) -> None:
     elif event in ("os.mkdir", "os.rename"):
         _note_write(args[1] if event == "os.rename" else args[0])
     elif event in ("os.listdir", "os.scandir"):
-        frame: Any = sys._getframe(2)
-        while frame.f_back and frame.f_code.co_filename.startswith(_OWN_CODE):
-            frame = frame.f_back
-        if not str(frame.f_globals.get("__name__")).startswith(_PACKAGE_FINDERS):
+        if not _module_behind(sys._getframe()).startswith(_PACKAGE_FINDERS):
             _note_path("listed", "." if args[0] is None else args[0])
     elif event == "socket.connect":
         if isinstance(args[1], tuple) and not _library(_caller(_HTTP_CLIENTS)):
@@ -147,10 +150,16 @@ def _heard(event: str, args: Any) -> None:
 
 def _started_by_the_standard_library() -> bool:
     """As `platform` starts `uname`."""
-    frame: Any = sys._getframe(3)
-    while frame.f_back and frame.f_globals.get("__name__") in ("subprocess", "os"):
+    return _module_behind(sys._getframe(), ("subprocess", "os")) in ("platform", "ctypes.util", "uuid")
+
+
+def _module_behind(frame: Any, passing_on: tuple[str, ...] = ()) -> str:
+    """The module whose call this is, of those that only pass a call on."""
+    while frame.f_back and (
+        frame.f_code.co_filename.startswith(_OWN_CODE) or frame.f_globals.get("__name__") in passing_on
+    ):
         frame = frame.f_back
-    return frame.f_globals.get("__name__") in ("platform", "ctypes.util", "uuid")
+    return str(frame.f_globals.get("__name__"))
 
 
 class _Stat:
@@ -159,7 +168,7 @@ class _Stat:
     It is no function, since old versions of pathlib would take one for a method.
     """
 
-    __name__ = __qualname__ = "stat"
+    __name__ = "stat"
 
     def __call__(self, path: Any, *, dir_fd: int | None = None, follow_symlinks: bool = True) -> os.stat_result:
         if dir_fd is None:
@@ -181,9 +190,13 @@ def _watch_variables() -> None:
     value_of, names_in = kind.__getitem__, kind.__iter__
 
     def __getitem__(self: Any, name: Any) -> Any:
-        is_new = isinstance(name, (str, bytes)) and ("variable", os.fsdecode(name)) not in _noted
-        if is_new and getattr(_caller(), "f_code", None) not in _scanners:
-            _note("variable", os.fsdecode(name))
+        text = os.fsdecode(name) if isinstance(name, (str, bytes)) else ""
+        if text and not text.startswith("ORCH_PROBE") and ("setting", text) not in _noted:
+            frame = _caller()
+            if getattr(frame, "f_code", None) not in _scanners:
+                asker = _module_behind(sys._getframe(), ("os", "collections.abc", "_collections_abc"))
+                is_scripts = not _library(frame) and asker == frame.f_globals.get("__name__")
+                _note("setting" if is_scripts else "variable", text)
         return value_of(self, name)
 
     def __iter__(self: Any) -> Iterator[Any]:
