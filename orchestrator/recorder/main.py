@@ -12,7 +12,7 @@ from typing import NoReturn, Sequence
 from orchestrator.errors import InputError, OrchError
 from orchestrator.files import write_failure
 from orchestrator.owned_folders import OwnedFolder, remove_abandoned
-from orchestrator.phrases import counted
+from orchestrator.phrases import counted, listed
 from orchestrator.recorder import ranks
 from orchestrator.recorder.apart import Overlays
 from orchestrator.recorder.following import unpack_leader
@@ -143,6 +143,8 @@ def _finish(recorder: Recorder, out: Path, rank: int, recorders: int) -> None:
     ran = f"{counted(len(asked), 'run')} of {counted(steps, 'step')}" + (f" on {device}" if device else "")
     ran += f", with torch {observed['torch']}" if "torch" in observed else ""
     _say(f"Wrote {out} ({out.stat().st_size / 1e3:,.0f} kB): {ran}. {contents(recorder.manifest['holds'])}")
+    if outside := recorder.manifest["outside"]:
+        _say(f"The code of {listed(outside)} came from outside this folder, so its lines aren't followed.")
     if late := len(missing) - len(parts):
         _say(f"It lacks {counted(late, 'rank')}, whose files didn't appear beside it in time.")
     if not steps:

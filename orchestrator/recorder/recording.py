@@ -50,6 +50,7 @@ class Recorder:
             "holds": options.holds,
             "metrics": list(options.metrics),
             "code": surroundings.settings_files(self._command),
+            "outside": [],
             "runs": [],
             **facts,
         }
@@ -129,6 +130,9 @@ class Recorder:
                 if "source" in self._options.holds and file["file"] not in self._sources:
                     with contextlib.suppress(OSError):
                         self._sources[file["file"]] = Path(file["path"]).read_text("utf-8", "replace")
+            for module in surroundings.surroundings_of(folder, "outside"):
+                self.manifest["code"].setdefault(f"module {module['module']}", module["digest"])
+                self.manifest["outside"] = sorted({*self.manifest["outside"], module["module"].partition(".")[0]})
         environments = [surroundings.environment_of(folder) for folder in list(self.folders.values())[:1]]
         self.manifest.update(finished=is_final, environments=environments)
         write_recording(self._out, self.manifest, self.folders, self.scrubber, sources=self._sources, is_final=is_final)

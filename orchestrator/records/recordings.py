@@ -68,6 +68,7 @@ class Recording:
     holds: tuple[str, ...] = ()  # of values, source, log and tensors
     lines: dict[str, int] | None = None  # in each of its traces; older recordings don't say
     code: dict[str, str] = field(default_factory=dict)  # a digest of each of the user's files that ran
+    outside: tuple[str, ...] = ()  # the packages among those that lay outside its folder, as an editable one may
     environments: tuple[RecordedEnvironment, ...] = ()
     metrics: tuple[str, ...] = ()
     rank: int = 0  # above 0, it is a part that rank 0's recorder never took in

@@ -193,3 +193,16 @@ def test_any_value_is_taken_or_refused_in_words(flag, text):
         assert parse([f"{flag}={text}", "--", "true"], "orch record").command == ["true"]
     except InputError as error:
         assert flag in str(error)
+
+
+def test_it_says_when_the_projects_code_came_from_outside_its_folder(tmp_path):
+    for folder in ("job", "checkout/mylib"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "job/t.py").write_text("import json, numpy, mylib.model")
+    for name, rate in (("a", 1), ("b", 20)):
+        (tmp_path / "checkout/mylib/model.py").write_text(f"RATE = {rate}")
+        words = ["--out", f"{name}.orch", "--", sys.executable, "t.py"]
+        done = record(tmp_path / "job", *words, env={"PYTHONPATH": str(tmp_path / "checkout")})
+        assert "The code of mylib came from outside this folder" in done.stderr
+    said = " ".join(orch("diff", "a.orch", "b.orch", cwd=tmp_path / "job", status=None).stdout.split())
+    assert "ran other code, in module mylib.model" in said and "In b, the code of mylib came from outside" in said

@@ -28,6 +28,9 @@ def unlike_in(recordings: Mapping[str, Recording]) -> Iterator[Note]:
     """They are given by their labels."""
     if files := other_code(list(recordings.values())):
         yield Note("recordings-ran-other-code", files=tuple(files))
+    for label, recording in recordings.items():
+        if recording.outside:
+            yield Note("recording-ran-outside-code", label=label, packages=recording.outside)
     for (label, one), (other_label, other) in combinations(recordings.items(), 2):
         words = [_arguments(recording) for recording in (one, other)]
         if words[0] != words[1] and one.program and other.program:

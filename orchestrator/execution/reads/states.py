@@ -8,6 +8,7 @@ import stat
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 
 from filelock import FileLock
@@ -42,7 +43,7 @@ def hashing_key() -> bytes:
     path = cache_folder() / "reads.key"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{path}.lock"), open(path, "a+b", opener=lambda *how: os.open(*how, 0o600)) as file:
+        with FileLock(f"{path}.lock"), open(path, "a+b", opener=partial(os.open, mode=0o600)) as file:
             if not file.tell():
                 file.write(secrets.token_bytes(32))
             file.seek(0)

@@ -59,6 +59,10 @@ SENTENCES: Catalogue = {
         "The script loaded the checkpoint {path}, which is older than the cell, so its runs may not start afresh. "
         "Remove the file, or name it under `inputs` if every run should start from it."
     ),
+    "recording-ran-outside-code": (
+        "In {label}, the code of {packages:and} came from outside the recorded folder, so its lines weren't followed. "
+        "To have them followed, record from a folder that holds it."
+    ),
     "saved-outside": lambda folder, is_checkpoint: (
         f"The script saved {'a checkpoint' if is_checkpoint else 'data'} in {folder}, outside the cell's folder, "
         "where cells may overwrite or read each other's. Save to a relative path, or under {out}."

@@ -35,8 +35,13 @@ def rewrite_files_in(workdir: str) -> None:
         code = _code_of(arguments[-1], is_script=True)
         return found if code is None else (code, found[1]) if isinstance(found, tuple) else code
 
-    # Past the cached bytecode, which is neither read nor written.
-    loader.get_code = lambda self, name: _code_of(self.path) or get_code(self, name)
+    def code_for_module(self: Any, name: str) -> Any:
+        """Past the cached bytecode, which is neither read nor written."""
+        if portable.IS_ON:
+            _note_if_outside(name, self.path)
+        return _code_of(self.path) or get_code(self, name)
+
+    loader.get_code = code_for_module
     runpy._get_code_from_file = code_for_path  # type: ignore[attr-defined]
     _hear.__cantrace__ = True  # type: ignore[attr-defined]
     sys.addaudithook(_hear)
@@ -68,6 +73,16 @@ def _own_path(path: str, is_script: bool) -> str | None:
     if real.startswith(_roots[0] + os.sep):
         return os.path.relpath(real, _roots[0])
     return os.path.basename(real) if is_script and real.endswith(".py") else None
+
+
+@trace.guarded
+def _note_if_outside(name: str, path: str) -> None:
+    """Code that is neither in the workdir nor installed, such as an editable package, has no version to go by."""
+    real = os.path.realpath(path)
+    is_known = real.startswith((_PROBE, _roots[0] + os.sep)) or is_installed(real, os.sep)
+    if not is_known and name not in ("sitecustomize", "usercustomize"):
+        with open(path, "rb") as file:
+            portable.note("outside", module=name, digest=portable.code_digest(file.read().decode(errors="replace")))
 
 
 def _code_of(path: str, is_script: bool = False) -> Any:
