@@ -2,7 +2,7 @@
 
 import os
 from collections import ChainMap, defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 from pathlib import Path
 from string import Template
@@ -22,6 +22,7 @@ class Freshness:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._today: dict[str, dict[str, str]] = defaultdict(dict)  # by node
+        self._answers: dict[Hashable, str | None] = {}
 
     @cached_property
     def _key(self) -> bytes:
@@ -29,6 +30,15 @@ class Freshness:
 
     def doubt(self, folder: Path, given: Mapping[str, str]) -> str | None:
         """Why the cell in `folder` must run again, if it has finished. `given` is the matrix's `env`."""
+        try:
+            recorded = (folder / READS_FILE).read_bytes()
+        except OSError:
+            return self._doubt(folder, given)
+        if (question := (recorded, tuple(given.items()))) not in self._answers:  # most cells of a sweep read the same
+            self._answers[question] = self._doubt(folder, given)
+        return self._answers[question]
+
+    def _doubt(self, folder: Path, given: Mapping[str, str]) -> str | None:
         try:
             reads = cells.load_reads(folder)
             if reads is None:

@@ -18,6 +18,7 @@ _MOST_FILES_A_FOLDER = 64  # a folder of more is known as a whole
 
 _NOTES = os.environ.get("ORCH_PROBE_FOLDER", "") + NOTES_SUFFIX
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_PYTHONS_FOLDERS = os.path.join(os.path.dirname(os.path.dirname(os.__file__)), "python3")  # also its zip file
 _OWN_CODE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _IGNORED = ("/proc/", "/sys/", _OWN_CODE, os.path.dirname(_NOTES) + "/traces")
 _EVENTS = {
@@ -181,7 +182,7 @@ class _Imports:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
         for folder in sys.path if path is None else path:
-            if isinstance(folder, str) and "-packages" not in folder and not folder.startswith(_STANDARD_LIBRARY[:-1]):
+            if isinstance(folder, str) and "-packages" not in folder and not folder.startswith(_PYTHONS_FOLDERS):
                 _note("imported", os.path.join(os.path.abspath(folder), name.rpartition(".")[2]))
 
 
