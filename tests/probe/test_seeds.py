@@ -2,7 +2,11 @@
 
 import pytest
 
-from tests.probe.bench import log_of
+from orchestrator.environments.build.building import prepare
+from orchestrator.environments.platforms import local_platform
+from orchestrator.environments.resolve.resolving import resolve
+from orchestrator.records.environments import EnvironmentRequest
+from tests.probe.bench import log_of, warnings_of
 
 START = "import os, random, subprocess, sys, numpy, torch\n"
 AGAIN = """
@@ -63,3 +67,11 @@ def test_unseeded_scripts_that_run_in_turn_draw_different_numbers_and_the_same_o
     draw = "python -c 'import random; print(random.random())'"
     first, again = (log_of(bench.run("sh", "-c", f"{draw}; {draw}", seed=seed)).split() for _ in range(2))
     assert first == again and len(set(first)) == 2
+
+
+def test_numpy_1_is_seeded_and_shifted_like_numpy_2(bench, tmp_path):
+    request = EnvironmentRequest(platform=local_platform(), workdir=tmp_path, packages=("numpy==1.23.5",))
+    python = prepare(resolve([request], memory=tmp_path).environments[request]) / "bin/python"
+    draws = "from numpy import random; print(random.rand()); random.seed(1); print(random.rand())"
+    old, new = (bench.run(program, "-c", draws, seed=3) for program in (str(python), "python"))
+    assert (log_of(old), warnings_of(old)) == (log_of(new), []) and len(log_of(old).split()) == 2

@@ -47,7 +47,11 @@ def take_over_python(random: Any) -> None:
 
 
 def take_over_numpy(random: Any) -> None:
-    _seed_first("numpy", random.seed, lambda: repr(random.get_state()))
+    def state() -> list[Any]:
+        """NumPy 1 imports this module before it can print an array."""
+        return [part.tobytes() if hasattr(part, "tobytes") else part for part in random.get_state()]
+
+    _seed_first("numpy", random.seed, state)
     _shift_calls(random, "seed", "numpy")
     _shift_calls(random, "default_rng", None)
 
