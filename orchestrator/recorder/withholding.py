@@ -130,7 +130,7 @@ class Withholder:
 
     def _printed(self, line: Record) -> Record:
         """A curve is named after the word that was printed before its number, which may be anything."""
-        name, curve = line["name"], line.get("curve", line["name"])
+        name, curve = line["name"], str(line.get("curve", line["name"]))
         usual = (name.lower(), *(f"{phase}_{name}".lower() for phase in _PHASES))
         if self._keeps_log or curve.lower() in usual:
             return line
@@ -200,7 +200,7 @@ class Withholder:
         if is_setting or "stream" in event or value.get("fixed") or _NO_DATA.fullmatch(text):
             return dict(value)
         kept, outline = _only(value, _OF_ANY_VALUE), _OUTLINE.match(_TEXT_TYPE.sub("text", text))
-        kept["text"] = outline[0] if outline else text and "a value"
+        kept["text"] = outline[0] if outline else "some bytes" if text.endswith(" bytes") else text and "a value"
         is_loss = value.get("learns") and kept["text"].endswith(("[]", "[1]")) and value.get("norm") in self._run.losses
         if is_loss:
             return dict(value)
@@ -275,7 +275,7 @@ def _has_thin_pass(step: list[Record]) -> bool:
 def _without_keys(places: list[tuple[Any, str]]) -> list[str]:
     """Each is its owner and a place such as `['mask']`. A key may be a name, so all but the usual are numbered."""
     keys = [(found := _KEY.search(place)) and not _USUAL_KEYS.fullmatch(found[0]) and found[0] for _, place in places]
-    owned = defaultdict(set)
+    owned: dict[Any, set[str]] = defaultdict(set)
     for (owner, _), key in zip(places, keys):
         owned[owner].update([key] if key else ())
     return [

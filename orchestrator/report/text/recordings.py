@@ -9,7 +9,7 @@ from orchestrator.records.recordings import RecordingSummary
 from orchestrator.report.text.notes import Catalogue
 
 _MASKED = ", with the real value in place of ***"
-_VALUES = "single numbers and small tensors from the data"
+_VALUES = ("single numbers", "small tensors from the data")
 
 
 def _record_closer(
@@ -28,7 +28,7 @@ def _record_closer(
         "reproducer": "For a script that shows it by itself, which will hold some of the run's data, ",
     }.get(purpose or "", "And ")
     where = f"where {label} was recorded{_MASKED * is_masked}"
-    held = ["weights", "gradients"] * (role == "lead") + [_VALUES] * with_values
+    held = ["weights", "gradients"] * (role == "lead") + [*_VALUES] * with_values
     mind = f" The new file will hold {listed(held, 'and')}." if held else ""
     if role == "follow":
         return f"Copy {leader} to {where}, and run there.{mind}"
@@ -67,7 +67,10 @@ SENTENCES: Catalogue = {
     "then-with-new-recordings": "Then bring the new files here, and run.",
     "look-where-exported": "{label} is an exported sweep. For a closer look, run `orch explain` where it was made.",
     "bisect-recorded-packages": "If a package is to blame, this finds it and its release. Run it beside the script.",
-    "export-with-values": f"Run `orch explain` where {{label}} was made. Or export it --with-values, for {_VALUES}.",
+    "export-with-values": (
+        "Run `orch explain` where {label} was made. Or export it again with --with-values, which adds "
+        f"{listed(_VALUES, 'and')}."
+    ),
     "may-begin-in-withheld": _may_begin,
     "evaluation-withheld": "The model's evaluations aren't compared, since the recordings withhold such small results.",
     "inputs-withheld": "The recordings withhold some of its inputs.",

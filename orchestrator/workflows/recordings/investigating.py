@@ -78,8 +78,9 @@ def _next_look(
     codes = {note.code for note in answer.notes} if answer and not answer.explanation else set()
     if look:
         is_blank = any(all(replays.tensors(run).withholds_all for run in side) for side in runs)
-        needs_values = is_blank or "line-needs-values" in codes
-        return replace(look, with_values=True, sides=(0, 1)) if needs_values else look
+        if "line-needs-values" in codes:  # with them there will be a line, and so a use for a reproducer
+            return replace(look, with_values=True, sides=(0, 1), with_tensors=any(look.orders))
+        return replace(look, with_values=True, sides=(0, 1)) if is_blank else look
     first = comparison.first_difference
     is_unplaced = first and first.kind == "material" and not first.location and not (answer and answer.explanation)
     return look_with_values(comparison, traces) if is_unplaced or codes.intersection(_UNSEEN) else None

@@ -64,7 +64,8 @@ def read_fingerprint(found: Mapping[str, Any]) -> Fingerprint:
     sums = (found.get("crc", 0), 0.0, "") if is_withheld else (found["crc"], found["norm"], found["sketch"])
     statistics = [found.get(name) for name in ("min", "max", "mean")]
     counts = [found.get(name, 0) for name in ("nans", "infinities", "faint")]
-    return Fingerprint(found["dtype"], tuple(found["shape"]), *sums, *statistics, *counts, is_withheld)
+    fingerprint = Fingerprint(found["dtype"], tuple(found["shape"]), *sums, *statistics, *counts)
+    return replace(fingerprint, is_withheld=True) if is_withheld else fingerprint
 
 
 @dataclass(frozen=True)
