@@ -7,8 +7,10 @@ import pytest
 from orchestrator.analysis.differences.evidence import add_evidence, without_replays
 from orchestrator.analysis.differences.losses.last_weights import weights_agree
 from orchestrator.analysis.verdict.judging import judge
+from orchestrator.matrix.loading import load_matrix
 from orchestrator.report.text.notes import worded
 from orchestrator.store.traces import read_trace
+from orchestrator.workflows.nightly.measuring import measure
 from orchestrator.workflows.sweep.judging import judge_comparably
 from orchestrator.workflows.sweep.replays import Replays
 from orchestrator.workflows.sweep.views import read_traces, table_of
@@ -125,6 +127,12 @@ def test_a_loss_of_format_1_that_summed_discarded_passes_is_compared_with_no_new
     assert judged("plain").verdict == "identical"
     found = judged("discarded")
     assert (found.verdict, found.culprits) == ("inconclusive", ()) and "an earlier orch" in found.summary
+
+
+def test_a_night_notes_which_configurations_discard_passes(cells, tmp_path):
+    (tmp_path / "matrix.yaml").write_text("command: python -c pass")
+    night = measure(load_matrix(tmp_path / "matrix.yaml"), cells(["plain", "discarded"]), "", ("", False), ())
+    assert [(each.discards, each.sums_discarded) for each in night] == [(False, False), (True, False)]
 
 
 SUM_EVERY_PASS = "sys.modules['_orch_probe.recording.recorder'].Recorder.discard_loss = lambda self: None"
