@@ -9,7 +9,7 @@ from benchmarks.generated.pairs import SIDES, ScriptPair
 from orchestrator.analysis.explain.search import explain
 from orchestrator.records.differences import Comparison
 from orchestrator.records.tasks import StoredCell
-from orchestrator.workflows.compare import is_unfinished, is_unplaced
+from orchestrator.workflows.compare import is_unfinished
 from orchestrator.workflows.sweep.identity import identify
 from orchestrator.workflows.sweep.investigating import Investigation
 from orchestrator.workflows.sweep.locate import locate
@@ -56,7 +56,7 @@ def score_compare(run: PairRun) -> Score:
     answer += "".join(f"; {code}" for code in codes)
     if first and first.kind == "material" and "weights-end-alike" not in codes:
         return Score("right" if (first.step, first.stage) == (truth.step, truth.stage) else "wrong", answer)
-    if is_unfinished(comparison) or is_unplaced(comparison):
+    if is_unfinished(comparison) or (comparison.differ and comparison.first_difference is None):
         return Score("can't tell", answer)
     if not truth.is_fault:
         return Score("right", answer)

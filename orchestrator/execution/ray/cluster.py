@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from orchestrator.execution.containers.engine_cache import recall, remember
 from orchestrator.execution.containers.engines import look_at_containers, named_images
 from orchestrator.execution.hardware import accelerator_family, this_node
-from orchestrator.execution.reads.states import States
+from orchestrator.execution.worker.reads.states import States
 from orchestrator.records.cells import CellSettings, PlacementRequest
 from orchestrator.records.tasks import CellTask, Containers, Node
 

@@ -16,9 +16,9 @@ from orchestrator.execution.ray import node_requests
 from orchestrator.execution.ray.link import Link
 from orchestrator.execution.ray.messages import Call, Message
 from orchestrator.execution.ray.roster import Roster
-from orchestrator.execution.reads.states import hashing_key
 from orchestrator.execution.scheduling.queueing import Queue, QueuedCell, environment_key, needs_on
 from orchestrator.execution.workdir.missing_files import missed_file_hint
+from orchestrator.execution.worker.reads.states import hashing_key
 from orchestrator.records.tasks import CellResult, CellTask, Failure, Node
 
 _MOST_LOSSES = 3

@@ -15,9 +15,9 @@ from orchestrator.execution.containers.images import provide_image
 from orchestrator.execution.guarded import Interrupted
 from orchestrator.execution.hardware import node_gpus, this_node
 from orchestrator.execution.ray.settings import REAL_HOME
-from orchestrator.execution.reads.states import States
 from orchestrator.execution.workdir.handed_files import read_handed, with_handed
 from orchestrator.execution.workdir.inputs import provide_input
+from orchestrator.execution.worker.reads.states import States
 from orchestrator.execution.worker.supervision import run_cell
 from orchestrator.execution.worker.variables import cell_gpus, node_variables
 from orchestrator.records.tasks import CellTask, Containers, Input, Node

@@ -15,7 +15,6 @@ from orchestrator.execution.commands import cell_command, needs_launcher, under_
 from orchestrator.execution.containers.engines import cells_in_cache
 from orchestrator.execution.guarded import Guarded
 from orchestrator.execution.hardware import installed_gpus
-from orchestrator.execution.reads.noting import Noting
 from orchestrator.execution.worker.container_launch import as_container, engine_failure
 from orchestrator.execution.worker.interruption import kill_is_due, own_checkpoint, resumed_task
 from orchestrator.execution.worker.launching import Launch, as_process
@@ -23,6 +22,7 @@ from orchestrator.execution.worker.limits import Limits
 from orchestrator.execution.worker.outcomes import classify, kernel_memory_kills
 from orchestrator.execution.worker.output import Lines, Log, last_lines, redact_records
 from orchestrator.execution.worker.printed_metrics import PrintedMetrics
+from orchestrator.execution.worker.reads.noting import Noting
 from orchestrator.execution.worker.scratch import Scratch
 from orchestrator.files import FORMAT
 from orchestrator.records.notes import Note

@@ -8,7 +8,7 @@ from pathlib import Path
 from string import Template
 
 from orchestrator.execution.ray.cluster import Cluster
-from orchestrator.execution.reads.states import ABSENT, States, hashing_key
+from orchestrator.execution.worker.reads.states import ABSENT, States, hashing_key
 from orchestrator.files import DamagedFile
 from orchestrator.records.reads import READS_FILE, UNSETTLED, Reads
 from orchestrator.store import cells

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from orchestrator.execution.ray.cluster import Cluster
-from orchestrator.execution.reads.states import LARGEST_HASHED, hashing_key
+from orchestrator.execution.worker.reads.states import LARGEST_HASHED, hashing_key
 from orchestrator.execution.worker.supervision import run_cell
 from orchestrator.store import cells
 from orchestrator.workflows.sweep.freshness import Freshness

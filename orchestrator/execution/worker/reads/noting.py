@@ -12,9 +12,9 @@ from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
-from orchestrator.execution.reads.named_paths import named_paths
-from orchestrator.execution.reads.states import NATIVE, States, files_in, is_relevant
 from orchestrator.execution.workdir.inputs import WHOLE_BYTES, WHOLE_FILES, path_on_node
+from orchestrator.execution.worker.reads.named_paths import named_paths
+from orchestrator.execution.worker.reads.states import NATIVE, States, files_in, is_relevant
 from orchestrator.execution.worker.scratch import Scratch
 from orchestrator.files import cache_folder
 from orchestrator.probe.inside.process.reads import NOTES_SUFFIX
