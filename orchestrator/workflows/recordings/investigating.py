@@ -82,6 +82,8 @@ def _next_look(
             return replace(look, with_values=True, sides=(0, 1), with_tensors=any(look.orders))
         return replace(look, with_values=True, sides=(0, 1)) if is_blank else look
     first = comparison.first_difference
+    if Note("evaluation-withheld") in comparison.notes and not (first and first.kind == "material"):
+        return CloserLook(tuple(map(tuple, watch_of(cells[0]).get("asked", ()))), with_values=True)
     is_unplaced = first and first.kind == "material" and not first.location and not (answer and answer.explanation)
     return look_with_values(comparison, traces) if is_unplaced or codes.intersection(_UNSEEN) else None
 

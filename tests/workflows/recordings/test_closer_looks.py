@@ -83,6 +83,7 @@ def test_small_evaluations_that_were_withheld_are_not_called_the_same(inbox):
         machine.record()
     result, about = verify_recordings(["a.orch", "b.orch"], None, explain=False)
     assert (result.verdict, result.summary.code) == ("inconclusive", "evaluation-withheld")
+    assert compare_recordings(["a.orch", "b.orch"])[1].next_steps[:2] == about.next_steps[:2]
     assert verify_recordings(obeyed(about.next_steps, *machines)[1:], None, explain=False)[0].verdict == "different"
 
 

@@ -58,10 +58,14 @@ def test_the_oldest_python_with_a_torch_that_has_no_operator_modes(benches, shar
     answer, comparison, about = explain_recordings(["old.orch", "new.orch"])
     assert (comparison.first_difference.stage, answer.explanation) == ("evaluation", None)
     watched = about.next_steps[0].command.split("--watch ")[1].split()[0]
-    for name, torch in (("old", "1.9.0"), ("new", "1.13.1")):
-        python = benches(f"torch=={torch}", "numpy==1.21.6", python="3.8").python
-        record_copy(shared / "cases/encoder-eval", inbox, name, python, "--seed", "0", "--watch", watched)
-    assert explain_recordings(["old.orch", "new.orch"])[0].explanation.line == 29
+    flags = ["--seed", "0", "--watch", watched]
+    for more in ([], ["--with-values"]):  # some of its batches are little but padding
+        for name, torch in (("old", "1.9.0"), ("new", "1.13.1")):
+            python = benches(f"torch=={torch}", "numpy==1.21.6", python="3.8").python
+            record_copy(shared / "cases/encoder-eval", inbox, name, python, *flags, *more)
+        answer, _, about = explain_recordings(["old.orch", "new.orch"])
+        assert more or f"--watch {watched} --with-values" in about.next_steps[0].command
+    assert answer.explanation.line == 29
 
 
 def test_other_initial_draws_get_no_line_and_no_verdict_of_different(benches, shared, inbox):
