@@ -21,7 +21,7 @@ Record = Dict[str, Any]
 # Lines that tell only of the machine, the model and the course of the run.
 _WHOLE = (
     *("header", "steps", "observed", "overridden", "imported", "symptom", "ending", "end", "compiled", "unsupported"),
-    *("loss-rule", "resumed", "resumed-state", "job-resumed", "stack", "skipped", "stopped"),
+    *("discarded", "resumed", "resumed-state", "job-resumed", "stack", "skipped", "stopped"),
 )
 _SHAPE = ("dtype", "shape", "nans", "infinities")
 _SUMS = ("large", "crc", "norm", "sketch", "mean", "faint", "error")  # and no least or greatest value

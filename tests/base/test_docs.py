@@ -20,5 +20,9 @@ def test_relative_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
+def test_the_changelogs_links_lead_somewhere():
+    test_relative_links_lead_somewhere(ROOT / "CHANGELOG.md")
+
+
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []

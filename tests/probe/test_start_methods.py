@@ -75,8 +75,9 @@ def source_with(**lines):
 @pytest.mark.quick  # and so on the newest Python too, whose fork server imports the script
 def test_a_seed_gives_the_same_curve_however_workers_start(bench):
     script = bench.script(source_with())
-    runs = [bench.run(script, "off", method, seed=3) for method in ("fork", "spawn")]
-    runs.append(bench.run("python", str(script), "off", "forkserver", seed=3))
+    runs = [bench.run(script, "off", "fork", seed=3)]
+    # A Python of their own, since the bench's forks skip multiprocessing's clean-up and so leak its semaphores.
+    runs += [bench.run("python", str(script), "off", method, seed=3) for method in ("spawn", "forkserver")]
     assert [(curve(run), warnings_of(run), log_of(run)) for run in runs] == [(curve(runs[0]), [], "")] * 3
     assert len(curve(runs[0])) == 4 and curve(bench.run(script, "off", "fork", seed=4)) != curve(runs[0])
 

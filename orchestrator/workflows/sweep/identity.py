@@ -17,8 +17,8 @@ from orchestrator.records.tasks import NOT_IDENTITY, CellTask
 from orchestrator.redaction import MASK, command_secrets, is_secret_name, redact, redact_variables, secret_values
 
 _WORK_DIGITS = 12
-# The fields that format 1 had. `identify` hashes them as it did then, so that stored ids hold. Never add to this.
-_FORMAT_1 = {
+# The fields that `identify` picks by name. A stored sweep finds its replays by their ids, so never add to this.
+_FIRST_FIELDS = {
     "CellTask": "id cell settings command snapshot environment placement inputs base_image metrics steps timeout watch",
     "Cell": "axes seed repeat",
     "CellSettings": "python versions environment image revision backend accelerator precision deterministic threads "
@@ -59,13 +59,13 @@ def identify(task: CellTask) -> CellTask:
 
 def _later_fields(record: Any, path: str) -> Iterator[tuple[str, Any]]:
     """Any other field counts, unless it is at its default or marked. An environment counts by its key."""
-    known = _FORMAT_1[type(record).__name__].split()
+    known = _FIRST_FIELDS[type(record).__name__].split()
     for field in fields(record):
         value, place = getattr(record, field.name), f"{path}.{field.name}"
         default = field.default if field.default_factory is MISSING else field.default_factory()
         if field.name in known:
             for number, item in enumerate(value if isinstance(value, tuple) else [value]):
-                if is_dataclass(item) and type(item).__name__ in _FORMAT_1:
+                if is_dataclass(item) and type(item).__name__ in _FIRST_FIELDS:
                     yield from _later_fields(item, f"{place}.{number}")
         elif field.metadata != NOT_IDENTITY and value != default:
             yield place, encode(value)

@@ -17,6 +17,7 @@ from orchestrator.probe.inside.inspection.fingerprints import fingerprint
 from orchestrator.probe.inside.lines.values import Summaries
 from orchestrator.probe.inside.process.portable import code_digest, stand_in
 from orchestrator.recorder.withholding import Withholder
+from orchestrator.records.events import EVENT_TYPES
 from tests.recorder.machines import manifest, members, record, trace
 
 # The model learns from noise alone, so nothing in its recording has a reason to depend on the people.
@@ -261,3 +262,8 @@ def test_a_few_numbers_make_no_large_tensor_however_they_are_spread(few, size):
     for name, array in {**spread, "noise": noise * few[0]}.items():
         flags = fingerprint(torch.from_numpy(array)).get("large"), Summaries([], 9, 1e9).of(array).get("large")
         assert set(map(bool, flags)) == {name == "noise"}, name
+
+
+def test_every_event_that_the_analysis_reads_has_a_rule():
+    stay_behind = {"interpreter", "summed-loss"}  # a path of that machine, and a mark that the reader adds
+    assert EVENT_TYPES.keys() - Withholder(keeps_log=False)._rules.keys() == stay_behind
