@@ -20,7 +20,6 @@ _SELECTION = re.compile(
     r"""["']([^"']+)["'] +(not +)?in +(?:extras|dependency_groups)|extra *([=!])= *["'][^"']*["']"""
 )
 _ALWAYS, _NEVER = "os_name != ''", "os_name == ''"
-_PYPI = re.compile(r"https?://pypi\.(python\.)?org/simple/?")
 
 
 def read_uv_lock(lock: Table, builder: DescriptionBuilder) -> None:
@@ -174,10 +173,12 @@ def within(address: str, subdirectory: str | None) -> str:
 
 def _indexes(addresses: Iterable[str | None]) -> list[str]:
     """PyPI stands for the index that pip is set to use."""
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # slow to import
+
     return [
         f"--extra-index-url {url}"
         for url in dict.fromkeys(addresses)
-        if url and "://" in url and not _PYPI.fullmatch(url)
+        if url and "://" in url and url.rstrip("/") != PYPI_SIMPLE_ENDPOINT.rstrip("/")
     ]
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from orchestrator.environments.diffing import diff_descriptions
 from orchestrator.environments.formats.descriptions import parse_description, read_description
@@ -114,7 +115,7 @@ def test_a_package_comes_from_the_index_that_it_was_locked_on(lab, index, monkey
     index.publish("part", "1")
     monkeypatch.setenv("PIP_INDEX_URL", lab.wheels.as_uri())
     assert lab.one(base=lab.write("f.toml", text.replace("URL", index.url))).packages == {"part": "1"}
-    assert parse_description(text.replace("URL", "https://pypi.org/simple"), Path("f.toml")).sources == ()
+    assert parse_description(text.replace("URL", PYPI_SIMPLE_ENDPOINT.rstrip("/")), Path("f.toml")).sources == ()
 
 
 @pytest.mark.parametrize(
