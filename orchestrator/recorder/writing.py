@@ -38,7 +38,10 @@ def contents(holds: Iterable[str]) -> str:
     sentences += [f"As asked, it also holds: {', '.join(held)}."] if held else []
     if "values" not in holds and held:  # a log or a script may have values of its own
         return " ".join([*sentences, "Read those before you post it."])
-    return " ".join([*sentences, f"It holds no {listed(lacking, 'or')}."] if lacking else sentences)
+    sentences += [f"It holds no {listed(lacking, 'or')}."] if lacking else []
+    if "values" not in holds:
+        sentences.append("Its sums are exact, so they can tell a number by which the script scales a whole tensor.")
+    return " ".join(sentences)
 
 
 def check_target(out: Path) -> None:
