@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Sequence
 
 from orchestrator.errors import OrchError
-from orchestrator.probe.installing import probe_files
+from orchestrator.probe.installing import path_with_shims, probe_files
 from orchestrator.recorder import surroundings
 from orchestrator.recorder.apart import Overlays
 from orchestrator.recorder.options import Options
@@ -94,7 +94,9 @@ class Recorder:
             "inputs": [],
         }
         script_seeds = planned.seed is None or any("{seed}" in word for word in self._command)
+        path = os.environ.get("PATH", os.defpath)
         return {
+            "PATH": path_with_shims(self._command[0], path, self._scratch / "probe", self._scratch / "shims"),
             "PYTHONPATH": os.pathsep.join(filter(None, [str(self._scratch / "probe"), os.environ.get("PYTHONPATH")])),
             "ORCH_PROBE": json.dumps(orders),
             "ORCH_PROBE_FOLDER": str(folder),

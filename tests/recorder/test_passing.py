@@ -206,3 +206,18 @@ def test_it_says_when_the_projects_code_came_from_outside_its_folder(tmp_path):
         assert "The code of mylib came from outside this folder" in done.stderr
     said = " ".join(orch("diff", "a.orch", "b.orch", cwd=tmp_path / "job", status=None).stdout.split())
     assert "ran other code, in module mylib.model" in said and "In b, the code of mylib came from outside" in said
+
+
+@pytest.mark.parametrize("start", [("sh", "run.sh"), ("env", "PYTHONPATH=src", "python", "t.py"), ("python", "go.py")])
+def test_a_launcher_that_replaces_pythonpath_keeps_the_probe(tmp_path, start):
+    (tmp_path := tmp_path / "it's here").mkdir()
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/mine.py").touch()
+    (tmp_path / "t.py").write_text("import mine; open('best.pt', 'w'); print('ran')")
+    (tmp_path / "run.sh").write_text("export PYTHONPATH=src; python t.py")
+    (tmp_path / "go.py").write_text(
+        "import subprocess, sys; subprocess.run([sys.executable, 't.py'], env={'PYTHONPATH': 'src'})"
+    )
+    (tmp_path / "best.pt").write_text("mine")
+    done = record(tmp_path, "--steps", "3", "--", *start, env={"TMPDIR": str(tmp_path)})
+    assert (done.stdout, (tmp_path / "best.pt").read_text()) == ("ran\n", "mine")

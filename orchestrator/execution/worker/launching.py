@@ -1,5 +1,6 @@
 """How a cell is started: the one form that the process runtime and the container runtime both give."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ from orchestrator.environments.build.building import provide
 from orchestrator.execution.commands import needs_launcher
 from orchestrator.execution.worker.scratch import Scratch
 from orchestrator.execution.worker.variables import cell_variables, inherited_variables
+from orchestrator.probe.installing import path_with_shims
 from orchestrator.probe.launch import probe_variables
 from orchestrator.records.tasks import CellTask
 
@@ -42,4 +44,6 @@ def as_process(task: CellTask, scratch: Scratch, command: list[str], outer: Mapp
                 entry for entry in provided.get(name, "").split(":") if entry not in inherited.get(name, "").split(":")
             ]
             variables[name] = ":".join([*own, variables[name]])
+    path = variables.get("PATH", os.defpath)
+    variables["PATH"] = path_with_shims(task.command[0], path, scratch.probe, scratch.root / "shims")
     return Launch(command, with_probe(task, scratch, variables))

@@ -6,6 +6,7 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
+import pandas
 import pytest
 
 from orchestrator.probe.inside.process.faults import probes_failure
@@ -191,3 +192,36 @@ print(active.info.run_id)
     stored = run(bench, source, tmp_path, env={**env, "KNOWN_RUN": known})
     assert contents(tmp_path) == before
     assert [path.name for path in Path(f"{stored.folder}-overlay/mlruns").rglob("loss")] == ["loss"]
+
+
+def test_native_code_sees_a_folder_as_the_run_does_and_changes_nothing(bench, tmp_path):
+    source = """
+import pandas, pyarrow.feather, runpy, sqlite3, tokenizers
+rows = pandas.DataFrame({"part": ["a", "b"], "x": [1, 2]})
+rows.to_parquet(data + "/shards/new.parquet")
+assert len(pandas.read_parquet(data + "/shards")) == 3
+rows.to_parquet(data + "/parts", partition_cols=["part"])
+assert len(pandas.read_parquet(data + "/parts")) == 2
+pyarrow.feather.write_feather(rows, data + "/vocab.json")
+sqlite3.connect(f"file:{data}/rows.db?mode=rwc", uri=True).execute("create table rows (x)")
+with open(data + "/config.py", "w") as config, open(data + "/train.lock", "x") as lock:
+    print("rate = 3", file=config), print(os.getpid(), file=lock)
+assert (config.name, runpy.run_path(config.name)["rate"]) == (data + "/config.py", 3)
+tokenizer = tokenizers.ByteLevelBPETokenizer()
+tokenizer.train([config.name], show_progress=False)
+tokenizer.save_model(data)
+"""
+    (tmp_path / "shards").mkdir()
+    pandas.DataFrame({"part": ["c"], "x": [3]}).to_parquet(tmp_path / "shards/old.parquet")
+    (tmp_path / "vocab.json").write_text("mine")
+    before = sorted(tmp_path.rglob("*"))
+    run(bench, source, tmp_path)
+    assert (sorted(tmp_path.rglob("*")), (tmp_path / "vocab.json").read_text()) == (before, "mine")
+
+
+def test_a_checkpoint_in_torchs_cache_folder_is_the_users(bench, tmp_path):
+    (tmp_path / ".cache/torch").mkdir(parents=True)
+    (tmp_path / ".cache/torch/best.pt").write_text("mine")
+    source = "import torch\nfor name in ('best', 'last'):\n    torch.save(1, f'{data}/.cache/torch/{name}.pt')"
+    run(bench, source, tmp_path, env={"HOME": str(tmp_path), "XDG_CACHE_HOME": ""})
+    assert [path.read_bytes() for path in tmp_path.rglob("*.pt")] == [b"mine"]

@@ -92,6 +92,13 @@ CHANGES = {
         "config.txt",
         "config.txt has changed",
     ),
+    "a database by its address": (
+        "import sqlite3; sqlite3.connect(f'file:{O}rows.db?mode=ro', uri=True)",
+        "rows.db",
+        "rows.db has changed",
+    ),
+    "a folder that native code may read": ("os.path.isdir(O + 'many')", "many/050", "something in {}/many"),
+    "a variable of an unwatched child": ("subprocess.run([sys.executable, '-I', '-c', ''])", "RATE=2", "variable RATE"),
     "a child's file": (
         "subprocess.run([sys.executable, '-c', 'import sys; open(sys.argv[1] + \"txt\")', O + 'config.'], check=True)",
         "config.txt",
@@ -123,6 +130,12 @@ def test_what_was_not_read_does_not_count(outside, monkeypatch):
     for what in ("UNREAD=2", "NEW=1", "SHLVL=7", "unread.txt", "lib/other.py", "lib/new.py", "results.csv"):
         change(what, monkeypatch)
     os.utime("config.txt", (1, 1))
+    assert doubt() is None
+
+
+def test_a_folder_that_it_only_writes_to_does_not_count(outside, monkeypatch):
+    doubt = ran(outside, f"os.makedirs('{outside}/many', exist_ok=True); open('{outside}/many/log', 'w')")
+    change("many/new", monkeypatch)
     assert doubt() is None
 
 

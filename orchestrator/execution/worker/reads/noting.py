@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
@@ -18,13 +18,16 @@ from orchestrator.execution.worker.reads.states import NATIVE, States, files_in,
 from orchestrator.execution.worker.scratch import Scratch
 from orchestrator.files import cache_folder
 from orchestrator.probe.inside.process.reads import NOTES_SUFFIX
+from orchestrator.probe.launch import overlay_folder
 from orchestrator.records.reads import UNSETTLED, Kind, Reads, entry
 from orchestrator.records.tasks import CellTask
 from orchestrator.redaction import MASK, is_secret_name, redact
 
 _MOST_FILES = 2000  # any more are known by their folders
 # Nothing of the user's is in these, or it is filed under a hash of what it was made from.
-_NO_INPUT = re.compile(r"^/(proc|sys|dev(?!/shm/))/|\.lock$|/(torchinductor_[^/]*|torch_extensions|\.triton|\.nv)(/|$)")
+_NO_INPUT = re.compile(
+    r"^/(proc|sys|dev(?!/shm/))(/|$)|\.lock$|/(torchinductor_[^/]*|torch_extensions|\.triton|\.nv)(/|$)"
+)
 _PYTHON = re.compile(r"python[\d.]*")
 
 
@@ -67,7 +70,8 @@ class Noting:
                     yield path
 
     def _variable_states(self, command: Sequence[str]) -> Iterator[tuple[str, str]]:
-        is_seen = self._notes["python"] and all(map(self._is_python, [command[0], *self._notes["started"]]))
+        programs = [command[0], *self._notes["started"]]
+        is_seen = len(self._notes["python"]) >= len(programs) and all(map(self._is_python, programs))
         starts = {NATIVE, *self._notes["variables"]} if is_seen else {""}
         names = {name for name in self._notes["setting"] if is_relevant(name, is_asked_for=True)}
         names.update(filter(is_relevant, self._notes["variable"]), *map(self._states.variables_from, starts))
@@ -113,12 +117,21 @@ class Noting:
         for (kind, path), when in wanted.items():
             state, changed = self._states.of(entry(kind, path))
             yield entry(kind, path), UNSETTLED if when < changed <= time.time() else state
-        for path in named_paths(words, list(read), str(self._scratch.copy), self._variables):
-            if (outside := self._outside(path)) and path not in written and not self._is_too_wide(outside):
+        # A folder that it looked at, and in which Python read nothing, may have been read by native code.
+        explained = _with_parents([*read, *notes["listed"], *notes["installed"], *notes["imported"]]) - read.keys()
+        unseen = sorted(filter(os.path.isdir, set(map(os.path.normpath, sought | read)) - explained))
+        outputs = _with_parents([*written, *self._kept_apart()])
+        for path in [*unseen, *named_paths(words, list(read), str(self._scratch.copy), self._variables)]:
+            if (outside := self._outside(path)) and self._real(path) not in outputs and not self._is_too_wide(outside):
                 each = entry("tree" if os.path.isdir(outside) else "file", outside)
                 state, changed = self._states.of(each)
                 if ("file", outside) not in wanted or each.startswith("tree"):
                     yield from [(each, state)] if not self._started < changed <= time.time() else []  # or an output
+
+    def _kept_apart(self) -> Iterator[str]:
+        """The files that it wrote outside its folder, by the paths that it gave."""
+        files = f"{overlay_folder(str(self._scratch.traces))}/files"
+        return (path.removeprefix(files) for path, status in files_in(files, deep=True) if status)
 
     def _outside(self, path: str, *, is_read: bool = False) -> str | None:
         """The path to look at later, unless the cell's identity covers it."""
@@ -142,6 +155,15 @@ class Noting:
         """Such as /tmp or the home folder, in which something always changes."""
         busy = (self._scratch.root, self._task.snapshot.workdir, self._variables.get("HOME"), tempfile.gettempdir())
         return any(Path(self._real(str(each))).is_relative_to(self._real(path)) for each in (*busy, "/tmp", "/dev"))
+
+
+def _with_parents(paths: Iterable[str]) -> set[str]:
+    found: set[str] = set()
+    for path in map(os.path.normpath, paths):
+        while path not in found:
+            found.add(path)
+            path = os.path.dirname(path)
+    return found
 
 
 def _replaced(text: str, replacements: Mapping[str, str]) -> str:

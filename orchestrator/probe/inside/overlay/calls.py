@@ -130,11 +130,15 @@ def _open(original: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) 
         return original(file, mode, *args, **kwargs)
     real = path_for(file, mode)
     try:
-        return original(real, mode, *args, **kwargs)
+        opened = original(real, mode, *args, **kwargs)
     except OSError as error:
         if real is not file:
             _name(error, file)
         raise
+    if real is not file:
+        buffered = getattr(opened, "buffer", opened)
+        getattr(buffered, "raw", buffered).name = os.fspath(file)
+    return opened
 
 
 def _open_descriptor(original: Any, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:

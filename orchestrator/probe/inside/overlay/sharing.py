@@ -21,6 +21,7 @@ _KEEPERS = (
     *("torch._functorch._aot_autograd.autograd_cache.", "tiktoken.", "pooch.", "kagglehub.", "ray._private."),
     *(() if variable("ORCH_PROBE_TRIAL") else ["mlflow.store."]),
 )
+_LOCKERS = ("filelock.", "fasteners.", "portalocker.")
 _HOME = os.path.realpath(variable("HOME") or os.path.expanduser("~"))
 _CACHES = os.path.realpath(variable("XDG_CACHE_HOME") or f"{_HOME}/.cache")
 _APPLICATION_FOLDERS = (_CACHES, *(f"{_HOME}/{name}" for name in (".config", ".local/share", "Library/Caches")))
@@ -28,8 +29,6 @@ _APPLICATION_FOLDERS = (_CACHES, *(f"{_HOME}/{name}" for name in (".config", ".l
 
 def is_shared(place: Place) -> bool:
     if place.kind not in (0, stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
-        return True
-    if place.path.endswith(".lock") and place.parent.below and not (place.below and place.below.st_size):
         return True
     frames, frame = [], sys._getframe()
     while frame:
@@ -40,9 +39,11 @@ def is_shared(place: Place) -> bool:
     if modules[:1] == ["tempfile."] and not place.kind and place.parent.path in TEMPORARY:
         mark("temporary", place.path)  # no other run knows its name, and other programs may need it
         return True
-    if any(module.startswith(_KEEPERS) for module in modules) or _is_a_librarys(place.path, modules):
+    is_lock = any(module.startswith(_LOCKERS) for module in modules) and not (place.below and place.below.st_size)
+    if (is_lock and place.parent.below) or any(module.startswith(_KEEPERS) for module in modules):
         return True
-    if (not place.kind or is_marked("downloaded", place.path)) and _is_downloading(frames):
+    is_new = not place.kind or is_marked("downloaded", place.path)
+    if is_new and (_is_a_librarys(place.path, modules) or _is_downloading(frames)):
         mark("downloaded", place.path)
         return True
     return False
@@ -50,7 +51,7 @@ def is_shared(place: Place) -> bool:
 
 def _is_a_librarys(path: str, modules: list[str]) -> bool:
     """Such as ~/.cache/clip or ~/.keras, while that library is at work."""
-    names = {module.partition(".")[0].lower() for module in modules} - {"__main__"}
+    names = {module.partition(".")[0].lower() for module in modules} - {"__main__", "torch"}  # as in torch.save
     names |= {"huggingface"} if names & {"datasets", "evaluate", "huggingface_hub", "transformers"} else set()
     folders = [f"{parent}/{name}/" for name in names for parent in _APPLICATION_FOLDERS]
     folders += [f"{_HOME}/.{name}/" for name in names]

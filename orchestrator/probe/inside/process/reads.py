@@ -39,7 +39,7 @@ _scanners: set[Any] = set()
 def watch() -> None:
     if not os.path.exists(_NOTES):
         return
-    _note("python", sys.executable or "")
+    _note("python", str(os.getpid()))
     sys.addaudithook(_hear)
     sys.meta_path.insert(0, _Imports())
     _watch_variables()
@@ -83,7 +83,7 @@ def _note_path(kind: str, name: Any) -> None:
     if "-packages/" in path:
         if kind == "read":
             _note("installed", folder)
-    elif not path.startswith(_STANDARD_LIBRARY):
+    elif not path.startswith(_PYTHONS_FOLDERS):
         count = _files_in[kind, folder] = _files_in.get((kind, folder), 0) + 1
         if count > _MOST_FILES_A_FOLDER and kind in ("read", "sought"):
             kind, path = "listed", folder
