@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import posix
 import stat
 
-from .places import FILES, MARKS, Place, make_folders, mark, status_of
+from .places import FILES, MARKS, Place, make_folders, mark, os_error, status_of
 from .sharing import is_shared
 
 _CHUNK = 2**20
@@ -16,7 +15,7 @@ _CHUNK = 2**20
 def to_write(place: Place, *, keeps: bool = True, is_new: bool = False) -> str:
     """The path to write to. With `keeps`, it holds what the place held. With `is_new`, nothing may be there."""
     if is_new and place.kind:
-        raise _error(errno.EEXIST)
+        raise os_error("EEXIST")
     if _is_real(place):
         return place.path
     if not place.above:
@@ -40,9 +39,9 @@ def remove(place: Place, *, is_folder: bool) -> None:
     if not place.kind or _is_real(place):
         return erase(place.real)
     if is_folder != (place.kind == stat.S_IFDIR):
-        raise _error(errno.ENOTDIR if is_folder else errno.EISDIR)
+        raise os_error("ENOTDIR" if is_folder else "EISDIR")
     if is_folder and place.names():
-        raise _error(errno.ENOTEMPTY)
+        raise os_error("ENOTEMPTY")
     _require_writable(place.parent)
     _hide(place)
     return erase(FILES + place.path) if place.above else None
@@ -55,11 +54,11 @@ def rename(source: Place, target: Place) -> None:
     if source.path == target.path:
         return
     if target.path.startswith(f"{source.path}/"):
-        raise _error(errno.EINVAL)
+        raise os_error("EINVAL")
     if target.kind and (target.kind == stat.S_IFDIR) != (source.kind == stat.S_IFDIR):
-        raise _error(errno.EISDIR if target.kind == stat.S_IFDIR else errno.ENOTDIR)
+        raise os_error("EISDIR" if target.kind == stat.S_IFDIR else "ENOTDIR")
     if target.kind == stat.S_IFDIR and target.names():
-        raise _error(errno.ENOTEMPTY)
+        raise os_error("ENOTEMPTY")
     from_disk, to_disk = _is_real(source), _is_real(target)
     if not to_disk:
         _require_writable(target.parent)
@@ -78,7 +77,7 @@ def link(source: str, target: str) -> None:
     try:
         posix.link(source, target)
     except OSError as error:
-        if error.errno != errno.EXDEV:
+        if error.errno != os_error("EXDEV").errno:
             raise
         _copy(source, target)
 
@@ -95,16 +94,16 @@ def _is_real(place: Place) -> bool:
 def _require_there(place: Place, *, is_folder: bool = False) -> None:
     if not place.kind:
         _require_there(place.parent, is_folder=True)
-        raise _error(errno.ENOENT)
+        raise os_error("ENOENT")
     if is_folder and place.kind != stat.S_IFDIR:
-        raise _error(errno.ENOTDIR)
+        raise os_error("ENOTDIR")
 
 
 def _require_writable(place: Place) -> None:
     """What the script couldn't do without orch, it can't do now."""
     _require_there(place)
     if not posix.access(place.real, os.W_OK):
-        raise _error(errno.EROFS if posix.statvfs(place.real).f_flag & os.ST_RDONLY else errno.EACCES)
+        raise os_error("EROFS" if posix.statvfs(place.real).f_flag & os.ST_RDONLY else "EACCES")
 
 
 def _make_room(place: Place) -> None:
@@ -150,7 +149,7 @@ def _move(source: str, target: str) -> None:
     try:
         posix.rename(source, target)
     except OSError as error:
-        if error.errno != errno.EXDEV:
+        if error.errno != os_error("EXDEV").errno:
             raise
         partial = _beside(target)
         _copy(source, partial)
@@ -185,7 +184,3 @@ def _delete(path: str) -> None:
     for name in posix.listdir(path):
         _delete(f"{path}/{name}")
     return posix.rmdir(path)
-
-
-def _error(number: int) -> OSError:
-    return OSError(number, os.strerror(number))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import posix
 import sys
@@ -11,7 +10,7 @@ from ..process.imports import after_import
 from ..process.reads import note_read
 from . import changes
 from .calls import path_for
-from .places import FOLDER, Place, is_used, locate, make_folders
+from .places import FOLDER, Place, is_used, locate, make_folders, os_error
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -152,7 +151,7 @@ def _real_path(name: Any, mode: str) -> Any:
     try:
         return own_folder(name) if mode == "folder" else path_for(name, mode)
     except OSError as error:
-        if error.errno not in (errno.EACCES, errno.EROFS, errno.ENOENT):
+        if error.errno not in [os_error(name).errno for name in ("EACCES", "EROFS", "ENOENT")]:
             raise
         return path_for(name, "r")  # the library can't write there either, and says so or only reads
 

@@ -6,7 +6,6 @@ itself, since it replaces the functions of `os`.
 
 from __future__ import annotations
 
-import errno
 import os
 import posix
 import stat
@@ -115,7 +114,7 @@ def locate(name: Any, dir_fd: int | None = None, follow: bool = True) -> Place |
                 place, is_direct = root, False
             elif place.kind == stat.S_IFLNK and (follow or pending):
                 if (links := links + 1) > _MOST_LINKS:
-                    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), given)
+                    raise os_error("ELOOP", given)
                 target = posix.readlink(place.real)
                 is_direct = is_direct and not place.above
                 pending += target.split("/")[::-1]
@@ -174,3 +173,10 @@ def mark(kind: str, path: str) -> None:
 def _mark(kind: str, path: str) -> str:
     """The path's own names lie in folders called `in`, so that none can be taken for a mark."""
     return f"{MARKS}{path.replace('/', '/in/')}/{kind}"
+
+
+def os_error(name: str, *paths: str) -> OSError:
+    import errno  # late, since the probe loads nothing before the script does
+
+    number = getattr(errno, name)
+    return OSError(number, os.strerror(number), *paths)
