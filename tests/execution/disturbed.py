@@ -11,17 +11,19 @@ from tests.execution.cells import eventually, write_project
 from tests.support import ORCH
 
 SCRIPT = """
-    import os, pathlib, random, subprocess, sys, time
+    import os, pathlib, posix, random, subprocess, sys, time
     rate, seed, gate = float(sys.argv[1]), int(sys.argv[2]), pathlib.Path(sys.argv[3])
     noise = random.Random(seed * 100 + rate)
     for step in range(20):
         print("step", step, "loss", 1 / (1 + rate * step) + noise.random() / 100)
-        if step == 9 and (gate / f"hold-{seed}").exists():
-            (gate / f"hold-{seed}").unlink()
+        # The gate stands for what befalls a run, so it is reached through `posix`, past the probe.
+        if step == 9 and posix.access(gate / f"hold-{seed}", os.F_OK):
+            posix.unlink(gate / f"hold-{seed}")
             orphan = subprocess.check_output("sleep 600 >/dev/null 2>&1 & echo $!", shell=True, start_new_session=True)
             time.sleep(1)
-            (gate / "part").write_text(f"{os.getpid()} {int(orphan)} {os.environ.get('SIMULATED_NODE')} {os.getcwd()}")
-            (gate / "part").rename(gate / "held")
+            held = f"{os.getpid()} {int(orphan)} {os.environ.get('SIMULATED_NODE')} {os.getcwd()}"
+            os.write(posix.open(gate / "part", os.O_WRONLY | os.O_CREAT), held.encode())
+            posix.rename(gate / "part", gate / "held")
             time.sleep(600)
 """
 

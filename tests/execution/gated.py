@@ -7,16 +7,17 @@ from tests.execution.cells import write_project
 
 STEPS = 10
 _SCRIPT = f"""
-    import os, pathlib, random, socket, sys, time, uuid
-    gate, seed = pathlib.Path(sys.argv[1]), int(sys.argv[2])
+    import os, pathlib, posix, random, socket, sys, time, uuid
+    # The gate stands for what befalls a run, so it is reached through `posix`, past the probe.
+    gate, seed = pathlib.Path(posix.environ[b"GATE_DIR"].decode()), int(sys.argv[1])
     noise, host, attempt = random.Random(seed), socket.gethostname(), uuid.uuid4().hex
     print("on", host, "under", sys.executable, "with", sorted(name for name in os.environ if name.startswith("RAY_")))
     for step in range({STEPS}):
         print("step", step, "loss", 1 / (1 + step) + noise.random() / 100)
-        if step == 4 and (gate / host).exists():
+        if step == 4 and posix.access(gate / host, os.F_OK):
             time.sleep(1)  # until the first half is on its way
-            (gate / f"held-{{attempt}}").touch()
-            while (gate / host).exists():
+            posix.mkdir(gate / f"held-{{attempt}}")
+            while posix.access(gate / host, os.F_OK):
                 time.sleep(0.2)
 """
 
@@ -25,7 +26,8 @@ class Gated:
     def __init__(self, folder, **keys):
         self.gate = folder / "gate"
         self.gate.mkdir()
-        keys = {"command": f"python3 train.py {self.gate} {{seed}}", "metrics": ["loss"], **keys}
+        keys = {"command": "python3 train.py {seed}", "metrics": ["loss"], **keys}
+        keys["env"] = {**keys.get("env", {}), "GATE_DIR": str(self.gate)}
         self.matrix = write_project(folder / "job", _SCRIPT, **keys)
 
     def shut(self, host):
