@@ -6,7 +6,7 @@ import os
 import posix
 import stat
 
-from .places import FILES, MARKS, Place, make_folders, mark, os_error, status_of
+from .places import FILES, MARKS, Place, is_error, make_folders, mark, os_error, status_of
 from .sharing import is_shared
 
 _CHUNK = 2**20
@@ -77,7 +77,7 @@ def link(source: str, target: str) -> None:
     try:
         posix.link(source, target)
     except OSError as error:
-        if error.errno != os_error("EXDEV").errno:
+        if not is_error(error, "EXDEV"):
             raise
         _copy(source, target)
 
@@ -149,7 +149,7 @@ def _move(source: str, target: str) -> None:
     try:
         posix.rename(source, target)
     except OSError as error:
-        if error.errno != os_error("EXDEV").errno:
+        if not is_error(error, "EXDEV"):
             raise
         partial = _beside(target)
         _copy(source, partial)

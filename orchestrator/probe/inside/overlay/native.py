@@ -10,7 +10,7 @@ from ..process.imports import after_import
 from ..process.reads import note_read
 from . import changes
 from .calls import path_for
-from .places import FOLDER, Place, is_used, locate, make_folders, os_error
+from .places import FOLDER, Place, is_error, is_used, locate, make_folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -151,7 +151,7 @@ def _real_path(name: Any, mode: str) -> Any:
     try:
         return own_folder(name) if mode == "folder" else path_for(name, mode)
     except OSError as error:
-        if error.errno not in [os_error(name).errno for name in ("EACCES", "EROFS", "ENOENT")]:
+        if not is_error(error, "EACCES", "EROFS", "ENOENT"):
             raise
         return path_for(name, "r")  # the library can't write there either, and says so or only reads
 

@@ -110,7 +110,7 @@ def locate(name: Any, dir_fd: int | None = None, follow: bool = True) -> Place |
             if (place is root and part in ("proc", "sys")) or (place.path == "/dev" and part != "shm"):
                 return None
             place = Place(place, part)
-            if place.path == FILES:  # the script may learn a file's real path, as from its `name`
+            if place.path == FILES:  # the script may learn a file's real path, as from a library
                 place, is_direct = root, False
             elif place.kind == stat.S_IFLNK and (follow or pending):
                 if (links := links + 1) > _MOST_LINKS:
@@ -173,6 +173,10 @@ def mark(kind: str, path: str) -> None:
 def _mark(kind: str, path: str) -> str:
     """The path's own names lie in folders called `in`, so that none can be taken for a mark."""
     return f"{MARKS}{path.replace('/', '/in/')}/{kind}"
+
+
+def is_error(error: OSError, *names: str) -> bool:
+    return any(error.errno == os_error(name).errno for name in names)
 
 
 def os_error(name: str, *paths: str) -> OSError:

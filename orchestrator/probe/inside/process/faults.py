@@ -6,7 +6,6 @@ A cell that orch ends, or whose log shows that the probe failed, says nothing of
 from __future__ import annotations
 
 import atexit
-import functools
 import os
 import re
 import sys
@@ -35,16 +34,7 @@ def fail(reason: str) -> None:
 
 def needed(function: Callable[..., Any]) -> Callable[..., Any]:
     """As `guarded`, for what the run would compute other numbers without."""
-
-    @functools.wraps(function)
-    def insist(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return function(*args, **kwargs)
-        except Exception as error:
-            _give_up(function.__qualname__, error)
-            return None
-
-    return insist
+    return trace.guarded(function, _give_up)
 
 
 def setup_failed(module: str, error: Exception) -> None:

@@ -8,7 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
 def module_of(frame: Any) -> str:
@@ -18,5 +18,5 @@ def module_of(frame: Any) -> str:
 
 def is_script(frame: Any) -> bool:
     file = frame.f_code.co_filename
-    is_library = "-packages" in file or file.startswith((_STANDARD_LIBRARY, "<frozen"))
+    is_library = "-packages" in file or file.startswith((STANDARD_LIBRARY, "<frozen"))
     return not is_library and not module_of(frame).startswith("_orch_probe.")

@@ -9,6 +9,8 @@ import os
 import sys
 import time
 
+from .frames import STANDARD_LIBRARY
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Iterator
@@ -17,7 +19,6 @@ NOTES_SUFFIX = "-reads"  # the notes lie beside the trace folder, if the supervi
 _MOST_FILES_A_FOLDER = 64  # a folder of more is known as a whole
 
 _NOTES = os.environ.get("ORCH_PROBE_FOLDER", "") + NOTES_SUFFIX
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _PYTHONS_FOLDERS = os.path.join(os.path.dirname(os.path.dirname(os.__file__)), "python3")  # also its zip file
 _OWN_CODE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _IGNORED = ("/proc/", "/sys/", _OWN_CODE, os.path.dirname(_NOTES) + "/traces")
@@ -100,7 +101,7 @@ def _caller(skipped: Any = ()) -> Any:
     frame: Any = sys._getframe(1)
     while frame is not None:
         file = frame.f_code.co_filename
-        is_standard = file.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages/" not in file
+        is_standard = file.startswith((STANDARD_LIBRARY, "<frozen")) and "-packages/" not in file
         if not (is_standard or file.startswith(_OWN_CODE) or _library(frame) in skipped):
             break
         frame = frame.f_back

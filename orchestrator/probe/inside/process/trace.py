@@ -55,15 +55,17 @@ def report_fault(doing: str, error: Exception) -> None:
     warn("probe-fault", doing, doing=doing, cause=cause_of(error))
 
 
-def guarded(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A fault in `function` gives a warning and None. It never reaches the script."""
+def guarded(
+    function: Callable[..., Any], on_fault: Callable[[str, Exception], None] = report_fault
+) -> Callable[..., Any]:
+    """A fault in `function` goes to `on_fault`, by default a warning, and gives None. It never reaches the script."""
 
     @functools.wraps(function)
     def guard(*args: Any, **kwargs: Any) -> Any:
         try:
             return function(*args, **kwargs)
         except Exception as error:
-            report_fault(function.__qualname__, error)
+            on_fault(function.__qualname__, error)
             return None
 
     return guard
