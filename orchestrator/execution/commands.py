@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.placeholders import fill, placeholders
 from orchestrator.records.tasks import CellTask
 
-_PYTHON = re.compile(r"python[\d.]*")
+PYTHON = re.compile(r"python[\d.]*")
 _SCRIPT_ENDINGS = (".py", ".sh", ".bash")
 _LAUNCHERS = {"torchrun", "torch.distributed.run", "torch.distributed.launch"}
 # Metrics are read from rank 0 alone, so the other ranks write to a file of their own. The words are never parsed.
@@ -21,7 +21,7 @@ _OWN_STORE = 'if [ -e "$ORCH_PROBE_MEETING-launcher" ]; then export TORCHELASTIC
 def script_position(command: Sequence[str], workdir: Path) -> int | None:
     """Which word names the user's script, if one does."""
     for position, word in enumerate(command):
-        is_program = position == 0 and "/" in word and not _PYTHON.fullmatch(os.path.basename(word))
+        is_program = position == 0 and "/" in word and not PYTHON.fullmatch(os.path.basename(word))
         if (is_program or word.endswith(_SCRIPT_ENDINGS)) and os.path.isfile(workdir / word):
             return position
     return None
@@ -59,6 +59,6 @@ def needs_launcher(task: CellTask) -> bool:
 
 def under_torchrun(words: Sequence[str], other_ranks: str) -> list[str]:
     """The number of ranks and their address reach torchrun through its PET_ variables."""
-    python = words[0] if _PYTHON.fullmatch(os.path.basename(words[0])) else "python"
+    python = words[0] if PYTHON.fullmatch(os.path.basename(words[0])) else "python"
     rank = ["/bin/sh", "-c", f"{_NOTE_START}; {_OWN_STORE}; {_SEPARATE_RANKS}", other_ranks, *words]
     return [python, "-m", "torch.distributed.run", "--no_python", *rank]

@@ -42,7 +42,8 @@ class Scratch:
         self.traces = self.root / "traces"
         self.other_ranks = self.root / "other-ranks"
         self.meeting = self.root / "meeting"  # starts the names of the ranks' files
-        self._written = None if task.is_trial or task.watch else Path(overlay_folder(str(self.traces)), "files")
+        self.written = Path(overlay_folder(str(self.traces)), "files")
+        self._returns_written = not (task.is_trial or task.watch)
         self._sent: dict[str, int] = {}
 
     def fill(self, task: CellTask, archive: bytes) -> dict[str, str]:
@@ -69,8 +70,8 @@ class Scratch:
     def outputs(self) -> Iterator[tuple[str, bytes]]:
         yield from self._new_data(self.out, "out/")
         yield from self._new_data(self.traces / SENT, f"{SENT}/")
-        if self._written:
-            yield from self._new_data(self._written, f"{WRITTEN}/")
+        if self._returns_written:
+            yield from self._new_data(self.written, f"{WRITTEN}/")
 
     def _new_data(self, folder: Path, prefix: str, left_out: tuple[str, ...] = ()) -> Iterator[tuple[str, bytes]]:
         for parent, children, names in os.walk(folder):

@@ -12,13 +12,13 @@ from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
+from orchestrator.execution.commands import PYTHON
 from orchestrator.execution.workdir.inputs import WHOLE_BYTES, WHOLE_FILES, path_on_node
 from orchestrator.execution.worker.reads.named_paths import named_paths
 from orchestrator.execution.worker.reads.states import NATIVE, States, files_in, is_relevant
 from orchestrator.execution.worker.scratch import Scratch
 from orchestrator.files import cache_folder
 from orchestrator.probe.inside.process.reads import NOTES_SUFFIX
-from orchestrator.probe.launch import overlay_folder
 from orchestrator.records.reads import UNSETTLED, Kind, Reads, entry
 from orchestrator.records.tasks import CellTask
 from orchestrator.redaction import MASK, is_secret_name, redact
@@ -28,7 +28,6 @@ _MOST_FILES = 2000  # any more are known by their folders
 _NO_INPUT = re.compile(
     r"^/(proc|sys|dev(?!/shm/))(/|$)|\.lock$|/(torchinductor_[^/]*|torch_extensions|\.triton|\.nv)(/|$)"
 )
-_PYTHON = re.compile(r"python[\d.]*")
 
 
 def notes_file(scratch: Scratch) -> Path:
@@ -85,7 +84,7 @@ class Noting:
 
     def _is_python(self, command: str) -> bool:
         program = command if os.path.exists(command) else command.partition(" ")[0]
-        if _PYTHON.fullmatch(os.path.basename(program)) or program == "torchrun":
+        if PYTHON.fullmatch(os.path.basename(program)) or program == "torchrun":
             return True
         found = shutil.which(program, path=self._variables.get("PATH")) if "/" not in program else None
         with suppress(OSError), open(found or self._scratch.copy / program, "rb") as file:
@@ -121,16 +120,20 @@ class Noting:
         explained = _with_parents([*read, *notes["listed"], *notes["installed"], *notes["imported"]]) - read.keys()
         unseen = sorted(filter(os.path.isdir, set(map(os.path.normpath, sought | read)) - explained))
         outputs = _with_parents([*written, *self._kept_apart()])
-        for path in [*unseen, *named_paths(words, list(read), str(self._scratch.copy), self._variables)]:
-            if (outside := self._outside(path)) and self._real(path) not in outputs and not self._is_too_wide(outside):
-                each = entry("tree" if os.path.isdir(outside) else "file", outside)
-                state, changed = self._states.of(each)
-                if ("file", outside) not in wanted or each.startswith("tree"):
-                    yield from [(each, state)] if not self._started < changed <= time.time() else []  # or an output
+        named = named_paths(words, list(read), str(self._scratch.copy), self._variables)
+        for path in dict.fromkeys([*unseen, *named]):
+            outside = self._outside(path)
+            if not outside or self._real(path) in outputs or self._is_too_wide(outside):
+                continue
+            kind = "tree" if os.path.isdir(outside) else "file"
+            if (kind, outside) not in wanted:
+                state, changed = self._states.of(entry(kind, outside))
+                if not self._started < changed <= time.time():  # or it is an output
+                    yield entry(kind, outside), state
 
     def _kept_apart(self) -> Iterator[str]:
         """The files that it wrote outside its folder, by the paths that it gave."""
-        files = f"{overlay_folder(str(self._scratch.traces))}/files"
+        files = str(self._scratch.written)
         return (path.removeprefix(files) for path, status in files_in(files, deep=True) if status)
 
     def _outside(self, path: str, *, is_read: bool = False) -> str | None:

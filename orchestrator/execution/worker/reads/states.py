@@ -82,7 +82,7 @@ class States:
             return " ".join(self.variables_from(name)), 0
         if kind == "modules":
             folder, _, names = name.rpartition("/")
-            present = {os.path.basename(path).partition(".")[0] for path in _importable(folder)}
+            present = {file.partition(".")[0] for file in _importable(folder)}
             return " ".join(sorted(present.intersection(names.split()))), 0
         try:
             return self._file(name) if kind == "file" else self._folder(name, deep=kind == "tree")
@@ -119,4 +119,4 @@ class States:
 
 def _importable(folder: str) -> Iterator[str]:
     with suppress(OSError), os.scandir(folder) as listed:
-        yield from (item.path for item in listed if item.name.endswith((".py", ".pyc", ".so")) or item.is_dir())
+        yield from (item.name for item in listed if item.name.endswith((".py", ".pyc", ".so")) or item.is_dir())
