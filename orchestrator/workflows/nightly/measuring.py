@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -14,12 +14,13 @@ from orchestrator.records.events import DiscardedPasses
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.nights import Configuration, SeedResult
 from orchestrator.records.notes import Note
+from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import StoredCell
 from orchestrator.redaction import command_secrets, redact, redact_variables, secret_values
 from orchestrator.report.text.notes import words
 from orchestrator.store.sweeps import Sweep
-from orchestrator.store.traces import read_trace
 from orchestrator.workflows.sweep.session import Session
+from orchestrator.workflows.sweep.views import read_traces
 
 
 def measure(
@@ -44,12 +45,12 @@ def with_more_seeds(
     session.say(words(Note("settling-shift", matrix=matrix.name, cells=len(tasks))))
     done = [stored for stored in session.execute(sweep, tasks) if stored.result.status == "done"]
     session.publish(sweep, sweep.report_path)
-    return [
-        replace(
-            each, samples=(*each.samples, *(_sample(matrix, [one], each) for one in done if one.cell.axes == each.axes))
-        )
-        for each in chosen
-    ]
+    traces = read_traces(done)
+
+    def extra(each: Configuration) -> list[SeedResult]:
+        return [_sample(matrix, [one], traces, each) for one in done if one.cell.axes == each.axes]
+
+    return [replace(each, samples=(*each.samples, *extra(each))) for each in chosen]
 
 
 def _had_its_chance(stored: StoredCell) -> bool:
@@ -64,7 +65,8 @@ def _configuration(
     task = next((stored.task for stored in ran if stored.task), None)
     own_revision = bool(task and task.settings.revision)
     before = next((each for each in known if each.axes == cells[0].cell.axes), None)
-    samples = tuple(_sample(matrix, [stored for stored in ran if stored.cell.seed == seed], before) for seed in seeds)
+    traces = read_traces(ran)
+    samples = tuple(_sample(matrix, [one for one in ran if one.cell.seed == seed], traces, before) for seed in seeds)
     metrics = [_metric(name, matrix, before) for sample in samples for name in sample.values]
     return Configuration(
         axes=cells[0].cell.axes,
@@ -76,7 +78,7 @@ def _configuration(
         packages=dict(task.environment.packages) if task else {},
         dirty=dirty and not own_revision,
         named=tuple(matrix.metrics),
-        discards=any(read_trace(stored.folder).all(DiscardedPasses) for stored in ran),
+        discards=any(trace.all(DiscardedPasses) for trace in traces.values()),
     )
 
 
@@ -93,13 +95,15 @@ def _metric(name: str, matrix: Matrix, before: Configuration | None) -> Metric:
     return metric
 
 
-def _sample(matrix: Matrix, repeats: Sequence[StoredCell], before: Configuration | None) -> SeedResult:
+def _sample(
+    matrix: Matrix, repeats: Sequence[StoredCell], traces: Mapping[str, Trace], before: Configuration | None
+) -> SeedResult:
     seed = repeats[0].cell.seed
     if failed := next((stored.result for stored in repeats if stored.result.status == "failed"), None):
         return SeedResult(seed=seed, failure=failed.failure or "crash", reason=failed.reason and redact(failed.reason))
     found = defaultdict(list)
     for stored in repeats:
-        for name, curve in read_trace(stored.folder).curves.items():
+        for name, curve in traces[stored.id].curves.items():
             metric = _metric(name, matrix, before)
             if metric.kind != "diagnostic" or name.removeprefix("printed_") in matrix.metrics:
                 found[name].append(metric.value(curve))
