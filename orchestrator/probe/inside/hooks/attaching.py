@@ -7,16 +7,15 @@ import functools
 import json
 import multiprocessing
 import os
-import threading
 from typing import Any, Callable
 
 import torch
 
 from ..inspection import random_streams, settings, shards
-from ..inspection.compilation import is_dynamo_compiling
 from ..process import trace
 from ..process.imports import after_import
 from ..recording.recorder import Recorder
+from ..wrapping import around, calls
 from . import checkpoints, compiling, deepspeed, determinism, operators, precision, replicas
 from .compiling import is_compiling
 from .forward import Forward
@@ -32,11 +31,6 @@ class Probe:
         self.forward = Forward(self.recorder, self.stepping)
 
 
-class _Calls(threading.local):
-    inner: bool | None = None  # within an outermost call: whether it is closely watched
-
-
-_calls = _Calls()
 _probe: Probe
 
 
@@ -53,13 +47,14 @@ def attach() -> None:
         precision.let_numpy_read_bf16()
     random_streams.note_untouched()
     checkpoints.watch(orders["own_folders"], orders["inputs"])
-    _wrap_modules()
+    around(torch.nn.Module, "__call__", _module_called, only_watched=True)
     if stepping := operators.attach(_probe.recorder):
         _probe.stepping, _probe.forward = stepping, Forward(_probe.recorder, stepping)
-    _wrap_autograd()
+    around(torch.autograd, "backward", _backward)
+    around(torch.autograd, "grad", _grad)
     _wrap_optimizers()
     _wrap_scalers()
-    replicas.follow(lambda: _probe.recorder, _calls)
+    replicas.follow(lambda: _probe.recorder)
     after_import("torch.distributed.fsdp.fully_sharded_data_parallel", shards.watch_fsdp)
     after_import("deepspeed.runtime.engine", lambda module: deepspeed.follow(module, lambda: _probe))
     compiling.stay_out_of_graphs(_on_compile)
@@ -102,40 +97,24 @@ def _start_afresh() -> None:
     _probe.recorder.optimizers = parent.optimizers
 
 
-def _wrap_modules() -> None:
-    original = torch.nn.Module.__call__
-
-    @functools.wraps(original)
-    def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or (inner := _calls.inner) is False or is_compiling():
-            return original(module, *args, **kwargs)
-        if inner is None:
-            return _probe.forward.outermost(original, module, args, kwargs, _calls)
-        return _probe.forward.inner(original, module, args, kwargs)
-
-    torch.nn.Module.__call__ = call
+def _module_called(original: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if (inner := calls.inner) is None:
+        return _probe.forward.outermost(original, module, args, kwargs, calls)
+    return _probe.forward.inner(original, module, args, kwargs) if inner else original(module, *args, **kwargs)
 
 
-def _wrap_autograd() -> None:
-    backward, grad = torch.autograd.backward, torch.autograd.grad
+def _backward(backward: Callable[..., Any], tensors: Any, grad_tensors: Any = None, *args: Any, **kwargs: Any) -> Any:
+    return _probe.stepping.backward(
+        lambda losses: backward(losses, grad_tensors, *args, **kwargs), tensors, grad_tensors
+    )
 
-    @functools.wraps(backward)
-    def watched_backward(tensors: Any, grad_tensors: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling():
-            return backward(tensors, grad_tensors, *args, **kwargs)
-        return _probe.stepping.backward(
-            lambda losses: backward(losses, grad_tensors, *args, **kwargs), tensors, grad_tensors
-        )
 
-    @functools.wraps(grad)
-    def watched_grad(outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        keeps_graph = kwargs.get("create_graph") or (len(args) > 2 and args[2])
-        if is_compiling() or keeps_graph or _calls.inner is not None:
-            return grad(outputs, inputs, *args, **kwargs)
-        inputs = inputs if isinstance(inputs, (torch.Tensor, list, tuple, dict)) else _as_tuple(inputs)
-        return _probe.stepping.grad(lambda: grad(outputs, inputs, *args, **kwargs), outputs, inputs)
-
-    torch.autograd.backward, torch.autograd.grad = watched_backward, watched_grad
+def _grad(grad: Callable[..., Any], outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    keeps_graph = kwargs.get("create_graph") or (len(args) > 2 and args[2])
+    if keeps_graph or calls.inner is not None:
+        return grad(outputs, inputs, *args, **kwargs)
+    inputs = inputs if isinstance(inputs, (torch.Tensor, list, tuple, dict)) else _as_tuple(inputs)
+    return _probe.stepping.grad(lambda: grad(outputs, inputs, *args, **kwargs), outputs, inputs)
 
 
 def _as_tuple(values: Any) -> Any:
@@ -184,25 +163,23 @@ def _wrap_scalers() -> None:
 
 
 def _wrap_scaler(kind: Any) -> None:
-    scale, step = kind.scale, kind.step
-
-    @functools.wraps(scale)
-    def watched_scale(scaler: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling() or not scaler.is_enabled():
-            return scale(scaler, outputs, *args, **kwargs)
-        _probe.recorder.closeup.spy.stop()
-        scaled = scale(scaler, outputs, *args, **kwargs)
-        _probe.stepping.scaled(scaler, outputs, scaled)
-        return scaled
-
-    @functools.wraps(step)
-    def watched_step(scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        before = _probe.stepping.calls
-        result = step(scaler, optimizer, *args, **kwargs)
-        if _probe.stepping.calls == before and scaler.is_enabled():
-            _probe.stepping.skipped(optimizer)
-        return result
-
-    for name, watched in (("scale", watched_scale), ("step", watched_step)):
+    for name, layer in (("scale", _scale), ("step", _scaler_step)):
         if name in vars(kind):
-            setattr(kind, name, watched)
+            around(kind, name, layer)
+
+
+def _scale(scale: Callable[..., Any], scaler: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+    if not scaler.is_enabled():
+        return scale(scaler, outputs, *args, **kwargs)
+    _probe.recorder.closeup.spy.stop()
+    scaled = scale(scaler, outputs, *args, **kwargs)
+    _probe.stepping.scaled(scaler, outputs, scaled)
+    return scaled
+
+
+def _scaler_step(step: Callable[..., Any], scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+    before = _probe.stepping.calls
+    result = step(scaler, optimizer, *args, **kwargs)
+    if _probe.stepping.calls == before and scaler.is_enabled():
+        _probe.stepping.skipped(optimizer)
+    return result

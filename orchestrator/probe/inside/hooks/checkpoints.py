@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
 from ..process import trace
 from ..process.file_access import lies_in
+from ..wrapping import around
 
 
 def watch(own_folders: list[str], inputs: list[str]) -> None:
-    load = torch.load
-
-    @functools.wraps(load)
-    def watched_load(*args: Any, **kwargs: Any) -> Any:
+    def watched_load(load: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         loaded = load(*args, **kwargs)
         if isinstance(loaded, (Mapping, torch.nn.Module)):
             _check_load(args[0] if args else kwargs.get("f"), own_folders, inputs)
         return loaded
 
-    torch.load = torch.serialization.load = watched_load
+    around(torch, "load", watched_load)
+    torch.serialization.load = torch.load
 
 
 @trace.guarded

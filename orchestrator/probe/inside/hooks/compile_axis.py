@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import atexit
-import functools
 import sys
 import threading
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
 from ..process import trace
 from ..process.imports import after_import
-from .compiling import is_compiling
+from ..wrapping import around
 
 _MOST_COMPILED, _MOST_LISTED = 256, 2000
 
@@ -22,7 +21,7 @@ def follow_orders(orders: dict[str, Any]) -> None:
         # Inductor's kernels draw other numbers than torch's own, unless they are told to leave that to torch.
         after_import("torch._inductor.config", lambda config: setattr(config, "fallback_random", True))
     if "compile" in orders:
-        _Compiler(orders["compile"]["backend"], orders["compile"]["only"]).wrap_modules()
+        _Compiler(orders["compile"]["backend"], orders["compile"]["only"])
 
 
 class _Place(threading.local):
@@ -37,28 +36,24 @@ class _Compiler:
         self._compiled: dict[int, Any] = {}  # by the id of the module, which each holds
         self._chosen: set[int] = set()
         self._listed: dict[str, str] = {}
-
-    def wrap_modules(self) -> None:
-        original, place = torch.nn.Module.__call__, self._place
-
-        @functools.wraps(original)
-        def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or place.in_compiled:
-                return original(module, *args, **kwargs)
-            was_in_model = place.in_model
-            if not was_in_model and next(module.parameters(), None) is not None:
-                place.in_model = True
-                self._choose_within(module)
-            place.in_compiled = place.in_model and id(module) in self._chosen
-            try:
-                if place.in_compiled:
-                    return self._compile(module)(*args, **kwargs)
-                return original(module, *args, **kwargs)
-            finally:
-                place.in_model, place.in_compiled = was_in_model, False
-
-        torch.nn.Module.__call__ = call
+        around(torch.nn.Module, "__call__", self._call)
         atexit.register(self._report)
+
+    def _call(self, original: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        place = self._place
+        if place.in_compiled:
+            return original(module, *args, **kwargs)
+        was_in_model = place.in_model
+        if not was_in_model and next(module.parameters(), None) is not None:
+            place.in_model = True
+            self._choose_within(module)
+        place.in_compiled = place.in_model and id(module) in self._chosen
+        try:
+            if place.in_compiled:
+                return self._compile(module)(*args, **kwargs)
+            return original(module, *args, **kwargs)
+        finally:
+            place.in_model, place.in_compiled = was_in_model, False
 
     def _choose_within(self, model: Any) -> None:
         self._chosen = set() if self._only else {id(model)}

@@ -6,7 +6,6 @@ another. So the mode is strict for just as long as such a backward pass runs.
 
 from __future__ import annotations
 
-import functools
 import itertools
 import threading
 from typing import Any, Callable
@@ -16,7 +15,7 @@ import torch
 from ..inspection import settings
 from ..inspection.tensors import nodes_behind
 from ..process.faults import needed
-from .compiling import is_compiling
+from ..wrapping import around
 
 _FIRST_SEARCHES, _SEARCH_INTERVAL = 16, 100  # backward passes, for as long as none has had attention
 
@@ -36,8 +35,8 @@ def enforce() -> None:
     if settings.torch_release() < (2, 1):
         torch.backends.cuda.enable_mem_efficient_sdp(False)
     attention = _StrictAttention()
-    torch.autograd.backward = attention.around(torch.autograd.backward)
-    torch.autograd.grad = attention.around(torch.autograd.grad)
+    around(torch.autograd, "backward", attention.differentiate)
+    around(torch.autograd, "grad", attention.differentiate)
 
 
 class _StrictAttention:
@@ -45,21 +44,17 @@ class _StrictAttention:
         self._passes, self._found = itertools.count(), False
         self._lock, self._running = threading.Lock(), 0  # each GPU's backward pass has a thread of its own
 
-    def around(self, differentiate: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(differentiate)
-        def strictly(*args: Any, **kwargs: Any) -> Any:
-            handles = None if is_compiling() else self._hook(args[0] if args else kwargs.get("outputs"))
-            try:
-                return differentiate(*args, **kwargs)
-            except BaseException:
-                while self._running:
-                    self._leave()
-                raise
-            finally:
-                for handle in handles or ():
-                    handle.remove()
-
-        return strictly
+    def differentiate(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        handles = self._hook(args[0] if args else kwargs.get("outputs"))
+        try:
+            return original(*args, **kwargs)
+        except BaseException:
+            while self._running:
+                self._leave()
+            raise
+        finally:
+            for handle in handles or ():
+                handle.remove()
 
     @needed
     def _hook(self, outputs: Any) -> list[Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import threading
 from typing import Any, Callable
 
@@ -13,8 +12,8 @@ from ..inspection import settings
 from ..inspection.tensors import is_plain, tensors_in
 from ..process.trace import guarded
 from ..recording.recorder import Recorder
+from ..wrapping import around, calls
 from . import precision
-from .compiling import is_compiling
 
 _MOST_VALUES = 2e7  # that a replica keeps of one watched call
 
@@ -29,9 +28,9 @@ current = _Current()
 class Replica:
     """Stands in for one. What its modules see is kept, to be recorded with the other replicas' as one batch."""
 
-    def __init__(self, module: Any, source: Any, recorder: Recorder, calls: Any) -> None:
+    def __init__(self, module: Any, source: Any, recorder: Recorder) -> None:
         self.seen: list[tuple[Any, bool, Any]] = []
-        self._module, self._recorder, self._calls = module, recorder, calls
+        self._module, self._recorder = module, recorder
         self._is_watched = calls.inner
         self._sources = dict(zip(map(id, module.modules()), source.modules())) if calls.inner else {}
         self._device = next((parameter.device.type for parameter in source.parameters()), "cuda")
@@ -40,8 +39,8 @@ class Replica:
         self._values = 0
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        before = self._calls.inner, current.replica
-        self._calls.inner, current.replica = self._is_watched, self
+        before = calls.inner, current.replica
+        calls.inner, current.replica = self._is_watched, self
         try:
             # A script's own autocast is left as torch leaves it, and reported.
             with torch.autocast(self._device, self._dtype) if self._dtype else contextlib.nullcontext():
@@ -49,7 +48,7 @@ class Replica:
                     self._recorder.autocast.add(dtype)
                 return self._module(*args, **kwargs)
         finally:
-            self._calls.inner, current.replica = before
+            calls.inner, current.replica = before
 
     @guarded
     def inner(self, module: Any, values: Any, is_output: bool) -> None:
@@ -59,30 +58,27 @@ class Replica:
             self.seen.append((self._sources[id(module)], is_output, copies))
 
 
-def follow(recorder_now: Callable[[], Recorder], calls: Any) -> None:
-    original = torch.nn.DataParallel.parallel_apply
-
-    @functools.wraps(original)
-    def parallel_apply(parallel: Any, replicas: Any, inputs: Any, kwargs: Any) -> Any:
-        if is_compiling() or calls.inner is None:
+def follow(recorder_now: Callable[[], Recorder]) -> None:
+    def parallel_apply(original: Callable[..., Any], parallel: Any, replicas: Any, inputs: Any, kwargs: Any) -> Any:
+        if calls.inner is None:
             return original(parallel, replicas, inputs, kwargs)
-        followed = [Replica(replica, parallel.module, recorder_now(), calls) for replica in replicas]
+        followed = [Replica(replica, parallel.module, recorder_now()) for replica in replicas]
         results = original(parallel, followed, inputs, kwargs)
         if calls.inner:
             _record(recorder_now(), followed, list(zip(inputs, kwargs)), parallel.dim)
         return results
 
-    torch.nn.DataParallel.parallel_apply = parallel_apply
+    around(torch.nn.DataParallel, "parallel_apply", parallel_apply)
 
 
 @guarded
 def _record(recorder: Recorder, replicas: list[Replica], inputs: list[Any], dim: int) -> None:
     sizes = [next((tensor.shape[dim] for _, tensor in tensors_in(given)), 0) for given in inputs]
-    for calls in zip(*(replica.seen for replica in replicas)):
-        module, is_output, _ = calls[0]
-        if any(call[0] is not module or call[1] != is_output for call in calls):
+    for seen in zip(*(replica.seen for replica in replicas)):
+        module, is_output, _ = seen[0]
+        if any(call[0] is not module or call[1] != is_output for call in seen):
             return  # the replicas took different paths
-        whole = _combine([call[2] for call in calls], lambda parts: _whole_batch(parts, sizes))
+        whole = _combine([call[2] for call in seen], lambda parts: _whole_batch(parts, sizes))
         recorder.closeup.inner(module, whole, is_output=is_output)
 
 

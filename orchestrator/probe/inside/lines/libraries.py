@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import sys
 import types
@@ -14,7 +13,7 @@ import torch
 from torch.utils.data import dataloader
 from torch.utils.data._utils import fetch
 
-from ..hooks.compiling import is_compiling
+from .. import wrapping
 from ..process import trace
 from ..recording.closeup import Closeup
 from .events import Event, user_frame
@@ -30,52 +29,42 @@ class LibraryCalls:
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
         self._wrapped: set[type] = set()
+        self._layers: set[wrapping.Layer] = set()
         self._fetched = self._settled_at = 0
 
     def install(self) -> None:
         """Before the rest of the probe wraps torch, so that these see what a replay in lockstep hands on."""
         self._tracer.step_now, self._tracer.on_made = _step_now, self._wrap_transform
-        module, loader = torch.nn.Module, dataloader._BaseDataLoaderIter
-        module.__call__ = self._following("module", module.__call__)
-        torch.autograd.backward = self._following("backward", torch.autograd.backward)
-        loader.__next__ = self._marking(self._following("batch", loader.__next__))
+        self._follow(torch.nn.Module, "__call__", "module")
+        self._follow(torch.autograd, "backward", "backward")
+        self._follow(dataloader._BaseDataLoaderIter, "__next__", "batch")
+        wrapping.around(dataloader._BaseDataLoaderIter, "__next__", self._marked)
         for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
-            fetcher.fetch = self._fetching(fetcher.fetch)
+            wrapping.around(fetcher, "fetch", self._fetch)
         Closeup._add = self._tying(Closeup._add)  # type: ignore[method-assign]
 
     def uninstall(self) -> None:
-        """From the calls that every step makes. The rest of the probe has wrapped these wrappers since."""
-        places = [(torch.nn.Module, "__call__"), (torch.autograd, "backward")]
-        for owner, name in [*places, *((kind, "__call__") for kind in self._wrapped)]:
-            function: Any = vars(owner).get(name)
-            if _is_wrapper(function):
-                setattr(owner, name, function.__wrapped__)
-            while function is not None:
-                inner: Any = getattr(function, "__wrapped__", None)
-                for cell in (getattr(function, "__closure__", None) or ()) if _is_wrapper(inner) else ():
-                    if cell.cell_contents is inner:
-                        cell.cell_contents = inner.__wrapped__
-                function = inner
+        wrapping.take_off(self._layers)
 
     def _wrap_transform(self, made: Any) -> None:
         kind = type(made)
         call = next((vars(base)["__call__"] for base in kind.__mro__ if "__call__" in vars(base)), None)
         if type(call) is types.FunctionType and kind not in self._wrapped and not isinstance(made, torch.nn.Module):
             self._wrapped.add(kind)
-            if call.__code__.co_filename not in (*REWRITTEN, __file__):
-                kind.__call__ = self._following("transform", call)
+            if call.__code__.co_filename not in (*REWRITTEN, wrapping.__file__):
+                self._follow(kind, "__call__", "transform")
 
-    def _following(self, kind: str, original: Callable[..., Any]) -> Callable[..., Any]:
+    def _follow(self, owner: Any, name: str, kind: str) -> None:
         tracer = self._tracer
 
-        @functools.wraps(original)
-        def followed(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or tracer.stopped or tracer.thread.busy:
+        def followed(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            if tracer.stopped or tracer.thread.busy:
                 return original(*args, **kwargs)
             event = tracer.shielded(self._begin, kind, sys._getframe(1), args, kwargs)
             return self._run(event, original, args, kwargs)
 
-        return followed
+        self._layers.add(followed)
+        wrapping.around(owner, name, followed)
 
     def _run(self, event: Event | None, original: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if event is None:
@@ -157,14 +146,10 @@ class LibraryCalls:
             tracer.give(outer, name, event, result)
         event.operands, event.returned = {}, {}
 
-    def _marking(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(original)
-        def marked(iterator: Any) -> Any:
-            if not self._tracer.stopped:
-                self._mark_distance()
-            return original(iterator)
-
-        return marked
+    def _marked(self, original: Callable[..., Any], iterator: Any) -> Any:
+        if not self._tracer.stopped:
+            self._mark_distance()
+        return original(iterator)
 
     def _mark_distance(self) -> None:
         if not self._tracer.is_near(_step_now(), _AHEAD):
@@ -173,30 +158,25 @@ class LibraryCalls:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(marker("far"))
 
-    def _fetching(self, original: Callable[..., Any]) -> Callable[..., Any]:
+    def _fetch(self, original: Callable[..., Any], fetcher: Any, index: Any) -> Any:
         """Visits are counted by what is fetched, so that they pair up whichever process fetches it."""
         tracer = self._tracer
-
-        @functools.wraps(original)
-        def fetching(fetcher: Any, index: Any) -> Any:
-            worker = torch.utils.data.get_worker_info()
-            if worker and not tracer.stopped:
-                tracer.stop_if_over()
-            if tracer.stopped:
-                return original(fetcher, index)
-            watched = not os.path.exists(marker("far")) if worker else tracer.context()[1]
-            name = "stream" if isinstance(fetcher, fetch._IterableDatasetFetcher) else repr(index)
-            self._fetched += 1
-            context = f"batch {zlib.crc32(name.encode())} {self._fetched if name == 'stream' else ''}"
-            outer_batch, tracer.thread.batch = tracer.thread.batch, (context, watched)
-            try:
-                event = tracer.shielded(self._begin_fetch, context, fetcher, sys._getframe(1)) if watched else None
-                return self._run(event, original, (fetcher, index), {})
-            finally:
-                tracer.thread.batch = outer_batch
-                tracer.log.flush() if worker else None
-
-        return fetching
+        worker = torch.utils.data.get_worker_info()
+        if worker and not tracer.stopped:
+            tracer.stop_if_over()
+        if tracer.stopped:
+            return original(fetcher, index)
+        watched = not os.path.exists(marker("far")) if worker else tracer.context()[1]
+        name = "stream" if isinstance(fetcher, fetch._IterableDatasetFetcher) else repr(index)
+        self._fetched += 1
+        context = f"batch {zlib.crc32(name.encode())} {self._fetched if name == 'stream' else ''}"
+        outer_batch, tracer.thread.batch = tracer.thread.batch, (context, watched)
+        try:
+            event = tracer.shielded(self._begin_fetch, context, fetcher, sys._getframe(1)) if watched else None
+            return self._run(event, original, (fetcher, index), {})
+        finally:
+            tracer.thread.batch = outer_batch
+            tracer.log.flush() if worker else None
 
     def _begin_fetch(self, context: str, fetcher: Any, frame: Any) -> Event:
         event = Event("fetch", None, (context,))
@@ -239,10 +219,6 @@ class LibraryCalls:
             everything = closeup._registry.everything()
             return tracer.state.gradient_event(next(each.tensor for each in everything if each.location == location))
         return self._operand(Event("watched"), tracer.caller(sys._getframe(1)), "", tensor)
-
-
-def _is_wrapper(function: Any) -> bool:
-    return type(function) is types.FunctionType and function.__code__.co_filename == __file__
 
 
 def _step_now() -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import sys
 import threading
@@ -13,13 +12,13 @@ import torch
 from ..process.installed import is_installed
 from ..process.trace import guarded
 from ..recording.models import Registry, unwrapped
+from ..wrapping import around
 
 Stack = Tuple[Tuple[str, int, str], ...]  # file, line and function, innermost first
 
 _PROBE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _GUARD = guarded(print).__code__
 _DEEPEST = 8
-_is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
 
 
 class Sites(threading.local):
@@ -30,12 +29,7 @@ class Sites(threading.local):
         self._files: dict[str, str | None] = {}
 
     def follow_modules(self, on_call: Callable[[Any], None], on_return: Callable[[Any, Any], None]) -> None:
-        original = torch.nn.Module.__call__
-
-        @functools.wraps(original)
-        def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if _is_compiling():
-                return original(module, *args, **kwargs)
+        def call(original: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
             on_call(module)
             self.modules.append(module)
             try:
@@ -45,7 +39,7 @@ class Sites(threading.local):
             on_return(module, result)
             return result
 
-        torch.nn.Module.__call__ = call
+        around(torch.nn.Module, "__call__", call)
 
     def name_of(self, module: Any) -> str | None:
         found = self._registry.lookup(module)

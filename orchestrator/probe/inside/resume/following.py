@@ -9,9 +9,9 @@ from typing import Any, Callable
 
 import torch
 
-from ..hooks.compiling import is_compiling
 from ..process.trace import guarded
 from ..recording.recorder import Recorder
+from ..wrapping import around
 from . import state
 from .interrupting import Interrupting
 from .job_start import JobCounter
@@ -32,6 +32,15 @@ def attach(orders: dict[str, Any], recorder_now: Callable[[], Recorder]) -> None
         _Steps(watchers, recorder_now).wrap()
 
 
+def _after(owner: Any, name: str, tell: Callable[..., None]) -> None:
+    def call(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        tell(result, args, kwargs)
+        return result
+
+    around(owner, name, call)
+
+
 class _Steps(threading.local):
     """A step begins at its first call of a model with gradients on.
 
@@ -46,36 +55,24 @@ class _Steps(threading.local):
 
     def wrap(self) -> None:
         module, optimizer = torch.nn.Module, torch.optim.Optimizer
-        module.__call__ = self._outermost(module.__call__, self._forward)
-        torch.autograd.backward = self._outermost(torch.autograd.backward, self._backward)
-        torch.autograd.grad = self._outermost(torch.autograd.grad, self._backward)
-        module.state_dict = self._then(module.state_dict, lambda *_: self._tell("saving", None))
-        torch.save = torch.serialization.save = self._then(torch.save, self._saved)
-        torch.load = torch.serialization.load = self._then(torch.load, lambda loaded, *_: self._tell("loaded", loaded))
+        around(module, "__call__", functools.partial(self._outermost, self._forward))
+        for name in ("backward", "grad"):
+            around(torch.autograd, name, functools.partial(self._outermost, self._backward))
+        _after(module, "state_dict", lambda *_: self._tell("saving", None))
+        _after(torch, "save", self._saved)
+        _after(torch, "load", lambda loaded, *_: self._tell("loaded", loaded))
+        torch.serialization.save = torch.save
         for owner in (module, optimizer):
-            owner.load_state_dict = self._then(owner.load_state_dict, lambda *_: self._tell("loaded", None))
+            _after(owner, "load_state_dict", lambda *_: self._tell("loaded", None))
 
-    def _outermost(self, original: Callable[..., Any], before: Callable[[Any], bool]) -> Callable[..., Any]:
-        @functools.wraps(original)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or self._is_inside or not before(args[0] if args else None):
-                return original(*args, **kwargs)
-            self._is_inside = True
-            try:
-                return original(*args, **kwargs)
-            finally:
-                self._is_inside = False
-
-        return call
-
-    def _then(self, original: Callable[..., Any], after: Callable[..., None]) -> Callable[..., Any]:
-        @functools.wraps(original)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            result = original(*args, **kwargs)
-            after(result, args, kwargs)
-            return result
-
-        return call
+    def _outermost(self, before: Callable[[Any], bool], original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self._is_inside or not before(args[0] if args else None):
+            return original(*args, **kwargs)
+        self._is_inside = True
+        try:
+            return original(*args, **kwargs)
+        finally:
+            self._is_inside = False
 
     def _saved(self, _: Any, args: Any, kwargs: Any) -> None:
         self._tell("saving", args[1] if len(args) > 1 else kwargs.get("f"))
