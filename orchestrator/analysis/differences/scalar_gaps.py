@@ -1,6 +1,7 @@
-"""Reads two runs' per-step scalars for the steps that deserve a close look."""
+"""The one alignment and distance of two runs' numbers of every step, and the steps that deserve a close look."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.analysis.differences.tensors.pairs import Window
+from orchestrator.records.differences import Stage
 from orchestrator.records.events import Marks
 from orchestrator.records.runs import Curve, Trace
 
+STAGES: dict[str, Stage] = {  # of each series, in the order of a step
+    "inputs": "data",
+    "loss": "forward",
+    "grad_norm": "gradients",
+    "lr": "update",
+    **{f"loss_{number}": "forward" for number in range(2, 9)},
+    **{f"grad_norm_{number}": "gradients" for number in range(2, 9)},
+    "further_lr": "update",
+    "weights": "update",
+    "evaluation": "evaluation",
+}
+GROWN_ROUNDING = 1e-4  # up to here, a gap between two free-running runs may be rounding that has grown
 _LEAP = 10
 _LEAST_LEAP = 1e-5
 _APART = 0.1
@@ -18,6 +32,14 @@ _BEFORE = 3  # steps watched ahead of a leap, whose cause may show a little late
 _GRID = 12
 _PROJECTIONS = ("inputs", "evaluation", "weights")
 _INDEPENDENT = ("inputs", "lr", "further_lr")  # of the model's state, as a rule
+
+
+@dataclass(frozen=True)
+class StepGap:
+    step: int
+    name: str  # a key of STAGES
+    size: float  # relative
+    rank: int = 0
 
 
 @dataclass(frozen=True)
@@ -37,17 +59,14 @@ def probed_series(trace: Trace) -> dict[str, Curve]:
 
 def marks_of(trace: Trace) -> dict[str, Curve]:
     """The numbers that only the search reads, such as a projection of each step's inputs."""
-    columns: dict[str, tuple[list[int], list[float | None]]] = {}
+    columns: dict[str, dict[int, float]] = defaultdict(dict)  # a step that was recorded again keeps its last value
     for event in trace.all(Marks):
         for name, block in event.values.items():
-            steps, values = columns.setdefault(name, ([], []))
-            steps += range(event.first, event.first + len(block))
-            values += block
-    marks = {}
-    for name, (steps, values) in columns.items():
-        present = np.not_equal(np.array(values, dtype=object), np.array(None))
-        marks[name] = Curve(np.array(steps)[present], np.array(values, dtype=float)[present])
-    return marks
+            columns[name].update((step, mark) for step, mark in enumerate(block, event.first) if mark is not None)
+    return {
+        name: Curve(np.array(sorted(marks), dtype=int), np.array([marks[step] for step in sorted(marks)], dtype=float))
+        for name, marks in columns.items()
+    }
 
 
 def gaps(one: Curve, other: Curve, steps: int, *, against_typical: bool = False) -> NDArray[Any]:
@@ -80,8 +99,16 @@ def gaps_by_name(one: Trace, other: Trace) -> dict[str, NDArray[Any]]:
     return by_name
 
 
-def blur_of(name: str) -> float:
-    """The probe's own sums may round differently under another torch, so they must differ by more than that."""
+def step_gaps(by_name: dict[str, NDArray[Any]], rank: int = 0) -> Iterator[StepGap]:
+    """Every value that differs, in the order of execution."""
+    names = [name for name in STAGES if name in by_name]
+    differs = np.array([by_name[name] > _blur_of(name) for name in names], ndmin=2)
+    for step, row in zip(*differs.T.nonzero(), strict=True):
+        yield StepGap(int(step), names[row], float(by_name[names[row]][step]), rank)
+
+
+def _blur_of(name: str) -> float:
+    """The probe's own sums round otherwise under another torch, and in a process's first steps."""
     return 1e-5 if "grad_norm" in name else 1e-12 if name in _PROJECTIONS else 0.0
 
 
@@ -101,11 +128,9 @@ def find_parting(one: Trace, other: Trace) -> Parting:
     ratios += [_leaps(by_name[name], _so_far(by_name[name]), 1e-6) for name in _INDEPENDENT if name in by_name]
     if (evaluation := by_name.get("evaluation")) is not None:
         ratios.append(_leaps(evaluation, np.maximum(_so_far(evaluation), np.maximum(before, training)), _LEAST_LEAP))
-    differing = np.flatnonzero(_largest([gap > blur_of(name) for name, gap in by_name.items()], steps))
     leaps = _largest(ratios, steps)
-    return Parting(
-        steps, int(differing[0]) if len(differing) else None, {int(at): leaps[at] for at in leaps.nonzero()[0]}
-    )
+    first_bit = next((gap.step for gap in step_gaps(by_name)), None)
+    return Parting(steps, first_bit, {int(at): leaps[at] for at in leaps.nonzero()[0]})
 
 
 def _largest(series: Sequence[NDArray[Any]], steps: int) -> NDArray[Any]:

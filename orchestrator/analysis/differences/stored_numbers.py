@@ -2,46 +2,37 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.analysis.differences.losses.last_weights import bits_differ, weights_agree
-from orchestrator.analysis.differences.scalar_gaps import blur_of, drifted_at, gaps, gaps_by_name, probed_series
+from orchestrator.analysis.differences.scalar_gaps import (
+    GROWN_ROUNDING,
+    STAGES,
+    StepGap,
+    drifted_at,
+    gaps,
+    gaps_by_name,
+    probed_series,
+    step_gaps,
+)
 from orchestrator.analysis.differences.tensors import rounding_bounds
 from orchestrator.analysis.differences.tensors.describing import Labels, describe
 from orchestrator.analysis.differences.tensors.pairs import TensorTrace
 from orchestrator.analysis.differences.tensors.scanning import scan
 from orchestrator.analysis.differences.unwatched import blind_spots
 from orchestrator.analysis.metrics import is_outcome
-from orchestrator.records.differences import Comparison, Difference, Stage
+from orchestrator.records.differences import Comparison, Difference
 from orchestrator.records.events import Ending
 from orchestrator.records.notes import Note
 from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import StoredCell
 
 Traces = tuple[Trace, Trace]
-_SERIES: dict[str, Stage] = {  # in the order of a step
-    "inputs": "data",
-    "loss": "forward",
-    "grad_norm": "gradients",
-    "lr": "update",
-    **{f"loss_{number}": "forward" for number in range(2, 9)},
-    **{f"grad_norm_{number}": "gradients" for number in range(2, 9)},
-    "further_lr": "update",
-    "weights": "update",
-    "evaluation": "evaluation",
-}
-
-
-@dataclass(frozen=True)
-class _Gap:
-    step: int
-    name: str
-    size: float
-    is_material: bool
 
 
 def stored_differences(
@@ -53,14 +44,14 @@ def stored_differences(
     bits = describe(found.first_bit, found, labels, rank) if found.first_bit else None
     if material and not found.unseen:
         return material, bits
-    for gap in _gaps(traces, rounded=bits is not None):
+    for gap, is_material in _judged(traces, bits is not None, rank):
         if material and gap.step >= material.step:
             break
         if all(look.covers(gap.step) and look.records and not (look.partial or look.withholds) for look in looks):
             continue  # its tensors have said more than these numbers can
-        bits = bits or _difference(gap, rank)
-        if gap.is_material:
-            return _difference(gap, rank), bits
+        bits = bits or _difference(gap, is_material)
+        if is_material:
+            return _difference(gap, is_material), bits
     return material, bits
 
 
@@ -74,7 +65,7 @@ def accounted_for(comparison: Comparison, cells: Sequence[StoredCell], traces: S
     # A pass more on one side changes the evaluations' mark, and nothing that the two have in common.
     explained = {"evaluation"} if Note("extra-evaluations") in comparison.notes else set()
     by_name = gaps_by_name(one, other)
-    apart = {name for name, gap in by_name.items() if (gap > blur_of(name)).any()} - explained
+    apart = any(gap.name not in explained for gap in step_gaps(by_name))
     differ = bool(first or printed or apart) or not (same_ends and same_bits)
     harmless = first and first.kind == "material" and first.stage != "evaluation" and weights_agree(one, other)
     notes = [*comparison.notes, *printed, *([Note("weights-end-alike")] if harmless else [])]
@@ -111,25 +102,22 @@ def _weight_gaps(traces: Traces, marked: NDArray[Any] | None) -> NDArray[Any]:
     return after
 
 
-def _gaps(traces: Traces, rounded: bool) -> Iterator[_Gap]:
-    """Each gap in the order of execution. One is material if it leaps beyond what the rounding so far could give."""
+def _judged(traces: Traces, rounded: bool, rank: int) -> Iterator[tuple[StepGap, bool]]:
+    """Each gap, and whether it is material: whether it leaps beyond what the rounding so far could give."""
     by_name = gaps_by_name(*traces)
     by_name["weights"] = _weight_gaps(traces, by_name.get("weights"))
-    names = [name for name in _SERIES if name in by_name]
-    table = np.array([np.where(by_name[name] > blur_of(name), by_name[name], 0.0) for name in names])
     dtypes = "+".join(trace.observed.get(key) or "" for trace in traces for key in ("dtype", "autocast"))
     on_tf32 = any("cuda" in (t.observed.get("device") or "") and t.observed.get("tf32_cudnn") for t in traces)
     eps = max(rounding_bounds.FLOAT32, *map(rounding_bounds.epsilon, [*dtypes.split("+"), "tf32" * on_tf32]))
     noise, exposure = eps * rounded, 0.0
-    largest = dict.fromkeys(names, 0.0)
-    for step in map(int, np.flatnonzero(table.any(axis=0))):
+    largest = dict.fromkeys(by_name, 0.0)
+    for step, found in groupby(step_gaps(by_name, rank), lambda gap: gap.step):
         exposure += noise
-        for name, size in zip(names, table[:, step].tolist(), strict=True):
-            if not size:
-                continue
+        for gap in found:
+            name, size = gap.name, gap.size
             is_rate = name.endswith("lr") and noise <= rounding_bounds.CHOICES_FLIP
             before = 0.0 if is_rate else max(noise, largest[name])
-            bar = max(rounding_bounds.floor(0.0 if is_rate else eps), 1e-4, rounding_bounds.jump(before))
+            bar = max(rounding_bounds.floor(0.0 if is_rate else eps), GROWN_ROUNDING, rounding_bounds.jump(before))
             if before and (name != "inputs" or noise > rounding_bounds.CHOICES_FLIP):
                 bar = max(bar, rounding_bounds.kink(before, exposure + before))
             if name == "weights" and (rounded or any(largest.values())):
@@ -139,20 +127,20 @@ def _gaps(traces: Traces, rounded: bool) -> Iterator[_Gap]:
                 # They also place what the next step's loss or gradient shows.
                 later = [by_name[other][step + 1 :][:1].sum() for other in ("loss", "grad_norm") if other in by_name]
                 leaps = leaps or max(later, default=0.0) > bar
-            yield _Gap(step, name, size, bool(leaps))
+            yield gap, bool(leaps)
             largest[name] = max(largest[name], size)
         noise = max([noise, *(size for name, size in largest.items() if not name.endswith("lr"))])
 
 
-def _difference(gap: _Gap, rank: int) -> Difference:
+def _difference(gap: StepGap, is_material: bool) -> Difference:
     series = Note("stored-series", name=gap.name)
     found = Difference(
         step=gap.step,
-        stage=_SERIES[gap.name],
+        stage=STAGES[gap.name],
         where=series,
-        kind="material" if gap.is_material else "rounding",
+        kind="material" if is_material else "rounding",
         description=Note("stored-series-differs", series=series),
         distance=gap.size if math.isfinite(gap.size) and gap.name != "weights" else None,
-        rank=rank,
+        rank=gap.rank,
     )
     return replace(found, notes=(Note("or-the-update-before"),)) if found.stage == "forward" else found

@@ -7,7 +7,7 @@ import numpy as np
 from orchestrator.analysis.differences.fidelity import order, position
 from orchestrator.analysis.differences.locating import Cells, Replayer, compare_cells, labels_of
 from orchestrator.analysis.differences.losses.last_weights import bits_differ, weights_agree
-from orchestrator.analysis.differences.scalar_gaps import gaps_by_name, marks_of
+from orchestrator.analysis.differences.scalar_gaps import GROWN_ROUNDING, gaps_by_name, marks_of
 from orchestrator.analysis.differences.stored_numbers import stored_differences
 from orchestrator.analysis.differences.tensors.comparable import comparable
 from orchestrator.analysis.differences.tensors.extra_evaluations import without_extra_evaluations
@@ -20,7 +20,6 @@ from orchestrator.records.notes import Note
 from orchestrator.records.runs import Trace
 from orchestrator.records.verification import Equivalence
 
-_ROUNDING = 1e-4  # of a step's loss, gradient norm and samples
 _DOUBTS = ("replay-differs", "printed-metric-differs", "lengths-differ", "jump-may-be-rounding", "too-many-tensors")
 
 
@@ -90,7 +89,7 @@ def equivalence_of(comparison: Comparison, cells: Cells, traces: tuple[Trace, Tr
         return replace(undecided, summary=doubt, notes=tuple(note for note in comparison.notes if note != doubt))
     gap = float(np.max([each[:steps].max() for each in gaps_by_name(*traces).values()], initial=0))
     ends_apart = steps == traces[0].steps and bits_differ(*traces) and weights_agree(*traces) is False
-    if (first and first.kind == "material" and first.step < steps) or gap > _ROUNDING or ends_apart:
+    if (first and first.kind == "material" and first.step < steps) or gap > GROWN_ROUNDING or ends_apart:
         return undecided
     if (unseen := Note("evaluation-withheld")) in comparison.notes:
         return replace(undecided, summary=unseen, notes=())

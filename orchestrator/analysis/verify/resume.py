@@ -6,11 +6,17 @@ else still has other numbers than one that gets back everything.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 from typing import Protocol
 
+from orchestrator.analysis.differences.scalar_gaps import (
+    GROWN_ROUNDING,
+    STAGES,
+    StepGap,
+    gaps_by_name,
+    probed_series,
+    step_gaps,
+)
 from orchestrator.analysis.differences.unapplied import unapplied_axes
-from orchestrator.analysis.verify.series import STAGES, Series, StepGap, batch_shift, largest, series_of, step_gaps
 from orchestrator.records.differences import Difference
 from orchestrator.records.events import Ending, KilledAfterCheckpoint, Resumed, ResumedState
 from orchestrator.records.notes import Note
@@ -20,9 +26,10 @@ from orchestrator.records.verification import STATE_KINDS, Equivalence
 
 STEPS_PAST_A_RESUME = 20
 _ROUNDING = 1e-6
-_GROWN_ROUNDING = 1e-4
 _NOISE_MARGIN = 30  # rounding that was seen before the kill may grow this much after it
 _USAGE_ERROR = 2
+_STEPS_TO_MATCH = 3
+_CUTS = (KilledAfterCheckpoint, Resumed)
 # State whose loss may show only later. Other draws or another mode show at once, if the script has any use for them.
 _LASTING = frozenset({"parameters", "buffers", "optimizer", "schedule"})
 
@@ -39,17 +46,24 @@ class ResumeLab(Protocol):
 class _ReadRun:
     stored: StoredCell
     ranks: tuple[Trace, ...]
-    series: Series
 
     @classmethod
     def of(cls, lab: ResumeLab, stored: StoredCell) -> "_ReadRun":
-        ranks = tuple(lab.trace(stored, rank) for rank in lab.ranks(stored))
-        series = series_of(ranks)
+        return cls(stored, tuple(lab.trace(stored, rank) for rank in lab.ranks(stored)))
+
+    def gaps_to(self, other: "_ReadRun", steps: range) -> list[StepGap]:
+        """On every rank, earliest first. The weights are compared whole, across the kill."""
+        cuts = [event.step for run in (self, other) for event in run.ranks[0].events if isinstance(event, _CUTS)]
         # Passes without gradients mark the step before their own, which the kill splits between two processes.
-        split = {event.step for event in ranks[0].all(Resumed)} | {killed_at(ranks[0]) or -1}
-        for rank, step, back in product(range(len(ranks)), split, (0, 1)):
-            series.get(("evaluation", rank), {}).pop(step - back, None)
-        return cls(stored, ranks, series)
+        split = {("evaluation", step - back) for step in cuts for back in (0, 1)}
+        by_rank = enumerate(map(gaps_by_name, self.ranks, other.ranks))
+        gaps = (gap for rank, by_name in by_rank for gap in step_gaps(by_name, rank) if gap.step in steps)
+        kept = (gap for gap in gaps if gap.name != "weights" and (gap.name, gap.step) not in split)
+        return sorted(kept, key=lambda gap: (gap.step, list(STAGES).index(gap.name)))
+
+    def values(self, name: str, rank: int = 0) -> dict[int, float]:
+        curve = probed_series(self.ranks[rank]).get(name)
+        return dict(zip(curve.steps.tolist(), curve.values.tolist(), strict=True)) if curve else {}
 
     @property
     def steps(self) -> int:
@@ -97,26 +111,26 @@ def check_resume(lab: ResumeLab, straight_cell: StoredCell, resumed_cell: Stored
         summary = Note("resume-made-no-step", step=killed)
         return Equivalence(verdict="different", summary=summary, steps=killed, steps_skipped=skipped)
     step = events[0].step
-    noise = largest(step_gaps(straight.series, resumed.series, range(step)))
+    noise = _largest(straight.gaps_to(resumed, range(step)))
     unrestored = _unrestored(events)
     answer = Equivalence(verdict="same", steps=min(straight.steps, resumed.steps), resumed_at=step)
     notes = [Note("resumed-from-earlier", step=step, killed=killed)] * (step < killed)
-    if noise > _GROWN_ROUNDING:
+    if noise > GROWN_ROUNDING:
         return _unrepeatable(replace(answer, notes=tuple(notes)), step, noise, unrestored)
     floor = max(_ROUNDING, _NOISE_MARGIN * noise)
     after = range(step, answer.steps)
-    gaps = step_gaps(straight.series, resumed.series, after)
+    gaps = straight.gaps_to(resumed, after)
     losses: _Losses | None = _Losses(resumed)
     if unrestored and (gaps or not _LASTING.isdisjoint(unrestored)):
-        has_other_batches = any(gap.quantity == "inputs" for gap in gaps)
+        has_other_batches = any(gap.name == "inputs" for gap in gaps)
         losses = _put_back(lab, resumed, step, set(unrestored), floor if noise else 0.0, has_other_batches)
     if losses is None:
         notes.append(Note("no-replay", problem=lab.problem))
         left, lost = [], set()
     else:
-        left = [gap for gap in step_gaps(straight.series, losses.restored.series, after) if gap.size > floor]
+        left = [gap for gap in straight.gaps_to(losses.restored, after) if gap.size > floor]
         lost = {*losses.lost, *_beyond_putting_back(left)}
-    shift = batch_shift(straight.series, resumed.series, step) or straight.steps - resumed.steps
+    shift = batch_shift(straight.values("inputs"), resumed.values("inputs"), step) or straight.steps - resumed.steps
     lost |= {"data-position"} if shift and not lost else set()
     notes += [Note("state-lost", kind=kind, names=unrestored.get(kind, ())) for kind in STATE_KINDS if kind in lost]
     if not left and any(resumed.last("average_lost")):  # what training itself reads would have left a gap
@@ -126,7 +140,7 @@ def check_resume(lab: ResumeLab, straight_cell: StoredCell, resumed_cell: Stored
         notes.append(Note("steps-skipped", count=shift) if shift > 0 else Note("steps-repeated", count=-shift))
     if losses and (unused := tuple(kind for kind in unrestored if kind not in lost)):
         notes.append(Note("state-unused", kinds=unused))
-    if left and not _beyond_putting_back(left) and left[0].size > _GROWN_ROUNDING:
+    if left and not _beyond_putting_back(left) and left[0].size > GROWN_ROUNDING:
         notes.append(Note("other-state-lost", step=left[0].step))
     answer = replace(
         answer,
@@ -137,11 +151,11 @@ def check_resume(lab: ResumeLab, straight_cell: StoredCell, resumed_cell: Stored
     )
     # Without noise, the smallest gap is the resume's doing. Ranks add up their first step in another order, though.
     is_exact = not noise and len(resumed.ranks) <= 2
-    if lost or (left and (is_exact or left[0].size > _GROWN_ROUNDING)) or (not losses and largest(gaps) > floor):
+    if lost or (left and (is_exact or left[0].size > GROWN_ROUNDING)) or (not losses and _largest(gaps) > floor):
         summary = Note("resume-differs", step=step, lost=answer.lost)
-        if events[0].parameters_of == 0 and _starts_over(straight.series, resumed.series, step):
+        if events[0].parameters_of == 0 and _starts_over(straight, resumed, step):
             summary = Note("resume-from-scratch", step=step)
-        first = _first_difference(gaps, step, answer.lost)
+        first = _first_difference(next(iter(gaps), None), (straight, resumed), step, answer.lost)
         return replace(answer, verdict="different", summary=summary, first_difference=first)
     return _cleared(answer, straight, resumed, losses, floor, left)
 
@@ -160,7 +174,7 @@ def _unrepeatable(answer: Equivalence, step: int, noise: float, unrestored: dict
         notes += (Note("state-unjudged", kinds=others),)
     if not lost:
         return replace(answer, verdict="inconclusive", summary=why, notes=notes)
-    summary, first = Note("resume-differs", step=step, lost=lost), _first_difference([], step, lost)
+    summary, first = Note("resume-differs", step=step, lost=lost), _first_difference(None, (), step, lost)
     return replace(answer, verdict="different", summary=summary, lost=lost, first_difference=first, notes=(*notes, why))
 
 
@@ -177,12 +191,12 @@ def _cleared(
     was_stopped = any(ending.stopped for ending in resumed.ranks[0].all(Ending))
     doubt = None
     if left:
-        doubt = Note("resume-gap-grew", step=left[0].step, gap=largest(left))
+        doubt = Note("resume-gap-grew", step=left[0].step, gap=_largest(left))
     elif losses is None or any(event.unrestored is None for trace in resumed.ranks for event in trace.all(Resumed)):
         doubt = Note("state-not-compared", step=step)
     elif losses.dormant and was_stopped:
         doubt = Note("schedule-out-of-step", step=answer.steps)
-    elif not any(at >= step for name in ("loss", "grad_norm") for at in resumed.series.get((name, 0), ())):
+    elif not any(at >= step for name in ("loss", "grad_norm") for at in resumed.values(name)):
         doubt = Note("nothing-measured-after-resume", step=step)
     if doubt:
         return replace(answer, verdict="inconclusive", summary=doubt)
@@ -215,7 +229,7 @@ def _put_back(
     for kind, other in zip(sorted(kinds), others, strict=False):
         # With noise no two runs end on the same bits, and tensors that differed at the start are the evidence.
         moved = kind in ("parameters", "buffers") if floor else restored.last("tensors") != other.last("tensors")
-        if moved or largest(step_gaps(restored.series, other.series, range(step, restored.steps))) > floor:
+        if moved or _largest(restored.gaps_to(other, range(step, restored.steps))) > floor:
             lost.add(kind)
     without_schedule = dict(zip(sorted(kinds), others, strict=False)).get("schedule", restored)
     return _Losses(restored, frozenset(lost), dormant=without_schedule.last("schedule") != restored.last("schedule"))
@@ -223,26 +237,40 @@ def _put_back(
 
 def _beyond_putting_back(left: Sequence[StepGap]) -> set[str]:
     """A loader's place, and a rate that the script computes itself, show only in what they lead to."""
-    by_quantity = {"inputs": "data-position", "lr": "schedule", "further_lr": "schedule"}
-    return {by_quantity[gap.quantity] for gap in left if gap.quantity in by_quantity}
+    by_name = {"inputs": "data-position", "lr": "schedule", "further_lr": "schedule"}
+    return {by_name[gap.name] for gap in left if gap.name in by_name}
 
 
-def _starts_over(straight: Series, resumed: Series, step: int) -> bool:
-    first, again = straight.get(("loss", 0), {}).get(0), resumed.get(("loss", 0), {}).get(step)
-    return first is not None and again is not None and abs(first - again) <= _GROWN_ROUNDING * abs(first)
+def _largest(gaps: Sequence[StepGap]) -> float:
+    return max((gap.size for gap in gaps), default=0.0)
 
 
-def _first_difference(gaps: Sequence[StepGap], step: int, lost: Sequence[str]) -> Difference | None:
+def batch_shift(straight: dict[int, float], resumed: dict[int, float], step: int) -> int:
+    """How many steps later, or if negative earlier, the straight run had the batches that the resumed one starts on."""
+    start = [resumed[at] for at in range(step, step + _STEPS_TO_MATCH) if at in resumed]
+    places = [at for at in straight if start and [straight.get(at + ahead) for ahead in range(len(start))] == start]
+    return min((at - step for at in places), key=lambda shift: (shift != 0, shift > 1, abs(shift)), default=0)
+
+
+def _starts_over(straight: _ReadRun, resumed: _ReadRun, step: int) -> bool:
+    first, again = straight.values("loss").get(0), resumed.values("loss").get(step)
+    return first is not None and again is not None and abs(first - again) <= GROWN_ROUNDING * abs(first)
+
+
+def _first_difference(
+    first: StepGap | None, runs: Sequence[_ReadRun], step: int, lost: Sequence[str]
+) -> Difference | None:
     """Lost state acts before the step's numbers show it, as an optimizer's does in the update."""
-    first = gaps[0] if gaps else None
-    shows_at_once = first and first.step == step and first.quantity != "evaluation"
+    shows_at_once = first and first.step == step and first.name != "evaluation"
     if first and (shows_at_once or not {"optimizer", "parameters"} & set(lost)):
+        quantity = first.name.rstrip("_0123456789")  # a further optimizer's loss is worded as a loss
+        values = tuple(run.values(first.name, first.rank)[first.step] for run in runs)
         return Difference(
             step=first.step,
-            stage=STAGES[first.quantity],
-            where=Note("step-quantity", quantity=first.quantity),
+            stage=STAGES[first.name],
+            where=Note("step-quantity", quantity=quantity),
             kind="material",
-            description=Note("step-quantity-differs", quantity=first.quantity, values=first.values),
+            description=Note("step-quantity-differs", quantity=quantity, values=values),
             distance=first.size,
             rank=first.rank,
         )

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from orchestrator.analysis.verify.compilation import smallest_module
 from orchestrator.analysis.verify.job_steps import as_the_job_counts
-from orchestrator.analysis.verify.series import batch_shift
+from orchestrator.analysis.verify.resume import batch_shift
 from orchestrator.records.differences import Difference
 from orchestrator.records.notes import Note
 from orchestrator.records.verification import Equivalence
@@ -34,13 +34,13 @@ def test_a_trial_that_cannot_tell_leaves_the_answer_open():
 
 @given(st.integers(-20, 15))
 def test_a_shift_of_the_batches_is_measured(shift):
-    straight = {("inputs", 0): {step: step * 0.37 for step in range(40)}}
-    resumed = {("inputs", 0): {step: (step + shift) * 0.37 for step in range(20, 40)}}
+    straight = {step: step * 0.37 for step in range(40)}
+    resumed = {step: (step + shift) * 0.37 for step in range(20, 40)}
     assert batch_shift(straight, resumed, 20) == shift
 
 
 def test_batches_that_come_round_each_epoch_are_no_shift():
-    both = {("inputs", 0): {step: float(step % 4) for step in range(40)}}
+    both = {step: float(step % 4) for step in range(40)}
     assert batch_shift(both, both, 20) == 0
 
 
