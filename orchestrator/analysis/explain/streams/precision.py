@@ -38,12 +38,11 @@ def error_at(stream: OperatorStream, key: EndKey) -> float | None:
     end = stream.ends.get(key)
     if end is None or end.operand is None or end.gap is None:
         return None
-    peers = [one for (role, _, turn), one in stream.ends.items() if (role, turn) == (end.role, key[2])]
-    total = math.hypot(*(one.size or 0.0 for one in peers))
+    gap, total = stream.totals[end.role, key[2]]
     if end.role == "output" or not math.isfinite(end.gap + total):
         return end.operand.value.error
     if end.role == "update":
-        return total and math.hypot(*(one.gap or 0.0 for one in peers)) / total
+        return total and gap / total
     return end.gap and end.gap / max(end.size or 0.0, end.operand.value.tensor.norm, _SMALL_GRADIENT * total)
 
 

@@ -1,5 +1,6 @@
 """One step's operators as the probe recorded them, and the flow of values between them."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -112,6 +113,15 @@ class OperatorStream:
     def epsilon(self) -> float:
         dtypes = {value.tensor.dtype for operator in self.operators for value in operator.outputs}
         return max([FLOAT32, *map(epsilon, dtypes)])
+
+    @cached_property
+    def totals(self) -> dict[tuple[str, int], tuple[float, float]]:
+        """The gap and the size of all ends of one role and occurrence together."""
+        found: dict[tuple[str, int], tuple[float, float]] = {}
+        for (role, _, turn), end in self.ends.items():
+            gap, size = found.get((role, turn), (0.0, 0.0))
+            found[role, turn] = math.hypot(gap, end.gap or 0.0), math.hypot(size, end.size or 0.0)
+        return found
 
     def ancestors(
         self, starts: Iterable[int | None], follows: Callable[[Operand], bool] = lambda _: True, most: int | None = None

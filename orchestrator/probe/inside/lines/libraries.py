@@ -20,6 +20,7 @@ from .events import Event, user_frame
 from .literals import public_name
 from .loading import REWRITTEN
 from .tracer import Tracer, marker
+from .values import is_a
 
 _ATTACHING = __name__.replace("lines.libraries", "hooks.attaching")
 _AHEAD = 40  # steps by which a loader's workers may lead
@@ -89,8 +90,7 @@ class LibraryCalls:
         event = Event(kind, outer.site if outer else None, visit)
         event.frame, event.facts["stack"] = outer and outer.frame, outer and outer.facts.get("stack")
         event.facts["within"] = True
-        is_outermost = outer is None or outer.kind != "module"
-        tracer.settle_unseen() if is_outermost else tracer.state.settle_streams(None)
+        tracer.settle_unseen(args[:1] if kind == "module" else None)
         given = {"self" if number == 0 else str(number - 1): each for number, each in enumerate(args)}
         if kind == "backward":
             losses = args[0] if args else kwargs["tensors"]
@@ -125,7 +125,8 @@ class LibraryCalls:
             operand.sources["value"] = source.number
         elif outer and outer.facts.get("within"):
             # The library made it, within the call that is running.
-            operand.kind, operand.sources = "inner", dict(outer.sources)
+            is_part = is_a(value, "torch.nn", "Module") and outer.kind == "module"  # of the running module alone
+            operand.kind, operand.sources = "inner", {"self": outer.sources["self"]} if is_part else dict(outer.sources)
             operand.facts.update(outer.facts)
         elif outer:
             operand.sources = dict(list(outer.sources.items())[-8:])
@@ -135,9 +136,10 @@ class LibraryCalls:
         tracer = self._tracer
         if event.kind == "backward":
             tracer.state.settle(event)
-        elif event.kind == "module" and event.operands["self"][1]._buffers:
-            buffers = event.operands["self"][1]._buffers.values()
-            tracer.state.settle(event, reread={each.data_ptr() for each in buffers if each is not None})
+        elif event.kind == "module":
+            module = event.operands["self"][1]
+            buffers = {each.data_ptr() for each in module.buffers(recurse=False)}
+            tracer.state.settle(event, reread=buffers, near=[module])
         else:
             tracer.state.settle_streams(event)
         name = event.kind
@@ -212,7 +214,7 @@ class LibraryCalls:
         tracer.context()
         if role in ("gradient", "init", "update"):
             if tracer.log.written != self._settled_at:
-                tracer.settle_unseen()
+                tracer.settle_unseen(None)
                 self._settled_at = tracer.log.written
             if role != "gradient":
                 return tracer.state.tracked_event(tensor, location["name"])

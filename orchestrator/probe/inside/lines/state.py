@@ -29,6 +29,7 @@ class TrainingState:
     def __init__(self, log: EventLog, summaries: Summaries, maker_of: Callable[[Any], Event | None]) -> None:
         self._log, self._summaries, self._maker_of = log, summaries, maker_of
         self._tensors: dict[int, _Tracked] = {}
+        self._keys_at: dict[int | None, int] = {}  # by the address of a tensor's memory
         self._optimizers: dict[int, tuple[Any, dict[str, tuple[str, Event]]]] = {}
         self._streams: dict[str, tuple[int, Event]] = {}
         self._modes: dict[int, Event] = {}
@@ -69,6 +70,7 @@ class TrainingState:
             holder, nothing = f"{origin} {self._made[origin]}", self._summaries.of(None)
             gradient = self._log.effect(None, f"the gradient of {name}", nothing, {}, holder=f"{holder} gradient")
             tracked = self._tensors[id(tensor)] = _Tracked(tensor, name, holder, maker, gradient)
+            self._keys_at[_address(tracked.state)] = id(tensor)
         elif name != _UNNAMED and (len(name) > len(tracked.name) or tracked.name == _UNNAMED):
             tracked.name = name
         return tracked
@@ -89,8 +91,11 @@ class TrainingState:
         given = {label: number for label, number in owner.sources.items() if not label.startswith(("state", "self"))}
         self._modes.update(dict.fromkeys(map(id, module.modules()), self._log.effect(owner, "training", mode, given)))
 
-    def settle(self, owner: Event | None, *, reread: Any = (), everything: bool = False) -> None:
-        """Puts each change since the last call down to `owner`. A write through `.data` shows only on rereading."""
+    def settle(self, owner: Event | None, *, reread: Any = (), everything: bool = False, near: Any = None) -> None:
+        """Puts each change since the last call down to `owner`. A write through `.data` shows only on rereading.
+
+        With `near`, it looks only at those tensors, at those of those modules, and at what `reread` points to.
+        """
         self.settle_streams(owner)
         self._settle_optimizers(owner)
         operands = owner.operands.items() if owner and not owner.facts.get("own") else ()
@@ -99,7 +104,8 @@ class TrainingState:
         receiver = owner.operands.get("self", (None, None))[1] if owner else None
         reads_all = "self" not in optimizers and not is_a(receiver, "torch", "Tensor")  # as clipping does
         everything, earlier = everything or settings is not None, None
-        for key, tracked in list(self._tensors.items()):
+        keys = self._tensors if near is None or everything else self._keys_of(near, reread)
+        for key, tracked in [(key, self._tensors[key]) for key in keys if key in self._tensors]:
             if (tensor := tracked.tensor()) is None:
                 del self._tensors[key]
                 continue
@@ -110,6 +116,7 @@ class TrainingState:
             if not (changed or regraded or (reread and _address(gradient_state) in reread)):
                 continue
             tracked.state, tracked.gradient_state = state, gradient_state
+            self._keys_at[_address(state)] = key
             given = dict(owner.sources) if owner else {}
             if owner is None or settings is not None:
                 known = [settings] if settings else [each for _, each in self._optimizers.values()]
@@ -126,6 +133,11 @@ class TrainingState:
                 given.update({f"state gradient {number}": event for number, event in enumerate(earlier)})
             name, holder = f"the gradient of {tracked.name}", f"{tracked.holder} gradient"
             tracked.gradient = self._changed(tracked.gradient, gradient, name, holder, owner, given)
+
+    def _keys_of(self, values: Any, addresses: Any) -> dict[Any, None]:
+        modules = [each for each in values if is_a(each, "torch.nn", "Module")]
+        held = [tensor for module in modules for tensor in (*module.parameters(), *module.buffers())]
+        return dict.fromkeys([*map(id, [*values, *held]), *map(self._keys_at.get, addresses)])
 
     def _changed(
         self, before: Event, value: Any, name: str, holder: str, owner: Event | None, given: dict[str, int]

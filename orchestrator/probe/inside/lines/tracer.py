@@ -45,6 +45,7 @@ class Tracer:
         self._last_step = max((last for _, last in orders["windows"]), default=-1)
         self._seconds = 0.0
         self._settled_in = 0
+        self._has_skipped = False  # a line, since all of the state was last looked at
 
     def forked(self) -> None:
         self.thread.running = []
@@ -52,7 +53,7 @@ class Tracer:
 
     def shielded(self, work: Callable[..., Any], *arguments: Any) -> Any:
         """Nothing that the tracer does is itself traced, and none of its faults reaches the script."""
-        self.thread.busy, started = True, time.process_time()
+        self.thread.busy, started = True, time.monotonic()
         try:
             return work(*arguments)
         except Exception as error:
@@ -60,7 +61,7 @@ class Tracer:
             return self.stop("fault")
         finally:
             self.thread.busy = False
-            self._seconds += time.process_time() - started
+            self._seconds += time.monotonic() - started
             is_long = self._seconds > self.orders["seconds"] or self.log.written > self.orders["events"]
             if is_long or self.summaries.values_left < 0:
                 self.stop("limit")
@@ -102,7 +103,7 @@ class Tracer:
             return True
         if watched and visits == self.orders["visits"] + 1:
             self.log.note({"type": "skipped"})
-        site.latest = None
+        site.latest, self._has_skipped = None, True
         self.summaries.stores += site.kind == "store"
         if self.thread.running:
             self.thread.running[-1].facts["blind"] = True
@@ -138,16 +139,21 @@ class Tracer:
             event.facts["stack"] = self.log.stack_above(frame)
             if site.guard and site.guard.latest:
                 event.facts["guard"] = site.guard.latest.number
-            self.settle_unseen()
+            self.settle_unseen(None if self._has_skipped else ())
         if self.orders.get("capture") == [site.key, *event.visit]:
             event.literals = Literals()
         event.frame = frame
         running.append(event)
         return event
 
-    def settle_unseen(self) -> None:
-        self.state.settle(self.backward, everything=self._settled_in != self.log.step)
-        self._settled_in = self.log.step
+    def settle_unseen(self, near: Any) -> None:
+        near = self.reach(near)
+        self.state.settle(self.backward, everything=self._settled_in != self.log.step, near=near)
+        self._settled_in, self._has_skipped = self.log.step, self._has_skipped and near is not None
+
+    def reach(self, values: Any) -> Any:
+        """What a line may have changed; None for anything. Within a model, that would cost lines times parameters."""
+        return values if any(map(_is_a_models, self.thread.running)) else None
 
     def close(self, event: Event) -> Event | None:
         """Gives the event that it ran within."""
@@ -256,14 +262,16 @@ class Tracer:
             )
         held = self._held(event)
         writes = event.kind == "store" or value is None or "out=" in event.operands
+        near = [each for _, _, each in held if is_array(each)]
         for _, each in event.operands.values():
             if is_a(each, "torch.nn", "Module") and event.kind == "call" and not event.returned:
                 event.sources.update(self.state.sources_of(each))
+                near.append(each)
         for _, _, each in held:
             self.summaries.forget(each) if writes else None
         written = event.kind == "store" or event.site.name.endswith("_") or event.facts.get("call", "").endswith("_")
         addresses = {each.data_ptr() for _, _, each in held if written and _is_dense(each)}
-        self.state.settle(event, reread=addresses)
+        self.state.settle(event, reread=addresses, near=self.reach(near))
         for label, operand, each in held:
             self._note_change(event, label, operand, each)
 
@@ -303,6 +311,12 @@ class Tracer:
         for label, (_, owner) in event.operands.items():
             if label.startswith("target ") and not label[7].isdigit():
                 self.provenance.bind_attribute(owner, label[7:], event.part_for(label))
+
+
+def _is_a_models(event: Event) -> bool:
+    """Whether it calls a module, or makes one."""
+    base = getattr(sys.modules.get("torch.nn"), "Module", ())
+    return event.kind == "module" or (issubclass(type(event.callee), type) and issubclass(event.callee, base))
 
 
 def _is_lookup(event: Event, value: Any) -> bool:
