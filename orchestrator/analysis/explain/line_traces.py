@@ -68,6 +68,7 @@ class LineTrace:
     values: set[int] = field(default_factory=set)
     capture: Mapping[str, Any] | None = None
     stopped: str | None = None
+    limits: Mapping[str, float] | None = None  # those that stopped it
     skipped: bool = False  # some visits, or some items of a container, weren't recorded
 
     def sources_of(self, evaluation: Evaluation) -> dict[str, Evaluation]:
@@ -130,7 +131,7 @@ def read_line_trace(records: Iterable[Mapping[str, Any]]) -> LineTrace:
             case "skipped":
                 trace.skipped = True
             case "stopped":
-                trace.stopped = record["reason"]
+                trace.stopped, trace.limits = record["reason"], record.get("limits", trace.limits)
     fetched: dict[int | None, Evaluation] = {}
     for each in sorted(trace.evaluations.values(), key=lambda each: each.time):
         trace.by_key.setdefault(each.key, each)

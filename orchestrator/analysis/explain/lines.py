@@ -54,7 +54,7 @@ def by_lines(replays: Investigator, suspect: Suspect) -> Answer:
         if line := next(filter(None, map(other.line_of, walk.files)), None):
             return Answer(notes=(Note("file-differs", file=line.file, line=line.line),))
         if "limit" in (one.stopped, other.stopped):
-            return Answer(notes=(Note("line-limit-reached", **LIMITS),))
+            return Answer(notes=(Note("line-limit-reached", **(one.limits or other.limits or LIMITS)),))
         if "tracer" in (one.stopped, other.stopped):
             return Answer(notes=(Note("script-has-a-tracer"),))
         if not (one.sites or other.sites or one.stopped or other.stopped):

@@ -23,6 +23,12 @@ def _on_one_side(label: str, changes: str | None, in_backward: bool) -> str:
     return f"This line changes {changes} only with {label}." if changes else f"This line runs only with {label}."
 
 
+def _limit_reached(**limits: float) -> str:
+    units = {"events": "values", "seconds": "seconds of its own work", "values": "numbers read"}
+    reached = " or ".join(f"{size:,} {units[name]}" for name, size in limits.items())
+    return f"No line is named: following the script's values reached its limit of {reached}."
+
+
 SENTENCES: Catalogue = {
     "equal-arguments": _equal_arguments,
     "setting-takes-effect": _setting_takes_effect,
@@ -49,9 +55,7 @@ SENTENCES: Catalogue = {
     "no-own-lines": "No Python file of the workdir ran, so there is no line to name.",
     "no-replay-for-lines": "No line is named, since the runs couldn't be replayed. {problem}",
     "replay-hides-difference": "No line is named, since a closer replay didn't show the same difference.",
-    "line-limit-reached": (
-        "No line is named: following the script's values reached its limit of {events:,} values or {seconds} seconds."
-    ),
+    "line-limit-reached": _limit_reached,
     "explanation-failed": "No line is named, since the search for one failed: {reason}",
     "reproducer-unconfirmed": "A reproducer was tried, but didn't show the difference by itself.",
 }

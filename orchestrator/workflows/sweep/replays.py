@@ -48,7 +48,7 @@ def watching(task: CellTask, windows: Sequence[Window]) -> CellTask:
     """The task, stopped once the last window's step and any evaluation after it are over."""
     steps = windows[-1][1] + 1
     watch: dict[str, Any] = {"steps": [list(window) for window in windows]}
-    timeout = task.timeout and task.timeout * _SLOWER
+    timeout = task.timeout and task.timeout * (1 if task.watch else _SLOWER)  # a replay has that time already
     return replace(task, steps=min(steps, task.steps or steps), watch=watch, timeout=timeout)
 
 

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -5,7 +6,29 @@ import pytest
 
 from orchestrator.analysis.explain.lines import LIMITS
 from tests.analysis.explain.scripts import PARTS, explain_bug, explained, marked, training
+from tests.probe.bench import printed
 
+DEEP = """
+import atexit, sys, unittest.mock
+state = sys.modules["_orch_probe.lines.state"]
+state.tensor_state = unittest.mock.Mock(wraps=state.tensor_state)
+atexit.register(lambda: print("looks", state.tensor_state.call_count))
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(6, 6)
+
+    def forward(self, x):
+        hidden = self.layer(x)
+        return x + torch.tanh(hidden)
+
+class Deep(nn.Sequential):
+    def __init__(self):
+        super().__init__(*[Block() for _ in range(%d)], nn.Linear(6, 2))
+
+model = Deep()
+"""
 LOADER = """
 class Rows(torch.utils.data.Dataset):
     def __init__(self):
@@ -344,10 +367,25 @@ def test_a_replay_that_fails_gives_a_reason_and_no_line(bench):
     assert answer.explanation is None and answer.notes[0].code == "no-replay-for-lines"
 
 
-def test_past_the_limit_the_reason_is_given(bench, monkeypatch):
-    monkeypatch.setitem(LIMITS, "events", 50)
+@pytest.mark.parametrize(
+    ("limit", "size", "said"),
+    [("events", 50, "limit of 50 values."), ("seconds", 0, "limit of 0 seconds of its own work.")],
+)
+def test_past_a_limit_that_one_is_named(bench, monkeypatch, limit, size, said):
+    monkeypatch.setitem(LIMITS, limit, size)
     answer = explain_bug(bench, training(**FAULTS["conditional"]))
-    assert answer.explanation is None and "limit of 50 values" in answer.notes[0]
+    assert answer.explanation is None and answer.notes[0].endswith(said)
+
+
+def test_the_work_of_following_lines_grows_with_the_model_and_no_faster(bench):
+    def work_for(blocks):
+        source = training(model=DEEP % blocks, loop="for step in range(2):")
+        orders = {"windows": [[0, 1]], "settings": [], "roles": [], "visits": 10**9, "items": 99, **LIMITS}
+        stored = bench.start(replace(bench.task(bench.script(source)), watch={"steps": [], "lines": orders}))
+        written = sum(path.stat().st_size for path in stored.folder.glob("lines.*"))
+        return np.array([*printed(stored, "looks"), written])
+
+    assert (work_for(60) < 3.3 * work_for(20)).all()
 
 
 def test_a_scalar_that_wraps_is_found_behind_a_lazy_iterator(bench):

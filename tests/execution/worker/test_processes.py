@@ -17,7 +17,8 @@ import pytest
 from orchestrator.errors import InputError
 from orchestrator.execution.ray.cluster import Cluster
 from orchestrator.execution.worker.output import LOG_END, LOG_START
-from tests.execution.cells import Collector, eventually, is_alive, listening_addresses, run, write_project
+from orchestrator.workflows.sweep.replays import watching
+from tests.execution.cells import Collector, eventually, is_alive, listening_addresses, plan, run, write_project
 from tests.support import require
 from tests.wheels import offline_variables, write_wheel
 
@@ -122,6 +123,14 @@ def test_no_grandchild_outlives_its_cell(cluster, tmp_path, ending):
     (cell,) = run(cluster, write_project(tmp_path, script, timeout=600 if ending == "pass" else 4))
     assert cell.result.failure == (None if ending == "pass" else "timeout")
     assert not psutil.pid_exists(int(cell.log))
+
+
+def test_a_replay_ends_at_the_limit_that_its_failure_states_however_often_it_is_replayed(cluster, tmp_path):
+    (task,) = plan(cluster, write_project(tmp_path, "import time; time.sleep(600)", timeout=0.2))
+    sink = Collector()
+    cluster.run([watching(watching(task, [(0, 9)]), [(0, 0)])], sink)
+    result = sink.cells[task.id].result
+    assert result.reason == "still running at its timeout of 1 s" and result.seconds >= 1
 
 
 def test_a_program_that_is_missing_fails_its_cell(cluster, tmp_path):

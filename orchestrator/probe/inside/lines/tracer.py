@@ -43,6 +43,7 @@ class Tracer:
         self.stopped = False
         self.backward: Event | None = None  # while one runs; on a GPU, its hooks run in another thread
         self._last_step = max((last for _, last in orders["windows"]), default=-1)
+        self._limits = {name: orders[name] for name in ("seconds", "events", "values") if name in orders}
         self._seconds = 0.0
         self._settled_in = 0
         self._has_skipped = False  # a line, since all of the state was last looked at
@@ -62,15 +63,15 @@ class Tracer:
         finally:
             self.thread.busy = False
             self._seconds += time.monotonic() - started
-            is_long = self._seconds > self.orders["seconds"] or self.log.written > self.orders["events"]
-            if is_long or self.summaries.values_left < 0:
-                self.stop("limit")
+            spent = {"seconds": self._seconds, "events": self.log.written, "values": self.summaries.values_read}
+            if reached := {name: self._limits[name] for name in self._limits if spent[name] > self._limits[name]}:
+                self.stop("limit", limits=reached)
 
-    def stop(self, reason: str | None = None) -> None:
+    def stop(self, reason: str | None = None, **facts: Any) -> None:
         if not self.stopped:
             self.stopped = True
             if reason:
-                self.log.note({"type": "stopped", "reason": reason})
+                self.log.note({"type": "stopped", "reason": reason, **facts})
             self.log.flush()
             self.on_stop()
 

@@ -96,9 +96,9 @@ def arrays_in(value: Any, depth: int = 3) -> Iterator[Any]:
 
 class Summaries:
     def __init__(self, settings: list[str], most_items: int, most_values: float) -> None:
-        self._settings, self._most_items, self.values_left = settings, most_items, most_values
+        self._settings, self._most_items, self._most_values = settings, most_items, most_values
         self._large: dict[int, tuple[Any, Any, Summary]] = {}
-        self._room = 0
+        self._room = self.values_read = 0
         self.stores = 0  # how often an array may have been written to
 
     def of(self, value: Any) -> Summary:
@@ -228,8 +228,8 @@ class Summaries:
         state = tensor_state(value) if is_tensor else (self.stores, value.flat[:: value.size // 251].tobytes())
         known = self._large.get(id(value))
         if known is None or known[0]() is not value or known[1] != state:
-            self.values_left -= value.numel() if is_tensor else value.size
-            if self.values_left < 0:
+            self.values_read += value.numel() if is_tensor else value.size
+            if self.values_read > self._most_values:
                 raise OverflowError("too many values")
             known = self._large[id(value)] = (weakref.ref(value), state, _numbers(value, is_tensor))
         return known[2]
