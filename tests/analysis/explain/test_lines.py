@@ -377,11 +377,12 @@ def test_past_a_limit_that_one_is_named(bench, monkeypatch, limit, size, said):
     assert answer.explanation is None and answer.notes[0].endswith(said)
 
 
-def test_the_work_of_following_lines_grows_with_the_model_and_no_faster(bench):
+@pytest.mark.parametrize("visits", [4, 10**9])
+def test_the_work_of_following_lines_grows_with_the_model_and_no_faster(bench, visits):
     def work_for(blocks):
         source = training(model=DEEP % blocks, loop="for step in range(2):")
-        orders = {"windows": [[0, 1]], "settings": [], "roles": [], "visits": 10**9, "items": 99, **LIMITS}
-        stored = bench.start(replace(bench.task(bench.script(source)), watch={"steps": [], "lines": orders}))
+        orders = {"windows": [[0, 1]], "settings": [], "roles": ["loss"], "visits": visits, "items": 99, **LIMITS}
+        stored = bench.start(replace(bench.task(bench.script(source)), watch={"steps": [[0, 1]], "lines": orders}))
         written = sum(path.stat().st_size for path in stored.folder.glob("lines.*"))
         return np.array([*printed(stored, "looks"), written])
 
