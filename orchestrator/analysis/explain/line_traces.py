@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from orchestrator.analysis.differences.tensors.pairs import sketch_gap
 from orchestrator.records.explanations import SourceLine
 
 _SAME = 1e-12  # two libraries may sum equal values in another order
@@ -155,7 +156,8 @@ def distance(one: Evaluation, other: Evaluation) -> float:
         return 0.0
     if mine.get("form") != theirs.get("form") or "sketch" not in mine or "sketch" not in theirs:
         return 1.0
-    gap = max(math.dist(mine["sketch"], theirs["sketch"]) / 2, abs(mine["norm"] - theirs["norm"]))
+    scaled = [[number / math.sqrt(len(each["sketch"])) for number in each["sketch"]] for each in (mine, theirs)]
+    gap = sketch_gap(mine["norm"], scaled[0], theirs["norm"], scaled[1])
     found = gap / (max(mine["norm"], theirs["norm"]) or 1.0)
     if not math.isfinite(found):
         return 1.0

@@ -1,9 +1,8 @@
 """Whether two runs ended with the same weights, up to rounding."""
 
-import base64
 import math
-import struct
 
+from orchestrator.analysis.differences.tensors.pairs import unpacked
 from orchestrator.records.events import Finished, LastWeights, SymptomSeen, WeightSketch
 from orchestrator.records.runs import Trace
 
@@ -23,7 +22,7 @@ def weights_agree(one: Trace, other: Trace) -> bool | None:
     if [tensor.size for tensor in mine] != [tensor.size for tensor in theirs]:
         return False
     known = _known(mine, theirs)
-    gaps = [math.dist(_unpacked(a), _unpacked(b)) for a, b in known]
+    gaps = [math.dist(unpacked(a.sketch), unpacked(b.sketch)) for a, b in known]
     moves = [max(a.moved, b.moved) for a, b in known]
     gap, moved = math.hypot(*gaps), math.hypot(*moves)
     if not (gap or moved):
@@ -49,7 +48,3 @@ def _sketches(trace: Trace) -> list[WeightSketch]:
     """By size and then in order, since a refactoring renames them."""
     last = next(reversed(trace.all(LastWeights)), None)
     return sorted(last.tensors, key=lambda tensor: tensor.size) if last else []
-
-
-def _unpacked(tensor: WeightSketch) -> tuple[float, ...]:
-    return struct.unpack("<16d", base64.b64decode(tensor.sketch))

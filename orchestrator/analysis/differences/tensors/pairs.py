@@ -34,8 +34,7 @@ class Fingerprint:
 
     @cached_property
     def sketch(self) -> tuple[float, ...]:
-        raw = base64.b64decode(self.packed_sketch)
-        return struct.unpack(f"<{len(raw) // 8}d", raw)
+        return unpacked(self.packed_sketch)
 
     @property
     def size(self) -> int:
@@ -57,6 +56,11 @@ class Fingerprint:
         norm = None if self.is_withheld else self.norm
         statistics = {"minimum": self.minimum, "maximum": self.maximum, "mean": self.mean, "norm": norm}
         return TensorSummary(dtype=self.dtype, shape=self.shape, non_finite=self.nans + self.infinities, **statistics)
+
+
+def unpacked(sketch: str) -> tuple[float, ...]:
+    raw = base64.b64decode(sketch)
+    return struct.unpack(f"<{len(raw) // 8}d", raw)
 
 
 def read_fingerprint(found: Mapping[str, Any]) -> Fingerprint:
@@ -187,13 +191,18 @@ class Pair:
 
 
 def gap(one: Fingerprint, other: Fingerprint) -> float:
-    """Estimates |one - other|. The norms give the part along the tensors exactly, and the sketches the angle."""
-    if not (one.norm and other.norm):
-        return max(one.norm, other.norm)
-    if one.size == 1 and one.mean is not None and other.mean is not None:
+    """Estimates |one - other|."""
+    if one.size == 1 and one.norm and other.norm and one.mean is not None and other.mean is not None:
         return abs(one.mean - other.mean)
-    angle = math.dist([value / one.norm for value in one.sketch], [value / other.norm for value in other.sketch])
-    return math.hypot(one.norm - other.norm, math.sqrt(one.norm) * math.sqrt(other.norm) * min(angle, 2.0))
+    return sketch_gap(one.norm, one.sketch, other.norm, other.sketch)
+
+
+def sketch_gap(norm: float, sketch: Sequence[float], other_norm: float, other_sketch: Sequence[float]) -> float:
+    """The norms give the part along the tensors exactly, and the sketches the angle."""
+    if not (norm and other_norm):
+        return max(norm, other_norm)
+    angle = math.dist([value / norm for value in sketch], [value / other_norm for value in other_sketch])
+    return math.hypot(norm - other_norm, math.sqrt(norm) * math.sqrt(other_norm) * min(angle, 2.0))
 
 
 def update_gap(before: Pair, after: Pair) -> tuple[float, tuple[float, float]] | None:

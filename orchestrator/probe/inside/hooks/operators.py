@@ -7,12 +7,13 @@ from typing import Any, Callable
 
 import torch
 
+from ..inspection.settings import torch_release
 from ..process import faults, trace
 from ..recording.optimizers import parameters_of
 from ..recording.recorder import Recorder
 from .stepping import Stepping
 
-_HAS_MODES = tuple(map(int, torch.__version__.split(".")[:2])) >= (1, 13)
+_HAS_MODES = torch_release() >= (1, 13)
 
 
 def attach(recorder: Recorder) -> Stepping | None:
