@@ -11,6 +11,7 @@ from typing import Any, Callable
 
 import torch
 
+from .. import private
 from ..inspection import random_streams, settings, shards
 from ..process import trace
 from ..process.imports import after_import
@@ -147,7 +148,7 @@ def _wrap_step(kind: Any) -> None:
     @functools.wraps(original)
     def step(optimizer: Any, /, *args: Any, **kwargs: Any) -> Any:
         if is_compiling():
-            torch._dynamo.graph_break()
+            private.break_graph()
         return _probe.stepping.step(original, optimizer, args, kwargs)
 
     step._orch_watched = True  # type: ignore[attr-defined]

@@ -9,6 +9,7 @@ from typing import Any, Callable
 
 import torch
 
+from .. import private
 from ..process import trace
 from ..process.imports import after_import
 from ..wrapping import around
@@ -19,7 +20,7 @@ _MOST_COMPILED, _MOST_LISTED = 256, 2000
 def follow_orders(orders: dict[str, Any]) -> None:
     if "lockstep" in (orders.get("watch") or ()):
         # Inductor's kernels draw other numbers than torch's own, unless they are told to leave that to torch.
-        after_import("torch._inductor.config", lambda config: setattr(config, "fallback_random", True))
+        after_import(private.INDUCTOR_CONFIG, lambda config: setattr(config, "fallback_random", True))
     if "compile" in orders:
         _Compiler(orders["compile"]["backend"], orders["compile"]["only"])
 
@@ -74,7 +75,6 @@ class _Compiler:
     @trace.guarded
     def _report(self) -> None:
         """torch runs what it can't compile as it is, and says nothing."""
-        counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", None)
         if self._listed and not trace.rank():
-            graphs = counters["stats"]["unique_graphs"] if counters else 0
+            graphs = private.compile_counters["stats"]["unique_graphs"] if private.DYNAMO in sys.modules else 0
             trace.append(trace.path_of("trace"), {"type": "compiled", "graphs": graphs, "modules": self._listed})

@@ -7,6 +7,7 @@ import sys
 import types
 from typing import Any, Callable, Iterator
 
+from .. import private
 from ..inspection.compilation import is_compiling as is_compiling
 from ..process.faults import needed
 from ..process.imports import after_import
@@ -15,30 +16,29 @@ _PROBE = __name__.partition(".")[0] + "."
 
 
 def stay_out_of_graphs(on_compile: Callable[[], None]) -> None:
-    def prepare(frames: Any) -> None:
-        context = frames._TorchDynamoContext
+    def prepare(_frames: Any) -> None:
+        context, compiles = private.DynamoContext, private.CompilingContext
         original = context.__call__
-        compiles = frames.OptimizeContext
 
         @functools.wraps(original)
         def call(self: Any, *args: Any, **kwargs: Any) -> Any:
             if isinstance(self, compiles):
                 on_compile()
-                _skip_own_code(frames)
+                _skip_own_code()
             return original(self, *args, **kwargs)
 
         context.__call__ = call
 
-    after_import("torch._dynamo.eval_frame", prepare)
+    after_import(private.DYNAMO_FRAMES, prepare)
 
 
 @functools.lru_cache(maxsize=None)
 @needed
-def _skip_own_code(frames: Any) -> None:
+def _skip_own_code() -> None:
     for name, module in list(sys.modules.items()):
         if name.startswith(_PROBE):
             for code in _code_in(vars(module), module.__file__):
-                frames.skip_code(code)
+                private.skip_code(code)
 
 
 def _code_in(value: Any, file: str | None) -> Iterator[types.CodeType]:

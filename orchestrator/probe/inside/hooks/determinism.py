@@ -12,6 +12,7 @@ from typing import Any, Callable
 
 import torch
 
+from .. import private
 from ..inspection import settings
 from ..inspection.tensors import nodes_behind
 from ..process.faults import needed
@@ -79,4 +80,4 @@ class _StrictAttention:
         with self._lock:
             self._running += change
             is_on = torch.are_deterministic_algorithms_enabled()
-            torch._C._set_deterministic_algorithms(is_on, warn_only=not self._running)
+            private.set_deterministic(is_on, warn_only=not self._running)

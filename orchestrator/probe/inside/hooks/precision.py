@@ -10,6 +10,7 @@ from typing import Any, Callable
 
 import torch
 
+from .. import private
 from ..inspection.tensors import Graph
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -100,5 +101,5 @@ def _multiply_gradients(leaves: list[Any], factor: float) -> list[Any]:
 
 
 def _all_finite(tensors: list[Any]) -> bool:
-    sums = [(item._values() if item.is_sparse else item).detach().sum().float() for item in tensors]
+    sums = [(private.sparse_values(item) if item.is_sparse else item).detach().sum().float() for item in tensors]
     return not sums or bool(torch.isfinite(torch.stack([total.to(sums[0].device) for total in sums])).all())

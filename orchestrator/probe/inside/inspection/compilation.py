@@ -6,9 +6,11 @@ from typing import Callable
 
 import torch
 
+from .. import private
+
 is_compiling: Callable[[], bool] = (
     getattr(getattr(torch, "compiler", None), "is_compiling", None)
-    or getattr(torch._utils, "is_compiling", None)
+    or getattr(private, "old_is_compiling", None)
     or (lambda: False)
 )
 # Quicker, and all that must be asked before the probe reads a state of its own.

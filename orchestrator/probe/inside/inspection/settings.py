@@ -10,6 +10,7 @@ from typing import Any, Callable
 
 import torch
 
+from .. import private
 from ..process.faults import fail
 
 _FIRST_MPS_AUTOCAST = {"fp16": (2, 5), "bf16": (2, 6)}
@@ -77,9 +78,9 @@ def _hide_mps() -> None:
             torch.accelerator.current_accelerator = lambda check_available=False: None
 
 
-_dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 0)
-_tracing_state = torch._C._get_tracing_state
-_transforms_are_active = getattr(torch._C, "_are_functorch_transforms_active", lambda: False)
+_dispatch_modes = getattr(private, "mode_count", lambda: 0)
+_tracing_state = private.tracing_state
+_transforms_are_active = getattr(private, "transforms_are_active", lambda: False)
 
 
 def is_tracing() -> bool:
@@ -94,11 +95,11 @@ def is_capturing() -> bool:
 def is_intercepted() -> bool:
     """Whether a dispatch mode sees every operation, as torch.compile's fake tensors and selective checkpointing do."""
     count = _dispatch_modes()
-    return bool(count) and not all(hasattr(torch._C._get_dispatch_stack_at(at), "is_orchs") for at in range(count))
+    return bool(count) and not all(hasattr(private.mode_at(at), "is_orchs") for at in range(count))
 
 
 def emulates_tf32() -> bool:
-    return any(hasattr(torch._C._get_dispatch_stack_at(at), "emulates_tf32") for at in range(_dispatch_modes()))
+    return any(hasattr(private.mode_at(at), "emulates_tf32") for at in range(_dispatch_modes()))
 
 
 def uses_tf32() -> bool:

@@ -13,6 +13,8 @@ from typing import Any
 
 import torch
 
+from .. import private
+
 SHARD_COUNTS: dict[int, int] = {}  # by a parameter's id: into how many parts it is cut
 
 
@@ -32,8 +34,7 @@ def watch_fsdp(module: Any) -> None:
         original(wrapper, *args, **kwargs)
         count = 1 if wrapper.sharding_strategy.name == "NO_SHARD" else wrapper.world_size
         for parameter in wrapper.parameters():
-            is_flattened = hasattr(parameter, "_fsdp_flattened") or type(parameter).__name__ == "FlatParameter"
-            if is_flattened:
+            if private.is_flattened(parameter, None) is not None or type(parameter).__name__ == "FlatParameter":
                 note(parameter, count)
 
     kind.__init__ = initialize
@@ -56,5 +57,5 @@ def local_share(parameter: Any, gradient: Any) -> tuple[Any, float]:
             return None, 0.0
         sizes = zip(gradient.device_mesh.mesh.shape, gradient.placements)
         count = math.prod(size for size, placement in sizes if not placement.is_replicate())
-        gradient = gradient._local_tensor
+        gradient = private.local_part_of(gradient)
     return gradient, count / torch.distributed.get_world_size()

@@ -10,10 +10,8 @@ import zlib
 from typing import Any, Callable
 
 import torch
-from torch.utils.data import dataloader
-from torch.utils.data._utils import fetch
 
-from .. import wrapping
+from .. import private, wrapping
 from ..process import trace
 from ..recording.closeup import Closeup
 from .events import Event, user_frame
@@ -38,9 +36,9 @@ class LibraryCalls:
         self._tracer.step_now, self._tracer.on_made = _step_now, self._wrap_transform
         self._follow(torch.nn.Module, "__call__", "module")
         self._follow(torch.autograd, "backward", "backward")
-        self._follow(dataloader._BaseDataLoaderIter, "__next__", "batch")
-        wrapping.around(dataloader._BaseDataLoaderIter, "__next__", self._marked)
-        for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
+        self._follow(private.LoaderIterator, "__next__", "batch")
+        wrapping.around(private.LoaderIterator, "__next__", self._marked)
+        for fetcher in (private.MapFetcher, private.StreamFetcher):
             wrapping.around(fetcher, "fetch", self._fetch)
         Closeup._add = self._tying(Closeup._add)  # type: ignore[method-assign]
 
@@ -169,7 +167,7 @@ class LibraryCalls:
         if tracer.stopped:
             return original(fetcher, index)
         watched = not os.path.exists(marker("far")) if worker else tracer.context()[1]
-        name = "stream" if isinstance(fetcher, fetch._IterableDatasetFetcher) else repr(index)
+        name = "stream" if isinstance(fetcher, private.StreamFetcher) else repr(index)
         self._fetched += 1
         context = f"batch {zlib.crc32(name.encode())} {self._fetched if name == 'stream' else ''}"
         outer_batch, tracer.thread.batch = tracer.thread.batch, (context, watched)

@@ -20,6 +20,7 @@ import zlib
 from collections import UserDict, deque
 from typing import Any, Dict, Iterator
 
+from .. import private
 from ..inspection.bulk import SAMPLED, are_large_bytes, is_large
 from ..process import portable
 
@@ -238,7 +239,7 @@ class Summaries:
 def tensor_state(tensor: Any) -> Any:
     """Changes when the tensor does, unless that is through `.data`."""
     try:
-        return id(tensor), tensor._version, tensor.data_ptr(), tensor.requires_grad
+        return id(tensor), private.version_of(tensor), tensor.data_ptr(), tensor.requires_grad
     except RuntimeError:
         return id(tensor)
 

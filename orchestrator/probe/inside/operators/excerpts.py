@@ -7,12 +7,13 @@ from typing import Any, Iterator, NamedTuple
 
 import torch
 
+from .. import private
 from ..inspection.fingerprints import checksum
 from .modes import NARROW, distance, is_float, leaves, mapped, name_of, tensors_of
 from .shadows import in_float64, is_dense, results_of, widened
 
 _REPEATS = 20
-_RESHAPES = ("view", "_unsafe_view", "reshape", "_reshape_alias", "detach", "alias", "clone", "unsqueeze", "squeeze")
+_RESHAPES = ("view", "reshape", "detach", "alias", "clone", "unsqueeze", "squeeze", *private.RESHAPES)
 
 
 class Result:
@@ -158,7 +159,7 @@ class Excerpt:
             return f'float("{item}")' if isinstance(item, float) and item - item != 0 else repr(item)
 
         def result(index: int, slot: int) -> str:
-            returns = self.calls[index].func._schema.returns
+            returns = private.schema_of(self.calls[index].func).returns
             is_single = len(returns) == 1 and str(returns[0].type) == "Tensor"
             return names[index] if is_single else f"[t for t in {names[index]} if torch.is_tensor(t)][{slot}]"
 

@@ -6,31 +6,32 @@ import re
 from typing import Any, Callable, Iterator
 
 import torch
-from torch.utils import _python_dispatch as dispatch
+
+from .. import private
 
 NARROW = (torch.float16, torch.bfloat16)
 _RANDOM = re.compile(r"rand|bernoulli|dropout|^normal|uniform|multinomial|poisson|exponential|rrelu|gamma|cauchy")
 
 
-class OwnMode(dispatch.TorchDispatchMode):
+class OwnMode(private.DispatchMode):
     is_orchs = True
     supports_higher_order_operators = True
 
     def start(self) -> None:
-        dispatch._push_mode(self)
+        private.push_mode(self)
 
     def stop(self) -> None:
         """Leaves in place any mode that was entered after it."""
-        modes = dispatch._get_current_dispatch_mode_stack()
+        modes = private.modes()
         if self in modes:
-            later = [dispatch._pop_mode() for _ in modes[modes.index(self) :]]
+            later = [private.pop_mode() for _ in modes[modes.index(self) :]]
             for mode in reversed(later[:-1]):
-                dispatch._push_mode(mode)
+                private.push_mode(mode)
 
 
 def name_of(func: Any) -> str:
     """Such as `mm`, whatever the overload."""
-    return str(func._schema.name).rpartition("::")[2]
+    return str(private.schema_of(func).name).rpartition("::")[2]
 
 
 def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -55,18 +56,18 @@ def tensors_of(value: Any) -> list[Any]:
 
 
 def named_arguments(func: Any, args: Any, kwargs: Any) -> dict[str, Any]:
-    return {**{argument.name: value for argument, value in zip(func._schema.arguments, args)}, **kwargs}
+    return {**{argument.name: value for argument, value in zip(private.schema_of(func).arguments, args)}, **kwargs}
 
 
 def written_by(func: Any, args: Any, kwargs: Any) -> list[Any]:
     given = named_arguments(func, args, kwargs)
-    writable = [item.name for item in func._schema.arguments if item.alias_info and item.alias_info.is_write]
+    writable = [item.name for item in private.schema_of(func).arguments if item.alias_info and item.alias_info.is_write]
     return tensors_of([given.get(name) for name in writable])
 
 
 def draws(func: Any, args: Any, kwargs: Any) -> bool:
     """Whether it takes random numbers, so that running it again would change the run."""
-    given, names = named_arguments(func, args, kwargs), [item.name for item in func._schema.arguments]
+    given, names = named_arguments(func, args, kwargs), [item.name for item in private.schema_of(func).arguments]
     for name in ("dropout_p", "dropout"):
         if name in names:
             return bool(given.get(name))

@@ -7,6 +7,7 @@ from typing import Any, Callable
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from .. import private
 from ..inspection.tensors import is_plain
 from .modes import NARROW, is_float, mapped, name_of, tensors_of
 
@@ -35,13 +36,13 @@ class Shadows:
 
     def block(self, tensor: Any) -> Block:
         storage = _storage_of(tensor)
-        found = self._blocks.get(storage._cdata)
+        found = self._blocks.get(private.identity_of(storage))
         if found is None or found.bytes != storage.nbytes():
-            found = self._blocks[storage._cdata] = Block(storage, tensor)
+            found = self._blocks[private.identity_of(storage)] = Block(storage, tensor)
         return found
 
     def forget(self, tensor: Any) -> None:
-        self._blocks.pop(_storage_of(tensor)._cdata, None)
+        self._blocks.pop(private.identity_of(_storage_of(tensor)), None)
 
     def drop_shadows(self) -> None:
         for block in self._blocks.values():
@@ -111,4 +112,4 @@ def _as(item: Any, dtype: Any, widen: Callable[[Any], Any]) -> Any:
 
 
 def _storage_of(tensor: Any) -> Any:
-    return tensor.untyped_storage() if hasattr(tensor, "untyped_storage") else tensor._storage()
+    return tensor.untyped_storage() if hasattr(tensor, "untyped_storage") else private.old_storage(tensor)

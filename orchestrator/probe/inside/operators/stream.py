@@ -8,6 +8,7 @@ from typing import Any, Callable
 
 import torch
 
+from .. import private
 from ..inspection.fingerprints import checksum, fingerprint
 from ..process import portable
 from ..recording.models import Registry
@@ -49,12 +50,12 @@ class Stream:
         if self.partial or "empty" in name:
             return None
         written, is_random = modes.written_by(func, args, kwargs), modes.draws(func, args, kwargs)
-        is_view = not written and any(result.alias_info for result in func._schema.returns)
+        is_view = not written and any(result.alias_info for result in private.schema_of(func).returns)
         overwritten = written if name in _OVERWRITES or is_random or "out" in kwargs else []
         read = [tensor for tensor in given if is_dense(tensor) and not any(tensor is item for item in overwritten)]
         scalars = [item for item in modes.leaves((args, kwargs)) if isinstance(item, (bool, int, float, str))]
         record: dict[str, Any] = {
-            "name": str(func._schema.name).replace("::", "."),
+            "name": str(private.schema_of(func).name).replace("::", "."),
             **self._origin(stack),
             "inputs": [self._input(tensor) for tensor in read],
             "after": [writer for item in written if is_dense(item) and (writer := self._writer(item)) is not None],
@@ -132,13 +133,13 @@ class Stream:
 
     def _output(self, index: int, tensor: Any) -> int:
         views, found = self.shadows.block(tensor).views, (index, self._value(tensor))
-        views[tensor._cdata, _geometry(tensor)] = found
+        views[private.identity_of(tensor), _geometry(tensor)] = found
         views.setdefault(_geometry(tensor), found)
         return found[1]
 
     def _input(self, tensor: Any) -> dict[str, Any]:
         block, geometry = self.shadows.block(tensor), _geometry(tensor)
-        found = block.views.get((tensor._cdata, geometry)) or block.views.get(geometry)
+        found = block.views.get((private.identity_of(tensor), geometry)) or block.views.get(geometry)
         if found is None:
             found = block.views[geometry] = (block.writer, self._value(tensor))
         tracked = self._registry.tracked(tensor)

@@ -6,21 +6,20 @@ from typing import Any
 
 import torch
 
+from .. import private
 from ..recording.recorder import Recorder
 from .modes import OwnMode, mapped, name_of, tensors_of
 
 _DROPPED_BITS = 13
 # Which arguments are multiplied. Composite operators arrive whole under inference_mode.
 _OPERANDS = {
-    **dict.fromkeys(("mm", "bmm", "matmul", "linear", "tensordot", "convolution", "_convolution"), (0, 1)),
+    **dict.fromkeys(("mm", "bmm", "matmul", "linear", "tensordot", "convolution"), (0, 1)),
     **dict.fromkeys((f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)), (0, 1)),
-    **dict.fromkeys(("addmm", "addmm_", "addbmm", "addbmm_", "baddbmm", "baddbmm_", "_addmm_activation"), (1, 2)),
+    **dict.fromkeys(("addmm", "addmm_", "addbmm", "addbmm_", "baddbmm", "baddbmm_"), (1, 2)),
     **dict.fromkeys(("convolution_backward", "mkldnn_rnn_layer", "mkldnn_rnn_layer_backward"), (0, 1, 2)),
-    **dict.fromkeys(("scaled_dot_product_attention", "_scaled_dot_product_flash_attention_for_cpu"), (0, 1, 2)),
-    "_scaled_dot_product_flash_attention_for_cpu_backward": (0, 1, 2, 3),
-    "_native_multi_head_attention": (0, 1, 2, 5, 7),
-    "_transformer_encoder_layer_fwd": (3, 5, 14, 16),
+    "scaled_dot_product_attention": (0, 1, 2),
     "einsum": (1,),
+    **private.PRODUCTS,
 }
 
 
@@ -48,7 +47,7 @@ class EmulatedTF32(OwnMode):
         return begun and torch.utils.data.get_worker_info() is None
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        places = _OPERANDS.get(name_of(func), ()) if hasattr(func, "_schema") and not self.paused else ()
+        places = _OPERANDS.get(name_of(func), ()) if private.schema_of(func, None) and not self.paused else ()
         if places and self._is_training(args):
             args = [mapped(value, to_tf32) if place in places else value for place, value in enumerate(args)]
         return func(*args, **(kwargs or {}))

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from .. import private
 from ..inspection import settings
 from ..inspection.tensors import tensors_in
 from ..lockstep import activity, exchange
@@ -41,7 +42,7 @@ class Watcher(OwnMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         stack = self._sites.stack() if self._stream and os.getpid() == self._process else None
-        finish = self._begin(func, args, kwargs, stack) if stack is not None and hasattr(func, "_schema") else None
+        finish = self._begin(func, args, kwargs, stack) if stack is not None else None
         result = func(*args, **kwargs)
         if finish:
             guarded(finish)(result)
@@ -50,15 +51,17 @@ class Watcher(OwnMode):
     @guarded
     def _begin(self, func: Any, args: Any, kwargs: Any, stack: Any) -> Any:
         assert self._stream
+        if (schema := private.schema_of(func, None)) is None:
+            return None
         if activity.is_busy():
-            for tensor in filter(is_dense, tensors_of(args[:1]) if func._schema.is_mutable else ()):
+            for tensor in filter(is_dense, tensors_of(args[:1]) if schema.is_mutable else ()):
                 self._stream.shadows.forget(tensor)
             return None
-        if func._schema.name.startswith("profiler") or settings.is_tracing() or settings.is_intercepted():
+        if schema.name.startswith("profiler") or settings.is_tracing() or settings.is_intercepted():
             return None
         # Of all that a script does before it has a model, only a cast to half precision can be an operator's fault.
         learns = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors_of(args))
-        self._has_model = self._has_model or (learns and func._schema.name != "aten::detach")
+        self._has_model = self._has_model or (learns and schema.name != "aten::detach")
         given = (getattr(item, "dtype", item) for item in leaves((args, kwargs)))
         if self._has_model or self._recorder.optimizers or any(item is kind for item in given for kind in NARROW):
             return self._stream.begin(func, args, kwargs, stack)

@@ -6,6 +6,7 @@ import os
 import sys
 from _thread import get_ident
 
+from .. import private
 from .frames import is_script, module_of
 
 TYPE_CHECKING = False
@@ -16,7 +17,7 @@ _CODE = (".py", ".pyc", ".pyi", ".so", ".dylib", ".lock")
 _SYSTEM = ("/proc/", "/sys/", "/etc/", "/usr/share/", "/usr/lib/")
 # Their files are logs, settings, or caches that they key and check themselves.
 _HOUSEKEEPERS = (
-    *("torch._inductor", "torch._dynamo", "torch._functorch", "torch.utils.cpp_extension", "triton", "numba", "jax"),
+    *(*private.COMPILERS, "torch.utils.cpp_extension", "triton", "numba", "jax"),
     *("matplotlib", "wandb", "mlflow", "tensorboard", "logging", "linecache", "multiprocessing.util", "filelock"),
     *("datasets", "evaluate", "tiktoken", "importlib", "_frozen_importlib", "huggingface_hub", "torch.hub"),
     "_orch_probe.overlay.changes",

@@ -15,6 +15,7 @@ from typing import Any, Callable, Iterator
 
 import torch
 
+from .. import private
 from ..inspection import shards
 from ..inspection.bulk import LEAST
 from ..inspection.tensors import is_plain
@@ -30,6 +31,8 @@ _PIECE = 2**18  # values of a half-precision gradient that are widened at a time
 _CURVES = ("loss", "grad_norm", "grad_norm_share", "lr", "step_time", "host_memory", "device_memory")
 _READY = {float, int, type(None)}
 _FULL_WIDTH = (torch.float32, torch.float64)
+_flatten: Any = getattr(private, "flatten", None)
+_foreach: Any = getattr(private, "each_norm", None)
 
 
 on_host: Callable[[Any], bool] = (
@@ -81,7 +84,7 @@ class Norms:
                     break
                 continue
             if gradient.is_sparse:
-                gradient = gradient.coalesce()._values()
+                gradient = private.sparse_values(gradient.coalesce())
             place = None if on_host(gradient) else (gradient.device, gradient.dtype)
             entries, members = groups.setdefault((place, weight), ([], []))
             entries.append(entry)
@@ -130,7 +133,7 @@ class TotalNorm:
                 values = parameters[index].grad.ravel()
                 squared += values.dot(values).item()
             if self._small:
-                values = torch._utils._flatten_dense_tensors([parameters[index].grad for index in self._small])
+                values = _flatten([parameters[index].grad for index in self._small])
                 squared += values.dot(values).item()
         except (AttributeError, TypeError, RuntimeError):
             return None
@@ -152,12 +155,12 @@ def _each_norm(gradients: list[Any]) -> Any:
     if first.is_cuda and first.dtype in (torch.float16, torch.bfloat16):
         # CUDA's kernels widen each value as they read it. Before torch 2.4, that takes a call a tensor.
         with contextlib.suppress(AttributeError, TypeError):
-            return torch._foreach_norm(gradients, 2, dtype=torch.float32)
+            return _foreach(gradients, 2, dtype=torch.float32)
         return [gradient.norm(dtype=torch.float32) for gradient in gradients]
     if first.dtype not in _FULL_WIDTH:
         return [torch.stack([piece.norm() for piece in _pieces(item, 16 * _PIECE)]).norm() for item in gradients]
-    if hasattr(torch, "_foreach_norm") and first.device.type != "mps":
-        return torch._foreach_norm(gradients)
+    if _foreach and first.device.type != "mps":
+        return _foreach(gradients)
     return [gradient.norm() for gradient in gradients]
 
 

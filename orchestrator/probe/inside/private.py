@@ -1,0 +1,85 @@
+"""Every private name of torch that the probe uses. Any release may take one away, and a test then says which.
+
+`private.version_of(tensor)` reads one of the `ATTRIBUTES`, and takes a default as `getattr` does. `private.flatten` is
+what its entry in `PLACES` names, or an AttributeError. Neither imports torch before it is asked for.
+"""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+DYNAMO, DYNAMO_FRAMES, INDUCTOR_CONFIG = "torch._dynamo", "torch._dynamo.eval_frame", "torch._inductor.config"
+COMPILERS = (DYNAMO, "torch._inductor", "torch._functorch")
+
+PLACES = {
+    "tracing_state": "torch:_C._get_tracing_state",
+    "transforms_are_active": "torch:_C._are_functorch_transforms_active",
+    "set_deterministic": "torch:_C._set_deterministic_algorithms",
+    "flatten": "torch:_utils._flatten_dense_tensors",
+    "each_norm": "torch:_foreach_norm",
+    "sparse_values": "torch:Tensor._values",
+    "mode_count": "torch:_C._len_torch_dispatch_stack",
+    "mode_at": "torch:_C._get_dispatch_stack_at",
+    "DispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
+    "modes": "torch.utils._python_dispatch:_get_current_dispatch_mode_stack",
+    "push_mode": "torch.utils._python_dispatch:_push_mode",
+    "pop_mode": "torch.utils._python_dispatch:_pop_mode",
+    "LoaderIterator": "torch.utils.data.dataloader:_BaseDataLoaderIter",
+    "MapFetcher": "torch.utils.data._utils.fetch:_MapDatasetFetcher",
+    "StreamFetcher": "torch.utils.data._utils.fetch:_IterableDatasetFetcher",
+    "graph_break": f"{DYNAMO}:graph_break",
+    "compile_counters": f"{DYNAMO}.utils:counters",
+    "DynamoContext": f"{DYNAMO_FRAMES}:_TorchDynamoContext",
+    "CompilingContext": f"{DYNAMO_FRAMES}:OptimizeContext",
+    "skip_code": f"{DYNAMO_FRAMES}:skip_code",
+    # Asked only of a torch that is too old for the public name:
+    "old_is_compiling": "torch:_utils.is_compiling",
+    "old_storage": "torch:Tensor._storage",
+}
+ATTRIBUTES = {
+    "version_of": "_version",
+    "identity_of": "_cdata",  # of a tensor or a storage, whichever Python object stands for it
+    "schema_of": "_schema",
+    "local_part_of": "_local_tensor",
+    "is_flattened": "_fsdp_flattened",
+}
+RESHAPES = ("_unsafe_view", "_reshape_alias")
+PRODUCTS = {  # operators, and which of their arguments they multiply
+    "_convolution": (0, 1),
+    "_addmm_activation": (1, 2),
+    "_scaled_dot_product_flash_attention_for_cpu": (0, 1, 2),
+    "_scaled_dot_product_flash_attention_for_cpu_backward": (0, 1, 2, 3),
+    "_native_multi_head_attention": (0, 1, 2, 5, 7),
+    "_transformer_encoder_layer_fwd": (3, 5, 14, 16),
+}
+
+
+def break_graph() -> None:
+    """The compiler traces this, and in torch 2.0 can't see past a module's `__getattr__`."""
+    import torch
+
+    torch._dynamo.graph_break()
+
+
+def _reader(attribute: str) -> Any:
+    return lambda value, *default: getattr(value, attribute, *default)
+
+
+globals().update({name: _reader(attribute) for name, attribute in ATTRIBUTES.items()})
+
+
+def __getattr__(name: str) -> Any:
+    if name not in PLACES:
+        raise AttributeError(name)
+    module, _, path = PLACES[name].partition(":")
+    try:
+        found = sys.modules.get(module) or __import__(module, fromlist=["*"])
+    except ImportError as error:
+        raise AttributeError(f"this torch has no {module}") from error
+    for part in path.split("."):
+        found = getattr(found, part)
+    return found
