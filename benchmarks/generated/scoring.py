@@ -8,13 +8,13 @@ from typing import Any, Literal
 from benchmarks.generated.pairs import SIDES, ScriptPair
 from orchestrator.analysis.explain.search import explain
 from orchestrator.records.differences import Comparison
+from orchestrator.records.lockstep import Question
 from orchestrator.records.tasks import StoredCell
 from orchestrator.workflows.compare import is_unfinished
 from orchestrator.workflows.sweep.identity import identify
 from orchestrator.workflows.sweep.investigating import Investigation
 from orchestrator.workflows.sweep.locate import locate
 from orchestrator.workflows.verify.checks import Checks
-from orchestrator.workflows.verify.run import DEFAULT_STEPS
 
 Grade = Literal["right", "can't tell", "wrong"]
 _NO_SWEEP: Any = None
@@ -77,7 +77,8 @@ def score_explain(run: PairRun) -> Score | None:
 
 def score_verify(run: PairRun) -> Score:
     """A rewriting is `same`, and a fault is `different` from its own step on."""
-    found = Checks(run.bench, _NO_SWEEP, DEFAULT_STEPS, explain=False).compare(*map(identify, run.tasks))
+    with Checks(run.bench, _NO_SWEEP, Question()) as checks:
+        found = checks.compare(*map(identify, run.tasks)).answer
     first = found.first_difference
     answer = f"{found.verdict} at step {first.step}, {first.stage}, {first.where}" if first else found.verdict
     answer += "".join(f"; {note.code}" for note in (found.summary, *found.notes))

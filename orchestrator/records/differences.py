@@ -6,7 +6,7 @@ from typing import Literal
 from orchestrator.records.locations import Location
 from orchestrator.records.notes import NOTHING, Note
 
-Stage = Literal["init", "data", "forward", "gradients", "update", "evaluation"]
+Stage = Literal["init", "data", "forward", "gradients", "update", "evaluation", "reported"]
 
 
 @dataclass(frozen=True, kw_only=True)

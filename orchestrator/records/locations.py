@@ -7,6 +7,9 @@ from typing import Literal
 Role = Literal[
     "parameter",
     "buffer",
+    "parameters",  # all that are trained, as one tensor
+    "saved",
+    "copy",
     "input",
     "output",
     "loss-argument",
@@ -38,4 +41,6 @@ class Location:
         """What pairs it with another run's: no class or line, which a refactoring changes and format 1 lacks."""
         if self.role in ("parameter", "buffer"):
             return (self.name,)
+        if self.role == "saved":
+            return self.role, self.file, self.name
         return self.role, self.module, self.name, self.index, self.item, self.function

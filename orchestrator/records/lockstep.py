@@ -8,6 +8,16 @@ from orchestrator.records.notes import Note
 
 SEED = frozenset({"init", "random"})
 STATE = frozenset({"parameters", "buffers", "optimizer"})
+TOLERANCE, BUDGET = 1e-3, 60.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    """How far and how closely two runs are to be compared."""
+
+    steps: int | None = None  # None for as far as the budget goes
+    budget: float = BUDGET  # seconds of the first side's replay, from its first call of a model
+    tolerance: float = TOLERANCE  # the largest `could_miss` that is still `same`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,13 +26,17 @@ class Hold:
     and `batches` hold in `steps`, which must be watched closely.
 
     With `gradients`, parameters and optimizer are held only where a window of steps starts. With `copies`,
-    a copy of a model is watched and held even if the script never calls it.
+    a copy of a model is watched and held even if the script never calls it. With `results`, what the script prints
+    and saves is watched too.
     """
 
     kinds: frozenset[str] = SEED
     steps: tuple[tuple[int, int], ...] = ()  # first and last
     names: dict[str, str] = field(default_factory=dict)  # the leader's name for each of the follower's tensors
     without_dropout: bool = False  # on both sides, where its masks can't be held
+    lifted: bool = False  # bf16, fp16 and TF32 become float32
+    nudge: float = 0.0  # a control's weights are moved by about this share of their size
+    epoch_samples: int | None = None  # a loader's epochs are shortened to about so many
 
     @classmethod
     def at(cls, step: int) -> "Hold":
@@ -36,7 +50,9 @@ class LockstepResult:
     first_difference: Difference | None = None
     stepped_over: tuple[Note, ...] = ()
     gradient_scale: float | None = None  # where the second side's gradient is a plain multiple of the first's
-    could_miss: float | None = None  # the relative difference in a gradient that would have passed as rounding
+    could_miss: float | None = None  # the relative difference that would have passed as rounding
+    phases: tuple[str, ...] = ()  # those of the run that were reached
+    training_same: bool | None = None
     notes: tuple[Note, ...] = ()
     hold: Hold = field(default_factory=Hold)  # under which the first difference shows
     replays: tuple[str, ...] = ()  # the ids of the last leader and follower

@@ -21,7 +21,10 @@ class Equivalence:
     labels: tuple[str, str] = ("", "")
     steps: int = 0  # how many were compared
     could_miss: float | None = None  # the relative size of a difference that would have passed as rounding
+    phases: tuple[str, ...] = ()  # those of the run that were reached
     first_difference: Difference | None = None
+    training_same: bool | None = None  # whether gradients and weights agree, whatever else differs
+    cause: str | None = None  # "precision-lost", or None
     explanation: Explanation | None = None
     explanation_notes: tuple[Note, ...] = ()
     gradient_scale: float | None = None

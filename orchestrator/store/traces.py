@@ -5,9 +5,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -97,8 +97,14 @@ def read_close_lines(path: Path) -> Iterator[dict[str, Any]]:
     """Each record has a Location, whichever format it was written in."""
     for _, line in read_lines(path):
         for record in line["records"] if line["type"] == "close" else ():
-            record["location"] = _adapter(Location).validate_python(record.get("location") or location_of(record))
+            record["location"] = _location(tuple((record.get("location") or location_of(record)).items()))
         yield line
+
+
+@lru_cache(maxsize=2**16)
+def _location(fields: tuple[tuple[str, Any], ...]) -> Location:
+    """Every step names the same places again."""
+    return cast(Location, _adapter(Location).validate_python(dict(fields)))
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:

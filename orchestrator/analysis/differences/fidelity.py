@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, get_args
 
 from orchestrator.analysis.differences.stored_numbers import stored_differences
 from orchestrator.analysis.differences.tensors.pairs import TensorTrace
@@ -12,7 +12,7 @@ from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import StoredCell
 
 Place = tuple[int, Stage]
-_STAGES = ("init", "data", "forward", "gradients", "update", "evaluation")
+_STAGES = get_args(Stage)
 
 
 class Reader(Protocol):

@@ -153,6 +153,7 @@ def _rounding(replays: Investigator, suspect: Suspect) -> float:
     precisions = [stored.task.settings.precision or "" for stored in suspect.cells if stored.task]
     is_coarse = any(seen.get("autocast") or "16" in str(seen.get("dtype")) for seen in observed)
     is_coarse = is_coarse or any("tf32" in precision for precision in precisions)
+    is_coarse = is_coarse and not (suspect.hold and suspect.hold.lifted)
     return _COARSE_ROUNDING if is_coarse and suspect.difference.stage not in ("init", "data") else _ROUNDING
 
 

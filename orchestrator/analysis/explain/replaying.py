@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from orchestrator.analysis.differences.locating import Replayer
 from orchestrator.analysis.differences.tensors.pairs import Window
+from orchestrator.analysis.lockstep.observations import LockstepReplayer
 from orchestrator.records.differences import Difference
 from orchestrator.records.explanations import Explanation
 from orchestrator.records.lockstep import Hold
@@ -52,14 +52,10 @@ class Reproducer:
     first_arguments: tuple[str, ...] = ()  # for the first side's run, where the script itself holds the fault
 
 
-class Investigator(Replayer, Protocol):
+class Investigator(LockstepReplayer, Protocol):
     """Where a method gives None, `problem` says why."""
 
     def replay(self, requests: Sequence[ReplayRequest], why: str) -> list[StoredCell] | None: ...
-
-    def lead(
-        self, stored: StoredCell, windows: Sequence[Window], hold: Hold, orders: Mapping[str, Any] | None = None
-    ) -> StoredCell | None: ...
 
     def follow(
         self,
@@ -69,10 +65,6 @@ class Investigator(Replayer, Protocol):
         leader: StoredCell,
         orders: Mapping[str, Any] | None = None,
     ) -> StoredCell | None: ...
-
-    def held(self, stored: StoredCell, rank: int = 0) -> Iterator[Mapping[str, Any]]: ...
-
-    def discard(self, replays: Sequence[StoredCell]) -> None: ...
 
     def files(self, stored: StoredCell, pattern: str) -> list[str]:
         """The names of what the probe wrote that match a glob, in order."""

@@ -1,6 +1,7 @@
 """What two replays drew and held, and whether other draws amount to no more than another seed."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -12,7 +13,8 @@ from orchestrator.analysis.differences.tensors.pairs import Pair
 from orchestrator.records.notes import Note
 
 _ORDERS = ("integer", "permutation", "multinomial")
-_FEWEST_TO_TEST = 16
+_NUMBER = re.compile(r"-?[\d.]+(?:e[+-]\d+)?")
+_FEWEST_TO_TEST = 128
 _SURE = 2.7  # Kolmogorov and Smirnov's statistic, for one false alarm in a million
 _INDEPENDENT = 0.4  # of the gap between two independent draws; a sketch's error stays well above it
 
@@ -115,22 +117,33 @@ def twin_on_one_side(pair: Pair, initial: Iterable[Pair]) -> Pair | None:
     return None
 
 
-def are_other_draws(pair: Pair, mine: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
-    """Whether two initial tensors are independent draws from one distribution."""
+def are_other_draws(pair: Pair, mine: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool | None:
+    """Whether two initial tensors are independent draws from one distribution. None where nothing can tell."""
     one, other = pair.tensors
     if not (one and other and mine.get("drawn") and theirs.get("drawn")) or pair.finiteness_differs:
         return False
+    if mine.get("draw") is not None and mine["draw"] == theirs.get("draw"):
+        return False  # one draw, of which each side made something else
     if mine["law"] and theirs["law"]:
-        return bool(mine["law"] == theirs["law"])
+        return _are_one_law(mine["law"], theirs["law"])
     spreads = [math.sqrt(max(tensor.rms**2 - (tensor.mean or 0.0) ** 2, 0.0)) for tensor in (one, other)]
     if one.minimum == one.maximum or other.minimum == other.maximum or not all(spreads):
         return False
+    error = 6 / math.sqrt(one.size)
+    same_spread = abs(math.log(spreads[0] / spreads[1])) < error
+    same_mean = abs((one.mean or 0.0) - (other.mean or 0.0)) < error * math.hypot(*spreads)
     if one.size < _FEWEST_TO_TEST:
-        return True
+        return None
     is_independent = pair.gap > _INDEPENDENT * math.hypot(*spreads) * math.sqrt(one.size)
-    same_spread = abs(math.log(spreads[0] / spreads[1])) < 6 / math.sqrt(one.size)
-    same_mean = abs((one.mean or 0.0) - (other.mean or 0.0)) < 6 * math.hypot(*spreads) / math.sqrt(one.size)
     return is_independent and same_spread and same_mean and _same_shape_of_distribution(mine, theirs)
+
+
+def _are_one_law(one: str, other: str) -> bool:
+    """The parameters of a draw that was scaled afterwards are known only up to rounding."""
+    mine, theirs = ([float(number) for number in _NUMBER.findall(law)] for law in (one, other))
+    if _NUMBER.sub("", one) != _NUMBER.sub("", other):
+        return False
+    return math.dist(mine, theirs) <= 1e-4 * math.hypot(*mine)
 
 
 def _same_shape_of_distribution(mine: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:

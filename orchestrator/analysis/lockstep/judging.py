@@ -1,194 +1,303 @@
-"""The verdict on one leader and its follower."""
+"""The verdict on two replays in lockstep, and the further replays that it takes."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from orchestrator.analysis.differences.locating import Cells, Replayer
-from orchestrator.analysis.differences.tensors.comparable import comparable
-from orchestrator.analysis.differences.tensors.describing import Labels, describe
-from orchestrator.analysis.differences.tensors.extra_evaluations import without_extra_evaluations
-from orchestrator.analysis.differences.tensors.matching import left_over
-from orchestrator.analysis.differences.tensors.pairs import Pair, Window
-from orchestrator.analysis.differences.tensors.scanning import Deviation, Scan
-from orchestrator.analysis.differences.tensors.step_faults import wholes_of
-from orchestrator.analysis.differences.tensors.whole_steps import Looks
-from orchestrator.analysis.lockstep.draws import HeldRun, have_same_draws, other_distribution, read_held
-from orchestrator.analysis.lockstep.walking import Walk, Walker
+from orchestrator.analysis.differences.fidelity import position
+from orchestrator.analysis.differences.locating import Cells
+from orchestrator.analysis.differences.tensors.describing import Labels, subject_of
+from orchestrator.analysis.lockstep import printed
+from orchestrator.analysis.lockstep.draws import other_dropout
+from orchestrator.analysis.lockstep.findings import (
+    Finding,
+    described,
+    held_to_the_draws,
+    printed_difference,
+    with_left_over,
+)
+from orchestrator.analysis.lockstep.gaps import Gap, aligned, names_of
+from orchestrator.analysis.lockstep.initial import Start, judge_start
+from orchestrator.analysis.lockstep.observations import LockstepReplayer, Observations, Trial, Trials, observe
+from orchestrator.analysis.lockstep.passes import deciding, origin_of, skipped_on_one_side, unknown_sample
+from orchestrator.analysis.lockstep.precision import first_loss
+from orchestrator.analysis.lockstep.rounding import NUDGE, Controls, IsReal, beyond_doubt, could_miss, shares
+from orchestrator.analysis.lockstep.settings import other_settings, uncancelled
+from orchestrator.analysis.lockstep.unseen import doubts_of
 from orchestrator.records.differences import Difference
-from orchestrator.records.lockstep import Hold, LockstepResult
+from orchestrator.records.lockstep import Hold, LockstepResult, Question
 from orchestrator.records.notes import Note
-from orchestrator.records.tasks import StoredCell
 
-_ABOUT_SEEDS = ("other-draws", "random-streams-differ", "random-streams-agree")  # which lockstep has taken away
-_BEYOND_DRAWS = ("gradient-multiple", "samples-seen-twice")
-_MOST_NAMED = 12
+_STEPS_PAST_A_GROSS_GAP = 2
 
 
-class LockstepReplayer(Replayer, Protocol):
-    def lead(self, stored: StoredCell, windows: Sequence[Window], hold: Hold) -> StoredCell | None: ...
-    def follow(
-        self, stored: StoredCell, windows: Sequence[Window], hold: Hold, leader: StoredCell
-    ) -> StoredCell | None: ...
-    def held(self, stored: StoredCell, rank: int = 0) -> Iterator[Mapping[str, Any]]: ...
-    def discard(self, replays: Sequence[StoredCell]) -> None: ...
+class NoReplay(Exception):
+    """One that the verdict needs couldn't run."""
 
 
-@dataclass(frozen=True)
-class StepJudgement:
-    """A result, with what another pair of replays could do better."""
-
-    result: LockstepResult
-    looks: Looks
-    held: tuple[HeldRun, HeldRun]
-    walk: Walk
-    blames_dropout: bool = False  # masks that couldn't be held may be all that differs
-
-
-def judge(replays: LockstepReplayer, pair: Cells, labels: Labels, first_step: int = 0) -> LockstepResult:
+def judge(replays: LockstepReplayer, pair: Cells, labels: Labels, question: Question) -> LockstepResult:
+    """Of a leader and a follower that were recorded."""
     orders = ((pair[1].task and pair[1].task.watch) or {}).get("lockstep", {})
     hold = Hold(
         kinds=frozenset(orders.get("kinds", ())),
         steps=tuple((first, last) for first, last in orders.get("steps", ())),
         without_dropout=orders.get("without_dropout", False),
     )
-    return weigh(replays, pair, labels, hold, first_step).result
+    trials = Trials(replays, pair, observe(replays, pair[0]), hold.steps, hold)
+    trials.know(Trial(1), observe(replays, pair[1]))
+    return Judge(trials, labels, question).result()
 
 
-def weigh(replays: LockstepReplayer, pair: Cells, labels: Labels, hold: Hold, first_step: int = 0) -> StepJudgement:
-    leader, follower = (read_held(line for r in replays.ranks(cell) for line in replays.held(cell, r)) for cell in pair)
-    sides = [[replays.tensors(cell, rank) for rank in replays.ranks(cell)] for cell in pair]
-    names = {own: theirs for own, theirs in follower.names.items() if theirs in leader.origins}
-    ranks = [without_extra_evaluations(*looks) for looks in comparable(sides[0], sides[1], names)]
-    walks = [Walker(looks, (leader, follower), hold.without_dropout, first_step).walk() for looks in ranks]
-    rank = min(range(len(walks)), key=lambda rank: _reach(walks[rank]))
-    walk, renames = walks[rank], any(own != theirs for own, theirs in names.items())
-    result = LockstepResult(
-        verdict="same",
-        steps=len(walk.steps),
-        stepped_over=tuple(_stepped_over(walk, follower, hold, names)),
-        could_miss=max(other.could_miss for other in walks) or None,
-        hold=replace(hold, names=names if renames else {}),
-        replays=(pair[0].id, pair[1].id),
-    )
-    judgement = StepJudgement(result, ranks[rank], (leader, follower), walk)
-    if walk.found:
-        judgement = _found(judgement, walk.found, labels, rank)
-    elif doubt := walk.doubt or _unfinished(replays, pair, judgement, labels):
-        judgement = replace(judgement, result=replace(result, verdict="inconclusive", notes=(doubt,)))
-    return _with_left_over(judgement, labels)
+class Judge:
+    """At a `glance` it asks for no further replay, and finds only what is beyond doubt."""
 
+    def __init__(self, trials: Trials, labels: Labels, question: Question, *, glance: bool = False) -> None:
+        self._trials, self._labels, self._question = trials, labels, question
+        self._intervenes = trials.can_intervene and not glance
+        self.ran = self._run([Trial(0), Trial(1)], "in lockstep")
+        self._held = (self.ran[0].held, self.ran[1].held)
+        self.ranks = self._as_run = aligned(*self.ran, trials.leader)
+        self._compared, self._is_lifted = self.ran, False
+        self._notes: list[Note] = []
+        self._doubts: list[Note] = []
+        self._passed: list[tuple[float, Gap]] = []  # for each rank: the most that was taken for rounding, and where
+        self._tipped: set[int] = set()
+        self._training_differs = False
+        self.start = Start()
+        self.finding = self._find()
 
-def _reach(walk: Walk) -> tuple[bool, float]:
-    if walk.found:
-        return False, walk.found.pair.one.step + (walk.found.pair.stage not in ("init", "data")) / 2
-    return True, len(walk.steps) - bool(walk.doubt)
+    def _run(self, trials: Sequence[Trial], why: str) -> tuple[Observations, Observations]:
+        if not (ran := self._trials.run(trials, why)):
+            raise NoReplay
+        return ran[0], ran[-1]
 
+    def _find(self) -> Finding | None:
+        if self._intervenes and any(side.is_narrow for side in self.ran):
+            if found := self._initial(last_step=0):
+                return found
+            self._compared = self._run([Trial(0, lifted=True), Trial(1, lifted=True)], "lifted to float32")
+            self.ranks, self._is_lifted = aligned(*self._compared, self._trials.leader), True
+        found = self._initial(last_step=math.inf)
+        if found and not found.difference.step:
+            return found
+        for look in (self._tensors, self._dropout, self._settings, self._lengths):
+            found = min(filter(None, (found, look())), key=lambda each: position(each.difference), default=None)
+        found, notes = with_left_over(found, self.ranks[0], self._labels)
+        self._notes += notes
+        if "results" not in self._trials.hold.kinds or not self._intervenes:
+            return found
+        return self._printed(before=found.difference.step if found else math.inf) or found or self._precision()
 
-def _stepped_over(walk: Walk, follower: HeldRun, hold: Hold, names: Mapping[str, str]) -> Iterator[Note]:
-    end = walk.found.pair.one.step if walk.found else float("inf")
-    steps = sorted((number, step) for number, step in follower.steps.items() if number <= end)
-    if count := sum(own != theirs for own, theirs in names.items()):
-        yield Note("renamed-parameters", count=count)
-    if walk.redrawn:
-        yield Note("other-initial-draws", count=len(walk.redrawn), first=walk.redrawn[0])
-    if reordered := [number for number, step in steps if step.is_reordered or follower.holds(number, "batches")]:
-        yield Note("other-data-order", step=reordered[0])
-    if noisy := [number for number, step in steps if step.has_other_noise]:
-        yield Note("other-random-draws", step=noisy[0])
-    if hold.without_dropout:
-        yield Note("dropout-turned-off")
-    if walk.skipped:
-        yield Note("overflow-stepped-over", step=walk.skipped.one.step)
-    if walk.rounded:
-        yield Note("rounding-stepped-over", tipped=len(walk.tipped))
-
-
-def _found(judgement: StepJudgement, found: Deviation, labels: Labels, rank: int) -> StepJudgement:
-    walk, result = judgement.walk, judgement.result
-    first = describe(found, Scan(walk.pairs, material=found), labels, rank)
-    notes = [*(note for note in first.notes if note.code not in _ABOUT_SEEDS), *walk.notes]
-    one, other = (run.steps[first.step] for run in judgement.held)
-    wholes = wholes_of([pair for pair in walk.pairs if pair.one.step == first.step])
-    is_split = bool(wholes and wholes[2])
-    is_open = first.stage in ("data", "forward", "gradients", "evaluation") and not walk.notes
-    if is_open and (side := _idle_side(walk.pairs, first.step)) is not None:
-        note = Note("steps-counted-otherwise", step=first.step, label=labels[side])
-        return replace(judgement, result=replace(result, verdict="inconclusive", notes=(note,)))
-    if first.stage == "evaluation":  # it follows the update, so its draws count toward the next step
-        one, other = (run.steps[first.step + 1] for run in judgement.held)
-    if is_open and (law := other_distribution(one, other, inside=first.stage != "data")):
-        notes.append(law)
-    elif first.stage == "evaluation" and (side := _draws_alone(judgement.looks, first.step)) is not None:
-        notes.append(Note("evaluation-draws", label=labels[side]))  # turning dropout off would hide just this
-    elif is_open and not any(note.code in _BEYOND_DRAWS for note in notes) and "random" in result.hold.kinds:
-        # Rows of masks are handed out in order, which is right only if the batch was split in order.
-        drawing = any(step.inside or step.hidden for step in (one, other))
-        unsure = drawing and (is_split or not have_same_draws(one, other))
-        if result.hold.without_dropout:
-            unsure &= any(step.hidden or any("dropout" not in law for law in step.inside) for step in (one, other))
-        blamed = unsure and not result.hold.without_dropout and (one.drops_out or other.drops_out)
-        judgement = replace(judgement, blames_dropout=blamed)
-        if unsure and first.stage != "data" and not any(note.code == "gradients-not-averaged" for note in notes):
-            note = Note("draws-not-held", step=first.step, tensor=first.where)
-            return replace(judgement, result=replace(result, verdict="inconclusive", notes=(note,)))
-    return _different(judgement, replace(first, notes=tuple(notes)))
-
-
-def _draws_alone(looks: Looks, step: int) -> int | None:
-    """The side whose evaluation draws random numbers, if the other's doesn't."""
-    drew = [any(one.drew for one in look.records if (one.step, one.stage) == (step, "evaluation")) for look in looks]
-    return drew.index(True) if drew[0] != drew[1] else None
-
-
-def _idle_side(pairs: Sequence[Pair], step: int) -> int | None:
-    """With no optimizer, each backward pass counts as a step. One side may add some up, or throw some away."""
-    own = [pair for pair in pairs if pair.one.step == step and pair.other]
-    if any(pair.one.role == "optimizer" for pair in pairs):
+    def _initial(self, last_step: float) -> Finding | None:
+        for rank, sides in enumerate(self.ranks):
+            start = judge_start(sides, (self._compared[0].held, self._compared[1].held), last_step)
+            self.start = start if not rank else self.start
+            if start.found:
+                return Finding(described(start.found, sides, self._labels, rank, start.notes))
         return None
-    moves = [(pair.one.moved, pair.other and pair.other.moved) for pair in own if pair.one.role == "update"]
-    moved = [any(move[side] for move in moves) for side in (0, 1)]
-    return moved.index(False) if moved[0] != moved[1] else None
 
+    def _tensors(self) -> Finding | None:
+        """The controls go only as far as the first gross gap, unless that turns out to be rounding."""
+        kinds = self._trials.hold.kinds
+        gaps = [list(deciding(sides, "gradients" in kinds)) for sides in self.ranks]
+        suspects = [[gap for gap in own if gap.is_suspect] for own in gaps]
+        eps = max(side.epsilon for side in self._compared)
+        tests = [beyond_doubt(sides, eps) if any(suspects) else bool for sides in self.ranks]
+        gross = [gap.step for own, test in zip(suspects, tests, strict=True) for gap in filter(test, own)]
+        last = max((gap.step for own in suspects for gap in own), default=-1)
+        controls: list[Controls] = []
+        for horizon in sorted({min(min(gross, default=last) + _STEPS_PAST_A_GROSS_GAP, last), last}):
+            if self._intervenes and horizon >= 0:
+                nudged = aligned(*self._controls(horizon), self._trials.leader)
+                controls = [Controls(*both) for both in zip(self.ranks, nudged, strict=True)]
+                tests = [each.is_real for each in controls]
+            known = [[gap for gap in own if gap.step <= horizon or not controls] for own in suspects]
+            if found := [each for rank in range(len(gaps)) if (each := self._real(rank, known[rank], tests[rank]))]:
+                return min(found, key=lambda each: position(each.difference))
+        for rank, sides in enumerate(self.ranks):
+            size = controls[rank].left_open if controls else lambda gap: gap.norm if gap.is_broken else gap.size
+            # An update's rounding counts by what it does to the later passes, and a saved one's by the updates.
+            passed = [gap for gap in gaps[rank] if gap.pair.one.role not in ("update", "saved") or gap.is_broken]
+            if any(gap.size for gap in passed) or suspects[rank]:
+                worst = max(passed or gaps[rank], key=lambda gap: size(gap) / (sides.whole_norm(gap) or 1.0))
+                self._passed.append((could_miss(shares(sides, passed, size)), worst))
+            self._tipped |= {gap.step for gap in suspects[rank] if gap.size > 1e-3 * sides.whole_norm(gap) > 0}
+        return None
 
-def _different(judgement: StepJudgement, first: Difference) -> StepJudgement:
-    scale = next((note.fields["scale"] for note in first.notes if note.code == "gradient-multiple"), None)
-    result = replace(judgement.result, verdict="different", first_difference=first, gradient_scale=scale)
-    return replace(judgement, result=replace(result, steps=result.steps + 1, could_miss=None))
+    def _controls(self, last: float) -> tuple[Observations, Observations]:
+        end = int(last) if last < self._trials.leader.steps - 1 else None
+        return self._run([Trial(side, self._is_lifted, NUDGE, end) for side in (0, 1)], "as controls")
 
-
-def _unfinished(replays: LockstepReplayer, pair: Cells, judgement: StepJudgement, labels: Labels) -> Note | None:
-    """Why agreement so far isn't enough."""
-    walk, lengths = judgement.walk, [replays.trace(cell).steps for cell in pair]
-    if walk.hold_from is not None:
-        return Note("parted-unheld", step=walk.hold_from)
-    for cell, label, length in zip(pair, labels, lengths, strict=True):
-        if cell.result.status != "done":
-            return Note("failed-in-step", label=label, step=length)
-    if not walk.steps:
-        return Note("no-gradients-to-compare" if all(lengths) else "no-steps-to-compare")
-    if lengths[0] != lengths[1]:
-        return Note("lengths-differ", steps=tuple(lengths))
-    return None
-
-
-def _with_left_over(judgement: StepJudgement, labels: Labels) -> StepJudgement:
-    """Parameters with no match aren't held, so what follows from them says nothing, unless their numbers differ."""
-    result, sides = judgement.result, left_over(*judgement.looks)
-    if not any(sides):
-        return judgement
-    names = tuple(tuple(entry.location.name.rstrip("'") for entry in side[:_MOST_NAMED]) for side in sides)
-    sizes = tuple(sum(entry.tensor.size for entry in side if entry.tensor) for side in sides)
-    result = replace(result, notes=(*result.notes, Note("left-over", names=names, sizes=sizes, labels=labels)))
-    first = result.first_difference
-    if first and first.stage in ("forward", "gradients"):
-        if sizes[0] == sizes[1]:
-            result = replace(result, verdict="inconclusive", first_difference=None, gradient_scale=None)
-        elif not result.steps - 1:
-            side = int(sizes[1] > sizes[0])
-            entry = sides[side][0]
-            lone = Deviation(
-                Pair((entry.step, "init", entry.location.identity, 0), entry, None, swapped=bool(side)), None
+    def _real(self, rank: int, suspects: Sequence[Gap], is_real: IsReal) -> Finding | None:
+        sides, hold = self.ranks[rank], self._trials.hold
+        real = list(filter(is_real, suspects))
+        self._training_differs |= any(gap.pair.one.role in ("gradient", "update") for gap in real)
+        found = origin_of(real[0], sides, is_real, "batches" in hold.kinds) if real else None
+        if "batches" in hold.kinds and (sample := unknown_sample(sides)) and not (found and found.step < sample.step):
+            found = sample
+        if found is None:
+            return None
+        is_update = found.pair.one.role == "update" and not found.pair.one.is_buffer
+        settings = [each for each in other_settings(sides) if each.step == found.step] if is_update else []
+        own = [each for each in settings if each.parameter.one.location.identity == found.pair.one.location.identity]
+        notes = dict.fromkeys(note for each in own or settings for note in each.notes())
+        first = described(found, sides, self._labels, rank, list(notes))
+        if found.pair.swapped and first.stage == "reported":
+            self._doubts.append(Note("second-side-adds", what=first.description))
+            return self._real(
+                rank, [gap for gap in real if not (gap.pair.swapped and gap.pair.stage == "reported")], is_real
             )
-            result = replace(result, first_difference=describe(lone, Scan([lone.pair], material=lone), labels))
-    return replace(judgement, result=result)
+        is_compiled = self._is_lifted and any(step.compiled for run in self._held for step in run.steps.values())
+        if is_compiled and first.stage in ("forward", "gradients", "evaluation") and (first.distance or 1) < 0.1:
+            return Finding(first, Note("compiled-not-lifted", step=first.step, tensor=first.where))
+        return held_to_the_draws(first, sides, self._held, hold, self._labels)
+
+    def _dropout(self) -> Finding | None:
+        """Replays without dropout can't show another rate in their numbers."""
+        gaps = self.ranks[0].gaps.values() if self._trials.hold.without_dropout else ()
+        for gap in (gap for gap in gaps if gap.pair.one.role in ("output", "gradient")):
+            if note := other_dropout(self._held[0].steps[gap.step], self._held[1].steps[gap.step]):
+                return Finding(described(gap, self.ranks[0], self._labels, 0, [note]))
+        return None
+
+    def _settings(self) -> Finding | None:
+        setting = uncancelled(list(other_settings(self.ranks[0])), self.ranks[0])
+        if setting is None:
+            return None
+        self._training_differs, location = True, setting.parameter.one.location
+        found = Difference(
+            step=setting.step,
+            stage="update",
+            where=Note("location", location=location),
+            location=location,
+            kind="material",
+            description=Note("rule-differs", name=location.name),
+            notes=tuple(setting.notes()),
+        )
+        return Finding(found)
+
+    def _lengths(self) -> Finding | None:
+        steps = (self.ran[0].steps, self.ran[1].steps)
+        if steps[0] == steps[1]:
+            return None
+        note = Note("lengths-differ", steps=steps)
+        if self.ran[1].was_stopped and steps[1] > steps[0]:
+            note = Note("trains-longer", steps=steps[0], labels=self._labels)
+        found = Difference(step=min(steps), stage="update", where=Note("run-length"), kind="material", description=note)
+        is_whole = self._question.steps is None and "results" in self._trials.hold.kinds
+        # It comes before whatever the shorter run then prints and saves.
+        return Finding(replace(found, step=max(found.step - 1, 0)), None if is_whole else note)
+
+    def _printed(self, before: float) -> Finding | None:
+        found = printed.mismatches(*map(printed.printed_by, self._compared))
+        found = [mismatch for mismatch in found if mismatch.shown.step < before]
+        is_other_loss = any(
+            pair.one.facts["is_split"] if pair.one.role == "whole" and pair.one.facts else pair.distance() > 1e-4
+            for pair in self.ranks[0].pairs
+            if pair.one.role in ("whole", "loss")
+        )
+        of_training = [each for each in found if each.shown.is_of_training and (is_other_loss or None in each.sides)]
+        if loss := next((each for each in of_training if "loss" in each.shown.label.lower()), None):
+            self._notes.append(Note("training-loss-printed", what=printed_difference(loss, self._labels).description))
+        noted = set(map(id, of_training))
+        if found := [each for each in found if id(each) not in noted]:
+            sides = sorted({mismatch.side for mismatch in found})
+            trials = [Trial(side, self._is_lifted, printed.SCRAMBLE) for side in sides]
+            scrambled = self._trials.run(trials, "with other weights, to tell printed results from settings")
+            if scrambled is None:
+                self._doubts.append(
+                    Note("may-be-a-result", what=printed_difference(found[0], self._labels).description)
+                )
+                return None
+            found = list(printed.of_the_model(found, dict(zip(sides, scrambled, strict=True))))
+        for mismatch in printed.repeating(found, self._controls(math.inf)) if found else ():
+            first = printed_difference(mismatch, self._labels)
+            if mismatch.shown.text and not mismatch.side:
+                return Finding(first)
+            self._doubts.append(
+                Note("second-side-adds" if mismatch.side else "may-be-a-result", what=first.description)
+            )
+        return None
+
+    def _precision(self) -> Finding | None:
+        if not self._is_lifted:
+            return None
+        leader = self._trials.leader
+        losses = [aligned(lifted, ran, leader)[0] for lifted, ran in zip(self._compared, self.ran, strict=True)]
+        for side in (1, 0):
+            excuses = [losses[1 - side].gaps]
+            if self.ran[side].is_narrow and first_loss(losses[side], excuses):
+                trial = Trial(side, lifted=True, nudge=self.ran[side].epsilon / 2)
+                control = self._run([trial], "to see what its format must lose")[0]
+                excuses.append(aligned(self._compared[side], control, leader)[0].gaps)
+                if lost := first_loss(losses[side], excuses):
+                    labels = (f"{self._labels[side]} lifted to float32", self._labels[side])
+                    note = Note("precision-lost", label=self._labels[side])
+                    first = described(lost, losses[side], labels, 0, [note])
+                    self._is_lifted, self._training_differs = False, first.stage not in ("evaluation", "reported")
+                    as_run = self._as_run[0].gaps.get(lost.pair.key)
+                    return Finding(described(as_run, self._as_run[0], self._labels, 0, [note]) if as_run else first)
+        return None
+
+    def result(self) -> LockstepResult:
+        names = names_of(self.ran[1], self._trials.leader)
+        renames = any(own != theirs for own, theirs in names.items())
+        compared = {gap.step for gap in self.ranks[0].gaps.values() if gap.pair.one.role == "gradient"}
+        compared |= {pair.key[0] for pair in self.ranks[0].pairs if pair.one.role == "skipped"}
+        result = LockstepResult(
+            verdict="inconclusive",
+            steps=len(compared),
+            phases=self.ran[0].phases,
+            stepped_over=tuple(self._stepped_over()),
+            notes=tuple(self._notes),
+            hold=replace(self._trials.hold, names=names if renames else {}, lifted=self._is_lifted),
+        )
+        if found := self.finding:
+            first = found.difference
+            result = replace(result, steps=sum(step < first.step for step in compared))
+            if found.doubt:
+                return replace(result, notes=(found.doubt, *result.notes))
+            scale = next((note.fields["scale"] for note in first.notes if note.code == "gradient-multiple"), None)
+            training_same = first.stage in ("evaluation", "reported") and not self._training_differs
+            result = replace(result, first_difference=first, gradient_scale=scale, training_same=training_same)
+            return replace(result, verdict="different", steps=result.steps + 1)
+        bound, worst = max(self._passed, key=lambda each: each[0], default=(0.0, None))
+        doubts = [*doubts_of(self._compared, self.ranks, self.start, self._labels), *self._doubts]
+        if worst and bound > self._question.tolerance:
+            where = subject_of(worst.pair)
+            doubts.append(
+                Note(
+                    "floor-too-high",
+                    bound=bound,
+                    tolerance=self._question.tolerance,
+                    tensor=where,
+                    step=worst.step,
+                    has_controls=self._intervenes,
+                )
+            )
+        extra = next(iter(self.ranks[0].lone_evaluations[1]), None)
+        notes = [Note("extra-evaluation", label=self._labels[1], step=extra.step)] if extra else []
+        result = replace(result, could_miss=bound, notes=(*doubts[:1], *result.notes, *notes))
+        return result if doubts else replace(result, verdict="same", training_same=True)
+
+    def _stepped_over(self) -> Iterator[Note]:
+        end, follower = self.finding.difference.step if self.finding else math.inf, self._held[1]
+        steps = sorted((number, step) for number, step in follower.steps.items() if number <= end)
+        if count := sum(own != theirs for own, theirs in names_of(self.ran[1], self._trials.leader).items()):
+            yield Note("renamed-parameters", count=count)
+        if redrawn := self.start.redrawn:
+            yield Note("other-initial-draws", count=len(redrawn), first=redrawn[0])
+        if reordered := [number for number, step in steps if step.is_reordered or follower.holds(number, "batches")]:
+            yield Note("other-data-order", step=reordered[0])
+        if noisy := [number for number, step in steps if step.has_other_noise]:
+            yield Note("other-random-draws", step=noisy[0])
+        if self._trials.hold.without_dropout:
+            yield Note("dropout-turned-off")
+        if skipped := [step for step in skipped_on_one_side(self._as_run[0]) if step < end]:
+            yield Note("overflow-stepped-over", step=min(skipped))
+        if any(
+            gap.size and gap.step < end and gap.pair.one.role == "gradient" for gap in self._as_run[0].gaps.values()
+        ):
+            yield Note("rounding-stepped-over", tipped=len(self._tipped))
+        if self._is_lifted:
+            yield Note("lifted-to-float32")

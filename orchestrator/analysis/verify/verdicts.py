@@ -17,11 +17,13 @@ _GRAVITY = ("different", "inconclusive", "same")
 
 
 def from_lockstep(result: LockstepResult, labels: tuple[str, str]) -> Equivalence:
-    notes = result.notes
+    notes, first = result.notes, result.first_difference
     if result.verdict == "same":
+        notes = (Note("phases-reached", phases=result.phases), *notes) if result.phases else notes
         summary = Note("lockstep-same", labels=labels, steps=result.steps, could_miss=result.could_miss)
-    elif result.verdict == "different" and result.first_difference:
-        summary = Note("lockstep-different", labels=labels, step=result.first_difference.step)
+    elif result.verdict == "different" and first:
+        code = "results-differ" if result.training_same and first.stage == "reported" else "lockstep-different"
+        summary = Note(code, labels=labels, step=first.step)
     else:
         summary, notes = (notes[0], notes[1:]) if notes else (Note("lockstep-undecided"), ())
     return Equivalence(
@@ -29,7 +31,10 @@ def from_lockstep(result: LockstepResult, labels: tuple[str, str]) -> Equivalenc
         summary=summary,
         steps=result.steps,
         could_miss=result.could_miss,
+        phases=result.phases,
         first_difference=result.first_difference,
+        training_same=result.training_same,
+        cause="precision-lost" if first and any(note.code == "precision-lost" for note in first.notes) else None,
         gradient_scale=result.gradient_scale,
         stepped_over=result.stepped_over,
         notes=notes,

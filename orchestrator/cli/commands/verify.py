@@ -8,6 +8,7 @@ from orchestrator.cli import options
 from orchestrator.cli.matrices import matrix_from
 from orchestrator.errors import InputError
 from orchestrator.recording_file import is_recording
+from orchestrator.records.lockstep import BUDGET, TOLERANCE, Question
 
 
 def verify(
@@ -23,8 +24,14 @@ def verify(
         typer.Option("--resume", metavar="COMMAND", help="What goes on from a checkpoint. Default: the same command."),
     ] = None,
     steps: Annotated[
-        int | None, typer.Option("--steps", min=1, metavar="N", help="How many steps to compare. Default: 50.")
+        int | None, typer.Option("--steps", min=1, metavar="N", help="Compare this many steps, however long it takes.")
     ] = None,
+    budget: Annotated[
+        float, typer.Option("--budget", metavar="SECONDS", help="Without --steps: how long the first side may train.")
+    ] = BUDGET,
+    tolerance: Annotated[
+        float, typer.Option("--tolerance", metavar="X", help="The largest relative difference that `same` may miss.")
+    ] = TOLERANCE,
     as_json: options.Json = False,
     junit: Annotated[
         Path | None, typer.Option("--junit", metavar="FILE", help="Also write the result there, as JUnit XML.")
@@ -42,30 +49,31 @@ def verify(
     if words and "--" not in sys.argv and any(is_recording(word) or ".orch:" in word for word in words):
         if settings or axes or resume_at or resume:
             raise InputError("--set, --axis and --resume are for runs that orch makes. Recordings take only --steps.")
-        _verify_recordings(words, steps, junit, as_json=as_json, explain=not no_explain)
+        _verify_recordings(words, steps, tolerance, junit, as_json=as_json, explain=not no_explain)
     given = {"resume": resume, "steps": steps, "axes.interrupt": resume_at and f"never,{resume_at}"}
     flags = [f"{key}={value}" for key, value in given.items() if value is not None]
     matrix = matrix_from(words, [*(settings or ()), *flags], axes, None)
 
     from orchestrator.report.exports.formats import write_to_file
     from orchestrator.report.exports.verification_junit import render_verification
-    from orchestrator.report.terminal.verification import print_verification
+    from orchestrator.report.terminal.verification import print_rest, print_verdict, say_verdict
     from orchestrator.workflows.sweep.session import Session
     from orchestrator.workflows.verify.run import verify_matrix
 
     with Session(address, jobs, wait=wait, retry_failed=True) as session:
-        verification = verify_matrix(session, matrix, explain=not no_explain, fresh=fresh)
+        question, announce = Question(budget=budget, tolerance=tolerance), say_verdict if as_json else print_verdict
+        verification = verify_matrix(session, matrix, question, explain=not no_explain, fresh=fresh, announce=announce)
     if as_json:
         options.print_json(verification.to_dict())
     else:
-        print_verification(verification)
+        print_rest(verification)
     if junit:
         write_to_file([render_verification(verification, matrix.name)], junit)
     options.exit_by(verification.verdict)
 
 
 def _verify_recordings(
-    words: list[str], steps: int | None, junit: Path | None, *, as_json: bool, explain: bool
+    words: list[str], steps: int | None, tolerance: float, junit: Path | None, *, as_json: bool, explain: bool
 ) -> NoReturn:
     from orchestrator.report.exports.formats import write_to_file
     from orchestrator.report.exports.verification_junit import render_verification
@@ -74,7 +82,7 @@ def _verify_recordings(
     from orchestrator.workflows.recordings.gathering import recordings_among
     from orchestrator.workflows.recordings.pairs import verify_recordings, with_about
 
-    verification, about = verify_recordings(recordings_among(words), steps, explain=explain)
+    verification, about = verify_recordings(recordings_among(words), steps, explain=explain, tolerance=tolerance)
     if as_json:
         options.print_json(with_about(verification.to_dict(), about))
     else:

@@ -35,6 +35,12 @@ class Packer:
         return self._buffer.getvalue()
 
 
+def python_files(archive: bytes) -> dict[str, bytes]:
+    with tarfile.TarFile(fileobj=io.BytesIO(archive)) as members:
+        files = (member for member in members if member.isfile() and member.name.endswith(".py"))
+        return {member.name: file.read() for member in files if (file := members.extractfile(member))}
+
+
 def unpack(archive: bytes, folder: Path) -> None:
     """Makes a private copy in a new folder. Files keep their age, by which an old checkpoint is known."""
     folder.mkdir(parents=True)

@@ -32,6 +32,15 @@ def start() -> None:
         from .lines import hooks
 
         hooks.start()
+    if '"changed": [' in os.environ.get("ORCH_PROBE", ""):
+        import json
+
+        from .process import changed_lines
+
+        orders = json.loads(os.environ["ORCH_PROBE"])
+        changed_lines.follow(
+            orders["watch"]["reach"]["changed"][orders["watch"].get("side", 0)], orders["own_folders"][0]
+        )
     after_import("torch", _attach)
     if os.environ.get("ORCH_PROBE_MEETING"):
         from .process import rendezvous

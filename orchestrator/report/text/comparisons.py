@@ -16,6 +16,7 @@ _STAGES = {
     "gradients": "in the gradients",
     "update": "in the update",
     "evaluation": "in an evaluation pass",
+    "reported": "in what the run prints or saves",
 }
 
 

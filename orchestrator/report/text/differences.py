@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from orchestrator.phrases import listed
 from orchestrator.records.locations import Location
 from orchestrator.report.text.notes import Catalogue
 
@@ -15,10 +16,15 @@ _PLACES = {
     "loss": "the loss",
     "scaler": "the loss scaler",
     "module": "{module}",
+    "parameters": "the parameters",
+    "saved": "the tensor `{name}` in {file}",
+    "copy": "the script's own copy of {name}",
 }
 
 
 def _place(location: Location) -> str:
+    if location.role == "saved" and not location.name:
+        return f"the tensor in {location.file}"
     if location.index is not None:
         return f"the {_ORDINALS[location.index]} input{location.item} of {location.module}"
     return _PLACES.get(location.role, "{name}").format_map(vars(location))
@@ -93,6 +99,14 @@ SENTENCES: Catalogue = {
     "directions-differ": _says("points another way"),
     "values-reordered": _says("holds the same values in another order"),
     "values-differ": _says("holds other values"),
+    "mode-differs": lambda modules, side, labels: (
+        f"A module's mode differs: {listed(modules, 'and')} {'is' if len(modules) == 1 else 'are'} in eval mode with "
+        f"{labels[side]}, and in train mode with {labels[1 - side]}."
+    ),
+    "ties-differ": lambda names, side, labels: (
+        f"The tied weights differ: {listed(names, 'and')} are one tensor with {labels[side]}, and are not tied with "
+        f"{labels[1 - side]}."
+    ),
     "optimizer-differs": lambda settings: f"The optimizer differs: {'; '.join(settings)}.",
     "optimizer-classes": "the optimizer is {kinds[0]} against {kinds[1]}",
     "optimizer-setting": _setting,

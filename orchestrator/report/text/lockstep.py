@@ -5,6 +5,15 @@ from collections.abc import Sequence
 from orchestrator.phrases import counted, listed
 from orchestrator.report.text.notes import Catalogue
 
+_PHASES = {
+    "training": "training",
+    "second-epoch": "a second epoch",
+    "evaluation": "an evaluation",
+    "save": "a save",
+    "reload": "a reload",
+    "end": "the script's end",
+}
+
 
 def _other_samples(shared: int, samples: Sequence[int], labels: Sequence[str] = ()) -> str:
     if not samples:
@@ -25,7 +34,50 @@ def _left_over(names: Sequence[Sequence[str]], sizes: Sequence[int], labels: Seq
     return f"Some parameters have no match on the other side: {'; '.join(parts)}."
 
 
+def _phases(phases: Sequence[str]) -> str:
+    reached = ", ".join(_PHASES[phase] for phase in phases)
+    return f"Reached: {reached}." + ("" if "end" in phases else " The script was stopped before its end.")
+
+
+def _floor(bound: float, tolerance: float, tensor: str, step: int, has_controls: bool) -> str:
+    why = "It doesn't repeat in the controls, as rounding and unseeded noise don't"
+    why = why if has_controls else "Recordings have no control to say whether that is rounding"
+    return (
+        f"The runs agree only to within {bound:.2g}, and `same` needs {tolerance:g}. The widest gap is in {tensor}, at "
+        f"step {step}. {why}. Seed all that the script draws, compare fewer --steps, or accept it with --tolerance."
+    )
+
+
 SENTENCES: Catalogue = {
+    "phases-reached": _phases,
+    "floor-too-high": _floor,
+    "lifted-to-float32": "Low precision: both sides were compared in float32.",
+    "precision-lost": "Lifted to float32, the two sides agree. As it ran, {label} loses far more than its format must.",
+    "compiled-not-lifted": "The runs part at step {step}, in {tensor}, by no more than low precision may give. orch "
+    "can't lift what a compiled model casts by itself. Compare them in float32.",
+    "rule-differs": "The optimizer updates {name} by another rule, though too little to show in this step.",
+    "group-differs": "The optimizer's groups differ: {name} is in another parameter group.",
+    "settings-cancel": "The gradients and the optimizer's settings both differ, and the two changes cancel.",
+    "run-length": "the number of steps",
+    "trains-longer": "With {labels[0]} the training ends after {steps:#step}, and with {labels[1]} it goes on.",
+    "printed-value": lambda label, source: (
+        f"the `{label}` in {source}" if source else f"the printed `{label}`" if label else "a printed number"
+    ),
+    "training-loss-printed": "{what} That is one batch's or one rank's, and the weights agree.",
+    "second-side-adds": "The second side reports something that the first doesn't, so there is nothing to hold it "
+    "against. {what} All else agrees.",
+    "may-be-a-result": "The runs train alike, and orch can't tell whether this is a result. {what}",
+    "unread-files-differ": "The runs train alike, but they write other bytes to {files:and}, which orch can't read.",
+    "extra-evaluation": "Only {label} evaluates once more, at step {step}. That changes nothing else.",
+    "evaluation-on-one-side": "Only {label} makes some evaluation passes, at step {step}, so there is nothing to hold "
+    "them against. All else agrees.",
+    "evaluation-not-paired": "The evaluations at step {step} are laid out so differently that their outputs can't be "
+    "paired up. Give both sides the same batch size for evaluation.",
+    "draws-untold": "{name} starts with other values, and it is too small to tell whether they follow another "
+    "distribution. Give both sides the same seed just before they make the model.",
+    "epochs-shortened": "Epochs were cut to about {samples:#sample} on both sides, to reach the later phases in time.",
+    "changed-code-not-run": "The runs agree over {steps:#step}, but {file}:{line} differs with {label} and hasn't run by "
+    "then. Raise --budget, or ask about so many steps alone with --steps.",
     "other-samples": _other_samples,
     "samples-seen-twice": lambda side, distinct, samples, labels: (
         f"With {labels[side]}, samples are seen more than once in the step: only {distinct} of its {samples} differ. "
@@ -72,8 +124,6 @@ SENTENCES: Catalogue = {
     ),
     "draws-not-held": "The runs part at step {step}, in {tensor}, but other random draws may be all of it: these "
     "couldn't be shared between the runs. Turn the noise off on both sides, and try again.",
-    "parted-unheld": "The runs may part at step {step}, where they could no longer be held together. Rounding alone "
-    "may have done it.",
     "both-non-finite": "From step {step} the gradients aren't finite on either side, so nothing is left to compare.",
     "no-gradients-to-compare": "The probe could read no gradient that both runs have, as with sharded parameters.",
 }

@@ -65,9 +65,10 @@ def _narrowed(module: str, module_class: str, is_settled: bool) -> str:
 
 SENTENCES: Catalogue = {
     "lockstep-same": lambda labels, steps, could_miss: (
-        f"{labels[0]} and {labels[1]} agree over {counted(steps, 'step')}{_resolution(could_miss, 'a gradient')}"
+        f"{labels[0]} and {labels[1]} agree over {counted(steps, 'step')}{_resolution(could_miss, 'a result')}"
     ),
     "lockstep-different": "{labels[0]} and {labels[1]} part at step {step}.",
+    "results-differ": "{labels[0]} and {labels[1]} train alike, but what they print or save differs at step {step}.",
     "lockstep-undecided": "orch can't tell whether the two runs agree.",
     "all-pairs-same": "All {count} pairs agree over at least {steps:#step}.",
     "verify-for-longer": "Later steps weren't compared. To look further:",

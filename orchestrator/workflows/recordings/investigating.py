@@ -19,7 +19,7 @@ from orchestrator.records.differences import Comparison
 from orchestrator.records.environments import SideValues
 from orchestrator.records.explanations import Explanation
 from orchestrator.records.findings import NextStep
-from orchestrator.records.lockstep import LockstepResult
+from orchestrator.records.lockstep import TOLERANCE, LockstepResult, Question
 from orchestrator.records.notes import Note
 from orchestrator.records.recordings import CloserLook, RecordingSummary
 from orchestrator.store.traces import read_trace
@@ -40,12 +40,19 @@ class Inquiry:
     lockstep: LockstepResult | None = None
 
 
-def inquire(session: RecordedSession, cells: Cells, *, explains: bool, diverged: bool | None = None) -> Inquiry:
+def inquire(
+    session: RecordedSession,
+    cells: Cells,
+    *,
+    explains: bool,
+    diverged: bool | None = None,
+    tolerance: float = TOLERANCE,
+) -> Inquiry:
     """`diverged` is None where no verdict was drawn. Any difference is then worth explaining."""
     session.wishes.clear()
     replays, gathered, result = RecordedReplays(session), session.gathered, None
     if role_of(watch_of(cells[1])) == "follow":
-        result = judge(replays, cells, labels_of(cells))
+        result = judge(replays, cells, labels_of(cells), Question(tolerance=tolerance))
         comparison = compared_in_lockstep(cells, result)
     else:
         comparison = compare_recorded(replays, cells)

@@ -7,6 +7,7 @@ from typing import Any
 
 from orchestrator.analysis.differences.locating import Cells
 from orchestrator.analysis.explain.replaying import Answer
+from orchestrator.analysis.lockstep.reach import LEAST_STEPS
 from orchestrator.analysis.recordings.lengths import to_one_length, was_killed
 from orchestrator.analysis.recordings.looks import lockstep_look
 from orchestrator.analysis.recordings.pairs import equivalence_of
@@ -15,6 +16,7 @@ from orchestrator.errors import InputError
 from orchestrator.owned_folders import OwnedFolder
 from orchestrator.records.differences import Comparison
 from orchestrator.records.findings import NextStep
+from orchestrator.records.lockstep import TOLERANCE
 from orchestrator.records.notes import Note
 from orchestrator.records.plain import strict_json
 from orchestrator.records.recordings import CloserLook
@@ -28,7 +30,6 @@ from orchestrator.workflows.recordings.next_commands import steps_for
 from orchestrator.workflows.recordings.stand_ins import RecordedSession
 from orchestrator.workflows.recordings.verdict import view_recordings
 from orchestrator.workflows.sweep.views import read_traces
-from orchestrator.workflows.verify.run import DEFAULT_STEPS
 
 
 @dataclass(frozen=True)
@@ -71,11 +72,11 @@ def explain_recordings(names: Sequence[str]) -> tuple[Answer, Comparison, AboutR
 
 
 def verify_recordings(
-    names: Sequence[str], steps: int | None, *, explain: bool
+    names: Sequence[str], steps: int | None, *, explain: bool, tolerance: float = TOLERANCE
 ) -> tuple[Verification, AboutRecordings]:
     with _opened(names) as pair:
         session, cells = pair.session, pair.cells
-        found = inquire(session, cells, explains=explain, diverged=False)
+        found = inquire(session, cells, explains=explain, diverged=False, tolerance=tolerance)
         labels, traces = found.comparison.labels, (session.traces[cells[0].id], session.traces[cells[1].id])
         if found.lockstep:
             result = from_lockstep(found.lockstep, labels)
@@ -94,7 +95,7 @@ def verify_recordings(
         elif result.summary is pair.cut:
             next_steps = [NextStep(reason=Note("record-to-the-end"))]
         elif result.verdict == "inconclusive" and not found.lockstep and all(trace.steps for trace in traces):
-            next_steps = steps_for(lockstep_look(traces, steps or DEFAULT_STEPS), session.gathered, cells, "verify")
+            next_steps = steps_for(lockstep_look(traces, steps or LEAST_STEPS), session.gathered, cells, "verify")
         return worded((overall([result]), pair.about(next_steps)))
 
 

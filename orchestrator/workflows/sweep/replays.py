@@ -132,6 +132,24 @@ class Replays:
         task = following(_ordered(watching(stored.task, windows), orders), hold, leader)
         return next(iter(self.execute([stored], [task], "in lockstep") or ()), None)
 
+    def follow_together(
+        self,
+        followers: Sequence[tuple[StoredCell, Sequence[Window], Hold, Mapping[str, Any]]],
+        leader: StoredCell,
+        why: str,
+    ) -> list[StoredCell] | None:
+        cells = [stored for stored, *_ in followers]
+        tasks = [
+            following(_ordered(watching(stored.task, windows), orders), hold, leader)
+            for stored, windows, hold, orders in followers
+            if stored.task
+        ]
+        return self.execute(cells, tasks, why) if len(tasks) == len(cells) else None
+
+    def reported(self, stored: StoredCell) -> Iterator[dict[str, Any]]:
+        """What the first rank of a replay in lockstep printed and wrote, and the phases that it went through."""
+        return (line for _, line in read_lines(stored.folder / "reported.jsonl"))
+
     def held(self, stored: StoredCell, rank: int = 0) -> Iterator[dict[str, Any]]:
         """A line a step, on what a replay in lockstep drew and held."""
         path = stored.folder / (f"lockstep.rank{rank}.jsonl" if rank else "lockstep.jsonl")
@@ -153,7 +171,9 @@ class Replays:
 
     def execute(self, cells: Sequence[StoredCell], tasks: Sequence[CellTask], why: str) -> list[StoredCell] | None:
         steps = max(task.steps or 0 for task in tasks)
-        self._session.say(f"Replaying {counted(len(tasks), 'run')} for {counted(steps, 'step')}, {why}.")
+        seconds = (tasks[0].watch or {}).get("reach", {}).get("seconds")
+        length = f"up to {seconds:.0f} s" if seconds else counted(steps, "step")
+        self._session.say(f"Replaying {counted(len(tasks), 'run')} for {length}, {why}.")
         homes = [self._homes.get(stored.folder, self._sweep) for stored in cells]
         try:
             if all(home is homes[0] for home in homes):

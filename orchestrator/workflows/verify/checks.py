@@ -1,19 +1,21 @@
 """Runs what one pair needs: an interrupted run and a straight one, or two replays in lockstep."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import cast
 
 from orchestrator.analysis.differences.locating import labels_of
 from orchestrator.analysis.explain.replaying import Answer, Suspect
 from orchestrator.analysis.explain.search import explain_suspect
-from orchestrator.analysis.lockstep.search import compare_steps
+from orchestrator.analysis.lockstep.changed_code import Statements, changed_statements
+from orchestrator.analysis.lockstep.reach import LEAST_STEPS, compare_runs
 from orchestrator.analysis.verify.compilation import smallest_module
 from orchestrator.analysis.verify.job_steps import job_start
 from orchestrator.analysis.verify.resume import STEPS_PAST_A_RESUME, check_resume, killed_at, without_a_resume
 from orchestrator.analysis.verify.verdicts import from_lockstep, held_to_what_ran, with_failure
+from orchestrator.execution.workdir.archives import python_files
 from orchestrator.records.events import Compiled
-from orchestrator.records.lockstep import LockstepResult
+from orchestrator.records.lockstep import LockstepResult, Question
 from orchestrator.records.notes import Note
 from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import CellTask, StoredCell
@@ -27,6 +29,7 @@ from orchestrator.workflows.sweep.session import Session
 
 _STEPS_TO_WAIT_FOR_A_CHECKPOINT = 1000
 
+_CHANGES = ("lifted", "nudge")
 Cells = tuple[StoredCell, StoredCell]
 
 
@@ -43,43 +46,76 @@ class _Witness:
         return ran
 
 
+@dataclass(frozen=True)
+class Checked:
+    """A pair's answer, and what its explanation starts from."""
+
+    answer: Equivalence
+    cells: Cells
+    result: LockstepResult | None = None
+    runs: Sequence[tuple[StoredCell, Trace]] = ()
+
+
 class Checks:
-    def __init__(self, session: Session, sweep: Sweep, steps: int, *, explain: bool) -> None:
-        self._witness, self._sweep, self._steps, self._explains = _Witness(session), sweep, steps, explain
+    """Pairs share the first side's replays, which are deleted when it closes."""
+
+    def __init__(self, session: Session, sweep: Sweep, question: Question) -> None:
+        self._witness, self._sweep, self._question = _Witness(session), sweep, question
+        self._replays = Investigation(cast(Session, self._witness), sweep)
         self.started_at = 0
         self.ran: list[StoredCell] = []
 
-    def compare(self, one: CellTask, other: CellTask) -> Equivalence:
-        self._witness.runs = []
-        with Investigation(cast(Session, self._witness), self._sweep) as replays:
-            cells = (replays.unrun(one), replays.unrun(other))
-            labels = labels_of(cells)
-            self._witness.say(f"Comparing {labels[1]} with {labels[0]}.")
-            for task, label in zip((one, other), labels, strict=True):
-                if task.placement.skipped:
-                    summary = Note("side-cannot-run", label=label, reason=task.placement.skipped)
-                    return Equivalence(verdict="inconclusive", summary=summary, labels=labels)
-            if other.settings.interruption:
-                answer = self._resumed(replays, one, other, labels)
-            else:
-                answer = self._in_lockstep(replays, cells, labels)
+    def __enter__(self) -> "Checks":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._replays.clean()
+
+    def compare(self, one: CellTask, other: CellTask) -> Checked:
+        self._witness.runs, self._replays.problem = [], None
+        cells, result = (self._replays.unrun(one), self._replays.unrun(other)), None
+        labels = labels_of(cells)
+        self._witness.say(f"Comparing {labels[1]} with {labels[0]}.")
+        for task, label in zip((one, other), labels, strict=True):
+            if task.placement.skipped:
+                summary = Note("side-cannot-run", label=label, reason=task.placement.skipped)
+                return Checked(Equivalence(verdict="inconclusive", summary=summary, labels=labels), cells)
+        if other.settings.interruption:
+            answer = self._resumed(one, other, labels)
+        else:
+            result = compare_runs(self._replays, cells, self._question, _changed_code(one, other))
+            answer = self._held_to_what_ran(result, cells, labels)
         self.started_at = self.started_at or job_start(trace for _, trace in self._witness.runs)
         self.ran += [stored for stored, _ in self._witness.runs]
-        failed = [run for run, _ in self._witness.runs if run.result.status == "failed" and run.folder.exists()]
+        failed = [run for run, _ in self._witness.runs if run.result.status == "failed" and not _lockstep_of(run)]
         logs = (str(run.folder / LOG_FILE) for run in failed)
-        return replace(answer, labels=labels, logs=() if answer.first_difference else tuple(logs))
+        answer = replace(answer, labels=labels, logs=() if answer.first_difference else tuple(logs))
+        return Checked(answer, cells, result, list(self._witness.runs))
+
+    def explained(self, checked: Checked) -> Equivalence:
+        answer, result = checked.answer, checked.result
+        if not (result and result.verdict == "different" and (first := result.first_difference)):
+            return answer
+        if first.stage == "reported" or not first.location:
+            return answer
+        backends = [stored.task and stored.task.settings.compile for stored in checked.cells]
+        if backends[0] != backends[1]:
+            return self._narrowed(checked, int(bool(backends[1])), first.step)
+        found = self._explanation(checked.cells, result)
+        return replace(answer, explanation=found.explanation, explanation_notes=found.notes)
 
     def _run(self, task: CellTask) -> tuple[StoredCell, Trace]:
         self._witness.execute(self._sweep, [task])
         return self._witness.runs[-1]
 
-    def _resumed(self, replays: Investigation, one: CellTask, other: CellTask, labels: tuple[str, str]) -> Equivalence:
+    def _resumed(self, one: CellTask, other: CellTask, labels: tuple[str, str]) -> Equivalence:
         """The interrupted run goes first, since only its checkpoint says how far the other must go."""
         asked = other.settings.interruption
         assert asked
-        steps_after = max(STEPS_PAST_A_RESUME, self._steps - asked.step)
+        steps = self._question.steps or LEAST_STEPS
+        steps_after = max(STEPS_PAST_A_RESUME, steps - asked.step)
         settings = replace(other.settings, interruption=replace(asked, steps_after=steps_after))
-        limit = max(asked.step + _STEPS_TO_WAIT_FOR_A_CHECKPOINT, self._steps)
+        limit = max(asked.step + _STEPS_TO_WAIT_FOR_A_CHECKPOINT, steps)
         resumed, trace = self._run(replace(other, settings=settings, steps=limit))
         if answer := without_a_resume(resumed, trace):
             return answer
@@ -88,21 +124,18 @@ class Checks:
             summary = Note("side-failed", label=labels[0], reason=straight.result.reason)
             return Equivalence(verdict="inconclusive", summary=summary)
         runs = list(self._witness.runs)
-        return held_to_what_ran(check_resume(replays, straight, resumed), runs)
+        return held_to_what_ran(check_resume(self._replays, straight, resumed), runs)
 
-    def _in_lockstep(self, replays: Investigation, cells: Cells, labels: tuple[str, str]) -> Equivalence:
-        result = compare_steps(replays, cells, self._steps)
-        runs = list(self._witness.runs)
+    def _held_to_what_ran(self, result: LockstepResult, cells: Cells, labels: tuple[str, str]) -> Equivalence:
+        """A lifted or nudged replay is meant to be other than what was asked for."""
+        runs = [
+            (stored, trace) for stored, trace in self._witness.runs if not any(map(_lockstep_of(stored).get, _CHANGES))
+        ]
         answer = held_to_what_ran(from_lockstep(result, labels), runs)
-        if answer.verdict == "inconclusive" and any(stored.result.status == "failed" for stored, _ in runs):
-            return with_failure(answer, self._left_alone(cells, self._steps), labels)
-        if not (self._explains and result.verdict == "different" and result.first_difference):
-            return answer
-        backends = [stored.task and stored.task.settings.compile for stored in cells]
-        if backends[0] != backends[1]:
-            return self._narrowed(replays, cells, int(bool(backends[1])), result.first_difference.step, answer)
-        found = self._explanation(replays, cells, result)
-        return replace(answer, explanation=found.explanation, explanation_notes=found.notes)
+        failed = [trace.steps for stored, trace in runs if stored.result.status == "failed"]
+        if answer.verdict == "inconclusive" and failed:
+            return with_failure(answer, self._left_alone(cells, self._question.steps or max(failed) + 2), labels)
+        return answer
 
     def _left_alone(self, cells: Cells, steps: int) -> Cells:
         one, other = self._witness.execute(
@@ -110,29 +143,33 @@ class Checks:
         )
         return one, other
 
-    def _explanation(self, replays: Investigation, cells: Cells, result: LockstepResult) -> Answer:
+    def _explanation(self, cells: Cells, result: LockstepResult) -> Answer:
         """Whatever goes wrong here costs the explanation alone."""
         first = result.first_difference
         assert first
         try:
             pair = self._left_alone(cells, first.step + 1)
             suspect = Suspect(cells=pair, labels=labels_of(cells), difference=first, stepped_over=result.stepped_over)
-            return explain_suspect(replays, replace(suspect, hold=result.hold))
+            return explain_suspect(self._replays, replace(suspect, hold=result.hold))
         except Exception as error:
             return Answer(notes=(Note("explanation-failed", reason=f"{type(error).__name__}: {error}"),))
 
-    def _narrowed(self, replays: Investigation, cells: Cells, side: int, step: int, answer: Equivalence) -> Equivalence:
+    def _narrowed(self, checked: Checked, side: int, step: int) -> Equivalence:
         """Compiles less and less of the model on that side."""
+        cells, answer = checked.cells, checked.answer
         task = cells[side].task
         assert task
-        traces = [trace for stored, trace in self._witness.runs if stored.cell == task.cell]
+        traces = [trace for stored, trace in checked.runs if stored.cell == task.cell]
         modules = {
             name: kind for trace in traces for event in trace.all(Compiled) for name, kind in event.modules.items()
         }
 
         def shows(chosen: Sequence[str]) -> bool | None:
-            partly = replays.unrun(identify(replace(task, settings=replace(task.settings, compile_only=tuple(chosen)))))
-            verdict = compare_steps(replays, (cells[0], partly) if side else (partly, cells[1]), step + 1).verdict
+            partly = self._replays.unrun(
+                identify(replace(task, settings=replace(task.settings, compile_only=tuple(chosen))))
+            )
+            pair = (cells[0], partly) if side else (partly, cells[1])
+            verdict = compare_runs(self._replays, pair, replace(self._question, steps=step + 1)).verdict
             return None if verdict == "inconclusive" else verdict == "different"
 
         module, is_settled = smallest_module(modules, shows)
@@ -140,3 +177,14 @@ class Checks:
             return answer
         note = Note("compiled-module", module=module, module_class=modules[module], is_settled=is_settled)
         return replace(answer, compiled_module=module, notes=(note, *answer.notes))
+
+
+def _lockstep_of(stored: StoredCell) -> dict[str, object]:
+    return dict(((stored.task and stored.task.watch) or {}).get("lockstep", {}))
+
+
+def _changed_code(one: CellTask, other: CellTask) -> tuple[Statements, Statements]:
+    if one.snapshot.digest == other.snapshot.digest:
+        return {}, {}
+    mine, theirs = python_files(one.snapshot.archive), python_files(other.snapshot.archive)
+    return changed_statements(mine, theirs), changed_statements(theirs, mine)

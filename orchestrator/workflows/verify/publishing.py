@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
+from orchestrator.analysis.lockstep.reach import LEAST_STEPS
 from orchestrator.files import write_atomically
 from orchestrator.records.findings import NextStep
 from orchestrator.records.notes import Note
@@ -18,16 +19,15 @@ from orchestrator.workflows.sweep.views import origin_of
 _LONGER = 10  # times the steps
 
 
-def published(result: Verification, sweep: Sweep, ran: Sequence[StoredCell], steps: int) -> Verification:
-    """`steps` is how many were asked for."""
-    result = worded(replace(result, next_steps=_next_steps(result, sweep, steps), report=str(sweep.report_path)))
+def published(result: Verification, sweep: Sweep, ran: Sequence[StoredCell]) -> Verification:
+    result = worded(replace(result, next_steps=_next_steps(result, sweep), report=str(sweep.report_path)))
     logs = {str(stored.folder / LOG_FILE): stored.result.log_tail for stored in ran}
     page = render_verification_page(result, sweep.matrix.name, origin_of(sweep, ran), logs)
     write_atomically(sweep.report_path, page)
     return result
 
 
-def _next_steps(result: Verification, sweep: Sweep, steps: int) -> tuple[NextStep, ...]:
+def _next_steps(result: Verification, sweep: Sweep) -> tuple[NextStep, ...]:
     words = sweep.matrix.invocation
     end = words.index("--") if "--" in words else len(words)
     # The steps that were compared are no limit for a longer check, nor for a sweep.
@@ -37,8 +37,9 @@ def _next_steps(result: Verification, sweep: Sweep, steps: int) -> tuple[NextSte
     def step(code: str, *start: str) -> NextStep:
         return NextStep(reason=Note(code), command=shlex.join(["orch", *start, *words[end:]]))
 
-    if result.verdict == "same" and result.steps >= steps:
-        return (step("verify-for-longer", "verify", *flags, "--steps", str(_LONGER * steps)),)
+    is_cut_short = "end" not in result.phases if result.phases else result.steps >= (sweep.matrix.steps or LEAST_STEPS)
+    if is_cut_short and (result.verdict == "same" or result.summary.code == "changed-code-not-run"):
+        return (step("verify-for-longer", "verify", *flags, "--steps", str(_LONGER * result.steps)),)
     if result.verdict == "same":
         return (step("verify-after-changes", "verify", *words[:end]),)
     again = step("verify-once-mended", "verify", *words[:end])

@@ -1,7 +1,8 @@
 """`orch verify`: plan one seed, pair the combinations, and compare each pair."""
 
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,15 +13,15 @@ from orchestrator.matrix.axes import settings_for
 from orchestrator.matrix.cells import configurations
 from orchestrator.matrix.loading import load_matrix
 from orchestrator.records.cells import Cell
+from orchestrator.records.lockstep import BUDGET, TOLERANCE, Question
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.tasks import CellTask
-from orchestrator.records.verification import Verification
+from orchestrator.records.verification import Equivalence, Verification
+from orchestrator.report.text.notes import worded
 from orchestrator.workflows.sweep.identity import identify, work_of
 from orchestrator.workflows.sweep.session import Session
 from orchestrator.workflows.verify.checks import Checks
 from orchestrator.workflows.verify.publishing import published
-
-DEFAULT_STEPS = 50
 
 
 def verify(
@@ -31,6 +32,8 @@ def verify(
     address: str | None = None,
     explain: bool = True,
     fresh: bool = False,
+    tolerance: float = TOLERANCE,
+    budget: float = BUDGET,
 ) -> Verification:
     """Holds every combination of a matrix file to the first. `settings` are `KEY=VALUE` texts, as for `--set`.
 
@@ -38,10 +41,22 @@ def verify(
     """
     matrix = load_matrix(Path(path), settings=settings)
     with Session(address, jobs, retry_failed=True) as session:
-        return verify_matrix(session, matrix, explain=explain, fresh=fresh)
+        question = Question(tolerance=tolerance, budget=budget)
+        return verify_matrix(session, matrix, question, explain=explain, fresh=fresh)
 
 
-def verify_matrix(session: Session, matrix: Matrix, *, explain: bool = True, fresh: bool = False) -> Verification:
+def verify_matrix(
+    session: Session,
+    matrix: Matrix,
+    question: Question,
+    *,
+    explain: bool = True,
+    fresh: bool = False,
+    announce: Callable[[Verification], None] = lambda _: None,
+) -> Verification:
+    """`announce` gets the verdict before the search for its cause begins."""
+    if not (question.tolerance > 0 and 0 < question.budget < math.inf):
+        raise InputError("Give --tolerance and --budget a number above 0, such as --tolerance 0.01 or --budget 300.")
     matrix = replace(matrix, seeds=matrix.seeds[:1], auto_seeds=False, repeats=1, metrics={})
     cells = [Cell(axes, matrix.seeds[0]) for axes in configurations(matrix)]
     if len(cells) == 1 and not settings_for(matrix, cells[0]).interruption:
@@ -52,10 +67,16 @@ def verify_matrix(session: Session, matrix: Matrix, *, explain: bool = True, fre
     session.cluster.start()
     plan = session.plan(matrix, cells, refresh=fresh)
     sweep = session.open_sweep(matrix, kind="verify", fresh=fresh, tasks=plan.tasks)
-    checks = Checks(session, sweep, matrix.steps or DEFAULT_STEPS, explain=explain)
-    whole = overall([checks.compare(one, other) for one, other in pairs_of(plan.tasks)])
-    whole = replace(whole, sweep=sweep.id, started_at=checks.started_at, warnings=plan.warnings)
-    return published(as_the_job_counts(whole, checks.started_at), sweep, checks.ran, matrix.steps or DEFAULT_STEPS)
+    with Checks(session, sweep, replace(question, steps=matrix.steps)) as checks:
+
+        def whole(answers: Sequence[Equivalence]) -> Verification:
+            found = replace(overall(answers), sweep=sweep.id, started_at=checks.started_at, warnings=plan.warnings)
+            return as_the_job_counts(found, checks.started_at)
+
+        checked = [checks.compare(one, other) for one, other in pairs_of(plan.tasks)]
+        answers = [pair.answer for pair in checked]
+        announce(worded(whole(answers)))
+        return published(whole(list(map(checks.explained, checked)) if explain else answers), sweep, checks.ran)
 
 
 def pairs_of(tasks: Sequence[CellTask]) -> list[tuple[CellTask, CellTask]]:

@@ -7,7 +7,8 @@ import pytest
 
 from orchestrator.analysis.explain.replaying import Suspect
 from orchestrator.analysis.explain.search import explain_suspect
-from orchestrator.analysis.lockstep.search import compare_steps
+from orchestrator.analysis.lockstep.reach import compare_runs
+from orchestrator.records.lockstep import Question
 from orchestrator.workflows.sweep.investigating import Investigation
 from tests.analysis.explain.scripts import PARTS, training
 
@@ -95,7 +96,7 @@ def compared(bench, source, old, new):
         (project / "train.py").write_text(text)
         cells.append(bench.run("train.py", axes={"revision": revision}, project=project))
     with Investigation(bench, None) as replays:
-        result = compare_steps(replays, tuple(cells), 6)
+        result = compare_runs(replays, tuple(cells), Question(steps=6))
         if not result.first_difference:
             return result, None
         suspect = Suspect(cells=tuple(cells), labels=("a", "b"), difference=result.first_difference, hold=result.hold)

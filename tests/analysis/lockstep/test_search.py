@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 from orchestrator.analysis.differences.locating import compare_cells
-from orchestrator.analysis.lockstep.search import compare_steps, find_fault
+from orchestrator.analysis.lockstep.reach import compare_runs
+from orchestrator.analysis.lockstep.search import find_fault
+from orchestrator.records.lockstep import Question
 from orchestrator.report.text.notes import worded
 from orchestrator.workflows.sweep.replays import Replays
 
@@ -25,7 +27,7 @@ def task(bench, words, side, script=SCRIPT):
 def verify(bench, both, second, steps=12, first="", script=SCRIPT):
     with Replays(bench, None) as replays:
         tasks = task(bench, f"{both} {first}", "a", script), task(bench, f"{both} {second}", "b", script)
-        return worded(compare_steps(replays, tuple(map(replays.unrun, tasks)), steps))
+        return worded(compare_runs(replays, tuple(map(replays.unrun, tasks)), Question(steps=steps)))
 
 
 def codes(notes):
@@ -64,7 +66,7 @@ def test_a_correct_rewriting_is_the_same(bench, both, second, stepped_over):
     assert (result.verdict, result.steps) == ("same", 12), told(result)
     assert stepped_over is None or stepped_over in codes(result.stepped_over)
     assert "dropout" in both or "other-random-draws" not in codes(result.stepped_over)
-    assert result.could_miss < (0.7 if "bf16" in both + second else 0.05)
+    assert result.could_miss < 1e-4
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import signal
 import pytest
 
 from orchestrator.placeholders import fill
+from orchestrator.records.lockstep import Question
 from orchestrator.report.text.notes import worded
 from orchestrator.workflows.sweep.identity import identify
 from orchestrator.workflows.verify.checks import Checks
@@ -20,8 +21,10 @@ class ResumingBench(Bench):
         status = super()._launch(command, work, log, variables)
         return super()._launch(self._resume, work, log, variables) if status == -signal.SIGKILL else status
 
-    def compare(self, one, other, steps=30):
-        return worded(Checks(self, None, steps, explain=True).compare(identify(one), identify(other)))
+    def compare(self, one, other, steps=30, explain=True, **asked):
+        with Checks(self, None, Question(steps=steps, **asked)) as checks:
+            checked = checks.compare(identify(one), identify(other))
+            return worded(checks.explained(checked) if explain else checked.answer)
 
 
 @pytest.fixture(scope="session")

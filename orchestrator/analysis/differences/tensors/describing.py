@@ -23,6 +23,9 @@ def describe(found: Deviation, scan: Scan, labels: Labels, rank: int = 0) -> Dif
         notes.append(fault)
     if kind == "material" and entry.stage in ("init", "data", "forward"):
         notes += _streams(scan.pairs, pair)
+    if kind == "material":
+        notes += _modes(in_step, pair, labels)
+        notes += _ties(scan.pairs, pair, labels)
     contrast = _contrast(found, labels, kind)
     one, other = pair.tensors
     if kind == "material" and _could_be_other_draws(pair):
@@ -39,6 +42,30 @@ def describe(found: Deviation, scan: Scan, labels: Labels, rank: int = 0) -> Dif
         notes=tuple(notes),
         rank=rank,
     )
+
+
+def _modes(in_step: Sequence[Pair], found: Pair, labels: Labels) -> list[Note]:
+    """Of the passes that lead to what was found."""
+    if found.stage not in ("forward", "gradients", "evaluation") and not found.one.is_buffer:
+        return []
+    for pair in in_step:
+        if pair.one.role == "mode" and pair.other and (pair.one.stage == "evaluation") == (found.stage == "evaluation"):
+            sides = [list((entry.facts or {})["eval"]) for entry in (pair.one, pair.other)]
+            if len(sides[0]) != len(sides[1]):
+                side = int(len(sides[1]) > len(sides[0]))
+                modules = tuple(name for name in sides[side] if name not in sides[1 - side])
+                return [Note("mode-differs", modules=modules, side=side, labels=labels)]
+    return []
+
+
+def _ties(pairs: Sequence[Pair], found: Pair, labels: Labels) -> list[Note]:
+    for pair in pairs:
+        if pair.one.role == "init" and pair.other and len(pair.one.tied) != len(pair.other.tied):
+            side = int(len(pair.other.tied) > len(pair.one.tied))
+            names = (pair.one.location.name, *(pair.one, pair.other)[side].tied)
+            if not pair.one.is_buffer and found.stage != "data":
+                return [Note("ties-differ", names=names, side=side, labels=labels)]
+    return []
 
 
 def _could_be_other_draws(pair: Pair) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from orchestrator.analysis.differences.tensors.pairs import TensorRecord, TensorTrace
 
 _Pass = list[TensorRecord]
-_OPENING = ("random", "input")
+_OPENING = ("random", "mode", "input")
 
 
 def without_extra_evaluations(one: TensorTrace, other: TensorTrace) -> tuple[TensorTrace, TensorTrace]:

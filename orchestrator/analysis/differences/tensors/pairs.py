@@ -68,8 +68,7 @@ def read_fingerprint(found: Mapping[str, Any]) -> Fingerprint:
     sums = (found.get("crc", 0), 0.0, "") if is_withheld else (found["crc"], found["norm"], found["sketch"])
     statistics = [found.get(name) for name in ("min", "max", "mean")]
     counts = [found.get(name, 0) for name in ("nans", "infinities", "faint")]
-    fingerprint = Fingerprint(found["dtype"], tuple(found["shape"]), *sums, *statistics, *counts)
-    return replace(fingerprint, is_withheld=True) if is_withheld else fingerprint
+    return Fingerprint(found["dtype"], tuple(found["shape"]), *sums, *statistics, *counts, is_withheld)  # type: ignore[call-arg]
 
 
 @dataclass(frozen=True)
@@ -88,6 +87,8 @@ class TensorRecord:
     packed_rows: str = ""
     counts: tuple[int, ...] = ()  # of whole numbers: those that aren't negative, and those that aren't zero
     per_batch: bool = False  # it was normalised by its batch's own statistics
+    tied: tuple[str, ...] = ()  # a parameter's other names
+    optimizer_group: int = 0
 
     @cached_property
     def rows(self) -> tuple[int, ...]:
@@ -257,7 +258,8 @@ def _tensor_record(record: Mapping[str, Any]) -> TensorRecord:
     place = (int(record["step"]), record["stage"], record["role"], record["location"])
     more = (record.get("facts"), record.get("moved"), record.get("drew", False))
     batch = {"packed_rows": record.get("rows", ""), "counts": tuple(record.get("counts", ()))}
-    return TensorRecord(*place, tensor, *more, per_batch=record.get("per_batch", False), **batch)
+    state = {"tied": tuple(record.get("tied", ())), "optimizer_group": record.get("group", 0)}
+    return TensorRecord(*place, tensor, *more, per_batch=record.get("per_batch", False), **batch, **state)
 
 
 def align(one: TensorTrace, other: TensorTrace) -> list[Pair]:

@@ -12,7 +12,7 @@ from orchestrator.records.notes import Note
 _LINEAR = {"SGD", "ASGD"}
 _VALUE_BY_VALUE = {"Adam", "AdamW", "SparseAdam", "Adamax", "NAdam", "RAdam", "Adagrad", "Adadelta", "RMSprop"}
 # They choose the kernel, never the result.
-_IMPLEMENTATION = ("foreach", "fused", "capturable", "differentiable", "initial_lr")
+IMPLEMENTATION = ("foreach", "fused", "capturable", "differentiable", "initial_lr")
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ def differing_settings(optimizer: Pair | None) -> tuple[Note, ...]:
     kinds = (optimizer.one.location.name, optimizer.other.location.name)
     found = [Note("optimizer-classes", kinds=kinds)] if kinds[0] != kinds[1] else []
     for name in one:
-        if name in other and not name.startswith(_IMPLEMENTATION) and not _alike(one[name], other[name]):
+        if name in other and not name.startswith(IMPLEMENTATION) and not _alike(one[name], other[name]):
             found.append(Note("optimizer-setting", name=name, values=(one[name], other[name])))
     return tuple(found)
 

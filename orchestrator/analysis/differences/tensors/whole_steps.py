@@ -23,18 +23,19 @@ class WholeStep:
     """One run's records of one step, for each rank."""
 
     ranks: Sequence[Sequence[TensorRecord]]
+    group: str = "pass"  # or "evaluation"
 
     @cached_property
     def parts(self) -> dict[Identity, list[TensorRecord]]:
         parts = defaultdict(list)
         for entry in (entry for records in self.ranks for entry in records):
-            if entry.group == "pass" and entry.tensor:
+            if entry.group == self.group and entry.tensor:
                 parts[entry.location.identity].append(entry)
         return parts
 
     @cached_property
     def data(self) -> dict[Identity, list[TensorRecord]]:
-        return {where: parts for where, parts in self.parts.items() if parts[0].stage == "data"}
+        return {where: parts for where, parts in self.parts.items() if parts[0].role in ("input", "target")}
 
     @cached_property
     def micro_batches(self) -> list[TensorRecord]:
@@ -84,22 +85,29 @@ def whole_steps(one: Sequence[TensorTrace], other: Sequence[TensorTrace]) -> lis
     sides = [_steps_of(one), _steps_of(other)]
     shared = sides[0].keys() & sides[1].keys()
     split = {step for step in shared if is_split_otherwise(sides[0][step], sides[1][step])}
-    joined = {step: _joined(sides[0][step], sides[1][step]) for step in split}
+    joined = {(step, "pass"): _joined(sides[0][step], sides[1][step]) for step in split}
+    for step in shared:
+        mine, theirs = (replace(side[step], group="evaluation") for side in sides)
+        if _is_batched_otherwise(mine, theirs):
+            joined[step, "evaluation"] = _joined(mine, theirs)
 
     def rebuilt(side: int, looks: Sequence[TensorTrace], rank: int) -> TensorTrace:
         look = looks[min(rank, len(looks) - 1)]
-        records, begun = [], set()
+        records, begun, evaluated = [], set(), set()
         for entry in look.records:
             step = entry.step
-            if step not in begun and entry.stage not in ("init", "update", "evaluation"):
+            if step not in begun and entry.stage not in ("init", "update", "evaluation", "reported"):
                 begun.add(step)
                 facts = {"step": sides[side][step], "is_split": step in split}
                 records.append(TensorRecord(step, "forward", "whole", Location(role="graph"), facts=facts))
-                records += joined[step][side] if step in split else []
-            if not (step in split and entry.group == "pass" and entry.facts is None):
+                records += joined[step, "pass"][side] if step in split else []
+            if rank and len(one) != len(other) and entry.stage in ("evaluation", "reported"):
+                continue  # the first rank stands for all
+            if (step, entry.group) not in joined or (entry.facts is not None and entry.group == "pass"):
                 records.append(entry)
-        if len(one) != len(other):
-            records = _shared_evaluation(records, (other, one)[side][0], rank)
+            elif entry.group == "evaluation" and step not in evaluated:
+                evaluated.add(step)
+                records += joined[step, "evaluation"][side]
         return replace(look, records=tuple(records), partial=any(look.partial for look in looks))
 
     return [(rebuilt(0, one, rank), rebuilt(1, other, rank)) for rank in range(max(len(one), len(other)))]
@@ -113,15 +121,10 @@ def _steps_of(looks: Sequence[TensorTrace]) -> dict[int, WholeStep]:
     return {step: WholeStep(ranks) for step, ranks in steps.items()}
 
 
-def _shared_evaluation(records: list[TensorRecord], theirs: TensorTrace, rank: int) -> list[TensorRecord]:
-    """Ranks may share an evaluation out in any way, so it counts only where both first ranks took the same inputs."""
-
-    def inputs(entries: Sequence[TensorRecord]) -> set[tuple[int, int]]:
-        evaluated = (entry for entry in entries if entry.stage == "evaluation" and entry.role == "input")
-        return {(entry.step, entry.tensor.crc) for entry in evaluated if entry.tensor}
-
-    unshared = {step for step, _ in inputs(records) ^ inputs(theirs.records)}
-    return [entry for entry in records if entry.stage != "evaluation" or not (rank or entry.step in unshared)]
+def _is_batched_otherwise(one: WholeStep, other: WholeStep) -> bool:
+    """Whether two evaluations take as many samples, in other batches or on other ranks."""
+    rows = [sum(_shape(entry)[0] for entry in side.micro_batches if _shape(entry)) for side in (one, other)]
+    return 0 < rows[0] == rows[1] and is_split_otherwise(one, other)
 
 
 def _joined(one: WholeStep, other: WholeStep) -> tuple[list[TensorRecord], list[TensorRecord]]:

@@ -60,6 +60,10 @@ def attach() -> None:
     after_import("deepspeed.runtime.engine", lambda module: deepspeed.follow(module, lambda: _probe))
     compiling.stay_out_of_graphs(_on_compile)
     _finish_at_every_exit()
+    if "results" in (lockstep := (orders.get("watch") or {}).get("lockstep", {})).get("kinds", ()):
+        from ..lockstep.reporting import Reporting
+
+        _probe.recorder.reporting = Reporting(lambda: _probe.recorder, lockstep, orders["own_folders"])
     if orders.get("watch"):
         _probe.recorder.closeup.move_to(0, updated=False)
 
@@ -95,7 +99,7 @@ def _start_afresh() -> None:
     parent = _probe.recorder
     parent.abandon()
     _probe = Probe(parent.orders)
-    _probe.recorder.optimizers = parent.optimizers
+    _probe.recorder.optimizers, _probe.recorder.reporting = parent.optimizers, parent.reporting
 
 
 def _module_called(original: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -70,7 +70,7 @@ class Forward:
                 self._observe(module)
             return original(module, *args, **kwargs)
 
-        calls.inner = current is not None
+        calls.inner = current is not None and current.is_detailed
         try:
             result = call() if self._dtype is None else self._call_autocast(call, module)
         finally:

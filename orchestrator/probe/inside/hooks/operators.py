@@ -20,7 +20,8 @@ def attach(recorder: Recorder) -> Stepping | None:
     """Gives the Stepping to use instead of the plain one, if operators are watched."""
     orders = (recorder.orders.get("watch") or {}).get("operators") or {}
     emulation = None
-    if recorder.orders.get("precision") == "tf32-emulated":
+    is_lifted = (recorder.orders.get("watch") or {}).get("lockstep", {}).get("lifted")
+    if recorder.orders.get("precision") == "tf32-emulated" and not is_lifted:
         if not _HAS_MODES:
             faults.fail(f"torch {torch.__version__} can't emulate TF32; that takes torch 1.13")
         from ..operators.tf32 import EmulatedTF32

@@ -211,6 +211,7 @@ class Stepping:
         def measure() -> None:
             overflowed = self._take_overflow()
             recorder.measure(known, optimizer, leads, skipped or overflowed)
+            overflowed = overflowed if self._leader_stepped() is None else not self._leader_stepped()
             if overflowed and type(optimizer).__name__ != "LBFGS":  # an optimizer passes over what has no gradient
                 hidden.extend((parameter, parameter.grad) for parameter in parameters_of(optimizer))
                 for parameter, _ in hidden:
@@ -249,4 +250,8 @@ class Stepping:
         """GradScaler met an overflow and left the step out. The script's loop still went round, so it counts."""
         if self._recorder.optimizers.find(optimizer) is None:
             optimizer = getattr(optimizer, "optimizer", optimizer)
-        self.step(lambda _: None, optimizer, (), {}, skipped=True)
+        self.step(lambda _: self._leader_stepped() and optimizer.step(), optimizer, (), {}, skipped=True)
+
+    def _leader_stepped(self) -> bool | None:
+        lockstep = self._recorder.closeup.lockstep
+        return lockstep.leader_stepped if lockstep else None

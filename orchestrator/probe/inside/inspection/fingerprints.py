@@ -51,6 +51,23 @@ def flat(tensor: Any) -> Any:
     return tensor.reshape(-1)
 
 
+def folded(tensors: list[Any]) -> Any:
+    """Many tensors as one short one. It is linear in each of them, and their order and names don't matter."""
+    width, device = _ROW * _MIXES, tensors[0].device
+    total = torch.zeros(width, dtype=torch.float32 if device.type == "mps" else torch.float64, device=device)
+    for values in map(flat, tensors):
+        whole = values.numel() // width * width
+        if whole:
+            total += (
+                values[:whole]
+                .reshape(-1, width)
+                .sum(0, dtype=torch.promote_types(values.dtype, torch.float32))
+                .to(device)
+            )
+        total[: values.numel() - whole] += values[whole:].to(device)
+    return total
+
+
 def size_of(tensor: Any) -> int:
     return int(tensor.numel() * tensor.element_size())
 

@@ -18,6 +18,7 @@ from ..inspection.tensors import is_plain
 from ..process.trace import guarded
 from .activity import busy
 from .channel import Channel, overwrite
+from .origins import Origins
 from .tensor_files import TensorFile, can_write
 
 _MOST_BYTES_A_STEP = 512 * 2**20
@@ -29,8 +30,7 @@ class Draws:
     def __init__(self, channel: Channel, holds: bool, without_dropout: bool) -> None:
         self._channel, self._holds, self.without_dropout = channel, holds, without_dropout
         self.has_begun = False  # whether a model has been called
-        self.initial_laws: dict[int, str] = {}  # of what was drawn in place before that, by checksum
-        self.sizes: set[int] = set()
+        self.origins = Origins()
         self._step = 0
         self._earlier: dict[tuple[Any, ...], tuple[int, str, int] | None] = {}  # by generator state: step, queue, row
         self._in_pass: Counter[str] | None = None
@@ -100,9 +100,9 @@ class Draws:
 
     @guarded
     def _drew(self, law: str, result: Any, state: Any, generator: Any, given: list[Any], in_place: bool) -> None:
-        self.sizes.update((result.numel(), result.numel() if result._base is None else result._base.numel()))
+        self.origins.sizes.update((result.numel(), result.numel() if result._base is None else result._base.numel()))
         if in_place and result.is_floating_point() and (not self.has_begun or isinstance(result, torch.nn.Parameter)):
-            self.initial_laws[checksum(result)] = law
+            self.origins.drawn_in_place(law, result)
         elif (held := self._exchange(law, result.detach(), state, generator, given)) is not None:
             overwrite(result, held)
         if generator is None:

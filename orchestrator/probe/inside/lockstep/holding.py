@@ -8,36 +8,42 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ..inspection.fingerprints import checksum, flat
+from ..inspection.copies import bare_copies, tensors_of
+from ..inspection.fingerprints import checksum, weights_for
 from ..process import trace
 from ..process.trace import guarded
-from . import samplers
+from . import lifting, samplers
 from .activity import busy
-from .channel import Channel
+from .channel import Channel, overwrite
 from .draws import Draws
+from .reach import Reach
 from .state import HeldState
 from .tensor_files import can_write
 
 if TYPE_CHECKING:
     from ..recording.models import Model, Registry, Tracked
 
-_QUANTILES = 33
-_MOST_SORTED = 2**14
+_NUDGES = 4093  # a prime
 
 
 class Lockstep:
-    def __init__(self, registry: Registry, orders: dict[str, Any]) -> None:
+    def __init__(self, registry: Registry, orders: dict[str, Any], reach: dict[str, Any] | None) -> None:
         self._registry, self._kinds, self._windows = registry, set(orders["kinds"]), orders["steps"]
         registry.names_students_first = "copies" in self._kinds
         self._channel = Channel(orders)
         self._state = HeldState(self._channel, registry, orders["names"])
         self._draws = Draws(self._channel, "random" in self._kinds, orders["without_dropout"])
         self._met: weakref.WeakSet[Model] = weakref.WeakSet()
-        self._loaded: set[int] = set()  # ids of the tensors that a state dict filled
+        self._lifts, self._nudging = orders.get("lifted"), orders.get("nudge")
+        self.reach = None if reach is None else Reach(self._channel, reach)
+        self.copies: list[tuple[str, Any, int]] = []  # bare ones: a parameter's name, the copy and its first checksum
+        self.leader_stepped: bool | None = None  # a loss scaler may leave a step out; None where that isn't known
         self.compiles = False  # then draws may go unseen
         self._start_step(0)
         samplers.report_to(self._draws)
         self._notice_loading()
+        if self._lifts:
+            lifting.start()
 
     def _start_step(self, step: int) -> None:
         self._step = step
@@ -51,7 +57,7 @@ class Lockstep:
 
         def load(module: Any, /, *args: Any, **kwargs: Any) -> Any:
             result = original(module, *args, **kwargs)
-            self._loaded.update(map(id, [*module._parameters.values(), *module._buffers.values()]))
+            self._draws.origins.loaded.update(map(id, [*module._parameters.values(), *module._buffers.values()]))
             return result
 
         torch.nn.Module._load_from_state_dict = load
@@ -82,6 +88,8 @@ class Lockstep:
     def enter(self, is_training: bool) -> None:
         with busy():
             self._draws.enter(is_training)
+        if self.reach:
+            self.reach.start_clock()
 
     @guarded
     def leave(self) -> None:
@@ -111,21 +119,42 @@ class Lockstep:
                 state = [item for item in self._registry.everything() if item.is_parameter == (kind == "parameters")]
                 state = [item for item in state if item not in left_out and (item.is_parameter or item not in idle)]
                 self._note(kind, self._state.modules(f"{self._step}-{kind}", state, self._stream(kind)))
+                self._nudge(state)
 
     def _hold_initial(self, fresh: list[Tracked]) -> None:
-        self._initial.update({item.name: self._origin(item.tensor) for item in fresh if item.tensor is not None})
+        state = [(item, item.tensor) for item in fresh if item.tensor is not None]
+        self._initial.update({item.name: self._draws.origins.of(tensor) for item, tensor in state})
+        copies = self._copies_of([item for item, tensor in state if item.is_parameter and tensor.requires_grad])
         if "init" in self._kinds:
             self._note("init", self._state.initial(self._step, self._turn("init"), fresh))
+        self._nudge(fresh)
+        for item, tensor in copies:
+            self.copies.append((item.name, tensor, checksum(item.tensor)))
+            overwrite(tensor, item.tensor)
 
-    def _origin(self, tensor: Any) -> dict[str, Any]:
-        """What tells other draws of one distribution from another distribution, or from other stored weights."""
-        law = self._draws.initial_laws.get(checksum(tensor))
-        is_drawn = bool(law) or (tensor.numel() in self._draws.sizes and id(tensor) not in self._loaded)
-        if not (is_drawn and tensor.is_floating_point()):
-            return {"drawn": False}
-        sample = flat(tensor)[:: tensor.numel() // _MOST_SORTED | 1].cpu().double().sort().values
-        places = [round(index * (len(sample) - 1) / (_QUANTILES - 1)) for index in range(_QUANTILES)]
-        return {"drawn": True, "law": law, "quantiles": sample[places].tolist(), "sampled": len(sample)}
+    def _copies_of(self, trained: list[Tracked]) -> list[tuple[Tracked, Any]]:
+        """Bare tensors that start with a parameter's values must start with the leader's too."""
+        if "copies" not in self._kinds or self._step or not trained:
+            return []
+        tensors = [each for holder in bare_copies([item.tensor for item in trained]) for each in tensors_of(holder)]
+        if self._lifts:
+            lifting.lift_state(tensors)
+        known = {(checksum(item.tensor), item.tensor.shape): item for item in trained if tensors}
+        loose = {id(each): each for each in tensors if not self._registry.tracked(each)}.values()
+        return [(item, each) for each in loose if (item := known.get((checksum(each), each.shape)))]
+
+    def _nudge(self, state: list[Tracked]) -> None:
+        """By a weight's place in its tensor alone, so that both sides are moved alike whatever they call it."""
+        for tensor in (item.tensor for item in state if item.is_parameter and self._nudging):
+            if tensor is not None and tensor.is_floating_point():
+                shares = weights_for("nudges", _NUDGES, 1).view(-1).to(tensor).repeat(tensor.numel() // _NUDGES + 1)
+                tensor.data.addcmul_(tensor.data, shares[: tensor.numel()].view(tensor.shape), value=self._nudging)
+
+    @guarded
+    def lift(self) -> None:
+        if self._lifts:
+            with busy():
+                lifting.lift_state(item.tensor for item in self._registry.everything())
 
     @guarded
     def hold_batch(self, tensor: Any) -> None:
@@ -146,15 +175,26 @@ class Lockstep:
     @guarded
     def hold_update(self, pairs: list[tuple[Any, Any]], optimizer: Any, skipped: bool) -> None:
         """Just before the update. `pairs` are the parameters with their gradients."""
-        name = f"{self._step}-{self._turn('update')}"
+        name, self.leader_stepped = f"{self._step}-{self._turn('update')}", None
         with busy():
             if optimizer is not None and self._is_due("optimizer"):
                 self._note("optimizer", self._state.optimizer(f"{name}-optimizer", optimizer))
             if optimizer is not None and self._is_due("schedule"):
                 self._note("schedule", self._state.schedule(f"{name}-schedule", optimizer))
-            if self._is_due("gradients") and not skipped:
-                scale, stream = getattr(optimizer, "grad_scale", None), self._stream("gradients")
-                self._note("gradients", self._state.gradients(f"{name}-gradients", pairs, scale, stream))
+            if self._is_due("gradients"):
+                self._hold_gradients(f"{name}-gradients", pairs, optimizer, skipped)
+
+    def _hold_gradients(self, name: str, pairs: list[tuple[Any, Any]], optimizer: Any, skipped: bool) -> None:
+        """The follower steps exactly when the leader did, whatever its own loss scaler says."""
+        if self._channel.leads and skipped:
+            self._channel.send(name, {}, "skipped")
+            return
+        file = None if self._channel.leads else self._channel.receive(name)
+        self.leader_stepped = file and file.facts != "skipped"
+        if self.leader_stepped and hasattr(optimizer, "found_inf"):  # a fused optimizer skips for itself
+            optimizer.found_inf.zero_()
+        scale = getattr(optimizer, "grad_scale", None)
+        self._note("gradients", self._state.gradients(name, pairs, scale, self._stream("gradients")))
 
     @guarded
     def move_to(self, step: int) -> None:

@@ -10,7 +10,7 @@ from typing import Any, Container
 import torch
 
 from ..inspection import random_streams, settings
-from ..inspection.fingerprints import fingerprint
+from ..inspection.fingerprints import checksum, fingerprint, folded
 from ..inspection.rows import row_facts
 from ..inspection.tensors import Graph, is_plain, tensors_in
 from ..lockstep.activity import busy
@@ -32,7 +32,9 @@ class Closeup:
     def __init__(self, registry: Registry, watch: dict[str, Any] | None) -> None:
         watch = watch if watch and "steps" in watch else None
         self.windows = watch["steps"] if watch else [[0, _FIRST_STEPS - 1]]
-        self.lockstep = Lockstep(registry, watch["lockstep"]) if watch and "lockstep" in watch else None
+        self.lockstep = (
+            Lockstep(registry, watch["lockstep"], watch.get("reach")) if watch and "lockstep" in watch else None
+        )
         self._firsts = {first for first, _ in self.windows}
         # The steps at which to be woken.
         self.starts: Container[int] = range(sys.maxsize) if self.lockstep else self._firsts
@@ -53,15 +55,22 @@ class Closeup:
         self._limits = (20_000, 2_000, float("inf")) if watch else (2_000, 8, 1e8)
         self._partial = False
         self._stream: list[int] = []
+        self._count = 0  # of the records so far
+        self._is_detailed = True  # or else a model's gradients count as one tensor, and so do its weights
+        if self.lockstep:
+            self._limits = (20_000, 100_000, float("inf"))
+            registry.before_settling = self.catch_up  # a script may drop its model right after the last step
 
     def move_to(self, step: int, updated: bool) -> None:
         """A step's update, second optimizer and evaluation come after its end, so one more step is watched."""
         self._step = step
         self.on = any(first <= step <= last + 1 for first, last in self.windows)
         self._state_is_due = self.on and updated
+        reach = self.lockstep and self.lockstep.reach
+        self._is_detailed = not reach or reach.is_detailed(step, self._count)
         if self.on and updated and step in self._firsts:
             self._registry.fresh.clear()  # they were made while nothing watched
-        if not self.on:
+        if not (self.on and self._is_detailed):
             self._copies.clear()
         self.watch_operands(self.on and (updated or self._is_replay) and not self._registry.has_modules)
         if self.lockstep:
@@ -73,19 +82,23 @@ class Closeup:
         """In lockstep. The script's own state is taken first, as that is what gets compared."""
         if self.lockstep:
             self.lockstep.find_copies()
+            self.lockstep.lift()
             if self.on:
                 self.catch_up()
             self.lockstep.hold_state()
 
     def watch_operands(self, wanted: bool) -> None:
-        self.spy.start() if wanted and self.may_spy else self.spy.stop()
+        self.spy.start() if wanted and self.may_spy and self._is_detailed else self.spy.stop()
 
     def _add(self, role: str, location: dict[str, Any], tensor: Any, owner: Pass | None = None, **more: Any) -> Any:
         if tensor is not None and not self._is_affordable(role, tensor):
-            self._partial = True
+            self._partial = self._partial or not (self.lockstep and role == "inner")  # there they only give a place
             return None
         started = time.perf_counter()
-        found = None if tensor is None else fingerprint(tensor, count_faint=role == "gradient")
+        with busy():
+            found = (
+                None if tensor is None else fingerprint(tensor, count_faint=role == "gradient" and self._is_detailed)
+            )
         if role in ("inner", "output") and self._has_drawn():
             more["drew"] = True
         if role in ("input", "target"):
@@ -106,7 +119,7 @@ class Closeup:
     def _is_affordable(self, role: str, tensor: Any) -> bool:
         most_records, _, most_values = self._limits
         self._values += tensor.numel()
-        room = most_records * (1 if role == "inner" else 2)
+        room = most_records * (1 if role == "inner" else 20 if self.lockstep else 2)
         return self._values <= most_values and (role not in _STAGES or len(self._records) < room)
 
     def _note(self, role: str, location: dict[str, Any], facts: dict[str, Any], owner: Pass | None = None) -> None:
@@ -132,15 +145,38 @@ class Closeup:
 
     def _add_state(self, role: str, state: list[Tracked], step: int) -> None:
         pairs = [(tracked, tracked.tensor) for tracked in state if tracked.tensor is not None]
-        may_copy = sum(tensor.numel() for _, tensor in pairs) <= _LARGEST_COPIED
+        if role == "update" and not self._is_detailed:
+            trained, idle = set(map(id, self._registry.trainable())), set(self._registry.idle())
+            self._add_together(role, [tensor for _, tensor in pairs if id(tensor) in trained], step=step)
+            pairs = [(item, tensor) for item, tensor in pairs if not item.is_parameter or item in idle]
+        may_copy = self._is_detailed and sum(tensor.numel() for _, tensor in pairs) <= _LARGEST_COPIED
         for tracked, tensor in pairs:
-            more: dict[str, Any] = {"step": step}
+            more: dict[str, Any] = {"step": step, **({"tied": tracked.tied} if tracked.tied and role == "init" else {})}
             if may_copy and tracked.is_parameter and tensor.layout == torch.strided and tensor.is_floating_point():
                 before, now = self._copies.get(tracked), tensor.detach().to("cpu", copy=True)
                 if before is not None and before.shape == now.shape:
                     more["moved"] = (now.double() - before.double()).norm().item()
                 self._copies[tracked] = now
             self._add(role, tracked.location, tensor, **more)
+
+    def _add_together(self, role: str, tensors: list[Any], **more: Any) -> None:
+        if tensors:
+            with busy():
+                self._add(role, {"role": "parameters"}, folded(tensors), **more)
+
+    def reported(self, location: dict[str, Any], tensor: Any) -> None:
+        if self.on:
+            self.catch_up()
+            self._add("saved", location, tensor, stage="reported", step=max(self._step - 1, 0))
+
+    @guarded
+    def finish(self) -> None:
+        self.catch_up()
+        if self.lockstep:
+            self._add_idle_state()
+            for name, tensor, first in self.lockstep.copies:
+                if checksum(tensor) != first:  # or it is a mere snapshot
+                    self.reported({"role": "copy", "name": name}, tensor)
 
     @guarded
     def enter(self, name: str, model: Model, module: Any, args: Any, kwargs: Any) -> Pass | None:
@@ -158,15 +194,24 @@ class Closeup:
             return None
         produced = set().union(*(one.outputs for one in self._passes[-8:]))
         self._passes.append(current)
-        if len(self._passes) <= 8:
+        is_early = len(self._passes) <= 8
+        current.is_detailed = self._is_detailed and (is_early or current.with_gradients or not self.lockstep)
+        if is_early and self._is_detailed:
             with busy():  # it draws from a copy of the stream, which is no draw of the script's
                 self._note("random", _at("module", name, module), random_streams.positions(), current)
+            self._note("mode", _at("module", name, module), {"eval": self._in_eval_mode(module)[:8]}, current)
         for location, tensor in _arguments(name, module, args, kwargs):
             crc = self._add("inner" if tensor.grad_fn else "input", location, tensor, current)
             current.inputs.add(crc)
             if crc is not None and crc in produced:
                 self._records[-1][1]["role"] = "inner"
         return current
+
+    def _in_eval_mode(self, module: Any) -> list[str]:
+        """The largest parts that are."""
+        if not module.training:
+            return [found[0]] if (found := self._registry.lookup(module)) else []
+        return [name for child in module.children() for name in self._in_eval_mode(child)]
 
     @guarded
     def leave(self, name: str, module: Any, current: Pass, result: Any) -> None:
@@ -210,7 +255,7 @@ class Closeup:
         for one in self._passes:
             one.backward = self._backwards if one.backward is None else one.backward
         self._backwards += 1
-        graph = Graph(losses)
+        graph = Graph(losses if self._is_detailed else [])
         on_tf32 = settings.emulates_tf32() or (losses[0].is_cuda and settings.uses_tf32())
         rounding = sorted(dtypes | ({"tf32"} if on_tf32 else set()))
         self._note(
@@ -228,10 +273,15 @@ class Closeup:
         if skipped:
             self._note("skipped", {"role": "scaler"}, {})
         # From the loss backwards, as they were computed.
-        for parameter, gradient in reversed(list(zip(parameters, gradients))) if not skipped else ():
-            tracked = self._registry.tracked(parameter)
-            if tracked is not None and (gradient is None or is_plain(gradient)):
-                self._add("gradient", tracked.location, gradient)
+        given = [(self._registry.tracked(each), gradient) for each, gradient in zip(parameters, gradients)][::-1]
+        known = [(item, each) for item, each in given if item and not skipped and (each is None or is_plain(each))]
+        if self._is_detailed:
+            groups = optimizer.param_groups if optimizer is not None else ()
+            numbers = {id(each): number for number, group in enumerate(groups) for each in group["params"]}
+            for item, gradient in known:
+                self._add("gradient", item.location, gradient, group=numbers.get(id(item.tensor), 0))
+        else:
+            self._add_together("gradient", [gradient for _, gradient in known if gradient is not None])
         if self.lockstep:
             as_given = gradients if optimizer is None else [parameter.grad for parameter in parameters]
             self.lockstep.hold_update(list(zip(parameters, as_given)), optimizer, skipped)
@@ -258,6 +308,7 @@ class Closeup:
             records.append(record)
         line = {"type": "close", "windows": self.windows, "partial": self._partial, "records": records}
         self._records, self._passes, self._seen = [], [], {}
+        self._count += len(records)
         return [line] if records or self._partial else []
 
 
@@ -287,7 +338,7 @@ def _results(name: str, module: Any, result: Any) -> list[tuple[dict[str, Any], 
 
 def _settings_of(optimizer: Any) -> dict[str, Any]:
     found = {}
-    for index, group in enumerate(optimizer.param_groups[:32]):
+    for index, group in enumerate(optimizer.param_groups[:1024]):
         for key, value in group.items():
             if is_plain(value) and value.numel() == 1:
                 value = value.item()

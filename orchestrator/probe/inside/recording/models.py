@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import weakref
 import zlib
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
@@ -37,6 +37,7 @@ class Tracked:
         tensor = self.tensor
         self.initial = checksum(tensor) if is_parameter and tensor is not None and tensor.requires_grad else None
         self.first_sketch = None if self.initial is None else sketch_of(tensor)
+        self.tied: list[str] = []  # its other names
         self.offered = 0  # steps at which it could have had a gradient
         self.had_gradient = False
         self.largest_gradient = 0.0
@@ -65,6 +66,7 @@ class Registry:
         self.fresh: list[Model] = []  # those that the close look hasn't met yet
         self.has_modules = False
         self.names_students_first = False
+        self.before_settling: Callable[[], None] = lambda: None
         self.final: dict[str, int] = {}  # each parameter's last checksum
         self.bits = 0
         self.last_weights: list[dict[str, Any]] = []
@@ -206,7 +208,9 @@ class Registry:
             self._modules[id(module)] = (weakref.ref(module), name, model)
             for table, is_parameter in ((module._parameters, True), (module._buffers, False)):
                 for key, tensor in table.items():
-                    if tensor is not None and not self.tracked(tensor):
+                    if tensor is not None and (first := self.tracked(tensor)):
+                        first.tied.append(".".join([*prefix, key]))
+                    elif tensor is not None:
                         self._track(model, ".".join([*prefix, key]), table, key, is_parameter)
                         model.tracked[-1].location.update(module=name, module_class=type(unwrapped(module)).__name__)
         self._check_devices(top)
@@ -231,6 +235,8 @@ class Registry:
         """Takes a model's last state, when the script drops it or ends."""
         if model not in self.models:
             return
+        if model.trained:
+            self.before_settling()
         self.models.remove(model)
         self.note_gradients([model])
         self._modules = {key: entry for key, entry in self._modules.items() if entry[2] is not model}

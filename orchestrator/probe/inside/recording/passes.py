@@ -16,6 +16,7 @@ class Pass:
         self.outputs: set[Any] = set()
         self.backward: int | None = None  # which backward pass came next
         self.is_training = False
+        self.is_detailed = True  # the modules within it are watched too
 
 
 def classify(passes: list[Pass]) -> None:

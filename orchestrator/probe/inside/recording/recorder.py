@@ -33,6 +33,7 @@ class Recorder:
         self.orders = orders
         self.registry, self.optimizers = Registry(), Optimizers()
         self.closeup = Closeup(self.registry, orders.get("watch"))
+        self.reporting: Any = None  # in a replay that watches what leaves the run
         self.thread = threading.get_ident()
         self.begun = self.muted = self.stopping = False
         self.is_routine = False  # nothing is closely watched, so a plain step may take the short ways
@@ -204,6 +205,8 @@ class Recorder:
         row["loss"], row["step_time"] = loss, max(now - self._step_began - closeup.seconds, 0.0)
         self.step += 1
         closeup.seconds = 0.0
+        if (reach := closeup.lockstep and closeup.lockstep.reach) and (last := reach.last_step(self.step)):
+            self.orders["steps"] = min(self.orders.get("steps") or last, last)
         is_due = self.blocks.add(row, now)
         if self._lock is None and not self.muted:
             self._claim()
@@ -265,8 +268,10 @@ class Recorder:
         self.closeup.spy.stop()
         if self._lock is None:
             self._claim()
+        if self.reporting:
+            self.reporting.finish()
         if self.closeup.on:
-            self.closeup.catch_up()
+            self.closeup.finish()
             crashed = hasattr(sys, "last_value")
             self._write("close", self.closeup.take(self.step, crashed or self.stopping, keep_training=crashed))
         self._write_block(everything=True)

@@ -5,48 +5,29 @@ A loaded checkpoint looks just like one, so only moving shows which of them the 
 
 from __future__ import annotations
 
-import gc
-from collections import Counter, OrderedDict
 from typing import Any
 
+from ..inspection.copies import bare_copies, tensors_of
 from ..inspection.fingerprints import checksum
 from ..inspection.tensors import is_plain
 
 _NEAR = 0.7  # of the weights' norm; gradients and moments are about 1 away
-_MOST_EXTRA = 5  # entries for each parameter, since a state dict holds buffers too
-
-
-def _tensors(holder: Any) -> list[Any]:
-    return list(holder.values() if isinstance(holder, dict) else holder)
 
 
 def _bits(holder: Any) -> int:
-    return sum(checksum(each) for each in _tensors(holder) if is_plain(each))
-
-
-def _copies(parameters: list[Any]) -> list[Any]:
-    """The lists and dicts that have a tensor of their own in the shape of each parameter."""
-    shapes, found = Counter(each.shape for each in parameters), []
-    addresses = {each.data_ptr() for each in parameters if not each.is_sparse}
-    least, most = len(parameters), _MOST_EXTRA * len(parameters)
-    for holder in gc.get_objects():
-        if type(holder) in (list, dict, OrderedDict) and 0 < least <= len(holder) <= most:
-            tensors = _tensors(holder)
-            if all(is_plain(each) and not each.is_sparse and each.data_ptr() not in addresses for each in tensors):
-                found += [holder] * (not shapes - Counter(each.shape for each in tensors))
-    return found
+    return sum(checksum(each) for each in tensors_of(holder) if is_plain(each))
 
 
 def _is_near(holder: Any, parameters: list[Any]) -> bool:
     """Judged by the largest parameter."""
     weights = max(parameters, key=lambda each: each.numel()).detach().float()
-    alike = (each.detach().to(weights) for each in _tensors(holder) if each.shape == weights.shape)
+    alike = (each.detach().to(weights) for each in tensors_of(holder) if each.shape == weights.shape)
     return any((each - weights).norm() < _NEAR * weights.norm() for each in alike)
 
 
 def before_the_kill(parameters: list[Any]) -> list[int]:
     """The checksum of each copy, if any of them may be an average."""
-    copies = _copies(parameters)
+    copies = bare_copies(parameters)
     return list(map(_bits, copies)) if any(_is_near(each, parameters) for each in copies) else []
 
 
@@ -54,7 +35,7 @@ class RestartedAverages:
     """Watches the copies that a resumed run starts with, and that the killed run didn't have."""
 
     def __init__(self, parameters: list[Any], expected: list[int]) -> None:
-        copies = [(each, _bits(each)) for each in (_copies(parameters) if expected else ())]
+        copies = [(each, _bits(each)) for each in (bare_copies(parameters) if expected else ())]
         self._suspects = [(each, bits) for each, bits in copies if bits not in expected]
         self._parameters, self._weights = parameters, set(map(checksum, parameters if self._suspects else ()))
         self.any_moved = False
@@ -64,8 +45,8 @@ class RestartedAverages:
         if not self._suspects or self.any_moved:
             return
         earlier, self._weights = self._weights, set(map(checksum, self._parameters))
-        moved = [holder for holder, bits in self._suspects if _tensors(holder) and _bits(holder) != bits]
+        moved = [holder for holder, bits in self._suspects if tensors_of(holder) and _bits(holder) != bits]
         for holder in moved:
-            own = {checksum(each) for each in _tensors(holder) if is_plain(each)}
+            own = {checksum(each) for each in tensors_of(holder) if is_plain(each)}
             self.any_moved |= not (earlier <= own or self._weights <= own)
         self._suspects = [pair for pair in self._suspects if not any(pair[0] is holder for holder in moved)]

@@ -48,6 +48,9 @@ class Writes:
     def forget(self) -> None:
         self._known = self._listing()
 
+    def changed(self) -> list[str]:
+        return sorted(path for path, status in self._listing().items() if self._known.get(path) != status)
+
     def new_checkpoints(self, parameter_bytes: set[bytes], named: list[str], outdated_bytes: set[bytes]) -> list[str]:
         """Once nothing more is being written. A file that `resume` names counts unless it is known to be outdated."""
 

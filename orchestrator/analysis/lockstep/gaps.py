@@ -1,0 +1,224 @@
+"""Lines two replays up, and measures how far apart each pair of their tensors is."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from orchestrator.analysis.differences.tensors.comparable import comparable
+from orchestrator.analysis.differences.tensors.extra_evaluations import without_extra_evaluations
+from orchestrator.analysis.differences.tensors.pairs import Fingerprint, Key, Pair, TensorRecord, TensorTrace, align
+from orchestrator.analysis.differences.tensors.rounding_bounds import FLOAT32, epsilon_of
+from orchestrator.analysis.differences.tensors.whole_steps import Looks
+from orchestrator.analysis.lockstep.observations import Observations
+from orchestrator.records.locations import Identity
+
+LEAST = 256 * FLOAT32  # no relative gap below it is looked into
+_KERNELS = 10 * LEAST  # for what an optimizer made: a fused Adam takes its bias correction in float32
+
+
+@dataclass(frozen=True)
+class Gap:
+    pair: Pair
+    size: float  # the norm of the second side's tensor less the first's
+    norm: float  # of the tensors, or of a parameter's update
+    allowed: float  # as surely harmless
+    is_broken: bool = False  # by another shape, by NaN against a number, or by one side's lacking it
+    before: Pair | None = None  # a parameter as its step found it, where only the update is compared
+
+    @property
+    def step(self) -> int:
+        return self.pair.key[0]
+
+    @property
+    def place(self) -> Identity:
+        return self.pair.key[1:]
+
+    @property
+    def is_suspect(self) -> bool:
+        return self.is_broken or self.size > self.allowed
+
+    @property
+    def distance(self) -> float:
+        return 1.0 if self.is_broken else self.size and self.size / max(self.norm, self.size / 2)
+
+    @cached_property
+    def vector(self) -> list[float]:
+        """The summary of the difference itself, since summaries subtract as their tensors do."""
+        now = _difference(*self.pair.tensors)
+        return _less(now, _difference(*self.before.tensors))[:-1] if self.before else now
+
+
+def _summary(tensor: Fingerprint) -> list[float]:
+    return [*tensor.sketch, tensor.norm]
+
+
+def _less(one: Sequence[float], other: Sequence[float]) -> list[float]:
+    return [a - b for a, b in zip(one, other, strict=False)]
+
+
+def _difference(one: Fingerprint | None, other: Fingerprint | None) -> list[float]:
+    """A gradient that is None counts as zeros."""
+    if one and other:
+        return _less(_summary(other), _summary(one))
+    return [-value for value in _summary(one)] if one else _summary(other) if other else []
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """One rank of two replays."""
+
+    looks: Looks
+    pairs: list[Pair]
+    gaps: dict[Key, Gap]  # in the order of the run
+    lone_evaluations: tuple[list[TensorRecord], list[TensorRecord]]  # of passes that the other side doesn't make
+
+    @cached_property
+    def by_step(self) -> dict[int, list[Pair]]:
+        steps = defaultdict(list)
+        for pair in self.pairs:
+            steps[pair.key[0]].append(pair)
+        return steps
+
+    @cached_property
+    def _whole_norms(self) -> dict[tuple[int, str, str], float]:
+        squares: dict[tuple[int, str, str], float] = defaultdict(float)
+        for gap in self.gaps.values():
+            squares[kind_of(gap)] += gap.norm * gap.norm
+        return {kind: math.sqrt(total) for kind, total in squares.items()}
+
+    def whole_norm(self, gap: Gap) -> float:
+        """Of all tensors of its kind in its step, such as all gradients."""
+        return self._whole_norms[kind_of(gap)]
+
+
+def kind_of(gap: Gap) -> tuple[int, str, str]:
+    return gap.step, gap.pair.one.group, gap.pair.one.role
+
+
+def names_of(follower: Observations, leader: Observations) -> dict[str, str]:
+    return {own: theirs for own, theirs in follower.held.names.items() if theirs in leader.held.origins}
+
+
+def aligned(one: Observations, other: Observations, leader: Observations) -> list[Alignment]:
+    """For each rank. Both took their state from `leader`, which may be `one` itself."""
+    start = {entry.location.identity: entry for entry in leader.looks[0].records if entry.role == "init"}
+    found = []
+    for recorded in comparable(one.looks, other.looks, names_of(other, leader)):
+        looks = without_extra_evaluations(*recorded)
+        kept = {id(entry) for look in looks for entry in look.records} if looks[0] is not recorded[0] else None
+        lone = [[entry for entry in look.records if kept and id(entry) not in kept] for look in recorded]
+        pairs = [pair for pair in align(*looks) if pair.one.stage != "reported"]
+        pairs = sorted([*pairs, *_lone_gradients(looks), *_saved(looks)], key=lambda pair: pair.key[0])
+        gaps = {gap.pair.key: gap for gap in _gaps(pairs, looks, other, start)}
+        found.append(Alignment(looks, pairs, gaps, (lone[0], lone[1])))
+    return found
+
+
+def _lone_gradients(looks: Looks) -> Iterator[Pair]:
+    """Of a parameter that both sides have, and only one gives to its optimizer in a step that both take."""
+    known = [{entry.location.identity for entry in look.records if entry.role == "init"} for look in looks]
+    taken = [{entry.step for entry in look.records if entry.role == "gradient"} for look in looks]
+    for side, (own, theirs) in enumerate((looks, looks[::-1])):
+        for key, entry in own.keyed.items():
+            is_shared = key[0] in taken[1 - side] and key[2] in known[1 - side] and theirs.covers(key[0])
+            if entry.role == "gradient" and is_shared and key not in theirs.keyed:
+                yield Pair(key, entry, None, swapped=bool(side))
+
+
+def _saved(looks: Looks) -> Iterator[Pair]:
+    """By key where a file has the same keys on both sides. Otherwise by value, whatever the keys are called."""
+    sides = [{key: e for key, e in look.keyed.items() if e.stage == "reported" and e.tensor} for look in looks]
+    unshared = {
+        (entry.step, entry.location.file)
+        for side in (0, 1)
+        for key, entry in sides[side].items()
+        if key not in sides[1 - side]
+    }
+    for side, (own, theirs) in enumerate((sides, sides[::-1])):
+        offered = _Offered([*theirs.values()])
+        as_modules = _Offered(_last_state(looks[1 - side]) if own else [])
+        for key, entry in own.items():
+            is_copy = entry.location.role == "copy"
+            if is_copy or (entry.step, entry.location.file) in unshared:
+                twin = offered.nearest(entry) or (as_modules.nearest(entry) if is_copy else None) or theirs.get(key)
+            else:
+                twin = theirs[key]
+            if not side or twin is None:
+                yield Pair(key, entry, twin, swapped=bool(side))
+
+
+def _last_state(look: TensorTrace) -> list[TensorRecord]:
+    return list({entry.location.identity: entry for entry in look.records if entry.role == "update"}.values())
+
+
+class _Offered:
+    def __init__(self, records: Sequence[TensorRecord]) -> None:
+        self._by_size: dict[int, list[TensorRecord]] = defaultdict(list)
+        for entry in records:
+            self._by_size[entry.tensor.size if entry.tensor else 0].append(entry)
+
+    def nearest(self, entry: TensorRecord) -> TensorRecord | None:
+        """One that holds the same values, up to rounding."""
+        tensor = entry.tensor
+        assert tensor
+        alike = (
+            each
+            for each in self._by_size[tensor.size]
+            if math.isclose(each.tensor.norm if each.tensor else 0, tensor.norm, rel_tol=0.02)
+        )
+        return next((each for each in alike if not _plain_gap(Pair((0, "", (), 0), entry, each)).is_suspect), None)
+
+
+def _gaps(
+    pairs: Sequence[Pair], looks: Looks, follower: Observations, start: dict[Identity, TensorRecord]
+) -> Iterator[Gap]:
+    before: dict[Identity, Pair] = {}
+    buffers: dict[tuple[int, str], float] = defaultdict(float)
+    for pair in pairs:
+        if pair.one.is_buffer and epsilon_of(pair):
+            module = pair.key[0], pair.one.location.module
+            buffers[module] = max(buffers[module], pair.norm)
+    for pair in pairs:
+        entry, step, where = pair.one, pair.key[0], pair.one.location.identity
+        if entry.facts is not None:
+            continue
+        earlier = before.get(where) if entry.role == "update" else None
+        if entry.role == "update":
+            is_retaken = follower.held.holds(step + 1, "parameters")
+            before[where] = Pair(pair.key, entry, entry) if is_retaken else pair
+        elif entry.role == "init":
+            given = start.get(where) if follower.held.holds(step, "init") else None
+            before[where] = Pair(pair.key, given, given) if given else pair
+        if not all(look.covers(step) for look in looks):
+            continue
+        is_folded = entry.location.role == "parameters"
+        # A running mean may be all rounding, so it is held against its module's other buffers too.
+        gap = _plain_gap(pair, buffers[step, entry.location.module] / 10 if entry.is_buffer else 0.0)
+        if earlier and earlier.key[0] >= step - 1 and earlier.same_shape and not (entry.is_buffer or gap.is_broken):
+            update = _update_gap(gap, earlier)
+            yield gap if gap.is_suspect and not (update.is_suspect or is_folded) else update
+        elif not (is_folded and entry.role == "update"):  # a frozen parameter may be in one side's sum alone
+            yield gap
+
+
+def _epsilon(pair: Pair) -> float:
+    """0 for whole numbers. What is held in float64 has mostly come from float32."""
+    return epsilon_of(pair) and max(epsilon_of(pair), FLOAT32)
+
+
+def _plain_gap(pair: Pair, least_norm: float = 0.0) -> Gap:
+    eps, role = _epsilon(pair), pair.one.role
+    is_trained = role == "saved" or (role == "update" and not pair.one.is_buffer)
+    share = 0.0 if not eps else max(2 * eps, _KERNELS if is_trained else LEAST)
+    is_zeros = role == "gradient" and None in pair.tensors
+    is_broken = pair.finiteness_differs or not (pair.same_shape or is_zeros)
+    return Gap(pair, pair.gap, pair.norm, share * max(pair.norm, least_norm), is_broken)
+
+
+def _update_gap(whole: Gap, before: Pair) -> Gap:
+    pair = whole.pair
+    moved = math.hypot(*_difference(before.one.tensor, pair.one.tensor)[:-1])
+    gap = replace(whole, before=before, norm=moved, allowed=_KERNELS * moved + 2 * _epsilon(pair) * pair.norm)
+    return replace(gap, size=0.0 if pair.same_bits and before.same_bits else math.hypot(*gap.vector))

@@ -1,0 +1,143 @@
+"""All that one replay in lockstep showed, and the replays that follow one leader."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Protocol
+
+from orchestrator.analysis.differences.locating import Cells, Replayer
+from orchestrator.analysis.differences.tensors.pairs import TensorTrace, Window
+from orchestrator.analysis.differences.tensors.rounding_bounds import FLOAT32, epsilon
+from orchestrator.analysis.lockstep.draws import HeldRun, read_held
+from orchestrator.records.events import Ending
+from orchestrator.records.lockstep import Hold
+from orchestrator.records.tasks import StoredCell
+
+Orders = Mapping[str, Any]
+
+
+class LockstepReplayer(Replayer, Protocol):
+    def lead(
+        self, stored: StoredCell, windows: Sequence[Window], hold: Hold, orders: Orders | None = None
+    ) -> StoredCell | None: ...
+
+    def follow_together(
+        self,
+        followers: Sequence[tuple[StoredCell, Sequence[Window], Hold, Orders]],
+        leader: StoredCell,
+        why: str,
+    ) -> list[StoredCell] | None: ...
+
+    def held(self, stored: StoredCell, rank: int = 0) -> Iterator[Mapping[str, Any]]: ...
+
+    def reported(self, stored: StoredCell) -> Iterator[Mapping[str, Any]]: ...
+
+    def discard(self, replays: Sequence[StoredCell]) -> None: ...
+
+
+@dataclass(frozen=True)
+class Observations:
+    cell: StoredCell
+    looks: Sequence[TensorTrace]  # one for each rank
+    held: HeldRun
+    reported: Sequence[Mapping[str, Any]]
+    steps: int
+    was_stopped: bool  # by orch, before the script's own end
+
+    def events(self, kind: str) -> list[Mapping[str, Any]]:
+        return [line for line in self.reported if line["type"] == kind]
+
+    @cached_property
+    def epsilon(self) -> float:
+        """Of the coarsest arithmetic that it computed in."""
+        records = [entry for entry in self.looks[0].records if entry.stage != "reported"]
+        named = {name for entry in records if entry.role == "graph" and entry.facts for name in entry.facts["rounding"]}
+        return max(map(epsilon, {"float32", *named, *(entry.tensor.dtype for entry in records if entry.tensor)}))
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.epsilon > FLOAT32
+
+    @cached_property
+    def evaluates_at(self) -> set[int]:
+        return {entry.step for entry in self.looks[0].records if entry.stage == "evaluation"}
+
+    @property
+    def epochs(self) -> list[int]:
+        """The samples of each pass over the training set, which is the largest set of those begun before step 0."""
+        passes = self.events("epoch")
+        size = max((line["samples"] for line in passes if not line["step"]), default=None)
+        return list({line["step"]: size for line in passes if size and line["samples"] == size}.values())
+
+    @property
+    def phases(self) -> tuple[str, ...]:
+        reached = {
+            "training": self.steps,
+            "second-epoch": len(self.epochs) > 1,
+            "evaluation": self.evaluates_at,
+            "save": any(line.get("is_save") for line in self.events("text")),
+            "reload": any(line["step"] for line in self.events("load")),
+            "end": not self.was_stopped,
+        }
+        return tuple(phase for phase, is_reached in reached.items() if is_reached)
+
+
+def observe(replays: LockstepReplayer, cell: StoredCell) -> Observations:
+    ranks, trace = replays.ranks(cell), replays.trace(cell)
+    return Observations(
+        cell=cell,
+        looks=[replays.tensors(cell, rank) for rank in ranks],
+        held=read_held(line for rank in ranks for line in replays.held(cell, rank)),
+        reported=list(replays.reported(cell)),
+        steps=trace.steps,
+        was_stopped=any(ending.stopped for ending in trace.all(Ending)),
+    )
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One side, replayed as a follower with these changes."""
+
+    side: int
+    lifted: bool = False
+    nudge: float = 0.0
+    last: int | None = None  # the step after which it may stop
+
+
+class Trials:
+    def __init__(
+        self, replays: LockstepReplayer, cells: Cells, leader: Observations, windows: Sequence[Window], hold: Hold
+    ) -> None:
+        self.leader, self.hold, self.windows = leader, hold, windows
+        self._replays, self._cells = replays, cells
+        self._made = {Trial(0): leader}
+
+    def with_hold(self, hold: Hold, windows: Sequence[Window] = ()) -> "Trials":
+        return Trials(self._replays, self._cells, self.leader, windows or self.windows, hold)
+
+    def know(self, trial: Trial, observations: Observations) -> None:
+        self._made[trial] = observations
+
+    @property
+    def can_intervene(self) -> bool:
+        return not any(stored.is_recorded for stored in self._cells)
+
+    def run(self, trials: Sequence[Trial], why: str) -> list[Observations] | None:
+        """Side by side. None if one of them can't run."""
+        if lacking := [trial for trial in dict.fromkeys(trials) if trial not in self._made]:
+            watch = (self.leader.cell.task and self.leader.cell.task.watch) or {}
+            reach = {name: value for name, value in watch.get("reach", {}).items() if name != "seconds"}
+            orders = {"reach": reach} if "reach" in watch else {}
+            followers = [(*self._follower(trial), {**orders, "side": trial.side}) for trial in lacking]
+            ran = self._replays.follow_together(followers, self.leader.cell, why)
+            if ran is None:
+                return None
+            self._made |= {trial: observe(self._replays, cell) for trial, cell in zip(lacking, ran, strict=True)}
+        return [self._made[trial] for trial in trials]
+
+    def _follower(self, trial: Trial) -> tuple[StoredCell, Sequence[Window], Hold]:
+        """It may make one step more than a leader that ended by itself, which shows whether it ends there too."""
+        last = max(self.leader.steps - self.leader.was_stopped, 0) if trial.last is None else trial.last
+        windows = [(first, min(end, last)) for first, end in self.windows if first <= last]
+        hold = replace(self.hold, names=self.hold.names if trial.side else {}, lifted=trial.lifted, nudge=trial.nudge)
+        return self._cells[trial.side], windows, hold

@@ -1,0 +1,30 @@
+"""Holds a side as it ran against its own lifted replay. The lift hides whatever harm a narrow format does."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from orchestrator.analysis.differences.tensors.pairs import Key
+from orchestrator.analysis.lockstep.gaps import Alignment, Gap
+from orchestrator.analysis.lockstep.rounding import lasting
+from orchestrator.records.locations import Identity
+
+_FAR_MORE = 4  # times what the other side loses, and what rounding the weights to the format does
+_LEAST_LOSS = 0.1
+
+
+def first_loss(own: Alignment, excuses: Sequence[Mapping[Key, Gap]]) -> Gap | None:
+    """`own` has the lifted replay first. The excuses are the gaps that another run has from its lifted replay."""
+    series: dict[Identity, list[tuple[Gap, bool]]] = defaultdict(list)
+    for key, gap in own.gaps.items():
+        entry = gap.pair.one
+        is_lost_state = entry.role in ("update", "saved") and not entry.is_buffer
+        is_number = bool(gap.allowed or gap.is_broken)  # a choice may flip
+        if gap.pair.other and is_number and (is_lost_state or entry.role in ("gradient", "output")):
+            bar = max([_LEAST_LOSS, *(_FAR_MORE * excuse[key].distance for excuse in excuses if key in excuse)])
+            series[entry.group, entry.location.identity].append((gap, gap.distance > bar))
+    found = [gap for each in series.values() for gap, is_lost in each if is_lost and gap.pair.finiteness_differs]
+    for each in series.values():
+        is_lost, at = lasting([is_lost for _, is_lost in each])
+        found += [each[at][0]] * bool(is_lost)
+    order = {key: place for place, key in enumerate(own.gaps)}
+    return min(found, key=lambda gap: order[gap.pair.key], default=None)

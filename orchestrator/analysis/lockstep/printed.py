@@ -1,0 +1,151 @@
+"""Compares what two replays print, and the text that they write to files.
+
+A number is a result if it depends on the model. A replay with scrambled weights shows which do: it changes results,
+and leaves echoed settings as they were.
+"""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+from orchestrator.analysis.lockstep.gaps import LEAST
+from orchestrator.analysis.lockstep.observations import Observations
+from orchestrator.analysis.metrics import direction, is_cost
+
+SCRAMBLE = 4.0
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_NO_RESULT = re.compile(
+    r"\x1b\[[\d;]*[A-Za-z]|(?<![\w)])\.{0,2}/[\w.-]+/\S*|0x[0-9a-f]+|\d{4}-\d\d-\d\d|(?<![\d.])\d+(?::\d\d)+(?:[.,]\d+)?"
+    rf"|{_NUMBER} ?(?:[mµun]?s|secs?|seconds|min|minutes|[kKMG]i?B|\w+/s(?:ec)?|s/\w+)\b"
+)
+_VALUE = re.compile(rf"(?<![\w.])(?:{_NUMBER}|[-+]?(?i:nan|inf|infinity))(?![\w])")
+_LABEL = re.compile(r"[^\W\d][\w/@. -]*")
+_HELD_OUT = re.compile(r"(?i)val|test|dev")
+
+Place = tuple[str, str, int, int, int]  # the file, the line less its numbers, the step, its turn, and which number
+
+
+@dataclass(frozen=True)
+class Printed:
+    """A number, or without `text` the words of a line."""
+
+    place: Place
+    source: str  # a file's name, or "" for the output
+    label: str
+    text: str
+    is_of_training: bool  # as the loss of a batch is
+
+    @property
+    def step(self) -> int:
+        return self.place[2]
+
+    @property
+    def value(self) -> float:
+        return float(self.text or 0)
+
+    def equals(self, other: "Printed") -> bool:
+        """As far as the shorter of the two says."""
+        if not (math.isfinite(self.value) and math.isfinite(other.value)):
+            return str(self.value) == str(other.value)
+        units = sorted(10.0 ** min(int(Decimal(each.text or 0).as_tuple().exponent), 99) for each in (self, other))
+        is_rounded = units[0] < units[1] < 0.05 and self.place[1] != other.place[1]
+        allowed = max(LEAST * abs(self.value), 0.51 * units[1] * is_rounded)
+        return abs(self.value - other.value) <= allowed
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    sides: tuple[Printed | None, Printed | None]
+
+    @property
+    def side(self) -> int:
+        """The first that has it."""
+        return int(self.sides[0] is None)
+
+    @property
+    def shown(self) -> Printed:
+        found = self.sides[self.side]
+        assert found
+        return found
+
+
+def printed_by(run: Observations) -> dict[Place, Printed]:
+    found = {}
+    turns: Counter[tuple[str, str, int]] = Counter()
+    for event in run.events("text"):
+        step, source, lines = max(event["step"] - 1, 0), event["source"], event["lines"]
+        header = lines[0].replace("\t", ",").split(",") if lines and source.endswith((".csv", ".tsv")) else None
+        for line in lines:
+            line = " ".join(_NO_RESULT.sub("", line.replace("\t", ",") if header else line).split())
+            where = (re.sub(r"\d+", "", source), _VALUE.sub("#", line), step)
+            turns[where] += 1
+            found[*where, turns[where], -1] = Printed((*where, turns[where], -1), source, where[1], "", False)
+            label, end = "", 0
+            for index, number in enumerate(_VALUE.finditer(line)):
+                words = _LABEL.findall(line, end, number.start())
+                label, end = words[-1].strip(" .-") if words else label, number.end()
+                label = header[min(line.count(",", 0, end), len(header) - 1)] if header else label
+                context = label if header else line[:end]
+                is_named = bool(re.search(r"(?i)loss|train", label)) and not _HELD_OUT.search(context)
+                is_of_training = is_named or not (source or step in run.evaluates_at or _HELD_OUT.search(context))
+                if not is_cost(label):
+                    place = (*where, turns[where], index)
+                    found[place] = Printed(place, source, label, number[0], is_of_training)
+    return found
+
+
+def mismatches(one: Mapping[Place, Printed], other: Mapping[Place, Printed]) -> list[Mismatch]:
+    """Numbers pair up by their lines, and those of lines that were reworded or moved, by their values."""
+    found = [Mismatch((one[at], other[at])) for at in one if at in other and not one[at].equals(other[at])]
+    lone = [[each for at, each in own.items() if at not in theirs] for own, theirs in ((one, other), (other, one))]
+    waiting: dict[tuple[int, bool], list[Printed]] = defaultdict(list)
+    for each in lone[1]:
+        waiting[each.step, bool(each.text)].append(each)
+    for each in lone[0]:
+        near = [waiting[each.step + ahead, True] for ahead in (0, 1, -1)] if each.text else []
+        twins = ((others, twin) for others in near for twin in others if each.equals(twin))
+        named = ((others, twin) for others in near[:1] for twin in others if twin.label == each.label)
+        others, twin = next(twins, None) or next(named, None) or ([], None)
+        if twin:
+            others.remove(twin)
+        if not (twin and each.equals(twin)):
+            found.append(Mismatch((each, twin)))
+    found += [Mismatch((None, each)) for others in waiting.values() for each in others]
+    return sorted(found, key=lambda mismatch: mismatch.shown.step)
+
+
+def of_the_model(found: Sequence[Mismatch], scrambled: Mapping[int, Observations]) -> Iterator[Mismatch]:
+    """An accuracy may come out the same by chance, so what an evaluation prints under such a name counts too."""
+    printed = {side: printed_by(run) for side, run in scrambled.items()}
+    for mismatch in found:
+        shown = mismatch.shown
+        again = printed[mismatch.side].get(shown.place)
+        is_named = bool(shown.text and not shown.source and direction(shown.label))
+        if (
+            again is None
+            or again.text != shown.text
+            or (is_named and shown.step in scrambled[mismatch.side].evaluates_at)
+        ):
+            yield mismatch
+
+
+def repeating(found: Sequence[Mismatch], controls: Sequence[Observations]) -> Iterator[Mismatch]:
+    """A clock differs from one replay to the next, and a last digit or a count that a near-tie flipped comes back."""
+    printed = list(map(printed_by, controls))
+    for mismatch in found:
+        pairs = [(own, printed[side].get(own.place)) for side, own in enumerate(mismatch.sides) if own]
+        values = [(own.value, again.value) for own, again in pairs if again]
+        if len(values) < len(pairs):
+            continue
+        moved = max(abs(value - again) for value, again in values)
+        if len(values) == 1:
+            is_steady = str(values[0][0]) == str(values[0][1]) or moved <= 0.05 * abs(values[0][0])
+        elif math.isfinite(gap := abs(values[0][0] - values[1][0])):
+            is_steady = 2 * moved < gap
+        else:
+            is_steady = not math.isfinite(values[0][1] - values[1][1])
+        if is_steady:
+            yield mismatch

@@ -1,0 +1,108 @@
+"""Tells rounding from a real difference by experiment: a real difference repeats, and rounding doesn't.
+
+The controls replay both sides with the same small nudge to their weights. Every sum then rounds otherwise and every
+near-tie is gone, while whatever one side really does otherwise is still there, in the same direction and size.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from statistics import quantiles
+
+from orchestrator.analysis.differences.tensors.pairs import Pair
+from orchestrator.analysis.differences.tensors.rounding_bounds import FLOAT32
+from orchestrator.analysis.differences.tensors.step_faults import gradient_scale
+from orchestrator.analysis.lockstep.gaps import LEAST, Alignment, Gap, kind_of
+from orchestrator.records.locations import Identity
+
+NUDGE = 1024 * FLOAT32  # enough to leave a near-tie behind
+_CARRIED = 32 * FLOAT32 / NUDGE  # of what the nudge does to a tensor, so much may be a constant's rounding
+_FEW = 16  # numbers, among which two roundings may agree by chance
+_LASTING = 3  # steps
+_GROSS = 0.3
+IsReal = Callable[[Gap], bool]
+
+
+class Controls:
+    def __init__(self, sides: Alignment, nudged: Alignment) -> None:
+        self._sides, self._nudged = sides, nudged
+        misses: dict[Identity, list[float]] = defaultdict(list)
+        for gap in sides.gaps.values():
+            if _is_few(gap) and (miss := self._miss(gap)) is not None:
+                misses[gap.place].append(miss * (miss > gap.size / 2) / (sides.whole_norm(gap) or 1.0))
+        self._noise = {place: quantiles([0.0, *each])[2] for place, each in misses.items()}
+
+    def _miss(self, gap: Gap) -> float | None:
+        """How far the controls' difference is from this one."""
+        again = self._nudged.gaps.get(gap.pair.key)
+        if again is None or gap.is_broken or again.is_broken:
+            return None
+        again = Gap(again.pair, 0.0, 0.0, 0.0, before=again.before) if gap.before else Gap(again.pair, 0.0, 0.0, 0.0)
+        return math.dist(gap.vector, again.vector) if len(gap.vector) == len(again.vector) else None
+
+    def is_real(self, gap: Gap) -> bool:
+        again = self._nudged.gaps.get(gap.pair.key)
+        if again is None or not gap.is_suspect or gap.is_broken:
+            return bool(again and gap.is_broken and again.is_broken)
+        if (miss := self._miss(gap)) is None or miss > math.hypot(*gap.vector) / 2:
+            return False
+        if _is_few(gap) and gap.allowed:
+            return gap.size > max(8 * self._noise[gap.place], FLOAT32) * self._sides.whole_norm(
+                gap
+            ) and self._stands_out(gap, again)
+        return self._stands_out(gap, again)
+
+    def _stands_out(self, gap: Gap, again: Gap) -> bool:
+        if gap.pair.one.role == "update" or gap.pair.other is None:
+            return True
+        return gap.size > _CARRIED * Pair(gap.pair.key, gap.pair.one, again.pair.one).gap
+
+    def left_open(self, gap: Gap) -> float:
+        """The size of a real difference that could lie beneath it."""
+        again = self._nudged.gaps.get(gap.pair.key, gap)
+        return min(each.norm if each.is_broken else each.size for each in (gap, again))
+
+
+def _is_few(gap: Gap) -> bool:
+    tensor = gap.pair.one.tensor
+    return bool(tensor and min(tensor.size, len(tensor.sketch)) < _FEW)
+
+
+def beyond_doubt(sides: Alignment, eps: float) -> IsReal:
+    """For runs that have no controls: only what no rounding gives, even where it tips a ReLU or a choice."""
+    differing = {gap.step for gap in sides.gaps.values() if gap.pair.one.role == "output" and gap.distance > eps**0.5}
+    rounded = {gap.step for gap in sides.gaps.values() if gap.pair.one.group == "pass" and not gap.pair.same_bits}
+    scaled = {step for step, pairs in sides.by_step.items() if gradient_scale(pairs)}
+
+    def is_real(gap: Gap) -> bool:
+        role, share = gap.pair.one.role, eps**0.5
+        if role in ("input", "target") or (role == "update" and not gap.pair.one.is_buffer):
+            return gap.is_suspect
+        if role == "gradient" and gap.step in rounded - differing - scaled:
+            share = _GROSS
+        return gap.is_broken or gap.size > share * (sides.whole_norm(gap) if role == "gradient" else gap.norm)
+
+    return is_real
+
+
+def shares(sides: Alignment, gaps: Iterable[Gap], size: Callable[[Gap], float]) -> dict[tuple[int, str, str], float]:
+    """For each step and kind of tensor: the gaps taken together, beside the tensors taken together."""
+    squares: dict[tuple[int, str, str], float] = defaultdict(float)
+    for gap in gaps:
+        squares[kind_of(gap)] += (size(gap) / (sides.whole_norm(gap) or 1.0)) ** 2
+    return {kind: math.sqrt(total) for kind, total in squares.items()}
+
+
+def could_miss(passed: dict[tuple[int, str, str], float]) -> float:
+    """The largest difference that was taken for rounding. In training it must last, as a tipped ReLU doesn't."""
+    series: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for (_, group, role), share in sorted(passed.items()):
+        series[group, role].append(share)
+    is_training = {kind: kind[0] in ("gradients", "pass") for kind in series}
+    return max([LEAST, *(lasting(each)[0] if is_training[kind] else max(each) for kind, each in series.items())])
+
+
+def lasting(series: Sequence[float]) -> tuple[float, int]:
+    """The highest level that it keeps for some entries in a row, and the first of those."""
+    levels = [min(series[at : at + _LASTING]) for at in range(max(len(series) - _LASTING, 0) + 1)]
+    return max(levels), levels.index(max(levels))

@@ -1,0 +1,41 @@
+"""Notes each pass over a data set, and shortens it so that a replay of a long job reaches the job's later phases."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from typing import Any, Callable
+
+from torch.utils.data import BatchSampler
+
+
+def follow(note: Callable[[int], None], most_samples: int | None) -> None:
+    """`note` gets the samples of each pass that begins, over all ranks and before it is shortened."""
+    iterate, count = BatchSampler.__iter__, BatchSampler.__len__
+
+    def shortened(batches: Any, drawn: bool) -> Any:
+        """Whole blocks of samples are left out after the first, so a last batch that is short stays short."""
+        block = most_samples and max(most_samples // _ranks(batches.sampler), 1)
+        if not block or (length := _length(batches.sampler)) < 2 * block:
+            return batches
+        short, tail = copy.copy(batches), length - length % block
+        short.sampler = range(block + length - tail)
+        if drawn:
+            short.sampler = (sample for place, sample in enumerate(batches.sampler) if not block <= place < tail)
+        return short
+
+    @functools.wraps(iterate)
+    def watched_iterate(batches: Any) -> Any:
+        note(_length(batches.sampler) * _ranks(batches.sampler))
+        return iterate(shortened(batches, drawn=True))
+
+    BatchSampler.__iter__ = watched_iterate
+    BatchSampler.__len__ = lambda batches: count(shortened(batches, drawn=False))
+
+
+def _length(sampler: Any) -> int:
+    return len(sampler) if hasattr(sampler, "__len__") else 0
+
+
+def _ranks(sampler: Any) -> int:
+    return int(getattr(sampler, "num_replicas", 1))

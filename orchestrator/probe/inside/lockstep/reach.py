@@ -1,0 +1,46 @@
+"""How far a replay in lockstep goes, and in which steps it watches every tensor. The leader decides both."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import Any
+
+from ..process import trace
+from .channel import Channel
+
+_DETAILED_STEPS, _DETAILED_RECORDS, _FEWEST_DETAILED = 50, 12_000, 3
+
+
+class Reach:
+    """`orders` may hold `seconds` and `least_steps`, and `detailed`: a step that is watched in detail in any case."""
+
+    def __init__(self, channel: Channel, orders: dict[str, Any]) -> None:
+        self._channel, self._orders = channel, orders
+        self._began: float | None = None
+        told = None if channel.leads else channel.receive("brief")
+        self._brief_from: int | None = told.facts if told else None
+
+    def start_clock(self) -> None:
+        self._began = self._began or time.monotonic()
+
+    def is_detailed(self, step: int, records: int) -> bool:
+        is_enough = step >= _DETAILED_STEPS or (step > _FEWEST_DETAILED and records > _DETAILED_RECORDS)
+        if self._channel.leads and self._brief_from is None and is_enough:
+            self._brief_from = step
+            self._channel.send("brief", {}, step)
+        # A step's update and evaluation come after its end.
+        is_asked = self._orders.get("detailed") in (step, step - 1)
+        return is_asked or self._brief_from is None or step < self._brief_from
+
+    def last_step(self, step: int) -> int | None:
+        """Once the time is up. Ranks must end together, so the first gives the others a step's notice."""
+        if "seconds" not in self._orders or self._began is None:
+            return None
+        if trace.rank():
+            return step if os.path.exists(trace.path_of(f"ends-at-{step}")) else None
+        if step + 1 < self._orders["least_steps"] or time.monotonic() - self._began <= self._orders["seconds"]:
+            return None
+        self._orders = {name: value for name, value in self._orders.items() if name != "seconds"}
+        trace.append(trace.path_of(f"ends-at-{step + 1}"))
+        return step + 1
