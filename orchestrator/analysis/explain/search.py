@@ -72,7 +72,6 @@ def _look(replays: Investigator, suspect: Suspect) -> Answer:
     in_model = difference.stage in _IN_THE_MODEL
     is_lifted = bool(suspect.hold and suspect.hold.lifted)
     rounds_otherwise = not is_lifted and len({_arithmetic_of(replays, stored) for stored in suspect.cells}) > 1
-    rounds_otherwise |= any(note.code == "precision-lost" for note in difference.notes)
     is_lost = any(side and side.non_finite for side in difference.sides)
     if difference.stage not in ("init", "data") and (
         rounds_otherwise or (in_model and (is_lost or suspect.are_repeats))

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from orchestrator.analysis.differences.tensors.comparable import comparable
 from orchestrator.analysis.differences.tensors.extra_evaluations import without_extra_evaluations
@@ -12,6 +12,7 @@ from orchestrator.analysis.differences.tensors.pairs import Fingerprint, Key, Pa
 from orchestrator.analysis.differences.tensors.rounding_bounds import FLOAT32, epsilon_of
 from orchestrator.analysis.differences.tensors.whole_steps import Looks
 from orchestrator.analysis.lockstep.observations import Observations
+from orchestrator.analysis.lockstep.saved import saved_pairs
 from orchestrator.records.locations import Identity
 
 LEAST = 256 * FLOAT32  # no relative gap below it is looked into
@@ -110,8 +111,12 @@ def aligned(one: Observations, other: Observations, leader: Observations) -> lis
         kept = {id(entry) for look in looks for entry in look.records} if looks[0] is not recorded[0] else None
         lone = [[entry for entry in look.records if kept and id(entry) not in kept] for look in recorded]
         pairs = [pair for pair in align(*looks) if pair.one.stage != "reported"]
-        pairs = sorted([*pairs, *_lone_gradients(looks), *_saved(looks)], key=lambda pair: pair.key[0])
-        gaps = {gap.pair.key: gap for gap in _gaps(pairs, looks, other, start)}
+        # What is saved comes from the weights, and may be as far apart as those are.
+        drift = max((pair.distance() for pair in pairs if pair.one.role == "update" and pair.same_shape), default=0.0)
+        share = min(max(LEAST, 4 * drift), _KERNELS)
+        saved = saved_pairs(looks, partial(_agrees, share=share))
+        pairs = sorted([*pairs, *_lone_gradients(looks), *saved], key=lambda pair: pair.key[0])
+        gaps = {gap.pair.key: gap for gap in _gaps(pairs, looks, other, start, share)}
         found.append(Alignment(looks, pairs, gaps, (lone[0], lone[1])))
     return found
 
@@ -127,52 +132,8 @@ def _lone_gradients(looks: Looks) -> Iterator[Pair]:
                 yield Pair(key, entry, None, swapped=bool(side))
 
 
-def _saved(looks: Looks) -> Iterator[Pair]:
-    """By key where a file has the same keys on both sides. Otherwise by value, whatever the keys are called."""
-    sides = [{key: e for key, e in look.keyed.items() if e.stage == "reported" and e.tensor} for look in looks]
-    unshared = {
-        (entry.step, entry.location.file)
-        for side in (0, 1)
-        for key, entry in sides[side].items()
-        if key not in sides[1 - side]
-    }
-    for side, (own, theirs) in enumerate((sides, sides[::-1])):
-        offered = _Offered([*theirs.values()])
-        as_modules = _Offered(_last_state(looks[1 - side]) if own else [])
-        for key, entry in own.items():
-            is_copy = entry.location.role == "copy"
-            if is_copy or (entry.step, entry.location.file) in unshared:
-                twin = offered.nearest(entry) or (as_modules.nearest(entry) if is_copy else None) or theirs.get(key)
-            else:
-                twin = theirs[key]
-            if not side or twin is None:
-                yield Pair(key, entry, twin, swapped=bool(side))
-
-
-def _last_state(look: TensorTrace) -> list[TensorRecord]:
-    return list({entry.location.identity: entry for entry in look.records if entry.role == "update"}.values())
-
-
-class _Offered:
-    def __init__(self, records: Sequence[TensorRecord]) -> None:
-        self._by_size: dict[int, list[TensorRecord]] = defaultdict(list)
-        for entry in records:
-            self._by_size[entry.tensor.size if entry.tensor else 0].append(entry)
-
-    def nearest(self, entry: TensorRecord) -> TensorRecord | None:
-        """One that holds the same values, up to rounding."""
-        tensor = entry.tensor
-        assert tensor
-        alike = (
-            each
-            for each in self._by_size[tensor.size]
-            if math.isclose(each.tensor.norm if each.tensor else 0, tensor.norm, rel_tol=0.02)
-        )
-        return next((each for each in alike if not _plain_gap(Pair((0, "", (), 0), entry, each)).is_suspect), None)
-
-
 def _gaps(
-    pairs: Sequence[Pair], looks: Looks, follower: Observations, start: dict[Identity, TensorRecord]
+    pairs: Sequence[Pair], looks: Looks, follower: Observations, start: dict[Identity, TensorRecord], saved_share: float
 ) -> Iterator[Gap]:
     before: dict[Identity, Pair] = {}
     buffers: dict[tuple[int, str], float] = defaultdict(float)
@@ -195,7 +156,14 @@ def _gaps(
             continue
         is_folded = entry.location.role == "parameters"
         # A running mean may be all rounding, so it is held against its module's other buffers too.
-        gap = _plain_gap(pair, buffers[step, entry.location.module] / 10 if entry.is_buffer else 0.0)
+        share = (
+            saved_share
+            if entry.role == "saved"
+            else _KERNELS
+            if entry.role == "update" and not entry.is_buffer
+            else LEAST
+        )
+        gap = _plain_gap(pair, share, buffers[step, entry.location.module] / 10 if entry.is_buffer else 0.0)
         if earlier and earlier.key[0] >= step - 1 and earlier.same_shape and not (entry.is_buffer or gap.is_broken):
             update = _update_gap(gap, earlier)
             yield gap if gap.is_suspect and not (update.is_suspect or is_folded) else update
@@ -208,13 +176,16 @@ def _epsilon(pair: Pair) -> float:
     return epsilon_of(pair) and max(epsilon_of(pair), FLOAT32)
 
 
-def _plain_gap(pair: Pair, least_norm: float = 0.0) -> Gap:
+def _plain_gap(pair: Pair, share: float, least_norm: float = 0.0) -> Gap:
     eps, role = _epsilon(pair), pair.one.role
-    is_trained = role == "saved" or (role == "update" and not pair.one.is_buffer)
-    share = 0.0 if not eps else max(2 * eps, _KERNELS if is_trained else LEAST)
+    share = eps and max(2 * eps, share)
     is_zeros = role == "gradient" and None in pair.tensors
     is_broken = pair.finiteness_differs or not (pair.same_shape or is_zeros)
     return Gap(pair, pair.gap, pair.norm, share * max(pair.norm, least_norm), is_broken)
+
+
+def _agrees(pair: Pair, share: float) -> bool:
+    return not _plain_gap(pair, share).is_suspect
 
 
 def _update_gap(whole: Gap, before: Pair) -> Gap:

@@ -118,7 +118,7 @@ class Judge:
             size = controls[rank].left_open if controls else lambda gap: gap.norm if gap.is_broken else gap.size
             # An update's rounding counts by what it does to the later passes, and a saved one's by the updates.
             passed = [gap for gap in gaps[rank] if gap.pair.one.role not in ("update", "saved") or gap.is_broken]
-            if any(gap.size for gap in passed) or suspects[rank]:
+            if any(gap.size or gap.is_broken for gap in [*gaps[rank], *deciding(self._as_run[rank], True)]):
                 worst = max(passed or gaps[rank], key=lambda gap: size(gap) / (sides.whole_norm(gap) or 1.0))
                 self._passed.append((could_miss(shares(sides, passed, size)), worst))
             self._tipped |= {gap.step for gap in suspects[rank] if gap.size > 1e-3 * sides.whole_norm(gap) > 0}

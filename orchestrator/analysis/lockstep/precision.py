@@ -15,16 +15,21 @@ _LEAST_LOSS = 0.1
 def first_loss(own: Alignment, excuses: Sequence[Mapping[Key, Gap]]) -> Gap | None:
     """`own` has the lifted replay first. The excuses are the gaps that another run has from its lifted replay."""
     series: dict[Identity, list[tuple[Gap, bool]]] = defaultdict(list)
+    inner: dict[tuple[int, str], Gap] = {}  # where the loss begins
     for key, gap in own.gaps.items():
         entry = gap.pair.one
         is_lost_state = entry.role in ("update", "saved") and not entry.is_buffer
         is_number = bool(gap.allowed or gap.is_broken)  # a choice may flip
+        bar = max([_LEAST_LOSS, *(_FAR_MORE * excuse[key].distance for excuse in excuses if key in excuse)])
         if gap.pair.other and is_number and (is_lost_state or entry.role in ("gradient", "output")):
-            bar = max([_LEAST_LOSS, *(_FAR_MORE * excuse[key].distance for excuse in excuses if key in excuse)])
             series[entry.group, entry.location.identity].append((gap, gap.distance > bar))
+        elif is_number and entry.role == "inner" and gap.pair.same_shape and gap.distance > bar:
+            inner.setdefault((gap.step, entry.group), gap)
     found = [gap for each in series.values() for gap, is_lost in each if is_lost and gap.pair.finiteness_differs]
     for each in series.values():
         is_lost, at = lasting([is_lost for _, is_lost in each])
         found += [each[at][0]] * bool(is_lost)
     order = {key: place for place, key in enumerate(own.gaps)}
-    return min(found, key=lambda gap: order[gap.pair.key], default=None)
+    first = min(found, key=lambda gap: order[gap.pair.key], default=None)
+    group = first and ("pass" if first.pair.one.role == "gradient" else first.pair.one.group)
+    return inner.get((first.step, group), first) if first and group else None

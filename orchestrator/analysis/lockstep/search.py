@@ -119,7 +119,7 @@ class Search:
 
 def _fails_at_once(judged: Judge) -> bool:
     first = judged.finding and judged.finding.difference
-    return bool(first and not first.step and first.stage in ("init", "forward", "gradients"))
+    return bool(first and not first.step and first.stage != "data")
 
 
 def _agreement(judged: Judge) -> int:

@@ -150,6 +150,8 @@ class Checks:
         try:
             pair = self._left_alone(cells, first.step + 1)
             suspect = Suspect(cells=pair, labels=labels_of(cells), difference=first, stepped_over=result.stepped_over)
+            if any(note.code == "precision-lost" for note in first.notes):  # each side's operators say that alone
+                return explain_suspect(self._replays, replace(suspect, difference=replace(first, kind="rounding")))
             return explain_suspect(self._replays, replace(suspect, hold=result.hold))
         except Exception as error:
             return Answer(notes=(Note("explanation-failed", reason=f"{type(error).__name__}: {error}"),))

@@ -54,7 +54,8 @@ def gradient_scale(pairs: Sequence[Pair]) -> float | None:
     scale = math.copysign(norms[1] / norms[0], sum(a * b for a, b in zip(mine, theirs, strict=True)))
     left = math.dist([scale * value for value in mine], theirs) / norms[1]
     floor = rounding_bounds.floor(step_epsilon(pairs))
-    if abs(scale - 1) <= floor or left > min(_LEFT_BY_A_MULTIPLE * abs(scale - 1) / abs(scale), 2 * floor + 0.01):
+    share = min(_LEFT_BY_A_MULTIPLE, 300 * floor)
+    if abs(scale - 1) <= floor or left > min(share * abs(scale - 1) / abs(scale), 2 * floor + 0.01):
         return None
     return float(f"{scale:.{5 if left < 1e-4 else 3 if left < 3e-3 or abs(scale - 1) < 0.3 else 2}g}")
 

@@ -92,7 +92,7 @@ def checksum(tensor: Any) -> int:
     return functools.reduce(lambda so_far, chunk: _crc(chunk, so_far), _chunks(flat(tensor)), 0)
 
 
-def fingerprint(tensor: Any, count_faint: bool = False) -> dict[str, Any]:
+def fingerprint(tensor: Any, count_faint: bool = False, may_leave: bool = True) -> dict[str, Any]:
     """Statistics are of the finite values. `faint` is the share of values that are next to zero, beside the rest."""
     whole = flat(tensor)
     crc = nans = infinities = 0
@@ -118,7 +118,7 @@ def fingerprint(tensor: Any, count_faint: bool = False) -> dict[str, Any]:
     found["sketch"] = base64.b64encode(struct.pack(f"<{_SKETCH}d", *sketch)).decode()
     if low <= high:
         found.update(min=low, max=high, mean=total / (whole.numel() - nans - infinities))
-    if is_large(torch, whole, low, high, squares):
+    if may_leave and is_large(torch, whole, low, high, squares):
         found["large"] = True
     if nans or infinities:
         found.update(nans=nans, infinities=infinities)

@@ -118,7 +118,7 @@ class Lockstep:
             for kind in filter(self._is_due, ("parameters", "buffers")):
                 state = [item for item in self._registry.everything() if item.is_parameter == (kind == "parameters")]
                 state = [item for item in state if item not in left_out and (item.is_parameter or item not in idle)]
-                self._note(kind, self._state.modules(f"{self._step}-{kind}", state, self._stream(kind)))
+                self._note(kind, not state or self._state.modules(f"{self._step}-{kind}", state, self._stream(kind)))
                 self._nudge(state)
 
     def _hold_initial(self, fresh: list[Tracked]) -> None:

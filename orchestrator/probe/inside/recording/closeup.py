@@ -96,9 +96,8 @@ class Closeup:
             return None
         started = time.perf_counter()
         with busy():
-            found = (
-                None if tensor is None else fingerprint(tensor, count_faint=role == "gradient" and self._is_detailed)
-            )
+            is_kept = not (self.lockstep and self.lockstep.reach)  # the replays of `verify` are deleted once judged
+            found = None if tensor is None else fingerprint(tensor, is_kept and role == "gradient", may_leave=is_kept)
         if role in ("inner", "output") and self._has_drawn():
             more["drew"] = True
         if role in ("input", "target"):
