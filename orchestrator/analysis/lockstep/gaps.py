@@ -8,7 +8,7 @@ from functools import cached_property, partial
 
 from orchestrator.analysis.differences.tensors.comparable import comparable
 from orchestrator.analysis.differences.tensors.extra_evaluations import without_extra_evaluations
-from orchestrator.analysis.differences.tensors.pairs import Fingerprint, Key, Pair, TensorRecord, TensorTrace, align
+from orchestrator.analysis.differences.tensors.pairs import Fingerprint, Key, Pair, TensorRecord, align
 from orchestrator.analysis.differences.tensors.rounding_bounds import FLOAT32, epsilon_of
 from orchestrator.analysis.differences.tensors.whole_steps import Looks
 from orchestrator.analysis.lockstep.observations import Observations

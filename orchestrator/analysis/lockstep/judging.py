@@ -229,7 +229,8 @@ class Judge:
             if self.ran[side].is_narrow and first_loss(losses[side], excuses):
                 trial = Trial(side, lifted=True, nudge=self.ran[side].epsilon / 2)
                 control = self._run([trial], "to see what its format must lose")[0]
-                excuses.append(aligned(self._compared[side], control, leader)[0].gaps)
+                gaps = aligned(self._compared[side], control, leader)[0].gaps
+                excuses.append({key: gap for key, gap in gaps.items() if gap.pair.one.role != "update"})
                 if lost := first_loss(losses[side], excuses):
                     labels = (f"{self._labels[side]} lifted to float32", self._labels[side])
                     note = Note("precision-lost", label=self._labels[side])

@@ -80,6 +80,8 @@ def printed_by(run: Observations) -> dict[Place, Printed]:
         header = lines[0].replace("\t", ",").split(",") if lines and source.endswith((".csv", ".tsv")) else None
         for line in lines:
             line = " ".join(_NO_RESULT.sub("", line.replace("\t", ",") if header else line).split())
+            if not line:
+                continue
             where = (re.sub(r"\d+", "", source), _VALUE.sub("#", line), step)
             turns[where] += 1
             found[*where, turns[where], -1] = Printed((*where, turns[where], -1), source, where[1], "", False)
@@ -132,20 +134,27 @@ def of_the_model(found: Sequence[Mismatch], scrambled: Mapping[int, Observations
             yield mismatch
 
 
-def repeating(found: Sequence[Mismatch], controls: Sequence[Observations]) -> Iterator[Mismatch]:
-    """A clock differs from one replay to the next, and a last digit or a count that a near-tie flipped comes back."""
+def repeating(found: Sequence[Mismatch], controls: Sequence[Observations]) -> list[Mismatch]:
+    """A clock differs from one replay to the next, and a last digit or a count that a near-tie flipped comes back.
+
+    A clock may stand still by chance, so most mismatches at one place in a line must repeat.
+    """
     printed = list(map(printed_by, controls))
-    for mismatch in found:
-        pairs = [(own, printed[side].get(own.place)) for side, own in enumerate(mismatch.sides) if own]
-        values = [(own.value, again.value) for own, again in pairs if again]
-        if len(values) < len(pairs):
-            continue
-        moved = max(abs(value - again) for value, again in values)
-        if len(values) == 1:
-            is_steady = str(values[0][0]) == str(values[0][1]) or moved <= 0.05 * abs(values[0][0])
-        elif math.isfinite(gap := abs(values[0][0] - values[1][0])):
-            is_steady = 2 * moved < gap
-        else:
-            is_steady = not math.isfinite(values[0][1] - values[1][1])
-        if is_steady:
-            yield mismatch
+    judged = [(each, (*each.shown.place[:2], each.shown.place[-1]), _repeats(each, printed)) for each in found]
+    votes: Counter[tuple[str, str, int]] = Counter()
+    for _, column, repeats in judged:
+        votes[column] += 1 if repeats else -1
+    return [each for each, column, repeats in judged if repeats and votes[column] >= 0]
+
+
+def _repeats(mismatch: Mismatch, controls: Sequence[Mapping[Place, Printed]]) -> bool:
+    pairs = [(own, controls[side].get(own.place)) for side, own in enumerate(mismatch.sides) if own]
+    values = [(own.value, again.value) for own, again in pairs if again]
+    if len(values) < len(pairs):
+        return False
+    gap = abs(values[0][0] - (values[1][0] if len(values) > 1 else 0.0))
+    if not math.isfinite(gap):
+        return all(math.isfinite(value) == math.isfinite(again) for value, again in values)
+    moved = max(abs(value - again) for value, again in values)
+    is_steady = direction(mismatch.shown.label) or moved <= 1e-3 * abs(values[0][0])
+    return moved <= gap / (3 if is_steady else 50)

@@ -142,7 +142,7 @@ def _is_order_unexplained(judged: Judge) -> bool:
 
 def _is_other_order(judged: Judge) -> bool:
     """Whether the samples that the second side took where the data differ are ones that the first takes as well."""
-    first = judged.finding and judged.finding.difference
+    first = judged.finding.difference if judged.finding else None
     if first is None or first.stage != "data" or any(note.code == "samples-seen-twice" for note in first.notes):
         return False
     wholes = {pair.one.step: found for pair in judged.ranks[0].pairs if (found := wholes_of([pair]))}

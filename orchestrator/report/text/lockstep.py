@@ -76,8 +76,8 @@ SENTENCES: Catalogue = {
     "draws-untold": "{name} starts with other values, and it is too small to tell whether they follow another "
     "distribution. Give both sides the same seed just before they make the model.",
     "epochs-shortened": "Epochs were cut to about {samples:#sample} on both sides, to reach the later phases in time.",
-    "changed-code-not-run": "The runs agree over {steps:#step}, but {file}:{line} differs with {label} and hasn't run by "
-    "then. Raise --budget, or ask about so many steps alone with --steps.",
+    "changed-code-not-run": "The runs agree over {steps:#step}, but {file}:{line} differs with {label} and hasn't "
+    "run by then. Raise --budget, or ask about so many steps alone with --steps.",
     "other-samples": _other_samples,
     "samples-seen-twice": lambda side, distinct, samples, labels: (
         f"With {labels[side]}, samples are seen more than once in the step: only {distinct} of its {samples} differ. "

@@ -114,6 +114,8 @@ SENTENCES: Catalogue = {
     "itself. Seed all its generators, or try --axis deterministic=true or --axis threads=1.",
     "resume-gap-grew": "From step {step} the resumed run drifts, by up to {gap:.1g}, which may be rounding that grew. "
     "Try --axis deterministic=true, or let `orch run` say whether it matters.",
+    "resume-floor-too-high": "The runs agree only to within {bound:.2g}, and `same` needs {tolerance:g}. Try --axis "
+    "deterministic=true, or accept it with --tolerance.",
     "state-not-compared": "orch couldn't compare the state that the run had at step {step} with what it loaded.",
     "schedule-out-of-step": "The resumed run's scheduler is at another step, but the learning rates agree up to step "
     "{step}. Load the scheduler's state, or raise --steps past its next change.",

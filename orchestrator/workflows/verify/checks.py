@@ -124,7 +124,11 @@ class Checks:
             summary = Note("side-failed", label=labels[0], reason=straight.result.reason)
             return Equivalence(verdict="inconclusive", summary=summary)
         runs = list(self._witness.runs)
-        return held_to_what_ran(check_resume(self._replays, straight, resumed), runs)
+        answer = held_to_what_ran(check_resume(self._replays, straight, resumed), runs)
+        if answer.verdict == "same" and (bound := answer.could_miss or 0.0) > self._question.tolerance:
+            summary = Note("resume-floor-too-high", bound=bound, tolerance=self._question.tolerance)
+            return replace(answer, verdict="inconclusive", summary=summary)
+        return answer
 
     def _held_to_what_ran(self, result: LockstepResult, cells: Cells, labels: tuple[str, str]) -> Equivalence:
         """A lifted or nudged replay is meant to be other than what was asked for."""

@@ -111,10 +111,12 @@ def test_a_fault_is_found_and_named(bench, both, second, step, stage, code):
     assert result.gradient_scale == {"parts=4 scale=4": 4.0, "rounding scale=1.002 at=7 once": 1.002}.get(second)
 
 
-def test_one_pair_of_replays_is_enough(bench):
+@pytest.mark.parametrize(("second", "replays"), [("seed=1", 2), ("seed=1 parts=2", 4)])
+def test_controls_run_only_where_there_is_a_gap_to_judge(bench, second, replays):
+    """The gradient of an attention key's bias is all rounding."""
     before = len(bench.replays)
-    assert verify(bench, "dropout=0.2", "seed=1 parts=2").verdict == "same"
-    assert len(bench.replays) - before == 2
+    assert verify(bench, "dropout=0.2", second).verdict == "same"
+    assert len(bench.replays) - before == replays
 
 
 def test_runs_of_other_lengths_are_not_cleared(bench):

@@ -257,9 +257,16 @@ def _tensor_record(record: Mapping[str, Any]) -> TensorRecord:
     tensor = read_fingerprint(record["tensor"]) if record.get("tensor") else None
     place = (int(record["step"]), record["stage"], record["role"], record["location"])
     more = (record.get("facts"), record.get("moved"), record.get("drew", False))
-    batch = {"packed_rows": record.get("rows", ""), "counts": tuple(record.get("counts", ()))}
-    state = {"tied": tuple(record.get("tied", ())), "optimizer_group": record.get("group", 0)}
-    return TensorRecord(*place, tensor, *more, per_batch=record.get("per_batch", False), **batch, **state)
+    return TensorRecord(
+        *place,
+        tensor,
+        *more,
+        packed_rows=record.get("rows", ""),
+        counts=tuple(record.get("counts", ())),
+        per_batch=record.get("per_batch", False),
+        tied=tuple(record.get("tied", ())),
+        optimizer_group=record.get("group", 0),
+    )
 
 
 def align(one: TensorTrace, other: TensorTrace) -> list[Pair]:

@@ -61,7 +61,7 @@ def attach() -> None:
     compiling.stay_out_of_graphs(_on_compile)
     _finish_at_every_exit()
     if "results" in (lockstep := (orders.get("watch") or {}).get("lockstep", {})).get("kinds", ()):
-        from ..lockstep.reporting import Reporting
+        from ..results.reporting import Reporting
 
         _probe.recorder.reporting = Reporting(lambda: _probe.recorder, lockstep, orders["own_folders"])
     if orders.get("watch"):

@@ -21,7 +21,14 @@ def attach(recorder: Recorder) -> Stepping | None:
     orders = (recorder.orders.get("watch") or {}).get("operators") or {}
     emulation = None
     is_lifted = (recorder.orders.get("watch") or {}).get("lockstep", {}).get("lifted")
-    if recorder.orders.get("precision") == "tf32-emulated" and not is_lifted:
+    if is_lifted:
+        if not _HAS_MODES:
+            faults.fail(f"torch {torch.__version__} can't be lifted to float32; that takes torch 1.13")
+        from ..operators import widening
+
+        widening.turn_autocast_off()
+        widening.Widening().start()
+    elif recorder.orders.get("precision") == "tf32-emulated":
         if not _HAS_MODES:
             faults.fail(f"torch {torch.__version__} can't emulate TF32; that takes torch 1.13")
         from ..operators.tf32 import EmulatedTF32

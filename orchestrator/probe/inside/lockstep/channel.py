@@ -12,7 +12,7 @@ from ..process import trace
 from . import exchange
 from .tensor_files import TensorFile, write_tensors
 
-_STREAM_BYTES = 2**30  # for each kind of thing that is saved at every step
+_STREAM_BYTES = 512 * 2**20  # for each kind of thing that is saved at every step
 
 
 class Channel:

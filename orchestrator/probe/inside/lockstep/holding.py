@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Iterable
 
 import torch
 
@@ -12,7 +12,7 @@ from ..inspection.copies import bare_copies, tensors_of
 from ..inspection.fingerprints import checksum, weights_for
 from ..process import trace
 from ..process.trace import guarded
-from . import lifting, samplers
+from . import samplers
 from .activity import busy
 from .channel import Channel, overwrite
 from .draws import Draws
@@ -42,8 +42,6 @@ class Lockstep:
         self._start_step(0)
         samplers.report_to(self._draws)
         self._notice_loading()
-        if self._lifts:
-            lifting.start()
 
     def _start_step(self, step: int) -> None:
         self._step = step
@@ -138,7 +136,7 @@ class Lockstep:
             return []
         tensors = [each for holder in bare_copies([item.tensor for item in trained]) for each in tensors_of(holder)]
         if self._lifts:
-            lifting.lift_state(tensors)
+            _widen(tensors)
         known = {(checksum(item.tensor), item.tensor.shape): item for item in trained if tensors}
         loose = {id(each): each for each in tensors if not self._registry.tracked(each)}.values()
         return [(item, each) for each in loose if (item := known.get((checksum(each), each.shape)))]
@@ -152,9 +150,11 @@ class Lockstep:
 
     @guarded
     def lift(self) -> None:
+        """Before each call of a model. Weights that were read from a file have passed through no operator."""
         if self._lifts:
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
             with busy():
-                lifting.lift_state(item.tensor for item in self._registry.everything())
+                _widen(item.tensor for item in self._registry.everything())
 
     @guarded
     def hold_batch(self, tensor: Any) -> None:
@@ -190,7 +190,7 @@ class Lockstep:
             self._channel.send(name, {}, "skipped")
             return
         file = None if self._channel.leads else self._channel.receive(name)
-        self.leader_stepped = file and file.facts != "skipped"
+        self.leader_stepped = None if file is None else file.facts != "skipped"
         if self.leader_stepped and hasattr(optimizer, "found_inf"):  # a fused optimizer skips for itself
             optimizer.found_inf.zero_()
         scale = getattr(optimizer, "grad_scale", None)
@@ -210,3 +210,9 @@ class Lockstep:
             line.update(initial=self._initial, names=self._state.names)
         trace.append(trace.path_of("lockstep", trace.rank()), line)
         self._start_step(step)
+
+
+def _widen(tensors: Iterable[Any]) -> None:
+    for tensor in tensors:
+        if tensor is not None and tensor.dtype in (torch.float16, torch.bfloat16):
+            tensor.data = tensor.data.float()

@@ -13,6 +13,7 @@ from ..process.trace import guarded
 from ..recording.models import unwrapped
 from .modes import NARROW, mapped, tensors_of
 from .sites import Sites
+from .widening import widened
 
 _NARROWING = ("half", "bfloat16")
 _UNTOUCHED = ("__get__", "__set__", "backward", "register_hook", "retain_grad", "numpy", "data_ptr")
@@ -53,11 +54,9 @@ class InFloat32(TorchFunctionMode):
         if name in _NARROWING:
             return args[0].float()
         in_place = name == "__setitem__" or name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))
-        args = (*args[:in_place], *mapped(args[in_place:], _widened))
+        args = (*args[:in_place], *mapped(args[in_place:], widened))
         with self._full_precision():
-            return func(
-                *args, **{key: item if key == "out" else mapped(item, _widened) for key, item in kwargs.items()}
-            )
+            return func(*args, **{key: item if key == "out" else mapped(item, widened) for key, item in kwargs.items()})
 
     def _applies(self) -> bool:
         if not self._lines and self._modules.isdisjoint(map(self._sites.name_of, self._sites.modules)):
@@ -74,12 +73,6 @@ class InFloat32(TorchFunctionMode):
                 self._emulation.paused = True
                 stack.callback(setattr, self._emulation, "paused", False)
             yield
-
-
-def _widened(item: Any) -> Any:
-    if isinstance(item, torch.Tensor):
-        return item.float() if item.dtype in NARROW else item
-    return torch.float32 if isinstance(item, torch.dtype) and item in NARROW else item
 
 
 def _call_outside(func: Any, args: Any, kwargs: Any) -> Any:

@@ -16,7 +16,7 @@ from . import trace
 _SEEDED_OR_WATCHED = ("torch", "random", "numpy.random")
 _WHOSE = "This is a fault of orch, which a newer orch may mend, and says nothing of the script or its packages"
 _HOOK_MISSING = "orch: the probe failed in "
-_AROUND_TORCH = "hooks|inspection|recording|operators|lockstep|resume"
+_AROUND_TORCH = "hooks|inspection|recording|operators|lockstep|results|resume"
 # A frame in those packages of the probe, with its source lines.
 _FRAME = re.compile(rf'File ".*/_orch_probe/((?:{_AROUND_TORCH})/.+)", line (\d+), in .*((?:\n    (?! *File ").*)*)')
 # How every wrapper hands a call on to what it wraps, or stops the script. An error from there isn't the probe's.

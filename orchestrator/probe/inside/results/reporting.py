@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any, Callable, Iterator
 import torch
 
 from ..inspection.tensors import is_plain
+from ..lockstep.activity import busy
 from ..process import trace
 from ..process.imports import after_import
 from ..process.trace import guarded
 from ..resume.writes import Writes
 from . import epochs
-from .activity import busy
 
 if TYPE_CHECKING:
     from ..recording.recorder import Recorder
@@ -75,9 +75,9 @@ class Reporting:
         def write(text: str) -> Any:
             nonlocal unfinished
             count = original(text)
-            *lines, unfinished = (unfinished[-_LARGEST_TEXT:] + text).split("\n")
-            # What comes before the first model can't depend on one, and a progress bar is redrawn by the clock.
-            if self._recorder_now().begun and (lines := [line for line in lines if "\r" not in line.rstrip("\r")]):
+            is_redraw = "\r" in text.replace("\r\n", "")  # of a progress bar, which goes by the clock
+            *lines, unfinished = ("" if is_redraw else unfinished[-_LARGEST_TEXT:] + text).split("\n")
+            if any(lines) and self._recorder_now().begun:  # what comes before the first model can't depend on one
                 self._write("text", source="", lines=lines)
             return count
 

@@ -1,0 +1,1 @@
+"""Watches what leaves a replay, and the phases that it goes through."""
