@@ -31,6 +31,13 @@ class Controls:
             if _is_few(gap) and (miss := self._miss(gap)) is not None:
                 misses[gap.place].append(miss * (miss > gap.size / 2) / (sides.whole_norm(gap) or 1.0))
         self._noise = {place: quantiles([0.0, *each])[2] for place, each in misses.items()}
+        # Where the first side doesn't get its own batch again, two gaps may be alike by chance.
+        batches = (gap for gap in sides.gaps.values() if gap.pair.one.role == "input" and gap.is_suspect)
+        self._unsteady = {
+            (gap.step, gap.pair.one.stage == "evaluation")
+            for gap in batches
+            if self._moved(gap) > max(gap.size / 30, 3 * NUDGE * gap.norm)
+        }
 
     def _miss(self, gap: Gap) -> float | None:
         """How far the controls' difference is from this one."""
@@ -40,22 +47,24 @@ class Controls:
         again = Gap(again.pair, 0.0, 0.0, 0.0, before=again.before) if gap.before else Gap(again.pair, 0.0, 0.0, 0.0)
         return math.dist(gap.vector, again.vector) if len(gap.vector) == len(again.vector) else None
 
-    def is_real(self, gap: Gap) -> bool:
+    def _moved(self, gap: Gap) -> float:
+        """How far the first side's tensor is from its own control's."""
         again = self._nudged.gaps.get(gap.pair.key)
-        if again is None or not gap.is_suspect or gap.is_broken:
-            return bool(again and gap.is_broken and again.is_broken)
+        return Pair(gap.pair.key, gap.pair.one, again.pair.one).gap if again else 0.0
+
+    def is_real(self, gap: Gap) -> bool:
+        again, entry = self._nudged.gaps.get(gap.pair.key), gap.pair.one
+        if again is None or not gap.is_suspect or (gap.step, entry.stage == "evaluation") in self._unsteady:
+            return False
+        if gap.is_broken:
+            return again.is_broken
         if (miss := self._miss(gap)) is None or miss > math.hypot(*gap.vector) / 2:
             return False
         if _is_few(gap) and gap.allowed:
-            return gap.size > max(8 * self._noise[gap.place], FLOAT32) * self._sides.whole_norm(
-                gap
-            ) and self._stands_out(gap, again)
-        return self._stands_out(gap, again)
-
-    def _stands_out(self, gap: Gap, again: Gap) -> bool:
-        if gap.pair.one.role == "update" or gap.pair.other is None:
-            return True
-        return gap.size > _CARRIED * Pair(gap.pair.key, gap.pair.one, again.pair.one).gap
+            noise = max(8 * self._noise[gap.place], FLOAT32) * self._sides.whole_norm(gap)
+            if gap.size <= noise:
+                return False
+        return entry.role == "update" or gap.size > _CARRIED * self._moved(gap)
 
     def left_open(self, gap: Gap) -> float:
         """The size of a real difference that could lie beneath it."""
