@@ -138,7 +138,7 @@ class Judge:
         if found is None:
             return None
         is_update = found.pair.one.role == "update" and not found.pair.one.is_buffer
-        settings = [each for each in other_settings(sides) if each.step == found.step] if is_update else []
+        settings = [each for each in other_settings(sides.pairs) if each.step == found.step] if is_update else []
         own = [each for each in settings if each.parameter.one.location.identity == found.pair.one.location.identity]
         notes = dict.fromkeys(note for each in own or settings for note in each.notes())
         first = described(found, sides, self._labels, rank, list(notes))
@@ -161,7 +161,7 @@ class Judge:
         return None
 
     def _settings(self) -> Finding | None:
-        setting = uncancelled(list(other_settings(self.ranks[0])), self.ranks[0])
+        setting = uncancelled(list(other_settings(self.ranks[0].pairs)), self.ranks[0])
         if setting is None:
             return None
         self._training_differs, location = True, setting.parameter.one.location

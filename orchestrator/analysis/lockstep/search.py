@@ -90,7 +90,7 @@ class Search:
         first = result.first_difference
         if not (first and first.stage in ("forward", "gradients") and trials and trials.can_intervene):
             return result
-        if not any(setting.step <= first.step for setting in other_settings(judged.ranks[0])):
+        if not any(setting.step <= first.step for setting in other_settings(judged.ranks[0].pairs)):
             return result
         free = self._judge(trials.with_hold(replace(trials.hold, kinds=trials.hold.kinds - STATE - {"gradients"})))
         if free.finding and free.finding.difference.stage != "reported":

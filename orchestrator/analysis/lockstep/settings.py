@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from orchestrator.analysis.differences.tensors.pairs import Pair, TensorRecord
@@ -30,10 +31,12 @@ class OtherSetting:
         return notes + [Note("group-differs", name=self.parameter.one.location.name)] * self.is_regrouped
 
 
-def other_settings(sides: Alignment) -> Iterator[OtherSetting]:
+def other_settings(all_pairs: Sequence[Pair]) -> Iterator[OtherSetting]:
     """Parameter by parameter, however each side groups them. A setting that only one optimizer has is left out."""
-    members: dict[int, dict[tuple[int, int], Pair]] = defaultdict(dict)  # for a step's nth optimizer, by groups
-    for step, pairs in sides.by_step.items():
+    members: dict[int, dict[tuple[int | None, int | None], Pair]] = defaultdict(
+        dict
+    )  # for a step's nth optimizer, by groups
+    for step, pairs in groupby(all_pairs, lambda pair: pair.key[0]):
         optimizers, turn = [], 0
         for pair in pairs:
             if pair.one.role == "optimizer" and pair.other:
@@ -44,8 +47,10 @@ def other_settings(sides: Alignment) -> Iterator[OtherSetting]:
         for optimizer in optimizers:
             mine, theirs = _by_group(optimizer.one), _by_group(optimizer.other)
             for (own, other), parameter in members[optimizer.key[3]].items():
-                one, two = mine[own], theirs[other]
-                is_regrouped = own != other and len(mine) == len(theirs)
+                if None in (own, other) and len(mine) + len(theirs) > 2:
+                    continue
+                one, two = mine[own or 0], theirs[other or 0]
+                is_regrouped = (own or 0) != (other or 0) and len(mine) == len(theirs)
                 for name in _differing(one, two):
                     rate = one.get("lr", [0.0])[0]
                     yield OtherSetting(step, parameter, name, (one[name], two[name]), rate, is_regrouped)

@@ -11,8 +11,9 @@ from orchestrator.analysis.differences.scalar_gaps import GROWN_ROUNDING, gaps_b
 from orchestrator.analysis.differences.stored_numbers import stored_differences
 from orchestrator.analysis.differences.tensors.comparable import comparable
 from orchestrator.analysis.differences.tensors.extra_evaluations import without_extra_evaluations
-from orchestrator.analysis.differences.tensors.pairs import TensorTrace
+from orchestrator.analysis.differences.tensors.pairs import TensorTrace, align
 from orchestrator.analysis.explain.search import is_plain
+from orchestrator.analysis.lockstep.settings import other_settings
 from orchestrator.analysis.verify.verdicts import with_failure
 from orchestrator.records.differences import Comparison, Difference
 from orchestrator.records.lockstep import LockstepResult
@@ -20,7 +21,14 @@ from orchestrator.records.notes import Note
 from orchestrator.records.runs import Trace
 from orchestrator.records.verification import Equivalence
 
-_DOUBTS = ("replay-differs", "printed-metric-differs", "lengths-differ", "jump-may-be-rounding", "too-many-tensors")
+_DOUBTS = (
+    "replay-differs",
+    "printed-metric-differs",
+    "lengths-differ",
+    "jump-may-be-rounding",
+    "too-many-tensors",
+    "optimizer-differs",
+)
 
 
 def compare_recorded(replays: Replayer, cells: Cells) -> Comparison:
@@ -41,6 +49,8 @@ def compare_recorded(replays: Replayer, cells: Cells) -> Comparison:
     found = comparison.first_difference
     if found and found.kind == "material" and any(_withholds_before(look, found) for look in looks):
         notes += (Note("may-begin-in-withheld", is_all=any(look.withholds_all for look in looks)),)
+    if not (found and found.kind == "material") and (setting := next(other_settings(align(*looks)), None)):
+        notes += tuple(setting.notes())
     if any("withheld_evaluation" in marks_of(trace) for trace in traces):
         notes += (Note("evaluation-withheld"),)
     return replace(comparison, notes=notes)

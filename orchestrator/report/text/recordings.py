@@ -58,7 +58,9 @@ def _one_length(steps: int, killed: bool) -> str:
 
 def _same(labels: Sequence[str], steps: int, gap: float) -> str:
     closeness = f"up to rounding, with relative gaps of at most {gap:.0e}" if gap else "with no gap at all"
-    return f"{labels[0]} and {labels[1]} agree over {counted(steps, 'step')}, {closeness}."
+    return (
+        f"{labels[0]} and {labels[1]} agree over {counted(steps, 'step')}, {closeness}. What they save isn't recorded."
+    )
 
 
 SENTENCES: Catalogue = {

@@ -88,7 +88,7 @@ class TensorRecord:
     counts: tuple[int, ...] = ()  # of whole numbers: those that aren't negative, and those that aren't zero
     per_batch: bool = False  # it was normalised by its batch's own statistics
     tied: tuple[str, ...] = ()  # a parameter's other names
-    optimizer_group: int = 0
+    optimizer_group: int | None = None  # of a gradient's parameter; format 2 has none
 
     @cached_property
     def rows(self) -> tuple[int, ...]:
@@ -265,7 +265,7 @@ def _tensor_record(record: Mapping[str, Any]) -> TensorRecord:
         counts=tuple(record.get("counts", ())),
         per_batch=record.get("per_batch", False),
         tied=tuple(record.get("tied", ())),
-        optimizer_group=record.get("group", 0),
+        optimizer_group=record.get("group"),
     )
 
 
