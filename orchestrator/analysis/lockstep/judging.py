@@ -209,7 +209,7 @@ class Judge:
                     Note("may-be-a-result", what=printed_difference(found[0], self._labels).description)
                 )
                 return None
-            found = list(printed.of_the_model(found, dict(zip(sides, scrambled, strict=True))))
+            found = list(printed.of_the_model(found, self._compared, dict(zip(sides, scrambled, strict=True))))
         for mismatch in printed.repeating(found, self._controls(math.inf)) if found else ():
             first = printed_difference(mismatch, self._labels)
             if mismatch.shown.text and not mismatch.side:

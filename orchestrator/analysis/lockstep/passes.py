@@ -18,13 +18,15 @@ def skipped_on_one_side(sides: Alignment) -> set[int]:
 def deciding(sides: Alignment, shares_gradients: bool) -> Iterator[Gap]:
     """What leaves a step. A batch, an activation or a loss may differ and lead to the same, as in a sum for a mean."""
     skipped = skipped_on_one_side(sides)
+    # Such as the scores at padded positions. If they matter, the gradients show it first.
+    harmless = {gap.place[1] for gap in sides.gaps.values() if gap.pair.one.group == "pass" and gap.is_suspect}
     for gap in sides.gaps.values():
         entry = gap.pair.one
         by_outputs = gap.step in skipped or not shares_gradients
         if entry.role == "update":
             decides = gap.pair.same_shape or not entry.is_buffer  # a cache may grow otherwise
         elif entry.stage == "evaluation":
-            decides = entry.role == "output"
+            decides = entry.role == "output" and gap.place[1] not in harmless
         elif entry.group == "pass":
             decides = by_outputs and (entry.role == "output" or (entry.role == "loss" and gap.is_broken))
         else:

@@ -26,6 +26,7 @@ _LABEL = re.compile(r"[^\W\d][\w/@. -]*")
 _HELD_OUT = re.compile(r"(?i)val|test|dev")
 
 Place = tuple[str, str, int, int, int]  # the file, the line less its numbers, the step, its turn, and which number
+Column = tuple[str, str, int]  # the same, at any step
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ class Printed:
     @property
     def step(self) -> int:
         return self.place[2]
+
+    @property
+    def column(self) -> Column:
+        return self.place[0], self.place[1], self.place[-1]
 
     @property
     def value(self) -> float:
@@ -119,18 +124,23 @@ def mismatches(one: Mapping[Place, Printed], other: Mapping[Place, Printed]) -> 
     return sorted(found, key=lambda mismatch: mismatch.shown.step)
 
 
-def of_the_model(found: Sequence[Mismatch], scrambled: Mapping[int, Observations]) -> Iterator[Mismatch]:
-    """An accuracy may come out the same by chance, so what an evaluation prints under such a name counts too."""
-    printed = {side: printed_by(run) for side, run in scrambled.items()}
+def of_the_model(
+    found: Sequence[Mismatch], runs: Sequence[Observations], scrambled: Mapping[int, Observations]
+) -> Iterator[Mismatch]:
+    """Other weights may also change which lines are printed, so a number goes by all lines of its kind.
+
+    An accuracy may come out the same by chance, so what an evaluation prints under such a name counts in any case.
+    """
+    changes: dict[tuple[int, Column], bool] = {}
+    for side, run in scrambled.items():
+        own, again = printed_by(runs[side]), printed_by(run)
+        for place in own.keys() & again.keys():
+            column = side, own[place].column
+            changes[column] = changes.get(column, False) or own[place].text != again[place].text
     for mismatch in found:
         shown = mismatch.shown
-        again = printed[mismatch.side].get(shown.place)
-        is_named = bool(shown.text and not shown.source and direction(shown.label))
-        if (
-            again is None
-            or again.text != shown.text
-            or (is_named and shown.step in scrambled[mismatch.side].evaluates_at)
-        ):
+        is_named = shown.text and not shown.source and direction(shown.label)
+        if changes.get((mismatch.side, shown.column), True) or (is_named and shown.step in runs[0].evaluates_at):
             yield mismatch
 
 
@@ -140,8 +150,8 @@ def repeating(found: Sequence[Mismatch], controls: Sequence[Observations]) -> li
     A clock may stand still by chance, so most mismatches at one place in a line must repeat.
     """
     printed = list(map(printed_by, controls))
-    judged = [(each, (*each.shown.place[:2], each.shown.place[-1]), _repeats(each, printed)) for each in found]
-    votes: Counter[tuple[str, str, int]] = Counter()
+    judged = [(each, each.shown.column, _repeats(each, printed)) for each in found]
+    votes: Counter[Column] = Counter()
     for _, column, repeats in judged:
         votes[column] += 1 if repeats else -1
     return [each for each, column, repeats in judged if repeats and votes[column] >= 0]

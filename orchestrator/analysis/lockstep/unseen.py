@@ -6,7 +6,7 @@ from orchestrator.analysis.differences.tensors.describing import Labels
 from orchestrator.analysis.lockstep.gaps import Alignment
 from orchestrator.analysis.lockstep.initial import Start
 from orchestrator.analysis.lockstep.observations import Observations
-from orchestrator.analysis.lockstep.passes import skipped_on_one_side
+from orchestrator.analysis.lockstep.passes import deciding, skipped_on_one_side
 from orchestrator.records.notes import Note
 
 
@@ -41,9 +41,7 @@ def _unseen_evaluations(sides: Alignment, runs: Sequence[Observations], labels: 
     if lone := sides.lone_evaluations[0]:
         yield Note("evaluation-on-one-side", label=labels[0], step=lone[0].step)
     watched = {entry.step for entry in sides.looks[0].records if entry.stage == "evaluation"}
-    compared = {
-        gap.step for gap in sides.gaps.values() if (gap.pair.one.stage, gap.pair.one.role) == ("evaluation", "output")
-    }
+    compared = {gap.step for gap in deciding(sides, shares_gradients=True) if gap.pair.one.stage == "evaluation"}
     had = {entry.step for entry in runs[0].looks[0].records if (entry.stage, entry.role) == ("evaluation", "output")}
     if unpaired := [step for step in (had & watched) - compared if all(look.covers(step) for look in sides.looks)]:
         yield Note("evaluation-not-paired", step=min(unpaired))

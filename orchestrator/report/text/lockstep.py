@@ -72,7 +72,7 @@ SENTENCES: Catalogue = {
     "evaluation-on-one-side": "Only {label} makes some evaluation passes, at step {step}, so there is nothing to hold "
     "them against. All else agrees.",
     "evaluation-not-paired": "The evaluations at step {step} are laid out so differently that their outputs can't be "
-    "paired up. Give both sides the same batch size for evaluation.",
+    "paired up. Give both sides the same batch size and padding for evaluation.",
     "draws-untold": "{name} starts with other values, and it is too small to tell whether they follow another "
     "distribution. Give both sides the same seed just before they make the model.",
     "epochs-shortened": "Epochs were cut to about {samples:#sample} on both sides, to reach the later phases in time.",
