@@ -1,5 +1,6 @@
 """Which gaps decide, and where in its step one of those began."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from orchestrator.analysis.differences.tensors.pairs import Pair
@@ -8,6 +9,7 @@ from orchestrator.analysis.lockstep.gaps import Alignment, Gap
 from orchestrator.analysis.lockstep.rounding import IsReal
 
 _STEPS_TO_KNOW_THE_DATA = 10
+_WIDE = 0.01
 
 
 def skipped_on_one_side(sides: Alignment) -> set[int]:
@@ -19,7 +21,9 @@ def deciding(sides: Alignment, shares_gradients: bool) -> Iterator[Gap]:
     """What leaves a step. A batch, an activation or a loss may differ and lead to the same, as in a sum for a mean."""
     skipped = skipped_on_one_side(sides)
     # Such as the scores at padded positions. If they matter, the gradients show it first.
-    harmless = {gap.place[1] for gap in sides.gaps.values() if gap.pair.one.group == "pass" and gap.is_suspect}
+    wide = [gap for gap in sides.gaps.values() if gap.pair.one.role == "output" and gap.distance > _WIDE]
+    counts = Counter(gap.place[1] for gap in wide if gap.pair.one.group == "pass")
+    harmless = {place for place, count in counts.items() if 2 * count > len(sides.by_step)}
     for gap in sides.gaps.values():
         entry = gap.pair.one
         by_outputs = gap.step in skipped or not shares_gradients
