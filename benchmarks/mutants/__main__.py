@@ -39,7 +39,7 @@ def cases_of(program: Program, results: Path, mutants: int) -> list[Case]:
         print(f"{program.name}: bare runs", file=sys.stderr)
         command = [sys.executable, "-m", "benchmarks.mutants.truth", program.name, str(results), str(mutants)]
         if subprocess.run(command, env=environment()).returncode:
-            sys.exit(f'{program.name} failed without orch. Its libraries come with `pip install -e ".[benchmarks]"`.')
+            sys.exit(f'{program.name} failed without orch. Its libraries come with `pip install -e ".[mutants]"`.')
     return list(log.read().values())
 
 

@@ -36,7 +36,7 @@ class Hold:
     without_dropout: bool = False  # on both sides, where its masks can't be held
     lifted: bool = False  # bf16, fp16 and TF32 become float32
     nudge: float = 0.0  # a control's weights are moved by about this share of their size
-    epoch_samples: int | None = None  # a loader's epochs are shortened to about so many
+    shortened: tuple[int, int] | None = None  # the samples of an epoch, and about how many of them are kept
 
     @classmethod
     def at(cls, step: int) -> "Hold":

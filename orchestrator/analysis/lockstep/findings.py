@@ -36,7 +36,9 @@ def described(gap: Gap, sides: Alignment, labels: Labels, rank: int, notes: Sequ
 
 
 def printed_difference(mismatch: Mismatch, labels: Labels) -> Difference:
-    where = Note("printed-value", label=mismatch.shown.label, source=mismatch.shown.source)
+    shown = mismatch.shown
+    where = Note("printed-value", label=shown.label, source=shown.source)
+    where = where if shown.is_number else Note("printed-words", words=shown.text, source=shown.source)
     one, other = mismatch.sides
     description = Note("exists-on-one-side", tensor=where, label=labels[mismatch.side])
     if one and other:

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from orchestrator.analysis.differences.tensors.comparable import comparable
 from orchestrator.analysis.differences.tensors.extra_evaluations import without_extra_evaluations
 from orchestrator.analysis.differences.tensors.pairs import Fingerprint, Key, Pair, TensorRecord, align
-from orchestrator.analysis.differences.tensors.rounding_bounds import FLOAT32, epsilon_of
+from orchestrator.analysis.differences.tensors.rounding_bounds import FLOAT32, epsilon, epsilon_of
 from orchestrator.analysis.differences.tensors.whole_steps import Looks
 from orchestrator.analysis.lockstep.observations import Observations
 from orchestrator.analysis.lockstep.saved import saved_pairs
@@ -181,7 +181,12 @@ def _plain_gap(pair: Pair, share: float, least_norm: float = 0.0) -> Gap:
     share = eps and max(2 * eps, share)
     is_zeros = role == "gradient" and None in pair.tensors
     is_broken = pair.finiteness_differs or not (pair.same_shape or is_zeros)
+    is_broken |= is_saved_narrower(pair)
     return Gap(pair, pair.gap, pair.norm, share * max(pair.norm, least_norm), is_broken)
+
+
+def is_saved_narrower(pair: Pair) -> bool:
+    return pair.one.role == "saved" and len({epsilon(tensor.dtype) > FLOAT32 for tensor in pair.tensors if tensor}) > 1
 
 
 def _agrees(pair: Pair, share: float) -> bool:

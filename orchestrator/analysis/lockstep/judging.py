@@ -86,7 +86,10 @@ class Judge:
         self._notes += notes
         if "results" not in self._trials.hold.kinds or not self._intervenes:
             return found
-        return self._printed(before=found.difference.step if found else math.inf) or found or self._precision()
+        found = self._printed(before=found.difference.step if found else math.inf) or found or self._precision()
+        if not found:
+            self._unread_files()
+        return found
 
     def _initial(self, last_step: float) -> Finding | None:
         for rank, sides in enumerate(self.ranks):
@@ -191,33 +194,48 @@ class Judge:
     def _printed(self, before: float) -> Finding | None:
         found = printed.mismatches(*map(printed.printed_by, self._compared))
         found = [mismatch for mismatch in found if mismatch.shown.step < before]
-        is_other_loss = any(
+        is_split = any(
             pair.one.facts["is_split"] if pair.one.role == "whole" and pair.one.facts else pair.distance() > 1e-4
             for pair in self.ranks[0].pairs
             if pair.one.role in ("whole", "loss")
         )
-        of_training = [each for each in found if each.shown.is_of_training and (is_other_loss or None in each.sides)]
-        if loss := next((each for each in of_training if "loss" in each.shown.label.lower()), None):
-            self._notes.append(Note("training-loss-printed", what=printed_difference(loss, self._labels).description))
-        noted = set(map(id, of_training))
-        if found := [each for each in found if id(each) not in noted]:
-            sides = sorted({mismatch.side for mismatch in found})
-            trials = [Trial(side, self._is_lifted, printed.SCRAMBLE) for side in sides]
-            scrambled = self._trials.run(trials, "with other weights, to tell printed results from settings")
-            if scrambled is None:
-                self._doubts.append(
-                    Note("may-be-a-result", what=printed_difference(found[0], self._labels).description)
-                )
-                return None
-            found = list(printed.of_the_model(found, self._compared, dict(zip(sides, scrambled, strict=True))))
-        for mismatch in printed.repeating(found, self._controls(math.inf)) if found else ():
-            first = printed_difference(mismatch, self._labels)
-            if mismatch.shown.text and not mismatch.side:
-                return Finding(first)
-            self._doubts.append(
-                Note("second-side-adds" if mismatch.side else "may-be-a-result", what=first.description)
-            )
+        uneven = {each.shown.column for each in found if None in each.sides}  # as when it is logged less often
+
+        def is_of_a_part(mismatch: printed.Mismatch) -> bool:
+            return mismatch.shown.is_of_training and (is_split or mismatch.shown.column in uneven)
+
+        def said(mismatch: printed.Mismatch) -> Note:
+            return printed_difference(mismatch, self._labels).description
+
+        losses = dict.fromkeys(each for each in found if is_of_a_part(each) and "loss" in each.shown.label.lower())
+        self._notes += [Note("training-loss-printed", what=said(each)) for each in list(losses)[:1]]
+        if not (found := [each for each in found if each not in losses]):
+            return None
+        sides = sorted({mismatch.side for mismatch in found})
+        trials = [Trial(side, self._is_lifted, printed.SCRAMBLE) for side in sides]
+        if not (scrambled := self._trials.run(trials, "with other weights, to tell printed results from settings")):
+            self._doubts.append(Note("may-be-a-result", what=said(found[0])))
+            return None
+        results = dict.fromkeys(printed.of_the_model(found, self._compared, dict(zip(sides, scrambled, strict=True))))
+        settings = [each for each in found if each.shown.source and all(each.sides) and each not in results]
+        self._notes += [Note("saved-setting-differs", what=said(each)) for each in settings[:1]]
+        for mismatch in printed.repeating(list(results), self._controls(math.inf)) if results else ():
+            if (all(mismatch.sides) or (mismatch.shown.is_number and not mismatch.side)) and not is_of_a_part(mismatch):
+                return Finding(printed_difference(mismatch, self._labels))
+            self._doubts.append(Note("second-side-adds" if mismatch.side else "may-be-a-result", what=said(mismatch)))
         return None
+
+    def _unread_files(self) -> None:
+        """One that holds the time, as a PDF does, can't be compared by its bytes."""
+        one, other = (run.unread_files for run in self._compared)
+        if files := {name for name, _ in one ^ other}:
+            again = self._run(
+                [Trial(0, self._is_lifted, last=self._trials.leader.steps - self._trials.leader.was_stopped)],
+                "to see which files repeat",
+            )[0]
+            unsteady = files & {name for name, _ in one ^ again.unread_files}
+            self._notes += [Note("files-never-repeat", files=tuple(sorted(unsteady)))] * bool(unsteady)
+            self._doubts += [Note("unread-files-differ", files=tuple(sorted(files - unsteady)))] * (files > unsteady)
 
     def _precision(self) -> Finding | None:
         if not self._is_lifted:
@@ -238,7 +256,12 @@ class Judge:
                     self._is_lifted, self._training_differs = False, first.stage not in ("evaluation", "reported")
                     as_run = self._as_run[0].gaps.get(lost.pair.key)
                     return Finding(described(as_run, self._as_run[0], self._labels, 0, [note]) if as_run else first)
-        return None
+        is_exact = all(gap.pair.same_bits for gap in deciding(self._as_run[0], True) if gap.pair.one.role != "saved")
+        mismatch = printed.lost_to_precision(self.ran, self._compared, 2 * self.ran[1].epsilon if is_exact else None)
+        if mismatch is None:
+            return None
+        first = printed_difference(mismatch, self._labels)
+        return Finding(replace(first, notes=(Note("precision-lost", label="one of them"),)))
 
     def result(self) -> LockstepResult:
         names = names_of(self.ran[1], self._trials.leader)

@@ -63,6 +63,11 @@ class Observations:
         return {entry.step for entry in self.looks[0].records if entry.stage == "evaluation"}
 
     @property
+    def unread_files(self) -> set[tuple[str, int]]:
+        """The name and checksum of each that it wrote in a format which orch can't read."""
+        return {(line["source"], line["crc"]) for line in self.events("unread")}
+
+    @property
     def epochs(self) -> list[int]:
         """The samples of each pass over the training set, which is the largest set of those begun before step 0."""
         passes = self.events("epoch")

@@ -1,7 +1,8 @@
 """Which gaps decide, and where in its step one of those began."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from orchestrator.analysis.differences.tensors.pairs import Pair
 from orchestrator.analysis.differences.tensors.step_faults import gradient_scale, resized_batch_norm, wholes_of
@@ -9,7 +10,7 @@ from orchestrator.analysis.lockstep.gaps import Alignment, Gap
 from orchestrator.analysis.lockstep.rounding import IsReal
 
 _STEPS_TO_KNOW_THE_DATA = 10
-_WIDE = 0.01
+_WIDE, _FAINT = 0.01, 1 / 32
 
 
 def skipped_on_one_side(sides: Alignment) -> set[int]:
@@ -39,13 +40,10 @@ def deciding(sides: Alignment, shares_gradients: bool) -> Iterator[Gap]:
             yield gap
 
 
-def origin_of(found: Gap, sides: Alignment, is_real: IsReal, holds_batches: bool) -> Gap:
-    """The earliest real gap in the passes that lead to it, unless that place differed before to no effect."""
-    entry = found.pair.one
-    if entry.role in ("update", "saved"):
-        return found
-    group = "evaluation" if entry.stage == "evaluation" else "pass"
-    gaps = [gap for gap in sides.gaps.values() if gap.pair.one.group in (group, "pass") and gap.is_suspect]
+def _apart(found: Gap, gaps: Iterable[Gap], is_real: IsReal, holds_batches: bool) -> list[Gap]:
+    """The real gaps in the passes that lead to it, unless their place differed before to no effect."""
+    group = "evaluation" if found.pair.one.stage == "evaluation" else "pass"
+    gaps = [gap for gap in gaps if gap.pair.one.group in (group, "pass") and gap.is_suspect]
     harmless = {gap.place[1:] for gap in gaps if gap.step < found.step or gap.pair.one.group != group}
     apart = [
         gap
@@ -56,10 +54,18 @@ def origin_of(found: Gap, sides: Alignment, is_real: IsReal, holds_batches: bool
         and (gap.pair.same_shape or gap.pair.one.role != "inner" or gap.pair.stage == "data")
         and is_real(gap)
     ]
-    in_step = sides.by_step[found.step]
     # A gap within a model counts only if one came out of it.
-    if not any(gap.pair.one.role != "inner" or gap.pair.one.location.role == "loss-argument" for gap in apart):
-        apart = [found]
+    came_out = any(gap.pair.one.role != "inner" or gap.pair.one.location.role == "loss-argument" for gap in apart)
+    return apart if came_out else []
+
+
+def origin_of(found: Gap, sides: Alignment, is_real: IsReal, holds_batches: bool) -> Gap:
+    entry, in_step, gaps = found.pair.one, sides.by_step[found.step], sides.gaps.values()
+    if entry.role in ("update", "saved"):
+        return found
+    # In a deep model, what one block does wrong may come out far too faint to count by itself.
+    faint = (replace(gap, allowed=gap.allowed * _FAINT) for gap in gaps if gap.pair.one.role in ("inner", "output"))
+    apart = _apart(found, gaps, is_real, holds_batches) or _apart(found, faint, is_real, holds_batches) or [found]
     origin = apart[0]
     if entry.role == "gradient" and gradient_scale(in_step):
         return found if origin.pair.one.role == "loss" else origin

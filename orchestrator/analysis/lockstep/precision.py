@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from orchestrator.analysis.differences.tensors.pairs import Key
-from orchestrator.analysis.lockstep.gaps import Alignment, Gap
+from orchestrator.analysis.lockstep.gaps import Alignment, Gap, is_saved_narrower
 from orchestrator.analysis.lockstep.rounding import lasting
 from orchestrator.records.locations import Identity
 
@@ -20,9 +20,9 @@ def first_loss(own: Alignment, excuses: Sequence[Mapping[Key, Gap]]) -> Gap | No
         entry = gap.pair.one
         is_lost_state = entry.role in ("update", "saved") and not entry.is_buffer
         is_number = bool(gap.allowed or gap.is_broken)  # a choice may flip
-        bar = max([_LEAST_LOSS, *(_FAR_MORE * excuse[key].distance for excuse in excuses if key in excuse)])
+        bar = max([_LEAST_LOSS, *(_FAR_MORE * _loss(excuse[key]) for excuse in excuses if key in excuse)])
         if gap.pair.other and is_number and (is_lost_state or entry.role in ("gradient", "output")):
-            series[entry.group, entry.location.identity].append((gap, gap.distance > bar))
+            series[entry.group, entry.location.identity].append((gap, _loss(gap) > bar))
         elif is_number and entry.role == "inner" and gap.pair.same_shape and gap.distance > bar:
             inner.setdefault((gap.step, entry.group), gap)
     found = [gap for each in series.values() for gap, is_lost in each if is_lost and gap.pair.finiteness_differs]
@@ -33,3 +33,7 @@ def first_loss(own: Alignment, excuses: Sequence[Mapping[Key, Gap]]) -> Gap | No
     first = min(found, key=lambda gap: order[gap.pair.key], default=None)
     group = first and ("pass" if first.pair.one.role == "gradient" else first.pair.one.group)
     return inner.get((first.step, group), first) if first and group else None
+
+
+def _loss(gap: Gap) -> float:
+    return gap.pair.distance() if is_saved_narrower(gap.pair) else gap.distance

@@ -16,12 +16,14 @@ from orchestrator.analysis.lockstep.observations import Observations
 from orchestrator.analysis.metrics import direction, is_cost
 
 SCRAMBLE = 4.0
+_MOST_OFFERED = 200
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _NO_RESULT = re.compile(
-    r"\x1b\[[\d;]*[A-Za-z]|(?<![\w)])\.{0,2}/[\w.-]+/\S*|0x[0-9a-f]+|\d{4}-\d\d-\d\d|(?<![\d.])\d+(?::\d\d)+(?:[.,]\d+)?"
+    r"\x1b\[[\d;]*[A-Za-z]|(?<![\w)])\.{0,2}/[\w.-]+/\S*|0x[0-9a-f]+|\d{4}-\d\d-\d\d"
+    r"|(?<![\d.])(?:\d+:\d\d:\d\d(?:[.,]\d+)?|\d\d:\d\d(?![.\d]))"
     rf"|{_NUMBER} ?(?:[mµun]?s|secs?|seconds|min|minutes|[kKMG]i?B|\w+/s(?:ec)?|s/\w+)\b"
 )
-_VALUE = re.compile(rf"(?<![\w.])(?:{_NUMBER}|[-+]?(?i:nan|inf|infinity))(?![\w])")
+_VALUE = re.compile(rf"(?<![\w.])(?:{_NUMBER}|[-+]?(?i:nan|inf|infinity))(?:%|(?!\w))")
 _LABEL = re.compile(r"[^\W\d][\w/@. -]*")
 _HELD_OUT = re.compile(r"(?i)val|test|dev")
 
@@ -31,7 +33,7 @@ Column = tuple[str, str, int]  # the same, at any step
 
 @dataclass(frozen=True)
 class Printed:
-    """A number, or without `text` the words of a line."""
+    """A number, or the words of a line."""
 
     place: Place
     source: str  # a file's name, or "" for the output
@@ -44,21 +46,34 @@ class Printed:
         return self.place[2]
 
     @property
+    def is_number(self) -> bool:
+        return self.place[-1] >= 0
+
+    @property
     def column(self) -> Column:
         return self.place[0], self.place[1], self.place[-1]
 
     @property
     def value(self) -> float:
-        return float(self.text or 0)
+        return float(self.text.rstrip("%")) if self.is_number else 0.0
 
     def equals(self, other: "Printed") -> bool:
-        """As far as the shorter of the two says."""
-        if not (math.isfinite(self.value) and math.isfinite(other.value)):
-            return str(self.value) == str(other.value)
-        units = sorted(10.0 ** min(int(Decimal(each.text or 0).as_tuple().exponent), 99) for each in (self, other))
-        is_rounded = units[0] < units[1] < 0.05 and self.place[1] != other.place[1]
-        allowed = max(LEAST * abs(self.value), 0.51 * units[1] * is_rounded)
-        return abs(self.value - other.value) <= allowed
+        """As far as the shorter of the two says, if that has some digits to say it with."""
+        if not (self.is_number and math.isfinite(self.value) and math.isfinite(other.value)):
+            return self.text == other.text
+        numbers = [Decimal(each.text.rstrip("%")) for each in (self, other)]
+        shares = [
+            number.scaleb(-2 * each.text.endswith("%")) for number, each in zip(numbers, (self, other), strict=True)
+        ]
+        return _are_alike(*numbers) or _are_alike(*shares)
+
+
+def _are_alike(one: Decimal, other: Decimal) -> bool:
+    (exponent, shorter), (finer, _) = sorted(
+        ((int(each.as_tuple().exponent), each) for each in (one, other)), reverse=True
+    )
+    is_rounded = exponent > finer and len(shorter.as_tuple().digits) >= 3
+    return float(abs(one - other)) <= max(LEAST * float(abs(one)), 0.51 * 10.0 ** min(exponent, 99) * is_rounded)
 
 
 @dataclass(frozen=True)
@@ -83,39 +98,49 @@ def printed_by(run: Observations) -> dict[Place, Printed]:
     for event in run.events("text"):
         step, source, lines = max(event["step"] - 1, 0), event["source"], event["lines"]
         header = lines[0].replace("\t", ",").split(",") if lines and source.endswith((".csv", ".tsv")) else None
-        for line in lines:
-            line = " ".join(_NO_RESULT.sub("", line.replace("\t", ",") if header else line).split())
+        for text in lines:
+            line = " ".join(_NO_RESULT.sub("", text.replace("\t", ",") if header else text).split())
             if not line:
                 continue
-            where = (re.sub(r"\d+", "", source), _VALUE.sub("#", line), step)
-            turns[where] += 1
-            found[*where, turns[where], -1] = Printed((*where, turns[where], -1), source, where[1], "", False)
-            label, end = "", 0
-            for index, number in enumerate(_VALUE.finditer(line)):
-                words = _LABEL.findall(line, end, number.start())
-                label, end = words[-1].strip(" .-") if words else label, number.end()
-                label = header[min(line.count(",", 0, end), len(header) - 1)] if header else label
-                context = label if header else line[:end]
-                is_named = bool(re.search(r"(?i)loss|train", label)) and not _HELD_OUT.search(context)
-                is_of_training = is_named or not (source or step in run.evaluates_at or _HELD_OUT.search(context))
+            file, words = re.sub(r"\d+", "", source), _VALUE.sub("#", line)
+            # A file's lines keep their order, so its words pair up by their place, as predicted labels must.
+            own, where = (file, words, step), (file, "" if source else words, step)
+            turns.update({own, where})
+            found[*where, turns[where], -1] = Printed((*where, turns[where], -1), source, "line", words, False)
+            for index, (label, text, context) in enumerate(_numbers_in(line, header)):
+                is_held_out = _HELD_OUT.search(context)
+                is_named = re.search(r"(?i)loss|train", label)
+                is_of_training = bool(not is_held_out and (is_named or not (source or step in run.evaluates_at)))
                 if not is_cost(label):
-                    place = (*where, turns[where], index)
-                    found[place] = Printed(place, source, label, number[0], is_of_training)
+                    found[*own, turns[own], index] = Printed(
+                        (*own, turns[own], index), source, label, text, is_of_training
+                    )
     return found
 
 
+def _numbers_in(line: str, header: Sequence[str] | None) -> Iterator[tuple[str, str, str]]:
+    """Each with its label before it, and after it all the words that lead up to it."""
+    label, end = "", 0
+    for number in _VALUE.finditer(line):
+        words = _LABEL.findall(line, end, number.start())
+        label, end = words[-1].strip(" .-") if words else label, number.end()
+        label = header[min(line.count(",", 0, end), len(header) - 1)] if header else label
+        yield label, number[0], label if header else line[:end]
+
+
 def mismatches(one: Mapping[Place, Printed], other: Mapping[Place, Printed]) -> list[Mismatch]:
-    """Numbers pair up by their lines, and those of lines that were reworded or moved, by their values."""
+    """Numbers pair up by their lines, and those of lines that were reworded or moved, by their labels or values."""
     found = [Mismatch((one[at], other[at])) for at in one if at in other and not one[at].equals(other[at])]
     lone = [[each for at, each in own.items() if at not in theirs] for own, theirs in ((one, other), (other, one))]
     waiting: dict[tuple[int, bool], list[Printed]] = defaultdict(list)
     for each in lone[1]:
-        waiting[each.step, bool(each.text)].append(each)
+        waiting[each.step, each.is_number].append(each)
     for each in lone[0]:
-        near = [waiting[each.step + ahead, True] for ahead in (0, 1, -1)] if each.text else []
-        twins = ((others, twin) for others in near for twin in others if each.equals(twin))
-        named = ((others, twin) for others in near[:1] for twin in others if twin.label == each.label)
-        others, twin = next(twins, None) or next(named, None) or ([], None)
+        near = [waiting[each.step + ahead, True] for ahead in (0, 1, -1)] if each.is_number else []
+        offered = [(others, twin) for others in near for twin in others[:_MOST_OFFERED]]
+        named = [(others, twin) for others, twin in offered if (twin.label, twin.step) == (each.label, each.step)]
+        alike = (pair for pair in named or offered if each.equals(pair[1]))
+        others, twin = next(alike, None) or next(iter(named), ([], None))
         if twin:
             others.remove(twin)
         if not (twin and each.equals(twin)):
@@ -139,7 +164,7 @@ def of_the_model(
             changes[column] = changes.get(column, False) or own[place].text != again[place].text
     for mismatch in found:
         shown = mismatch.shown
-        is_named = shown.text and not shown.source and direction(shown.label)
+        is_named = shown.is_number and not shown.source and direction(shown.label)
         if changes.get((mismatch.side, shown.column), True) or (is_named and shown.step in runs[0].evaluates_at):
             yield mismatch
 
@@ -162,9 +187,34 @@ def _repeats(mismatch: Mismatch, controls: Sequence[Mapping[Place, Printed]]) ->
     values = [(own.value, again.value) for own, again in pairs if again]
     if len(values) < len(pairs):
         return False
+    if not mismatch.shown.is_number:
+        return all(again and own.text == again.text for own, again in pairs)
     gap = abs(values[0][0] - (values[1][0] if len(values) > 1 else 0.0))
     if not math.isfinite(gap):
         return all(math.isfinite(value) == math.isfinite(again) for value, again in values)
     moved = max(abs(value - again) for value, again in values)
     is_steady = direction(mismatch.shown.label) or moved <= 1e-3 * abs(values[0][0])
     return moved <= gap / (3 if is_steady else 50)
+
+
+def lost_to_precision(
+    ran: Sequence[Observations], lifted: Sequence[Observations], bar: float | None
+) -> Mismatch | None:
+    """A result on which the lifted replays agree, and the sides as they ran don't.
+
+    `bar` is for sides whose tensors have the same bits. Otherwise only a loss is steady enough to be judged.
+    """
+    one, other = map(printed_by, lifted)
+    for mismatch in mismatches(*map(printed_by, ran)):
+        (mine, theirs), place = mismatch.sides, mismatch.shown.place
+        if not (
+            mine and theirs and mine.is_number and place in one and place in other and one[place].equals(other[place])
+        ):
+            continue
+        way = direction(mine.label)
+        least = (bar if way or len(mine.text) > 5 else None) or (
+            0.1 if way < 0 and not mine.is_of_training else math.inf
+        )
+        if not abs(mine.value - theirs.value) <= least * max(abs(mine.value), abs(theirs.value)):
+            return mismatch
+    return None

@@ -31,6 +31,9 @@ def compare_runs(
     is_last = False
     while True:
         result = search.run(hold, {"reach": reach})
+        if search.last is None and hold.shortened:  # the script may count on whole epochs
+            hold = replace(hold, shortened=None)
+            result = search.run(hold, {"reach": reach})
         result = search.with_own_order(result) if result.verdict == "same" else result
         judged = search.last
         if judged is None or judged.finding or result.first_difference or not judged.ran[0].was_stopped:
@@ -44,24 +47,25 @@ def compare_runs(
         is_last, hold = seconds == whole, result.hold
         reach = {} if is_last and question.steps else {"seconds": seconds, "least_steps": LEAST_STEPS}
         if not question.steps:
-            hold = replace(hold, epoch_samples=hold.epoch_samples or _shorter_epoch(judged, min(pace * whole, most)))
+            hold = replace(hold, shortened=hold.shortened or _shorter_epoch(judged, min(pace * whole, most)))
             reach |= {"changed": list(changed)} if any(changed) else {}
     if judged is None:
         return result
-    if hold.epoch_samples:
-        result = replace(result, notes=(*result.notes, Note("epochs-shortened", samples=hold.epoch_samples)))
+    if hold.shortened:
+        result = replace(result, notes=(*result.notes, Note("epochs-shortened", samples=hold.shortened[1])))
     if result.verdict == "same" and not question.steps and (unrun := _first_unrun(judged, changed, search.labels)):
         return replace(result, verdict="inconclusive", notes=(unrun, *result.notes))
     return _in_detail(search, judged, result)
 
 
-def _shorter_epoch(judged: Judge, affordable_steps: float) -> int | None:
+def _shorter_epoch(judged: Judge, affordable_steps: float) -> tuple[int, int] | None:
     """A whole number of steps, so that both sides take the same samples however they split them."""
     wholes, epochs = wholes_of(judged.ranks[0].by_step.get(0, ())), judged.ran[0].epochs
     samples = wholes[0].samples.total() if wholes else 0
     if not (samples and epochs) or epochs[0] / samples < affordable_steps / 3:
         return None
-    return samples * min(max(int(affordable_steps / _EPOCHS), 4), 2 * LEAST_STEPS)
+    kept = samples * min(max(int(affordable_steps / _EPOCHS), 4), 2 * LEAST_STEPS)
+    return (epochs[0], kept) if epochs[0] > 2 * kept else None
 
 
 def _first_unrun(judged: Judge, changed: Sequence[Statements], labels: tuple[str, str]) -> Note | None:

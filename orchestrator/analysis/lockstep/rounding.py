@@ -64,6 +64,8 @@ class Controls:
             noise = max(8 * self._noise[gap.place], FLOAT32) * self._sides.whole_norm(gap)
             if gap.size <= noise:
                 return False
+        if entry.role == "saved" and self._moved(gap) > max(gap.size / 8, 30 * NUDGE * gap.norm):
+            return False  # it holds clocks
         return entry.role == "update" or gap.size > _CARRIED * self._moved(gap)
 
     def left_open(self, gap: Gap) -> float:

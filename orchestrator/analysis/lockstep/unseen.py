@@ -19,9 +19,6 @@ def doubts_of(runs: Sequence[Observations], ranks: Sequence[Alignment], start: S
         yield from _unseen_evaluations(sides, runs, labels)
     if start.untold:
         yield Note("draws-untold", name=start.untold[0])
-    unread = [{(line["source"], line["crc"]) for line in run.events("unread")} for run in runs]
-    if files := sorted({name for name, _ in unread[0] ^ unread[1]}):
-        yield Note("unread-files-differ", files=tuple(files))
 
 
 def _unseen_steps(sides: Alignment, has_steps: bool) -> Iterator[Note]:

@@ -59,10 +59,13 @@ SENTENCES: Catalogue = {
     "group-differs": "The optimizer's groups differ: {name} is in another parameter group.",
     "settings-cancel": "The gradients and the optimizer's settings both differ, and the two changes cancel.",
     "run-length": "the number of steps",
-    "trains-longer": "With {labels[0]} the training ends after {steps:#step}, and with {labels[1]} it goes on.",
+    "trains-longer": "The number of steps is {steps} with {labels[0]}, and with {labels[1]} it goes on.",
     "printed-value": lambda label, source: (
         f"the `{label}` in {source}" if source else f"the printed `{label}`" if label else "a printed number"
     ),
+    "printed-words": lambda words, source: f"a line of {source}" if source else f"the printed line `{words[:80]}`",
+    "saved-setting-differs": "{what} That doesn't depend on the model, so it counts as a setting.",
+    "files-never-repeat": "Not compared, since their bytes differ in every run: {files:and}.",
     "training-loss-printed": "{what} That is one batch's or one rank's, and the weights agree.",
     "second-side-adds": "The second side reports something that the first doesn't, so there is nothing to hold it "
     "against. {what} All else agrees.",

@@ -72,7 +72,8 @@ def following(task: CellTask, hold: Hold, leader: StoredCell) -> CellTask:
 
 
 def _plain(hold: Hold) -> dict[str, Any]:
-    return {**vars(hold), "kinds": sorted(hold.kinds), "steps": [list(window) for window in hold.steps]}
+    lists = {"kinds": sorted(hold.kinds), "steps": list(map(list, hold.steps)), "shortened": list(hold.shortened or ())}
+    return vars(hold) | lists
 
 
 def _ordered(task: CellTask, orders: Mapping[str, Any] | None) -> CellTask:

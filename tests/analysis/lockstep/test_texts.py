@@ -16,7 +16,7 @@ def printed(*lines, source=""):
 
 def differing(one, other):
     found = mismatches(one, other)
-    return [(each.shown.label, *(side and side.text for side in each.sides)) for each in found if each.shown.text]
+    return [(each.shown.label, *(side and side.text for side in each.sides)) for each in found if each.shown.is_number]
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_one_changed_number_is_found_in_any_layout(seed):
     sides = [values, {**values, name: values[name] + 1}]
     lines = [between.join(form.format(key, format(value, style)) for key, value in side.items()) for side in sides]
     [(label, *texts)] = differing(*map(printed, lines))
-    assert name in label and texts == [format(side[name], style) for side in sides]
+    assert name in label and [text.rstrip("%") for text in texts] == [format(side[name], style) for side in sides]
 
 
 OLD = b'''

@@ -90,6 +90,8 @@ def _contrast(found: Deviation, labels: Labels, kind: str) -> Note:
         return Note("states-differ", values=(_state(one), _state(other)), labels=labels)
     if not pair.same_shape:
         return Note("shapes-differ", values=(one.shape, other.shape), labels=labels)
+    if pair.one.role == "saved" and one.dtype != other.dtype:
+        return Note("states-differ", values=(one.dtype, other.dtype), labels=labels)
     if kind == "rounding":
         return Note("bits-differ" if one.dtype == other.dtype else "dtypes-differ", dtypes=(one.dtype, other.dtype))
     if norms := found.update_norms:

@@ -196,6 +196,9 @@ class Lockstep:
         scale = getattr(optimizer, "grad_scale", None)
         self._note("gradients", self._state.gradients(name, pairs, scale, self._stream("gradients")))
 
+    def is_faint(self, name: str) -> bool:
+        return bool(self.reach and self._state.names.get(name, name) in self.reach.faint)
+
     @guarded
     def move_to(self, step: int) -> None:
         if step <= self._step:

@@ -10,6 +10,7 @@ from ..process import trace
 from .channel import Channel
 
 _DETAILED_STEPS, _DETAILED_RECORDS, _FEWEST_DETAILED = 50, 12_000, 3
+_FAINT = 1e-3
 
 
 class Reach:
@@ -19,7 +20,10 @@ class Reach:
         self._channel, self._orders = channel, orders
         self._began: float | None = None
         told = None if channel.leads else channel.receive("brief")
-        self._brief_from: int | None = told.facts if told else None
+        self._brief_from: int | None = told.facts["step"] if told else None
+        # By the leader's names. They get a summary of their own, since Adam makes a full step of any gradient.
+        self.faint: set[str] = set(told.facts["faint"] if told else ())
+        self.norms: dict[str, float] = {}  # of the last gradients that were watched in detail
 
     def start_clock(self) -> None:
         self._began = self._began or time.monotonic()
@@ -27,8 +31,9 @@ class Reach:
     def is_detailed(self, step: int, records: int) -> bool:
         is_enough = step >= _DETAILED_STEPS or (step > _FEWEST_DETAILED and records > _DETAILED_RECORDS)
         if self._channel.leads and self._brief_from is None and is_enough:
-            self._brief_from = step
-            self._channel.send("brief", {}, step)
+            self._brief_from, largest = step, max(self.norms.values(), default=0.0)
+            self.faint = {name for name, norm in self.norms.items() if 0 < norm < _FAINT * largest}
+            self._channel.send("brief", {}, {"step": step, "faint": sorted(self.faint)})
         # A step's update and evaluation come after its end.
         is_asked = self._orders.get("detailed") in (step, step - 1)
         return is_asked or self._brief_from is None or step < self._brief_from

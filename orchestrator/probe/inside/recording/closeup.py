@@ -105,6 +105,8 @@ class Closeup:
             if self.lockstep:
                 self.lockstep.hold_batch(tensor)
         self._records.append((owner, {"role": role, "location": location, "tensor": found, **more}))
+        if found and role == "gradient" and self.lockstep and self.lockstep.reach:
+            self.lockstep.reach.norms[location["name"]] = found["norm"]
         if found and role in ("input", "inner"):
             self._seen[id(tensor)] = (weakref.ref(tensor), _version_of(tensor), found["crc"])
         self.seconds += time.perf_counter() - started
@@ -158,10 +160,9 @@ class Closeup:
                 self._copies[tracked] = now
             self._add(role, tracked.location, tensor, **more)
 
-    def _add_together(self, role: str, tensors: list[Any], **more: Any) -> None:
-        if tensors:
-            with busy():
-                self._add(role, {"role": "parameters"}, folded(tensors), **more)
+    def _add_together(self, role: str, tensors: list[Any], name: str = "", **more: Any) -> None:
+        with busy():
+            self._add(role, {"role": "parameters", "name": name}, folded(tensors or [torch.zeros(1)]), **more)
 
     def reported(self, location: dict[str, Any], tensor: Any) -> None:
         if self.on:
@@ -238,12 +239,15 @@ class Closeup:
     def _operand(self, location: dict[str, Any], tensor: Any, produced: bool) -> None:
         if self.on and is_plain(tensor) and not settings.is_tracing():
             self.catch_up()
-            owner = self._passes[-1] if self._passes and not torch.is_grad_enabled() else None
+            last = self._passes[-1] if self._passes else None
+            # Some scripts evaluate with gradients on.
+            may_evaluate = not torch.is_grad_enabled() or (last and last.with_gradients and not last.in_training_mode)
+            owner = last if may_evaluate else None
             crc = self._add("inner" if produced else "target", location, tensor, owner)
             if crc is not None and self._passes:
                 if any(crc in one.outputs for one in self._passes[-8:]):
                     self._records[-1][1]["role"] = "inner"
-                if owner is None:
+                if torch.is_grad_enabled():
                     self._passes[-1].inputs.add(crc)
 
     @guarded
@@ -279,8 +283,10 @@ class Closeup:
             numbers = {id(each): number for number, group in enumerate(groups) for each in group["params"]}
             for item, gradient in known:
                 self._add("gradient", item.location, gradient, group=numbers.get(id(item.tensor), 0))
-        else:
-            self._add_together("gradient", [gradient for _, gradient in known if gradient is not None])
+        elif known and (lockstep := self.lockstep) and lockstep.reach:
+            for faint in {False, bool(lockstep.reach.faint)}:
+                own = [each for item, each in known if each is not None and lockstep.is_faint(item.name) == faint]
+                self._add_together("gradient", own, "faint" * faint)
         if self.lockstep:
             as_given = gradients if optimizer is None else [parameter.grad for parameter in parameters]
             self.lockstep.hold_update(list(zip(parameters, as_given)), optimizer, skipped)

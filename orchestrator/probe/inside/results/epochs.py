@@ -8,16 +8,22 @@ from typing import Any, Callable
 
 from torch.utils.data import BatchSampler
 
+_MOST_PADDING = 7  # samples that fill the ranks up
 
-def follow(note: Callable[[int], None], most_samples: int | None) -> None:
-    """`note` gets the samples of each pass that begins, over all ranks and before it is shortened."""
+
+def follow(note: Callable[[int], None], cut: list[int] | None) -> None:
+    """`note` gets the samples of each pass that begins, over all ranks and before it is shortened.
+
+    `cut` has the samples of the training set, by which it is known, and about how many of them to keep.
+    """
     iterate, count = BatchSampler.__iter__, BatchSampler.__len__
 
     def shortened(batches: Any, drawn: bool) -> Any:
         """Whole blocks of samples are left out after the first, so a last batch that is short stays short."""
-        block = most_samples and max(most_samples // _ranks(batches.sampler), 1)
-        if not block or (length := _length(batches.sampler)) < 2 * block:
+        length, ranks = _length(batches.sampler), _ranks(batches.sampler)
+        if not cut or abs(length * ranks - cut[0]) > _MOST_PADDING:
             return batches
+        block = max(cut[1] // ranks, 1)
         short, tail = copy.copy(batches), length - length % block
         short.sampler = range(block + length - tail)
         if drawn:
