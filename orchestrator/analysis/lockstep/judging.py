@@ -18,10 +18,11 @@ from orchestrator.analysis.lockstep.findings import (
 )
 from orchestrator.analysis.lockstep.gaps import Gap, aligned, names_of
 from orchestrator.analysis.lockstep.initial import Start, judge_start
-from orchestrator.analysis.lockstep.observations import LockstepReplayer, Observations, Trial, Trials, observe
+from orchestrator.analysis.lockstep.observations import LockstepReplayer, Trial, Trials, observe
 from orchestrator.analysis.lockstep.passes import deciding, origin_of, skipped_on_one_side, unknown_sample
 from orchestrator.analysis.lockstep.precision import first_loss
-from orchestrator.analysis.lockstep.rounding import NUDGE, Controls, IsReal, beyond_doubt, could_miss, shares
+from orchestrator.analysis.lockstep.results import Results
+from orchestrator.analysis.lockstep.rounding import Controls, IsReal, beyond_doubt, could_miss, shares
 from orchestrator.analysis.lockstep.settings import other_settings, uncancelled
 from orchestrator.analysis.lockstep.unseen import doubts_of
 from orchestrator.records.differences import Difference
@@ -29,10 +30,6 @@ from orchestrator.records.lockstep import Hold, LockstepResult, Question
 from orchestrator.records.notes import Note
 
 _STEPS_PAST_A_GROSS_GAP = 2
-
-
-class NoReplay(Exception):
-    """One that the verdict needs couldn't run."""
 
 
 def judge(replays: LockstepReplayer, pair: Cells, labels: Labels, question: Question) -> LockstepResult:
@@ -54,7 +51,7 @@ class Judge:
     def __init__(self, trials: Trials, labels: Labels, question: Question, *, glance: bool = False) -> None:
         self._trials, self._labels, self._question = trials, labels, question
         self._intervenes = trials.can_intervene and not glance
-        self.ran = self._run([Trial(0), Trial(1)], "in lockstep")
+        self.ran = self._trials.need([Trial(0), Trial(1)], "in lockstep")
         self._held = (self.ran[0].held, self.ran[1].held)
         self.ranks = self._as_run = aligned(*self.ran, trials.leader)
         self._compared, self._is_lifted = self.ran, False
@@ -66,16 +63,11 @@ class Judge:
         self.start = Start()
         self.finding = self._find()
 
-    def _run(self, trials: Sequence[Trial], why: str) -> tuple[Observations, Observations]:
-        if not (ran := self._trials.run(trials, why)):
-            raise NoReplay
-        return ran[0], ran[-1]
-
     def _find(self) -> Finding | None:
         if self._intervenes and any(side.is_narrow for side in self.ran):
             if found := self._initial(last_step=0):
                 return found
-            self._compared = self._run([Trial(0, lifted=True), Trial(1, lifted=True)], "lifted to float32")
+            self._compared = self._trials.need([Trial(0, lifted=True), Trial(1, lifted=True)], "lifted to float32")
             self.ranks, self._is_lifted = aligned(*self._compared, self._trials.leader), True
         found = self._initial(last_step=math.inf)
         if found and not found.difference.step:
@@ -86,9 +78,13 @@ class Judge:
         self._notes += notes
         if "results" not in self._trials.hold.kinds or not self._intervenes:
             return found
-        found = self._printed(before=found.difference.step if found else math.inf) or found or self._precision()
+        results = Results(self._trials, self._compared, self._labels, is_lifted=self._is_lifted)
+        before = found.difference.step if found else math.inf
+        found = results.first_difference(self.ranks[0], before) or found or self._precision()
         if not found:
-            self._unread_files()
+            results.check_unread_files()
+        self._notes += results.notes
+        self._doubts += results.doubts
         return found
 
     def _initial(self, last_step: float) -> Finding | None:
@@ -111,7 +107,7 @@ class Judge:
         controls: list[Controls] = []
         for horizon in sorted({min(min(gross, default=last) + _STEPS_PAST_A_GROSS_GAP, last), last}):
             if self._intervenes and horizon >= 0:
-                nudged = aligned(*self._controls(horizon), self._trials.leader)
+                nudged = aligned(*self._trials.controls(self._is_lifted, horizon), self._trials.leader)
                 controls = [Controls(*both) for both in zip(self.ranks, nudged, strict=True)]
                 tests = [each.is_real for each in controls]
             known = [[gap for gap in own if gap.step <= horizon or not controls] for own in suspects]
@@ -126,10 +122,6 @@ class Judge:
                 self._passed.append((could_miss(shares(sides, passed, size)), worst))
             self._tipped |= {gap.step for gap in suspects[rank] if gap.size > 1e-3 * sides.whole_norm(gap) > 0}
         return None
-
-    def _controls(self, last: float) -> tuple[Observations, Observations]:
-        end = int(last) if last < self._trials.leader.steps - 1 else None
-        return self._run([Trial(side, self._is_lifted, NUDGE, end) for side in (0, 1)], "as controls")
 
     def _real(self, rank: int, suspects: Sequence[Gap], is_real: IsReal) -> Finding | None:
         sides, hold = self.ranks[rank], self._trials.hold
@@ -191,52 +183,6 @@ class Judge:
         # It comes before whatever the shorter run then prints and saves.
         return Finding(replace(found, step=max(found.step - 1, 0)), None if is_whole else note)
 
-    def _printed(self, before: float) -> Finding | None:
-        found = printed.mismatches(*map(printed.printed_by, self._compared))
-        found = [mismatch for mismatch in found if mismatch.shown.step < before]
-        is_split = any(
-            pair.one.facts["is_split"] if pair.one.role == "whole" and pair.one.facts else pair.distance() > 1e-4
-            for pair in self.ranks[0].pairs
-            if pair.one.role in ("whole", "loss")
-        )
-        uneven = {each.shown.column for each in found if None in each.sides}  # as when it is logged less often
-
-        def is_of_a_part(mismatch: printed.Mismatch) -> bool:
-            return mismatch.shown.is_of_training and (is_split or mismatch.shown.column in uneven)
-
-        def said(mismatch: printed.Mismatch) -> Note:
-            return printed_difference(mismatch, self._labels).description
-
-        losses = dict.fromkeys(each for each in found if is_of_a_part(each) and "loss" in each.shown.label.lower())
-        self._notes += [Note("training-loss-printed", what=said(each)) for each in list(losses)[:1]]
-        if not (found := [each for each in found if each not in losses]):
-            return None
-        sides = sorted({mismatch.side for mismatch in found})
-        trials = [Trial(side, self._is_lifted, printed.SCRAMBLE) for side in sides]
-        if not (scrambled := self._trials.run(trials, "with other weights, to tell printed results from settings")):
-            self._doubts.append(Note("may-be-a-result", what=said(found[0])))
-            return None
-        results = dict.fromkeys(printed.of_the_model(found, self._compared, dict(zip(sides, scrambled, strict=True))))
-        settings = [each for each in found if each.shown.source and all(each.sides) and each not in results]
-        self._notes += [Note("saved-setting-differs", what=said(each)) for each in settings[:1]]
-        for mismatch in printed.repeating(list(results), self._controls(math.inf)) if results else ():
-            if (all(mismatch.sides) or (mismatch.shown.is_number and not mismatch.side)) and not is_of_a_part(mismatch):
-                return Finding(printed_difference(mismatch, self._labels))
-            self._doubts.append(Note("second-side-adds" if mismatch.side else "may-be-a-result", what=said(mismatch)))
-        return None
-
-    def _unread_files(self) -> None:
-        """One that holds the time, as a PDF does, can't be compared by its bytes."""
-        one, other = (run.unread_files for run in self._compared)
-        if files := {name for name, _ in one ^ other}:
-            again = self._run(
-                [Trial(0, self._is_lifted, last=self._trials.leader.steps - self._trials.leader.was_stopped)],
-                "to see which files repeat",
-            )[0]
-            unsteady = files & {name for name, _ in one ^ again.unread_files}
-            self._notes += [Note("files-never-repeat", files=tuple(sorted(unsteady)))] * bool(unsteady)
-            self._doubts += [Note("unread-files-differ", files=tuple(sorted(files - unsteady)))] * (files > unsteady)
-
     def _precision(self) -> Finding | None:
         if not self._is_lifted:
             return None
@@ -246,7 +192,7 @@ class Judge:
             excuses = [losses[1 - side].gaps]
             if self.ran[side].is_narrow and first_loss(losses[side], excuses):
                 trial = Trial(side, lifted=True, nudge=self.ran[side].epsilon / 2)
-                control = self._run([trial], "to see what its format must lose")[0]
+                control = self._trials.need([trial], "to see what its format must lose")[0]
                 gaps = aligned(self._compared[side], control, leader)[0].gaps
                 excuses.append({key: gap for key, gap in gaps.items() if gap.pair.one.role != "update"})
                 if lost := first_loss(losses[side], excuses):

@@ -1,5 +1,6 @@
 """All that one replay in lockstep showed, and the replays that follow one leader."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +15,11 @@ from orchestrator.records.lockstep import Hold
 from orchestrator.records.tasks import StoredCell
 
 Orders = Mapping[str, Any]
+NUDGE = 1024 * FLOAT32  # for a control's weights: enough to leave a near-tie behind
+
+
+class NoReplay(Exception):
+    """One that the verdict needs couldn't run."""
 
 
 class LockstepReplayer(Replayer, Protocol):
@@ -139,6 +145,16 @@ class Trials:
                 return None
             self._made |= {trial: observe(self._replays, cell) for trial, cell in zip(lacking, ran, strict=True)}
         return [self._made[trial] for trial in trials]
+
+    def need(self, trials: Sequence[Trial], why: str) -> tuple[Observations, Observations]:
+        """The first and the last of some that no verdict can do without."""
+        if not (ran := self.run(trials, why)):
+            raise NoReplay
+        return ran[0], ran[-1]
+
+    def controls(self, lifted: bool, last: float = math.inf) -> tuple[Observations, Observations]:
+        end = int(last) if last < self.leader.steps - 1 else None
+        return self.need([Trial(side, lifted, NUDGE, end) for side in (0, 1)], "as controls")
 
     def _follower(self, trial: Trial) -> tuple[StoredCell, Sequence[Window], Hold]:
         """It may make one step more than a leader that ended by itself, which shows whether it ends there too."""

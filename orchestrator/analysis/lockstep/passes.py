@@ -31,7 +31,7 @@ def deciding(sides: Alignment, shares_gradients: bool) -> Iterator[Gap]:
         if entry.role == "update":
             decides = gap.pair.same_shape or not entry.is_buffer  # a cache may grow otherwise
         elif entry.stage == "evaluation":
-            decides = entry.role == "output" and gap.place[1] not in harmless
+            decides = entry.role == "output" and not (gap.is_suspect and gap.place[1] in harmless)
         elif entry.group == "pass":
             decides = by_outputs and (entry.role == "output" or (entry.role == "loss" and gap.is_broken))
         else:

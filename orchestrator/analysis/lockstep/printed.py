@@ -50,6 +50,10 @@ class Printed:
         return self.place[-1] >= 0
 
     @property
+    def name(self) -> str:
+        return self.label.rpartition(" ")[2]
+
+    @property
     def column(self) -> Column:
         return self.place[0], self.place[1], self.place[-1]
 
@@ -57,22 +61,22 @@ class Printed:
     def value(self) -> float:
         return float(self.text.rstrip("%")) if self.is_number else 0.0
 
-    def equals(self, other: "Printed") -> bool:
-        """As far as the shorter of the two says, if that has some digits to say it with."""
+    def equals(self, other: "Printed", least_digits: int = 3) -> bool:
+        """As far as the shorter of the two says, if that has `least_digits` to say it with."""
         if not (self.is_number and math.isfinite(self.value) and math.isfinite(other.value)):
             return self.text == other.text
         numbers = [Decimal(each.text.rstrip("%")) for each in (self, other)]
         shares = [
             number.scaleb(-2 * each.text.endswith("%")) for number, each in zip(numbers, (self, other), strict=True)
         ]
-        return _are_alike(*numbers) or _are_alike(*shares)
+        return any(_are_alike(one, two, least_digits) for one, two in (numbers, shares))
 
 
-def _are_alike(one: Decimal, other: Decimal) -> bool:
+def _are_alike(one: Decimal, other: Decimal, least_digits: int) -> bool:
     (exponent, shorter), (finer, _) = sorted(
         ((int(each.as_tuple().exponent), each) for each in (one, other)), reverse=True
     )
-    is_rounded = exponent > finer and len(shorter.as_tuple().digits) >= 3
+    is_rounded = exponent > finer and len(shorter.as_tuple().digits) >= least_digits
     return float(abs(one - other)) <= max(LEAST * float(abs(one)), 0.51 * 10.0 ** min(exponent, 99) * is_rounded)
 
 
@@ -90,6 +94,12 @@ class Mismatch:
         found = self.sides[self.side]
         assert found
         return found
+
+    @property
+    def is_certain(self) -> bool:
+        """Not where the second side only adds it, nor where it may only have fewer digits, as 0.15 of 0.148."""
+        one, other = self.sides
+        return bool(one and (not one.equals(other, 2) if other else one.is_number))
 
 
 def printed_by(run: Observations) -> dict[Place, Printed]:
@@ -138,7 +148,7 @@ def mismatches(one: Mapping[Place, Printed], other: Mapping[Place, Printed]) -> 
     for each in lone[0]:
         near = [waiting[each.step + ahead, True] for ahead in (0, 1, -1)] if each.is_number else []
         offered = [(others, twin) for others in near for twin in others[:_MOST_OFFERED]]
-        named = [(others, twin) for others, twin in offered if (twin.label, twin.step) == (each.label, each.step)]
+        named = [(others, twin) for others, twin in offered if (twin.name, twin.step) == (each.name, each.step)]
         alike = (pair for pair in named or offered if each.equals(pair[1]))
         others, twin = next(alike, None) or next(iter(named), ([], None))
         if twin:

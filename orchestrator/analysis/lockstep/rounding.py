@@ -13,9 +13,9 @@ from orchestrator.analysis.differences.tensors.pairs import Pair
 from orchestrator.analysis.differences.tensors.rounding_bounds import FLOAT32
 from orchestrator.analysis.differences.tensors.step_faults import gradient_scale
 from orchestrator.analysis.lockstep.gaps import LEAST, Alignment, Gap, kind_of
+from orchestrator.analysis.lockstep.observations import NUDGE
 from orchestrator.records.locations import Identity
 
-NUDGE = 1024 * FLOAT32  # enough to leave a near-tie behind
 _CARRIED = 32 * FLOAT32 / NUDGE  # of what the nudge does to a tensor, so much may be a constant's rounding
 _FEW = 16  # numbers, among which two roundings may agree by chance
 _LASTING = 3  # steps
@@ -61,8 +61,9 @@ class Controls:
         if (miss := self._miss(gap)) is None or miss > math.hypot(*gap.vector) / 2:
             return False
         if _is_few(gap) and gap.allowed:
-            noise = max(8 * self._noise[gap.place], FLOAT32) * self._sides.whole_norm(gap)
-            if gap.size <= noise:
+            # Rounding comes in whole units, so it repeats exactly or not at all. The nudge moves a real gap slightly.
+            least = 0.0 if 0 < miss < 100 * NUDGE * gap.size else FLOAT32
+            if gap.size <= max(8 * self._noise[gap.place], least) * self._sides.whole_norm(gap):
                 return False
         if entry.role == "saved" and self._moved(gap) > max(gap.size / 8, 30 * NUDGE * gap.norm):
             return False  # it holds clocks

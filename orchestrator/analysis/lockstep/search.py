@@ -8,8 +8,8 @@ from orchestrator.analysis.differences.scalar_gaps import find_parting, windows_
 from orchestrator.analysis.differences.tensors.matching import have_same_names, matchings
 from orchestrator.analysis.differences.tensors.pairs import Window
 from orchestrator.analysis.differences.tensors.step_faults import wholes_of
-from orchestrator.analysis.lockstep.judging import Judge, NoReplay
-from orchestrator.analysis.lockstep.observations import LockstepReplayer, Orders, Trials, observe
+from orchestrator.analysis.lockstep.judging import Judge
+from orchestrator.analysis.lockstep.observations import LockstepReplayer, NoReplay, Orders, Trials, observe
 from orchestrator.analysis.lockstep.settings import other_settings
 from orchestrator.records.lockstep import SEED, STATE, Hold, LockstepResult, Question
 from orchestrator.records.notes import Note

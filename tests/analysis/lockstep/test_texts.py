@@ -27,11 +27,20 @@ def differing(one, other):
         ("{'eval_f1': 0.5, 'eval_runtime': 0.25}", "{'eval_f1': 0.5, 'eval_runtime': 0.31}"),
         ("acc 0.5 in /tmp/run-17/out", "acc 0.5 in /tmp/run-99/out"),
         ("accuracy: 0.51234", "Top-one = 0.512"),
+        ("loss 0.1478, acc 0.525", "loss 0.147836, acc 52.50%"),
         ("ppl nan", "ppl nan"),
     ],
 )
 def test_clocks_paths_and_wording_are_no_difference(one, other):
     assert differing(printed(one), printed(other)) == []
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [("val precision 0.41, recall 0.82", "val recall 0.41, precision 0.82"), ("0:79.6 1:58.8", "0:99.0 1:16.5")],
+)
+def test_numbers_that_look_alike_or_like_clocks_still_differ(one, other):
+    assert len(differing(printed(one), printed(other))) == 2
 
 
 def test_a_column_goes_by_its_heading():

@@ -74,6 +74,8 @@ def evaluate(network, name):
     word = "acc" if has("reworded") else "accuracy"
     if not has("silent"):
         print(f"{name} {word} {accuracy:.4f} after {time.process_time():.3f}s")
+    if has("bf16-sum"):
+        print(f"\r{name} loss {sum(logits.logsumexp(1).repeat(8).to(getattr(torch, given['bf16-sum']))):.2f}")
     if has("chatty"):
         print(f"{name} confidence {logits.softmax(1).amax(1).mean():.4f}")
     return accuracy
@@ -97,6 +99,8 @@ for epoch in range(int(given.get("epochs", 2))):
             (loss * (16 if has("summed") else 1) / parts).backward()
         if has("late") and epoch == int(given["late"]):
             model.head.bias.grad.mul_(1.5)
+        if has("faint"):
+            model.head.bias.grad.mul_(-1e-7 if given["faint"] == str(epoch) else 1e-7)
         with torch.no_grad():
             for parameter in model.parameters() if has("by-hand") else ():
                 parameter.mul_(1 - rate * float(given["decay"]))
@@ -117,5 +121,10 @@ if not has("no-reload"):
     )
 with open("metrics.json", "w") as file:
     json.dump({"accuracy": evaluate(again, "test") * (100 if has("percent") else 1), "parts": parts}, file, indent=1)
+if has("labels"):
+    with open("labels.txt", "w") as file:
+        file.writelines(given["labels"][label] + "\n" for label in logits_of(model, x[rows:]).argmax(1))
+if has("scripted"):
+    torch.jit.script(model.head.to(getattr(torch, given["scripted"]))).save("head.pt")
 with open("export.raw", "wb") as file:
     file.write(given.get("export", "").encode())
