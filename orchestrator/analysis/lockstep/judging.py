@@ -46,14 +46,18 @@ def judge(replays: LockstepReplayer, pair: Cells, labels: Labels, question: Ques
 
 
 class Judge:
-    """At a `glance` it asks for no further replay, and finds only what is beyond doubt."""
+    """At a `glance` it asks for no further replay, and finds only what is beyond doubt. A judge that comes `after`
+    a glance at the same trials takes its alignment over."""
 
-    def __init__(self, trials: Trials, labels: Labels, question: Question, *, glance: bool = False) -> None:
+    def __init__(
+        self, trials: Trials, labels: Labels, question: Question, *, glance: bool = False, after: "Judge | None" = None
+    ) -> None:
         self._trials, self._labels, self._question = trials, labels, question
         self._intervenes = trials.can_intervene and not glance
         self.ran = self._trials.need([Trial(0), Trial(1)], "in lockstep")
         self._held = (self.ran[0].held, self.ran[1].held)
-        self.ranks = self._as_run = aligned(*self.ran, trials.leader)
+        self.ranks: list[Alignment]
+        self.ranks = self._as_run = after.ranks if after else aligned(*self.ran, trials.leader)
         self._compared, self._is_lifted = self.ran, False
         self._notes: list[Note] = []
         self._doubts: list[Note] = []

@@ -68,7 +68,7 @@ class Search:
             self._trials = self._with_other_names(self._trials, glance)
             glance = self._judge(self._trials, glance=True)
         is_known = glance.finding and (glance.finding.blames_dropout or not self._trials.can_intervene)
-        return glance if is_known else self._judge(self._trials)
+        return glance if is_known else Judge(self._trials, self.labels, self._question, after=glance)
 
     def _with_other_names(self, trials: Trials, glance: Judge) -> Trials:
         """Tries each likely way to pair the parameters up for one step, and keeps the one that agrees longest."""
