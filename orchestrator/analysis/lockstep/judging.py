@@ -16,7 +16,7 @@ from orchestrator.analysis.lockstep.findings import (
     printed_difference,
     with_left_over,
 )
-from orchestrator.analysis.lockstep.gaps import Gap, aligned, names_of
+from orchestrator.analysis.lockstep.gaps import Alignment, Gap, aligned, names_of
 from orchestrator.analysis.lockstep.initial import Start, judge_start
 from orchestrator.analysis.lockstep.observations import LockstepReplayer, Trial, Trials, observe
 from orchestrator.analysis.lockstep.passes import deciding, origin_of, skipped_on_one_side, unknown_sample
