@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 DYNAMO, DYNAMO_FRAMES, INDUCTOR_CONFIG = "torch._dynamo", "torch._dynamo.eval_frame", "torch._inductor.config"
 COMPILERS = (DYNAMO, "torch._inductor", "torch._functorch")
+COMPILED_CHILD, SHARDED_CHILD = "_orig_mod", "_fsdp_wrapped_module"  # under which two wrappers keep their module
+LOAD_OWN_STATE, OLD_SCHEDULER = "_load_from_state_dict", "_LRScheduler"
 
 PLACES = {
     "tracing_state": "torch:_C._get_tracing_state",
@@ -22,6 +24,10 @@ PLACES = {
     "flatten": "torch:_utils._flatten_dense_tensors",
     "each_norm": "torch:_foreach_norm",
     "sparse_values": "torch:Tensor._values",
+    "functions": "torch:_VF",
+    "register_builtin": "torch.jit._builtins:_register_builtin",
+    "device_factories": "torch.utils._device:_device_constructors",
+    "BatchNorm": "torch.nn.modules.batchnorm:_BatchNorm",
     "mode_count": "torch:_C._len_torch_dispatch_stack",
     "mode_at": "torch:_C._get_dispatch_stack_at",
     "DispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
@@ -42,6 +48,11 @@ PLACES = {
 }
 ATTRIBUTES = {
     "version_of": "_version",
+    "base_of": "_base",
+    "children_of": "_modules",
+    "parameters_of": "_parameters",
+    "buffers_of": "_buffers",
+    "scale_of": "_scale",
     "identity_of": "_cdata",  # of a tensor or a storage, whichever Python object stands for it
     "schema_of": "_schema",
     "local_part_of": "_local_tensor",

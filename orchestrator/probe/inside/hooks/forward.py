@@ -8,6 +8,7 @@ from typing import Any, Callable
 
 import torch
 
+from .. import private
 from ..inspection import settings
 from ..process.trace import guarded
 from ..recording.models import Model
@@ -114,7 +115,7 @@ class Forward:
         if settings.is_intercepted():
             return None
         found = recorder.registry.lookup(module)
-        is_bare = not module._modules and not module._parameters
+        is_bare = not private.children_of(module) and not private.parameters_of(module)
         if is_bare or (found is None and next(module.parameters(), None) is None) or settings.is_tracing():
             return None
         if not recorder.begun:

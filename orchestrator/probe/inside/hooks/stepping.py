@@ -8,6 +8,7 @@ from typing import Any, Callable, Iterator
 
 import torch
 
+from .. import private
 from ..inspection import settings, shards
 from ..inspection.tensors import is_plain
 from ..process.trace import guarded, warn
@@ -40,7 +41,7 @@ class Stepping:
     def scaled(self, scaler: Any, loss: Any, scaled: Any) -> None:
         if settings.is_capturing():
             return
-        self._scaler, self._script_scale = None, scaler._scale.clone()
+        self._scaler, self._script_scale = None, private.scale_of(scaler).clone()
         if is_plain(loss):
             self._scaled = (weakref.ref(scaled), loss.detach())
 
@@ -140,7 +141,7 @@ class Stepping:
     @guarded
     def _choose_witness(self) -> None:
         gradient = next(self._gradients(), None)
-        self._witness = None if gradient is None else (weakref.ref(gradient), gradient._version)
+        self._witness = None if gradient is None else (weakref.ref(gradient), private.version_of(gradient))
 
     @guarded
     def _gradients_are_gone(self) -> bool:
@@ -148,10 +149,12 @@ class Stepping:
         if self.unscaled_loss is not None or shards.any_sharded(self._recorder.optimizers.parameters()):
             return False  # they may be gathering out of sight
         for gradient in self._gradients():
-            untouched = self._witness and self._witness[0]() is gradient and self._witness[1] == gradient._version
+            untouched = (
+                self._witness and self._witness[0]() is gradient and self._witness[1] == private.version_of(gradient)
+            )
             if not is_plain(gradient) or untouched:
                 return False
-            if (gradient._values() if gradient.is_sparse else gradient).ne(0).any():
+            if (private.sparse_values(gradient) if gradient.is_sparse else gradient).ne(0).any():
                 return False
         return True
 

@@ -196,7 +196,8 @@ class LibraryCalls:
         tracer = self._tracer
 
         def add(closeup: Any, role: str, location: dict[str, Any], tensor: Any, *args: Any, **more: Any) -> Any:
-            is_wanted = role in tracer.orders["roles"] and not (tracer.stopped or tracer.thread.busy)
+            is_folded = location.get("role") == "parameters"  # many tensors as one, which no line made
+            is_wanted = role in tracer.orders["roles"] and not (is_folded or tracer.stopped or tracer.thread.busy)
             source = tracer.shielded(self._source_of, closeup, role, location, tensor) if is_wanted else None
             crc = original(closeup, role, location, tensor, *args, **more)
             if source:

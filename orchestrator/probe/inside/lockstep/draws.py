@@ -13,6 +13,7 @@ from typing import Any, Callable
 
 import torch
 
+from .. import private
 from ..inspection.fingerprints import checksum, size_of
 from ..inspection.tensors import is_plain
 from ..process.trace import guarded
@@ -100,7 +101,9 @@ class Draws:
 
     @guarded
     def _drew(self, law: str, result: Any, state: Any, generator: Any, given: list[Any], in_place: bool) -> None:
-        self.origins.sizes.update((result.numel(), result.numel() if result._base is None else result._base.numel()))
+        self.origins.sizes.update(
+            (result.numel(), result.numel() if private.base_of(result) is None else private.base_of(result).numel())
+        )
         if in_place and result.is_floating_point() and (not self.has_begun or isinstance(result, torch.nn.Parameter)):
             self.origins.drawn_in_place(law, result)
         elif (held := self._exchange(law, result.detach(), state, generator, given)) is not None:

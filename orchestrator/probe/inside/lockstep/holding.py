@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any, Iterable
 
 import torch
 
+from .. import private
 from ..inspection.copies import bare_copies, tensors_of
 from ..inspection.fingerprints import checksum, weights_for
 from ..process import trace
 from ..process.trace import guarded
+from ..wrapping import around
 from . import samplers
 from .activity import busy
 from .channel import Channel, overwrite
@@ -51,14 +53,14 @@ class Lockstep:
         self._batch: dict[str, Any] = {}
 
     def _notice_loading(self) -> None:
-        original = torch.nn.Module._load_from_state_dict
-
-        def load(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def load(original: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
             result = original(module, *args, **kwargs)
-            self._draws.origins.loaded.update(map(id, [*module._parameters.values(), *module._buffers.values()]))
+            self._draws.origins.loaded.update(
+                map(id, [*private.parameters_of(module).values(), *private.buffers_of(module).values()])
+            )
             return result
 
-        torch.nn.Module._load_from_state_dict = load
+        around(torch.nn.Module, private.LOAD_OWN_STATE, load)
 
     def _turn(self, name: str) -> int:
         self._turns[name] += 1

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
 from typing import Any, Callable
 
 import torch
 
+from .. import private
 from ..inspection import settings
 from ..inspection.compilation import is_compiling
 from ..inspection.tensors import is_plain
@@ -49,17 +49,17 @@ def report_to(listener: Any) -> None:
     is_first, _listener = _listener is None, listener
     if not is_first:
         return
-    with contextlib.suppress(ImportError, AttributeError):
+    with contextlib.suppress(AttributeError):
         # `with torch.device(...)` knows the factories by identity, and remembers the first that it sees.
-        importlib.import_module("torch.utils._device")._device_constructors()
+        private.device_factories()
     for name, law in _FUNCTIONS.items():
         _replace([torch], name, functools.partial(_sample, name, *law))
     for name, law in _METHODS.items():
         _replace([torch.Tensor], name, functools.partial(_sample, name, *law))
     for name in _DROPOUTS:
-        _replace([torch, torch._VF], name, functools.partial(_dropout, name))
+        _replace([torch, private.functions], name, functools.partial(_dropout, name))
     for name in _RECURRENT:
-        _replace([torch._VF], name, _recurrent)
+        _replace([private.functions], name, _recurrent)
     if hasattr(torch.nn.functional, "scaled_dot_product_attention"):
         _replace([torch.nn.functional], "scaled_dot_product_attention", _attention)
 
@@ -72,7 +72,7 @@ def _replace(owners: list[Any], name: str, handle: Callable[..., Any]) -> None:
 
     sampler.__name__ = sampler.__qualname__ = name
     sampler.__module__, sampler.__doc__ = getattr(original, "__module__", "torch"), original.__doc__
-    torch.jit._builtins._register_builtin(sampler, f"aten::{name}")  # TorchScript can't compile it
+    private.register_builtin(sampler, f"aten::{name}")  # TorchScript can't compile it
     for owner in owners:
         setattr(owner, name, sampler)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from .. import private
 from ..lockstep.activity import is_busy
 from .modes import NARROW, OwnMode, mapped
 
@@ -31,7 +32,7 @@ def widened(value: Any) -> Any:
 
 @functools.lru_cache(maxsize=None)
 def _shares_memory(func: Any) -> bool:
-    return not hasattr(func, "_schema") or any(argument.alias_info for argument in func._schema.arguments)
+    return not (schema := private.schema_of(func, None)) or any(argument.alias_info for argument in schema.arguments)
 
 
 class Widening(OwnMode):

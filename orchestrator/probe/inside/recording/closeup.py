@@ -9,6 +9,7 @@ from typing import Any, Container
 
 import torch
 
+from .. import private
 from ..inspection import random_streams, settings
 from ..inspection.fingerprints import checksum, fingerprint, folded
 from ..inspection.rows import row_facts
@@ -318,11 +319,11 @@ class Closeup:
 
 
 def _version_of(tensor: Any) -> int:
-    return 0 if hasattr(tensor, "is_inference") and tensor.is_inference() else int(tensor._version)
+    return 0 if hasattr(tensor, "is_inference") and tensor.is_inference() else int(private.version_of(tensor))
 
 
 def _statistics(module: Any) -> dict[str, bool]:
-    is_batch_norm = isinstance(module, torch.nn.modules.batchnorm._BatchNorm)
+    is_batch_norm = isinstance(module, private.BatchNorm)
     return {"per_batch": True} if is_batch_norm and (module.training or module.running_mean is None) else {}
 
 

@@ -9,6 +9,7 @@ from typing import Any, Callable
 
 import torch
 
+from .. import private
 from ..inspection.fingerprints import checksum
 from ..inspection.settings import dtype_name
 from ..inspection.tensors import is_plain
@@ -18,8 +19,8 @@ from .weights import last_weight, sketch_of
 _WRAPPERS = {
     "DataParallel": "module",
     "DistributedDataParallel": "module",
-    "OptimizedModule": "_orig_mod",
-    "FullyShardedDataParallel": "_fsdp_wrapped_module",
+    "OptimizedModule": private.COMPILED_CHILD,
+    "FullyShardedDataParallel": private.SHARDED_CHILD,
 }
 _MOST_MODELS = 64  # a script that copies its model at every step must not fill the memory
 _MOST_SEARCHES = 6
@@ -175,10 +176,10 @@ class Registry:
     def _unnamed_tops(self) -> list[Any]:
         objects = gc.get_objects()
         kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, torch.nn.Module)}
-        modules = [item for item in objects if type(item) in kinds and "_modules" in vars(item)]
-        children = {id(child) for module in modules for child in module._modules.values()}
+        modules = [item for item in objects if type(item) in kinds and private.ATTRIBUTES["children_of"] in vars(item)]
+        children = {id(child) for module in modules for child in private.children_of(module).values()}
         tops = [module for module in modules if id(module) not in children and not self.lookup(module)]
-        return sorted(tops, key=lambda module: (type(module).__name__, [*map(str, module._modules.keys())]))
+        return sorted(tops, key=lambda module: (type(module).__name__, [*map(str, private.children_of(module).keys())]))
 
     def _add_model(self, kind: str, owner: Any) -> Model:
         count = self._labels.count(kind)
@@ -206,7 +207,7 @@ class Registry:
             name = ".".join(prefix)
             name = f"{model.label}.{name}" if name[:1].isdigit() else name or model.label
             self._modules[id(module)] = (weakref.ref(module), name, model)
-            for table, is_parameter in ((module._parameters, True), (module._buffers, False)):
+            for table, is_parameter in ((private.parameters_of(module), True), (private.buffers_of(module), False)):
                 for key, tensor in table.items():
                     if tensor is not None and (first := self.tracked(tensor)):
                         first.tied.append(".".join([*prefix, key]))
@@ -225,7 +226,9 @@ class Registry:
     def _check_devices(self, top: Any) -> None:
         devices: dict[str, list[str]] = {}
         for path, module in _named_modules(top, "", set()):
-            for device in {str(tensor.device) for _, tensor in module._parameters.items() if tensor is not None}:
+            for device in {
+                str(tensor.device) for _, tensor in private.parameters_of(module).items() if tensor is not None
+            }:
                 devices.setdefault(device, []).append(path or type(top).__name__)
         if len(devices) > 1:
             self._placements.append({"kind": "mixed-devices", "devices": devices})
@@ -304,13 +307,13 @@ def _ailment(tracked: Tracked, moved: bool, backwards: int, noise: float) -> tup
 
 def unwrapped(module: Any) -> Any:
     key = _WRAPPERS.get(type(module).__name__)
-    return unwrapped(module._modules[key]) if key and key in module._modules else module
+    return unwrapped(private.children_of(module)[key]) if key and key in private.children_of(module) else module
 
 
 def _named_modules(module: Any, path: str, seen: set[int]) -> Any:
     if module is not None and id(module) not in seen:
         seen.add(id(module))
         yield path, module
-        for name, child in module._modules.items():
+        for name, child in private.children_of(module).items():
             is_wrapped = _WRAPPERS.get(type(module).__name__) == name
             yield from _named_modules(child, path if is_wrapped else f"{path}.{name}".lstrip("."), seen)

@@ -13,6 +13,7 @@ from typing import Any, Callable, Dict
 
 import torch
 
+from .. import private
 from ..inspection.fingerprints import checksum
 from ..inspection.tensors import is_plain
 from ..recording.models import unwrapped
@@ -58,7 +59,7 @@ class RunState:
         gc.collect()  # an optimizer that the script has replaced
         self._optimizers = optimizers_of(recorder)
         self._modules = _named_modules({id(p) for optimizer in self._optimizers for p in parameters_of(optimizer)})
-        self._names = {id(tensor): name for name, tensor in self._own("_parameters").items()}
+        self._names = {id(tensor): name for name, tensor in self._own(private.parameters_of).items()}
         objects = gc.get_objects()
         kinds = {kind: _role_of(kind) for kind in set(map(type, objects))}
         helpers = [item for item in objects if kinds[type(item)]]
@@ -67,8 +68,8 @@ class RunState:
 
     def read(self) -> dict[str, Values]:
         return {
-            "parameters": self._own("_parameters"),
-            "buffers": self._own("_buffers"),
+            "parameters": self._own(private.parameters_of),
+            "buffers": self._own(private.buffers_of),
             "optimizer": {
                 f"{key} of {name}": value
                 for name, optimizer, parameter in self._optimized()
@@ -113,11 +114,11 @@ class RunState:
                     value = value.to(parameter.device if key != "step" or on_device else "cpu", copy=True)
                 optimizer.state[parameter][key] = value
 
-    def _own(self, table: str) -> Values:
+    def _own(self, table_of: Any) -> Values:
         return {
             f"{name}.{key}": tensor
             for name, module in self._modules.items()
-            for key, tensor in getattr(module, table).items()
+            for key, tensor in table_of(module).items()
             if is_plain(tensor)
         }
 
@@ -167,15 +168,15 @@ def _is_simple(value: Any) -> bool:
 
 def _role_of(kind: type) -> str | None:
     names = {base.__name__ for base in type.mro(kind)} if type(kind) is type else set()
-    if names & {"LRScheduler", "_LRScheduler", "ReduceLROnPlateau"}:
+    if names & {"LRScheduler", private.OLD_SCHEDULER, "ReduceLROnPlateau"}:
         return "schedule"
     return "scaler" if "GradScaler" in names else None
 
 
 def _named_modules(optimized: set[int]) -> dict[str, Any]:
     """Every live module that has tensors. Of several models of one class, the one that is trained comes first."""
-    modules = [module for module in list(_made.values()) if "_modules" in vars(module)]
-    children = {id(child) for module in modules for child in module._modules.values()}
+    modules = [module for module in list(_made.values()) if private.ATTRIBUTES["children_of"] in vars(module)]
+    children = {id(child) for module in modules for child in private.children_of(module).values()}
     tops = {id(unwrapped(module)): unwrapped(module) for module in modules if id(module) not in children}.values()
     found: dict[str, Any] = {}
     for top in sorted(tops, key=lambda top: optimized.isdisjoint(map(id, top.parameters()))):
