@@ -189,3 +189,35 @@ def test_known_cases_are_the_same_once_corrected(bench, shared, case, wrong, rig
     script = bench.script((shared / "cases" / case / "train.py").read_text().replace(wrong, right))
     result = verify(bench, "", second, 50, script=script)
     assert (result.verdict, result.steps) == ("same", 50), told(result)
+
+
+@pytest.mark.parametrize(
+    ("change", "stage"),
+    [
+        ("head-bias", "init"),
+        ("decay", "update"),
+        ("evaluation", "evaluation"),
+        ("printed", "reported"),
+        ("average", "reported"),
+        ("saved", "reported"),
+        ("smoothing", "forward"),
+    ],
+)
+def test_changes_that_barely_move_the_training_are_different(bench, shared, change, stage):
+    half = {"HALF": "1"} if change == "smoothing" else {}
+    script = shared / "misreads/same/train.py"
+    tasks = [bench.task(script, axes={"change": name}, env={"CHANGE": name, **half}) for name in ("none", change)]
+    with Replays(bench, None) as replays:
+        first = compare_runs(replays, tuple(map(replays.unrun, tasks)), Question()).first_difference
+    assert first and first.stage == stage
+
+
+def test_the_stage_is_the_earliest_that_differs(bench, shared):
+    assert (
+        verify(bench, "", "1", first="0", script=shared / "misreads/stress/stage.py").first_difference.stage == "data"
+    )
+
+
+def test_a_fault_deep_in_a_model_is_placed_where_it_begins(bench, shared):
+    result = verify(bench, "", "1 16 300 2 0", 2, "0 16 300 2 0", shared / "misreads/stress/growth.py")
+    assert (result.first_difference.stage, result.first_difference.where) == ("forward", "the output of Sequential.150")

@@ -85,7 +85,7 @@ def test_the_trainer_resumes_exactly(verified):
 
 @pytest.mark.parametrize("script", ["under_lightning.py", "under_trainer.py"])
 def test_accumulation_under_a_framework_is_the_same(verified, script):
-    assert verified(script, "--axis", "accum=1,4", words="--accum {accum}")["steps"] == 50
+    assert verified(script, "--axis", "accum=1,4", words="--accum {accum}")["phases"][-1] == "end"
 
 
 def test_the_trainer_once_took_a_mean_of_means(verified):
