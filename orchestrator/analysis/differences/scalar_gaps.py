@@ -24,6 +24,7 @@ STAGES: dict[str, Stage] = {  # of each series, in the order of a step
     "weights": "update",
     "evaluation": "evaluation",
 }
+NORM_BLUR = 1e-5
 GROWN_ROUNDING = 1e-4  # up to here, a gap between two free-running runs may be rounding that has grown
 _LEAP = 10
 _LEAST_LEAP = 1e-5
@@ -109,7 +110,7 @@ def step_gaps(by_name: dict[str, NDArray[Any]], rank: int = 0) -> Iterator[StepG
 
 def _blur_of(name: str) -> float:
     """The probe's own sums round otherwise under another torch, and in a process's first steps."""
-    return 1e-5 if "grad_norm" in name else 1e-12 if name in _PROJECTIONS else 0.0
+    return NORM_BLUR if "grad_norm" in name else 1e-12 if name in _PROJECTIONS else 0.0
 
 
 def drifted_at(by_name: dict[str, NDArray[Any]]) -> int | None:

@@ -65,7 +65,7 @@ def held_to_the_draws(
     if first.stage == "evaluation" and drew[0] != drew[1]:  # turning dropout off would hide just this
         return Finding(replace(first, notes=(*first.notes, Note("evaluation-draws", label=labels[drew[1]]))))
     codes = {note.code for note in first.notes}
-    if codes.intersection(_BEYOND_DRAWS) or "random" not in hold.kinds:
+    if codes.intersection(_BEYOND_DRAWS) or None in first.sides or "random" not in hold.kinds:
         return Finding(first)
     # Rows of masks are handed out in order, which is right only if the batch was split in order.
     is_split = bool((wholes := wholes_of(in_step)) and wholes[2])

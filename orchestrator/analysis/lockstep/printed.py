@@ -143,13 +143,16 @@ def mismatches(one: Mapping[Place, Printed], other: Mapping[Place, Printed]) -> 
     found = [Mismatch((one[at], other[at])) for at in one if at in other and not one[at].equals(other[at])]
     lone = [[each for at, each in own.items() if at not in theirs] for own, theirs in ((one, other), (other, one))]
     waiting: dict[tuple[int, bool], list[Printed]] = defaultdict(list)
+    taken = {each.name for each in one.values() if each.is_number and each.name}
     for each in lone[1]:
         waiting[each.step, each.is_number].append(each)
     for each in lone[0]:
         near = [waiting[each.step + ahead, True] for ahead in (0, 1, -1)] if each.is_number else []
         offered = [(others, twin) for others in near for twin in others[:_MOST_OFFERED]]
         named = [(others, twin) for others, twin in offered if (twin.name, twin.step) == (each.name, each.step)]
-        alike = (pair for pair in named or offered if each.equals(pair[1]))
+        # Under a name that already stands for something else, the same number says another thing.
+        renamed = [(others, twin) for others, twin in offered if twin.name == each.name or twin.name not in taken]
+        alike = (pair for pair in named or renamed if each.equals(pair[1]))
         others, twin = next(alike, None) or next(iter(named), ([], None))
         if twin:
             others.remove(twin)

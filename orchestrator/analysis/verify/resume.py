@@ -10,6 +10,7 @@ from typing import Protocol
 
 from orchestrator.analysis.differences.scalar_gaps import (
     GROWN_ROUNDING,
+    NORM_BLUR,
     STAGES,
     StepGap,
     gaps_by_name,
@@ -201,7 +202,8 @@ def _cleared(
     if doubt:
         return replace(answer, verdict="inconclusive", summary=doubt)
     is_identical = straight.ranks[0].bits == resumed.ranks[0].bits
-    summary = Note("resume-same", step=step, steps=answer.steps - step, could_miss=0.0 if is_identical else floor)
+    could_miss = 0.0 if is_identical else max(floor, NORM_BLUR)
+    summary = Note("resume-same", step=step, steps=answer.steps - step, could_miss=could_miss)
     return replace(answer, summary=summary, could_miss=summary.fields["could_miss"])
 
 

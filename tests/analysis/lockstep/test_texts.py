@@ -43,6 +43,11 @@ def test_numbers_that_look_alike_or_like_clocks_still_differ(one, other):
     assert len(differing(printed(one), printed(other))) == 2
 
 
+def test_a_result_may_not_take_the_name_of_another():
+    one, other = printed("entropy 0.3", "eval_entropy 0.7"), printed("entropy 0.3", "entropy 0.7")
+    assert ("eval_entropy", "0.7", None) in differing(one, other)
+
+
 def test_a_column_goes_by_its_heading():
     one, other = (printed("epoch,val_f1,time", row, source="log.csv") for row in ("1,0.5,3.1", "1,0.6,9.9"))
     assert differing(one, other) == [("val_f1", "0.5", "0.6")]
