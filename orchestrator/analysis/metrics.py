@@ -25,6 +25,7 @@ _COST = re.compile(
     r"system .*|(.* )?(time|timestamp|runtime|seconds|secs?|ms|duration|elapsed|latency|throughput|mfu|tflops"
     r"|memory|mem|rss|vram|per (s|sec|second))( \d+| mb| gb| mib| gib| bytes| s| per \w+| used| usage| allocated)?"
 )
+_HELD_OUT = re.compile(r"(?i)val|test|dev")
 _LOWER = re.compile(r"loss|err(or)?|nll|perplexity|ppl|r?mse|mae|mape|wer|cer|fid|bpc|bpb|kl|regret")
 _HIGHER = re.compile(
     r"acc(uracy)?|auc|auroc|f|precision|recall|m?ap|m?iou|dice|bleu|rouge|psnr|ssim|reward|return|score|ndcg|mrr|top"
@@ -94,6 +95,10 @@ def is_outcome(metric: str) -> bool:
     words = name_words(metric)
     diagnostic = _DIAGNOSTIC.fullmatch(" ".join(words)) and ("scale" in words or direction(metric) == 0)
     return not is_cost(metric) and not diagnostic
+
+
+def is_held_out(metric: str) -> bool:
+    return bool(_HELD_OUT.search(metric))
 
 
 def direction(metric: str) -> int:

@@ -55,4 +55,3 @@ class LockstepResult:
     training_same: bool | None = None
     notes: tuple[Note, ...] = ()
     hold: Hold = field(default_factory=Hold)  # under which the first difference shows
-    replays: tuple[str, ...] = ()  # the ids of the last leader and follower

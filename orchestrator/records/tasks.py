@@ -169,6 +169,11 @@ class StoredCell:
     reused: bool = False
 
     @property
+    def watch(self) -> dict[str, Any]:
+        """The orders that the probe had in a replay. A plain run has none."""
+        return (self.task and self.task.watch) or {}
+
+    @property
     def is_recorded(self) -> bool:
         """It came in a recording, from a stranger for all that orch knows, and must never be run."""
         return bool(self.task and self.task.environment.kind == "recorded")

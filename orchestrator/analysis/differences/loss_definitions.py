@@ -13,13 +13,12 @@ from orchestrator.analysis.differences.pairing import RunPair, differing_axes
 from orchestrator.analysis.differences.scalar_gaps import gaps
 from orchestrator.analysis.differences.tensors import rounding_bounds
 from orchestrator.analysis.differences.tensors.pairs import TensorTrace, align
-from orchestrator.analysis.metrics import final_value, outcome_metrics
+from orchestrator.analysis.metrics import final_value, is_held_out, outcome_metrics
 from orchestrator.records.findings import Findings, NextStep
 from orchestrator.records.notes import Note
 from orchestrator.records.runs import Run, Table, Trace
 
 _PROBED = re.compile(r"loss(_\d)?")
-_HELD_OUT = re.compile(r"(?i)val|test|dev")
 _EQUAL = rounding_bounds.floor(rounding_bounds.FLOAT32)
 _OTHER = 1e-3  # a relative gap between losses
 _WATCHED_STEPS = 3
@@ -173,5 +172,5 @@ def _followers(name: str, one: Run, other: Run, held_out: bool) -> list[str]:
         return math.log(mine / theirs) if mine * theirs > 0 else math.nan
 
     printed = [each for each in one.curves if each in other.curves and not _PROBED.fullmatch(each)]
-    losses = [each for each in printed if "loss" in each.lower() and (held_out or not _HELD_OUT.search(each))]
+    losses = [each for each in printed if "loss" in each.lower() and (held_out or not is_held_out(each))]
     return [each for each in losses if abs(factor(each) - factor(name)) < abs(factor(name)) / 4]

@@ -58,12 +58,13 @@ def held_to_the_draws(
     one, other = (run.steps[first.step + (first.stage == "evaluation")] for run in held)
     if law := other_distribution(one, other, inside=first.stage != "data"):
         return Finding(replace(first, notes=(*first.notes, law)))
-    drew = [
-        any(entry.drew for entry in look.records if (entry.step, entry.stage) == (first.step, "evaluation"))
-        for look in sides.looks
-    ]
-    if first.stage == "evaluation" and drew[0] != drew[1]:  # turning dropout off would hide just this
-        return Finding(replace(first, notes=(*first.notes, Note("evaluation-draws", label=labels[drew[1]]))))
+    if first.stage == "evaluation":
+        drew = [
+            any(entry.drew for entry in look.records if (entry.step, entry.stage) == (first.step, "evaluation"))
+            for look in sides.looks
+        ]
+        if drew[0] != drew[1]:  # turning dropout off would hide just this
+            return Finding(replace(first, notes=(*first.notes, Note("evaluation-draws", label=labels[drew[1]]))))
     codes = {note.code for note in first.notes}
     if codes.intersection(_BEYOND_DRAWS) or None in first.sides or "random" not in hold.kinds:
         return Finding(first)

@@ -34,7 +34,7 @@ _STEPS_PAST_A_GROSS_GAP = 2
 
 def judge(replays: LockstepReplayer, pair: Cells, labels: Labels, question: Question) -> LockstepResult:
     """Of a leader and a follower that were recorded."""
-    orders = ((pair[1].task and pair[1].task.watch) or {}).get("lockstep", {})
+    orders = pair[1].watch.get("lockstep", {})
     hold = Hold(
         kinds=frozenset(orders.get("kinds", ())),
         steps=tuple((first, last) for first, last in orders.get("steps", ())),

@@ -50,6 +50,11 @@ class Observations:
     steps: int
     was_stopped: bool  # by orch, before the script's own end
 
+    @property
+    def last_step(self) -> int:
+        """What a script does after its last update counts as one more step, which a stopped run never begins."""
+        return self.steps - self.was_stopped
+
     def events(self, kind: str) -> list[Mapping[str, Any]]:
         return [line for line in self.reported if line["type"] == kind]
 
@@ -136,7 +141,7 @@ class Trials:
     def run(self, trials: Sequence[Trial], why: str) -> list[Observations] | None:
         """Side by side. None if one of them can't run."""
         if lacking := [trial for trial in dict.fromkeys(trials) if trial not in self._made]:
-            watch = (self.leader.cell.task and self.leader.cell.task.watch) or {}
+            watch = self.leader.cell.watch
             reach = {name: value for name, value in watch.get("reach", {}).items() if name != "seconds"}
             orders = {"reach": reach} if "reach" in watch else {}
             followers = [(*self._follower(trial), {**orders, "side": trial.side}) for trial in lacking]
@@ -158,7 +163,7 @@ class Trials:
 
     def _follower(self, trial: Trial) -> tuple[StoredCell, Sequence[Window], Hold]:
         """It may make one step more than a leader that ended by itself, which shows whether it ends there too."""
-        last = max(self.leader.steps - self.leader.was_stopped, 0) if trial.last is None else trial.last
+        last = max(self.leader.last_step, 0) if trial.last is None else trial.last
         windows = [(first, min(end, last)) for first, end in self.windows if first <= last]
         hold = replace(self.hold, names=self.hold.names if trial.side else {}, lifted=trial.lifted, nudge=trial.nudge)
         return self._cells[trial.side], windows, hold

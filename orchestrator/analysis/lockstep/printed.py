@@ -13,7 +13,7 @@ from decimal import Decimal
 
 from orchestrator.analysis.lockstep.gaps import LEAST
 from orchestrator.analysis.lockstep.observations import Observations
-from orchestrator.analysis.metrics import direction, is_cost
+from orchestrator.analysis.metrics import direction, is_cost, is_held_out
 
 SCRAMBLE = 4.0
 _MOST_OFFERED = 200
@@ -25,7 +25,6 @@ _NO_RESULT = re.compile(
 )
 _VALUE = re.compile(rf"(?<![\w.])(?:{_NUMBER}|[-+]?(?i:nan|inf|infinity))(?:%|(?!\w))")
 _LABEL = re.compile(r"[^\W\d][\w/@. -]*")
-_HELD_OUT = re.compile(r"(?i)val|test|dev")
 
 Place = tuple[str, str, int, int, int]  # the file, the line less its numbers, the step, its turn, and which number
 Column = tuple[str, str, int]  # the same, at any step
@@ -118,9 +117,8 @@ def printed_by(run: Observations) -> dict[Place, Printed]:
             turns.update({own, where})
             found[*where, turns[where], -1] = Printed((*where, turns[where], -1), source, "line", words, False)
             for index, (label, text, context) in enumerate(_numbers_in(line, header)):
-                is_held_out = _HELD_OUT.search(context)
                 is_named = re.search(r"(?i)loss|train", label)
-                is_of_training = bool(not is_held_out and (is_named or not (source or step in run.evaluates_at)))
+                is_of_training = bool(is_named or not (source or step in run.evaluates_at)) and not is_held_out(context)
                 if not is_cost(label):
                     found[*own, turns[own], index] = Printed(
                         (*own, turns[own], index), source, label, text, is_of_training

@@ -55,7 +55,7 @@ class Results:
         one, other = (run.unread_files for run in self._compared)
         if files := {name for name, _ in one ^ other}:
             again = self._trials.need(
-                [Trial(0, self._is_lifted, last=self._trials.leader.steps - self._trials.leader.was_stopped)],
+                [Trial(0, self._is_lifted, last=self._trials.leader.last_step)],
                 "to see which files repeat",
             )[0]
             unsteady = files & {name for name, _ in one ^ again.unread_files}

@@ -85,12 +85,13 @@ def beyond_doubt(sides: Alignment, eps: float) -> IsReal:
     differing = {gap.step for gap in sides.gaps.values() if gap.pair.one.role == "output" and gap.distance > eps**0.5}
     rounded = {gap.step for gap in sides.gaps.values() if gap.pair.one.group == "pass" and not gap.pair.same_bits}
     scaled = {step for step, pairs in sides.by_step.items() if gradient_scale(pairs)}
+    only_rounded = rounded - differing - scaled
 
     def is_real(gap: Gap) -> bool:
         role, share = gap.pair.one.role, eps**0.5
         if role in ("input", "target") or (role == "update" and not gap.pair.one.is_buffer):
             return gap.is_suspect
-        if role == "gradient" and gap.step in rounded - differing - scaled:
+        if role == "gradient" and gap.step in only_rounded:
             share = _GROSS
         return gap.is_broken or gap.size > share * (sides.whole_norm(gap) if role == "gradient" else gap.norm)
 
@@ -110,8 +111,8 @@ def could_miss(passed: dict[tuple[int, str, str], float]) -> float:
     series: dict[tuple[str, str], list[float]] = defaultdict(list)
     for (_, group, role), share in sorted(passed.items()):
         series[group, role].append(share)
-    is_training = {kind: kind[0] in ("gradients", "pass") for kind in series}
-    return max([LEAST, *(lasting(each)[0] if is_training[kind] else max(each) for kind, each in series.items())])
+    levels = (lasting(each)[0] if group in ("gradients", "pass") else max(each) for (group, _), each in series.items())
+    return max([LEAST, *levels])
 
 
 def lasting(series: Sequence[float]) -> tuple[float, int]:

@@ -34,11 +34,7 @@ def stand_in_for(task: CellTask, runs: Sequence[StoredCell]) -> StoredCell | Non
     fitting = [
         run for run in runs if run.task and run.task.settings == task.settings and _serves(run, task.watch or {})
     ]
-    return min(fitting, key=lambda run: (run.id == task.id) + 2 * ("steps" not in watch_of(run)), default=None)
-
-
-def watch_of(stored: StoredCell) -> Orders:
-    return (stored.task and stored.task.watch) or {}
+    return min(fitting, key=lambda run: (run.id == task.id) + 2 * ("steps" not in run.watch), default=None)
 
 
 def role_of(watch: Orders) -> str | None:
@@ -50,7 +46,7 @@ def _covers(windows: Sequence[Sequence[int]], step: int) -> bool:
 
 
 def _serves(run: StoredCell, wanted: Orders) -> bool:
-    had = watch_of(run)
+    had = run.watch
     if not wanted.get("steps") or (role_of(had) != role_of(wanted) and (role_of(wanted) or role_of(had) == "follow")):
         return False
     step = wanted["steps"][-1][1]
@@ -86,8 +82,8 @@ def closer_look(
     wishes: Sequence[Wish],
 ) -> CloserLook | None:
     """`runs` are each side's runs with the compared seed, the compared one first. `answer` is None unless sought."""
-    in_lockstep = role_of(watch_of(runs[1][0])) == "follow"
-    watched = tuple((first, last) for first, last in watch_of(runs[0][0]).get("asked", _FIRST_STEPS))
+    in_lockstep = role_of(runs[1][0].watch) == "follow"
+    watched = tuple((first, last) for first, last in runs[0][0].watch.get("asked", _FIRST_STEPS))
     if special := [wish for wish in wishes if _further(wish.watch)]:
         return _with_orders(runs, special, watched, in_lockstep, wants_reproducer=bool(answer and answer.explanation))
     first = comparison.first_difference
@@ -109,10 +105,7 @@ def closer_look(
     elif led and not in_lockstep and first and first.step < _EARLY:
         windows = [(0, min(_EARLY, length) - 1), *windows, *((s - _BEFORE, s) for s in _leaps(traces) if s >= _EARLY)]
     is_seen = all(
-        all(
-            any("steps" in watch and _covers(watch["lines"]["windows"], step) for watch in map(watch_of, side))
-            for side in runs
-        )
+        all(any("steps" in run.watch and _covers(run.watch["lines"]["windows"], step) for run in side) for side in runs)
         for step in steps
     )
     if is_seen and wants_lockstep == in_lockstep:
@@ -145,7 +138,7 @@ def _with_orders(
     """Each further recording stands alone, so it repeats the orders of the one before."""
     orders = []
     for side in runs:
-        asked = [*map(watch_of, side), *(wish.watch for wish in wishes if wish.cell.id == side[0].id)]
+        asked = [*(run.watch for run in side), *(wish.watch for wish in wishes if wish.cell.id == side[0].id)]
         further = [each for each in map(_further, asked) if each]
         orders.append(tuple(each for place, each in enumerate(further) if each not in further[:place]))
     sides = tuple(side for side in (0, 1) if in_lockstep or any(wish.cell.id == runs[side][0].id for wish in wishes))

@@ -204,7 +204,7 @@ def _cleared(
     is_identical = straight.ranks[0].bits == resumed.ranks[0].bits
     could_miss = 0.0 if is_identical else max(floor, NORM_BLUR)
     summary = Note("resume-same", step=step, steps=answer.steps - step, could_miss=could_miss)
-    return replace(answer, summary=summary, could_miss=summary.fields["could_miss"])
+    return replace(answer, summary=summary, could_miss=could_miss)
 
 
 def _put_back(

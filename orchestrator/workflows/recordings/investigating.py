@@ -9,7 +9,7 @@ from orchestrator.analysis.differences.locating import Cells, labels_of
 from orchestrator.analysis.explain.replaying import INPUTS_WITHHELD, Answer, Suspect
 from orchestrator.analysis.explain.search import explain, explain_suspect, is_worth_explaining
 from orchestrator.analysis.lockstep.judging import judge
-from orchestrator.analysis.recordings.looks import closer_look, look_with_values, role_of, watch_of
+from orchestrator.analysis.recordings.looks import closer_look, look_with_values, role_of
 from orchestrator.analysis.recordings.pairs import compare_recorded, compared_in_lockstep
 from orchestrator.analysis.recordings.source import files_named, pieces_of, with_source
 from orchestrator.environments.diffing import diff_descriptions
@@ -51,7 +51,7 @@ def inquire(
     """`diverged` is None where no verdict was drawn. Any difference is then worth explaining."""
     session.wishes.clear()
     replays, gathered, result = RecordedReplays(session), session.gathered, None
-    if role_of(watch_of(cells[1])) == "follow":
+    if role_of(cells[1].watch) == "follow":
         result = judge(replays, cells, labels_of(cells), Question(tolerance=tolerance))
         comparison = compared_in_lockstep(cells, result)
     else:
@@ -90,7 +90,7 @@ def _next_look(
         return replace(look, with_values=True, sides=(0, 1)) if is_blank else look
     first = comparison.first_difference
     if Note("evaluation-withheld") in comparison.notes and not (first and first.kind == "material"):
-        return CloserLook(tuple(map(tuple, watch_of(cells[0]).get("asked", ()))), with_values=True)
+        return CloserLook(tuple(map(tuple, cells[0].watch.get("asked", ()))), with_values=True)
     is_unplaced = first and first.kind == "material" and not first.location and not (answer and answer.explanation)
     return look_with_values(comparison, traces) if is_unplaced or codes.intersection(_UNSEEN) else None
 

@@ -128,10 +128,8 @@ class Replays:
         leader: StoredCell,
         orders: Mapping[str, Any] | None = None,
     ) -> StoredCell | None:
-        if stored.task is None:
-            return None
-        task = following(_ordered(watching(stored.task, windows), orders), hold, leader)
-        return next(iter(self.execute([stored], [task], "in lockstep") or ()), None)
+        ran = self.follow_together([(stored, windows, hold, orders or {})], leader, "in lockstep")
+        return ran[0] if ran else None
 
     def follow_together(
         self,

@@ -186,7 +186,7 @@ class Checks:
 
 
 def _lockstep_of(stored: StoredCell) -> dict[str, object]:
-    return dict(((stored.task and stored.task.watch) or {}).get("lockstep", {}))
+    return dict(stored.watch.get("lockstep", {}))
 
 
 def _changed_code(one: CellTask, other: CellTask) -> tuple[Statements, Statements]:

@@ -18,6 +18,7 @@ from ..process import trace
 from ..process.imports import after_import
 from ..process.trace import guarded
 from ..resume.writes import Writes
+from ..wrapping import around
 from . import epochs
 from .contents import is_random_state, leaves
 
@@ -47,7 +48,7 @@ class Reporting:
         self._wrap([pickle], "dump", ("obj", "file"), "file")
         after_import("numpy", self._follow_numpy)
         after_import("safetensors.torch", self._follow_safetensors)
-        torch.nn.Module.load_state_dict = self._noting_reload(torch.nn.Module.load_state_dict)
+        around(torch.nn.Module, "load_state_dict", self._note_reload)
 
     def _follow_numpy(self, numpy: Any) -> None:
         for name in ("save", "savez", "savez_compressed"):
@@ -62,13 +63,9 @@ class Reporting:
         if not recorder.muted:
             trace.append(trace.path_of("reported", trace.rank()), {"type": kind, "step": recorder.step, **facts})
 
-    def _noting_reload(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(original)
-        def load(*args: Any, **kwargs: Any) -> Any:
-            self._write("load")
-            return original(*args, **kwargs)
-
-        return load
+    def _note_reload(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        self._write("load")
+        return original(*args, **kwargs)
 
     def _follow_stream(self, stream: Any) -> None:
         original, unfinished = stream.write, ""
