@@ -8,8 +8,8 @@ import tempfile
 from collections.abc import Sequence
 from statistics import fmean
 
-from orchestrator.analysis.bisect.line import search_line
 from orchestrator.analysis.metrics import final_value
+from orchestrator.analysis.shrinking.line import search_line
 from orchestrator.assets import asset_folder
 from orchestrator.records.bisection import Outcome, Point
 from orchestrator.workflows.bisect.endpoints import resolve_ends

@@ -23,6 +23,9 @@ Check = Annotated[
     bool, typer.Option("--check", help="Exit with status 1 if a difference is found, and 3 if there is no answer.")
 ]
 NoExplain = Annotated[bool, typer.Option("--no-explain", help="Skip the replays that find the line at fault.")]
+ExplainBudget = Annotated[
+    float, typer.Option("--explain-budget", metavar="SECONDS", help="How long the search for a cause may take.")
+]
 Jobs = Annotated[int | None, typer.Option("--jobs", "-j", min=1, metavar="N", help="Run at most N cells at once.")]
 Address = Annotated[
     str | None, typer.Option("--address", help="A Ray cluster. Default: RAY_ADDRESS, or a private Ray on loopback.")

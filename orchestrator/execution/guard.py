@@ -12,6 +12,12 @@ import select
 import sys
 import time
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    Become = Callable[[list[str], dict[str, str]], None]
+
 _GRACE_SECONDS = 3
 _INNER_GUARD_SECONDS = 20
 _PR_SET_CHILD_SUBREAPER = 36
@@ -34,7 +40,11 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def spawn(command: list[str], variables: dict[str, str], folder: str) -> int:
+def execute(command: list[str], variables: dict[str, str]) -> None:
+    os.execvpe(command[0], command, variables)
+
+
+def spawn(command: list[str], variables: dict[str, str], folder: str, become: "Become") -> int:
     if pid := os.fork():
         return pid
     try:
@@ -43,7 +53,7 @@ def spawn(command: list[str], variables: dict[str, str], folder: str) -> int:
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         os.chdir(folder)
-        os.execvpe(command[0], command, variables)
+        become(command, variables)
     except (OSError, ValueError) as error:
         os.write(2, os.fsencode(f"orch can't start {command[0]}: {getattr(error, 'strerror', error)}\n"))
     finally:
@@ -165,10 +175,15 @@ def main() -> None:
         os.waitpid(inner, 0)
         return
     line, *passed = map(int, sys.argv[1:])
+    guard(line, passed, execute)
+
+
+def guard(line: int, passed: list[int], become: "Become") -> None:
+    """`become` turns the new process into the command."""
     os.set_inheritable(line, False)
     orders, signals = read_orders(line), watch_signals()
     adopt_orphans()
-    child = spawn(orders["command"], orders["variables"], orders["folder"])
+    child = spawn(orders["command"], orders["variables"], orders["folder"], become)
     for descriptor in passed:
         os.close(descriptor)
     report(line, child)

@@ -20,7 +20,10 @@ class Interrupted(Exception):
 
 
 class Guarded:
-    """`scratch` is removed in the end, and `clean_up` is run unless the command succeeded."""
+    """`scratch` is removed in the end, and `clean_up` is run unless the command succeeded.
+
+    `warm` leads to a process of warm.py, of which the guard and the command are then forks.
+    """
 
     def __init__(
         self,
@@ -32,18 +35,23 @@ class Guarded:
         output: int,
         clean_up: Sequence[str] = (),
         passed: Sequence[int] = (),
+        warm: socket.socket | None = None,
     ) -> None:
         self._line, theirs = socket.socketpair()
+        self._guard = None
         with theirs:
             descriptors = (theirs.fileno(), *passed)
-            self._guard = subprocess.Popen(
-                [sys.executable, "-I", "-S", _GUARD, *map(str, descriptors)],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                pass_fds=descriptors,
-                start_new_session=True,
-            )
+            if warm:
+                socket.send_fds(warm, [b"1"], [theirs.fileno(), output])
+            else:
+                self._guard = subprocess.Popen(
+                    [sys.executable, "-I", "-S", _GUARD, *map(str, descriptors)],
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    pass_fds=descriptors,
+                    start_new_session=True,
+                )
         orders = marshal.dumps(
             {
                 "command": list(command),
@@ -81,8 +89,9 @@ class Guarded:
             self._line.shutdown(socket.SHUT_WR)
             while select.select([self._line], [], [], 30)[0] and self._line.recv(64):
                 pass
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._guard.wait(5)
+        if self._guard:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._guard.wait(5)
 
     def _read_number(self) -> int:
         try:

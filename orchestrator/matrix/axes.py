@@ -14,6 +14,7 @@ from orchestrator.records.matrix import Matrix
 from orchestrator.records.package_axes import axis_of, package_of
 from orchestrator.yaml_tree import YamlNode
 
+WORKTREE = "WORKTREE"  # the revision that stands for the workdir as it is
 BACKENDS = ("cpu", "cuda", "mps")
 PRECISIONS = ("fp32", "tf32", "tf32-emulated", "bf16", "fp16")
 _SWITCH = dict.fromkeys(("true", "on", "yes", "1"), True) | dict.fromkeys(("false", "off", "no", "0"), False)
@@ -86,7 +87,10 @@ KINDS = {
     ),
     "environment": AxisKind("Existing environments, or files that describe them.", values.environment_path),
     "image": AxisKind("Container images.", image_name),
-    "revision": AxisKind("Git revisions of the workdir.", _matching(r"[^-].*", "a commit, a tag or a branch")),
+    "revision": AxisKind(
+        "Git revisions of the workdir, or WORKTREE for it as it is.",
+        _matching(r"[^-].*", "a commit, a tag or a branch"),
+    ),
     "backend": AxisKind(
         "Kinds of device.", lambda node, axis: values.choice(node, axis, BACKENDS), BACKENDS, only_examples=True
     ),
@@ -146,6 +150,7 @@ def settings_for(matrix: Matrix, cell: Cell) -> CellSettings:
     word = {axis: value.strip() for axis, value in axes.items()}
     lower = {axis: value.lower() for axis, value in word.items()}
     asked: dict[str, Any] = {axis: word.get(axis) for axis in ("image", "revision", "accelerator")}
+    asked["revision"] = None if asked["revision"] == WORKTREE else asked["revision"]
     asked |= {axis: lower.get(axis) for axis in ("python", "backend")}
     asked |= {axis: _whole(word.get(axis, "")) for axis in ("threads", "world_size")}
     asked["precision"] = lower["precision"] if lower.get("precision") in PRECISIONS else None

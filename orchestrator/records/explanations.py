@@ -7,6 +7,8 @@ from orchestrator.records.differences import Stage
 from orchestrator.records.notes import NOTHING, Note
 
 Cause = Literal["result-differs", "code-differs", "precision-lost", "nondeterministic"]
+EXPLAIN_BUDGET = 900.0  # seconds
+ChangeKind = Literal["code", "setting", "file", "variable", "library", "value"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,24 @@ class Proof:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Change:
+    """One thing in which the two sides differ, and which a trial can undo on the second."""
+
+    kind: ChangeKind
+    package: str | None = None
+    versions: tuple[str, str] | None = None  # of that package
+    file: str | None = None  # relative to the workdir, or to where the package is installed
+    line: int | None = None  # on the second side; for a deleted line, where it would stand
+    function: str | None = None
+    key: str | None = None  # of a setting, a variable or a default
+    good: str | None = None  # its values; None on a side that lacks it
+    bad: str | None = None
+    commit: str | None = None
+    subject: str | None = None  # that commit's
+    diff: str | None = None  # from the first side's code to the second's
+
+
+@dataclass(frozen=True, kw_only=True)
 class Explanation:
     file: str  # the user's innermost line, on the second side; for a backward pass, the line that made the node
     line: int
@@ -56,4 +76,9 @@ class Explanation:
     stepped_over: tuple[Note, ...] = ()
     reproducer: str | None = None  # the path of repro.py
     proof: Proof | None = None
+    confirmed: bool = False  # a trial with exactly `changes` undone ended the difference
+    changes: tuple[Change, ...] = ()
+    trials: int = 0
+    patch: str | None = None  # the path of one that undoes the changes to the user's files
+    bug_report: str | None = None  # the path of one for a library's maintainers
     notes: tuple[Note, ...] = ()

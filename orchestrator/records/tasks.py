@@ -98,6 +98,7 @@ class Snapshot:
     left_out: tuple[str, ...] = ()  # ignored paths, for the hint when a cell misses one
     not_code: tuple[str, ...] = field(default=(), metadata=NOT_IDENTITY)  # in the archive, but not in the digest
     outside: dict[str, str] = field(default_factory=dict, metadata=NOT_IDENTITY)  # the reverse; path -> its sha256
+    is_mix: bool = field(default=False, metadata=NOT_IDENTITY)  # of two sides, for one trial; it isn't stored
 
     def bare(self) -> "Snapshot":
         """Enough to know the code by."""
@@ -127,6 +128,7 @@ class CellTask:
     steps: int | None = None
     timeout: float | None = None
     watch: dict[str, Any] | None = None  # for a replay: what the probe should record closely
+    preload: tuple[str, ...] = ()  # modules that a warm process may have imported before the script starts
     is_trial: bool = field(default=False, metadata=NOT_IDENTITY)  # orch's own run, whose outputs nobody waits for
 
     @property

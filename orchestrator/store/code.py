@@ -45,7 +45,7 @@ def keep_code(sweep_folder: Path, snapshot: Snapshot, secrets: Sequence[str]) ->
     ):
         for member in (member for member in source if member.name not in snapshot.not_code):
             content = _content(source, member)
-            if member.isreg() and _may_hold_secret(member.name, content, secrets):
+            if member.isreg() and may_hold_secret(member.name, content, secrets):
                 left_out[member.name] = _checksum(content)
             else:
                 _add(kept, member, content)
@@ -75,7 +75,7 @@ def stored_code(sweep_folder: Path, snapshot: Snapshot) -> bytes | None:
     return packed.getvalue()
 
 
-def _may_hold_secret(name: str, content: bytes, secrets: Sequence[str]) -> bool:
+def may_hold_secret(name: str, content: bytes, secrets: Sequence[str]) -> bool:
     if _SECRET_FILE.search(name) or any(os.fsencode(secret) in content for secret in secrets):
         return True
     text = "" if b"\0" in content[:4096] else content.decode("latin-1")

@@ -1,6 +1,7 @@
 """Runs scripts under the real probe and real torch, without Ray."""
 
 import json
+import math
 import os
 import re
 import shutil
@@ -11,7 +12,8 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from orchestrator.execution.workdir.handed_files import HANDED, handed_folder
+from orchestrator.execution.workdir.archives import unpack
+from orchestrator.execution.workdir.handed_files import HANDED, handed_folder, take_out_handed
 from orchestrator.placeholders import fill
 from orchestrator.probe.installing import install_probe
 from orchestrator.probe.launch import probe_variables
@@ -84,7 +86,12 @@ class Bench:
         folder = self.folder / task.id
         work = folder / "work"
         work.mkdir(parents=True)
-        if has_project := task.snapshot.workdir != self.folder:
+        has_project = task.snapshot.workdir != self.folder
+        if task.snapshot.archive:
+            work.rmdir()
+            unpack(task.snapshot.archive, work)
+            take_out_handed(work, folder)
+        elif has_project:
             shutil.copytree(task.snapshot.workdir, work, dirs_exist_ok=True)
         if handed := handed_folder(task):
             (folder / HANDED).symlink_to(handed)
@@ -118,6 +125,14 @@ class Bench:
     def execute(self, sweep, tasks, track=True):
         self.replays += tasks
         return [self.start(task) for task in tasks]
+
+    explain_budget = math.inf
+
+    def slots(self, placement):
+        return 1
+
+    def with_code(self, sweep, task):
+        return task
 
     def say(self, text):
         pass

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from orchestrator.analysis.bisect.line import search_line
 from orchestrator.analysis.bisect.narrowing import early_landmark
 from orchestrator.analysis.bisect.trials import Candidate, Ends, Trials
+from orchestrator.analysis.shrinking.line import search_line
 from orchestrator.records.bisection import Change, Culprit, Outcome, Point
 
 Value = str | None

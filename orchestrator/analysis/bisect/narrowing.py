@@ -1,13 +1,14 @@
 """From all that differs between two ends to the few changes that bring the fault."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from orchestrator.analysis.bisect.contrast import PointReading
 from orchestrator.analysis.bisect.lab import Landmark, Stuck
-from orchestrator.analysis.bisect.subsets import SetJudge, smallest_set
 from orchestrator.analysis.bisect.trials import Candidate, Ends, Trials
+from orchestrator.analysis.shrinking.subsets import Shrinker
 from orchestrator.records.bisection import Change, Outcome, Point
 
+SetJudge = Callable[[Sequence[Sequence[str]]], Sequence[Outcome]]
 _STAGE = "narrowing"
 # How many first differences are followed up, if each turns out innocent, before full runs take over.
 _LANDMARKS = 3
@@ -68,7 +69,10 @@ class Narrowing:
         def closing(suspects: Sequence[str]) -> None:
             self._trials.closing([self._changes[name] for name in suspects])
 
-        found = smallest_set(names, judge, width=self._lab.slots, closing=closing)
+        def are_bad(sets: Sequence[Sequence[str]]) -> list[bool | None]:
+            return [{"bad": True, "good": False}.get(outcome) for outcome in judge(sets)]
+
+        found = Shrinker(are_bad, width=self._lab.slots, closing=closing).shrink(names)
         closing(found)
         return found
 

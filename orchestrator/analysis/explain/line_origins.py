@@ -75,7 +75,9 @@ def _cause(origin: ValueOrigin, suspect: Suspect, blamed: Evaluation) -> tuple[C
         return "nondeterministic", Note("line-is-nondeterministic", call=call)
     if origin.settings:
         return "result-differs", Note("setting-takes-effect", call=call, changes=changes)
-    return "result-differs", Note("equal-arguments", call=call, changes=changes)
+    given = (side for pair in origin.inputs.values() for side in pair)
+    all_compared = all(side.is_comparable and not side.value.get("hides") for side in given)
+    return "result-differs", Note("equal-arguments", call=call, changes=changes, all_compared=all_compared)
 
 
 def _values(origin: ValueOrigin, trace: LineTrace) -> Iterator[ShownValue]:

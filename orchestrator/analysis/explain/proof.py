@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
-from orchestrator.analysis.bisect.subsets import smallest_set
 from orchestrator.analysis.explain import proof_pastes
 from orchestrator.analysis.explain.proof_pastes import ModuleSeen
 from orchestrator.analysis.metrics import Metric, early_mean
-from orchestrator.records.bisection import Outcome
+from orchestrator.analysis.shrinking.subsets import Shrinker
 from orchestrator.records.explanations import Explanation, Proof
 from orchestrator.records.notes import Note
 from orchestrator.records.runs import Run
@@ -219,16 +218,5 @@ def smallest_modules(parents: Mapping[str, str | None], closes: Callable[[Sequen
     def children(parent: str | None) -> list[str]:
         return [name for name, its in parents.items() if its == parent]
 
-    chosen: list[str] = []
-    waiting: list[str | None] = [None]
-    for parent in waiting:
-        rest, parts = [name for name in chosen if name != parent], children(parent)
-
-        def judge(sets: Sequence[Sequence[str]], rest: list[str] = rest) -> list[Outcome]:
-            return ["bad" if closes([*rest, *names]) else "good" for names in sets]
-
-        if parts and closes([*rest, *parts]):
-            needed = smallest_set(parts, judge)
-            chosen = [*rest, *needed]
-            waiting += needed
-    return chosen
+    shrinker: Shrinker[str] = Shrinker(lambda sets: [closes(names) for names in sets])
+    return shrinker.refine(shrinker.shrink(children(None)), children) if shrinker.trial(children(None)) else []

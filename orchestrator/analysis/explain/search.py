@@ -1,6 +1,8 @@
 """Chooses which difference to explain, and how to look at it: line by line, or operator by operator."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from orchestrator.analysis.explain.crashes import by_crash
 from orchestrator.analysis.explain.lines import by_lines
@@ -21,8 +23,16 @@ def is_worth_explaining(cells: Cells, comparison: Comparison, *, diverged: bool)
     return diverged or bool(first and (first.kind == "material" or _are_repeats(cells)))
 
 
-def explain(replays: Investigator, cells: Cells, comparison: Comparison, *, diverged: bool = True) -> Answer:
+def explain(
+    replays: Investigator,
+    cells: Cells,
+    comparison: Comparison,
+    *,
+    diverged: bool = True,
+    by_experiment: Callable[[Suspect], Answer] | None = None,
+) -> Answer:
     """Unless the outcome `diverged`, what amounts to another seed is no answer."""
+    find = by_experiment or partial(explain_suspect, replays)
     difference = comparison.first_difference
     if not (difference and difference.kind == "material") and (crash := by_crash(replays, cells, comparison.labels)):
         return Answer(crash)
@@ -30,12 +40,10 @@ def explain(replays: Investigator, cells: Cells, comparison: Comparison, *, dive
         return Answer(notes=(Note("nothing-to-explain"),))
     suspect = Suspect(cells=cells, labels=comparison.labels, difference=difference, are_repeats=_are_repeats(cells))
     if suspect.are_repeats or is_plain(difference) or not (diverged or difference.kind == "material"):
-        return explain_suspect(replays, suspect)
+        return find(suspect) if is_plain(difference) and not suspect.are_repeats else explain_suspect(replays, suspect)
     past = find_fault(replays, cells)
     if fault := past.first_difference:
-        return explain_suspect(
-            replays, replace(suspect, difference=fault, stepped_over=past.stepped_over, hold=past.hold)
-        )
+        return find(replace(suspect, difference=fault, stepped_over=past.stepped_over, hold=past.hold))
     if past.verdict == "inconclusive" and difference.kind == "material":
         return Answer(notes=(Note("may-be-another-seed"), *past.notes))
     if not diverged:

@@ -15,6 +15,7 @@ from orchestrator.records.lockstep import Hold
 from orchestrator.records.tasks import StoredCell
 
 Orders = Mapping[str, Any]
+Follower = tuple[StoredCell, Sequence[Window], Hold, Orders]
 NUDGE = 1024 * FLOAT32  # for a control's weights: enough to leave a near-tie behind
 
 
@@ -28,10 +29,7 @@ class LockstepReplayer(Replayer, Protocol):
     ) -> StoredCell | None: ...
 
     def follow_together(
-        self,
-        followers: Sequence[tuple[StoredCell, Sequence[Window], Hold, Orders]],
-        leader: StoredCell,
-        why: str,
+        self, followers: Sequence[Follower], leader: StoredCell, why: str
     ) -> list[StoredCell] | None: ...
 
     def held(self, stored: StoredCell, rank: int = 0) -> Iterator[Mapping[str, Any]]: ...
@@ -126,13 +124,22 @@ class Trials:
     ) -> None:
         self.leader, self.hold, self.windows = leader, hold, windows
         self._replays, self._cells = replays, cells
-        self._made = {Trial(0): leader}
+        self._made: tuple[dict[Trial, Observations], ...] = ({Trial(0): leader}, {})
 
     def with_hold(self, hold: Hold, windows: Sequence[Window] = ()) -> "Trials":
         return Trials(self._replays, self._cells, self.leader, windows or self.windows, hold)
 
+    def against(self, second: StoredCell) -> "Trials":
+        """With another second side. The first side's replays are shared."""
+        other = Trials(self._replays, (self._cells[0], second), self.leader, self.windows, self.hold)
+        other._made = (self._made[0], {})
+        return other
+
+    def discard_second_side(self) -> None:
+        self._replays.discard([each.cell for each in self._made[1].values()])
+
     def know(self, trial: Trial, observations: Observations) -> None:
-        self._made[trial] = observations
+        self._made[trial.side][trial] = observations
 
     @property
     def can_intervene(self) -> bool:
@@ -140,16 +147,13 @@ class Trials:
 
     def run(self, trials: Sequence[Trial], why: str) -> list[Observations] | None:
         """Side by side. None if one of them can't run."""
-        if lacking := [trial for trial in dict.fromkeys(trials) if trial not in self._made]:
-            watch = self.leader.cell.watch
-            reach = {name: value for name, value in watch.get("reach", {}).items() if name != "seconds"}
-            orders = {"reach": reach} if "reach" in watch else {}
-            followers = [(*self._follower(trial), {**orders, "side": trial.side}) for trial in lacking]
-            ran = self._replays.follow_together(followers, self.leader.cell, why)
+        if lacking := [trial for trial in dict.fromkeys(trials) if trial not in self._made[trial.side]]:
+            ran = self._replays.follow_together(list(map(self.follower, lacking)), self.leader.cell, why)
             if ran is None:
                 return None
-            self._made |= {trial: observe(self._replays, cell) for trial, cell in zip(lacking, ran, strict=True)}
-        return [self._made[trial] for trial in trials]
+            for trial, cell in zip(lacking, ran, strict=True):
+                self.know(trial, observe(self._replays, cell))
+        return [self._made[trial.side][trial] for trial in trials]
 
     def need(self, trials: Sequence[Trial], why: str) -> tuple[Observations, Observations]:
         """The first and the last of some that no verdict can do without."""
@@ -161,9 +165,12 @@ class Trials:
         end = int(last) if last < self.leader.steps - 1 else None
         return self.need([Trial(side, lifted, NUDGE, end) for side in (0, 1)], "as controls")
 
-    def _follower(self, trial: Trial) -> tuple[StoredCell, Sequence[Window], Hold]:
+    def follower(self, trial: Trial) -> Follower:
         """It may make one step more than a leader that ended by itself, which shows whether it ends there too."""
         last = max(self.leader.last_step, 0) if trial.last is None else trial.last
         windows = [(first, min(end, last)) for first, end in self.windows if first <= last]
         hold = replace(self.hold, names=self.hold.names if trial.side else {}, lifted=trial.lifted, nudge=trial.nudge)
-        return self._cells[trial.side], windows, hold
+        watch = self.leader.cell.watch
+        reach = {name: value for name, value in watch.get("reach", {}).items() if name != "seconds"}
+        orders = {"reach": reach} if "reach" in watch else {}
+        return self._cells[trial.side], windows, hold, {**orders, "side": trial.side}

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Collection, Sequence
 
-MOST_TRIALS = 16
+from orchestrator.analysis.shrinking.subsets import Shrinker
+
+MOST_TRIALS = 24
 
 
 def smallest_module(modules: Collection[str], shows: Callable[[Sequence[str]], bool | None]) -> tuple[str | None, bool]:
@@ -10,27 +12,12 @@ def smallest_module(modules: Collection[str], shows: Callable[[Sequence[str]], b
 
     `modules` are dotted paths. `shows` compiles only those that it is given, and is None where it can't tell.
     """
-    trials, is_settled = 0, True
-
-    def trial(chosen: Sequence[str]) -> bool:
-        nonlocal trials, is_settled
-        trials += 1
-        answer = shows(chosen) if trials <= MOST_TRIALS else None
-        is_settled = is_settled and answer is not None
-        return bool(answer)
-
-    def one_of(candidates: Sequence[str]) -> str | None:
-        if len(candidates) <= 1:
-            return next(iter(candidates), None)
-        halves = (candidates[: len(candidates) // 2], candidates[len(candidates) // 2 :])
-        return next((one_of(half) for half in halves if trial(half)), None)
-
-    found = one_of(_parts_of("", modules))
-    while found and (parts := _parts_of(found, modules)):
-        if (part := one_of(parts) if len(parts) > 1 or trial(parts) else None) is None:
-            break
-        found = part
-    return found, is_settled
+    shrinker: Shrinker[str] = Shrinker(
+        lambda sets: [shows(chosen) if len(shrinker.tried) < MOST_TRIALS else None for chosen in sets]
+    )
+    needed = shrinker.refine(shrinker.shrink(_parts_of("", modules)), lambda whole: _parts_of(whole, modules))
+    holders = [name for name in modules if needed and all(f"{each}.".startswith(f"{name}.") for each in needed)]
+    return max(holders, key=len, default=None), None not in shrinker.tried.values()
 
 
 def _parts_of(whole: str, modules: Collection[str]) -> list[str]:

@@ -1,10 +1,10 @@
 """Whether a resumed run goes on as the uninterrupted one does, and what it lost.
 
-The probe says which kinds of state differ across the kill. A kind is lost only if a replay that gets back everything
-else still has other numbers than one that gets back everything.
+The probe says which kinds of state differ across the kill. Those are lost that a replay must get back to have the
+numbers of one that gets back everything.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -18,6 +18,8 @@ from orchestrator.analysis.differences.scalar_gaps import (
     step_gaps,
 )
 from orchestrator.analysis.differences.unapplied import unapplied_axes
+from orchestrator.analysis.lockstep.observations import NoReplay
+from orchestrator.analysis.shrinking.subsets import Shrinker
 from orchestrator.records.differences import Difference
 from orchestrator.records.events import Ending, KilledAfterCheckpoint, Resumed, ResumedState
 from orchestrator.records.notes import Note
@@ -214,27 +216,38 @@ def _put_back(
     assert task and task.settings.interruption
     asked = task.settings.interruption
     steps_after = asked.steps_after or STEPS_PAST_A_RESUME
-    choices = [kinds, *(kinds - {kind} for kind in sorted(kinds))]
-    if asked.steps_after and len(kinds) == 1:
-        choices.pop()  # the run itself put nothing back
-    tasks = []
-    for chosen in choices:
-        put_back = (*sorted(chosen), *["random-at-load"] * (has_other_batches and "random" in chosen))
-        wanted = replace(asked, steps_after=steps_after, put_back=put_back, put_back_at=step)
-        limit = (killed_at(resumed.ranks[0]) or step) + steps_after
-        tasks.append(replace(task, steps=limit, settings=replace(task.settings, interruption=wanted)))
-    ran = lab.execute([resumed.stored] * len(tasks), tasks, "putting back what the resumed run lacks")
-    if ran is None:
-        return None
-    restored, *others = (*(_ReadRun.of(lab, stored) for stored in ran), resumed)
-    lost = set()
-    for kind, other in zip(sorted(kinds), others, strict=False):
+    runs = {frozenset[str](): resumed} if asked.steps_after else {}
+
+    def replayed(choices: Sequence[Collection[str]]) -> list[_ReadRun]:
+        lacking, tasks = [each for each in dict.fromkeys(map(frozenset, choices)) if each not in runs], []
+        for chosen in lacking:
+            put_back = (*sorted(chosen), *["random-at-load"] * (has_other_batches and "random" in chosen))
+            wanted = replace(asked, steps_after=steps_after, put_back=put_back, put_back_at=step)
+            limit = (killed_at(resumed.ranks[0]) or step) + steps_after
+            tasks.append(replace(task, steps=limit, settings=replace(task.settings, interruption=wanted)))
+        why = "putting back what the resumed run lacks"
+        if (ran := lab.execute([resumed.stored] * len(tasks), tasks, why) if tasks else []) is None:
+            raise NoReplay
+        runs.update(zip(lacking, (_ReadRun.of(lab, stored) for stored in ran), strict=True))
+        return [runs[frozenset(each)] for each in choices]
+
+    def suffice(choices: Sequence[Sequence[str]]) -> list[bool]:
+        whole, *others = replayed([kinds, *choices])
         # With noise no two runs end on the same bits, and tensors that differed at the start are the evidence.
-        moved = kind in ("parameters", "buffers") if floor else restored.last("tensors") != other.last("tensors")
-        if moved or _largest(restored.gaps_to(other, range(step, restored.steps))) > floor:
-            lost.add(kind)
-    without_schedule = dict(zip(sorted(kinds), others, strict=False)).get("schedule", restored)
-    return _Losses(restored, frozenset(lost), dormant=without_schedule.last("schedule") != restored.last("schedule"))
+        tensors = kinds & {"parameters", "buffers"}
+        return [
+            (tensors <= set(chosen) if floor else whole.last("tensors") == run.last("tensors"))
+            and _largest(whole.gaps_to(run, range(step, whole.steps))) <= floor
+            for chosen, run in zip(choices, others, strict=True)
+        ]
+
+    try:
+        shrinker = Shrinker(suffice, width=2)
+        lost = [] if shrinker.trial([]) else shrinker.shrink(sorted(kinds))
+        restored, least = replayed([kinds, lost])
+    except NoReplay:
+        return None
+    return _Losses(restored, frozenset(lost), dormant=least.last("schedule") != restored.last("schedule"))
 
 
 def _beyond_putting_back(left: Sequence[StepGap]) -> set[str]:

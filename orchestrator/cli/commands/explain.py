@@ -5,6 +5,7 @@ import typer
 
 from orchestrator.cli import options
 from orchestrator.errors import InputError
+from orchestrator.records.explanations import EXPLAIN_BUDGET
 
 _WHAT = "A sweep (default: the last one), two cells as `orch compare` takes them, or two recordings."
 
@@ -20,11 +21,12 @@ def explain(
     prove: Annotated[
         bool, typer.Option("--prove", help="Try a change, and say how much of the gap it closes.")
     ] = False,
+    explain_budget: options.ExplainBudget = EXPLAIN_BUDGET,
     as_json: options.Json = False,
     jobs: options.Jobs = None,
     address: options.Address = None,
 ) -> None:
-    """Name the line of your script at which two runs part, and the call or operator on it."""
+    """Find the line, setting or library function that makes two runs differ."""
     names = names or []
     if len(names) > 2:
         raise InputError(f"orch explain takes one sweep, or two cells or recordings, and got {len(names)} names.")
@@ -40,7 +42,7 @@ def explain(
             raise InputError("--prove runs your script, which no recording can. Use it on a sweep of `orch run`.")
         _explain_recordings(recordings, as_json)
         return
-    with Session(address, jobs) as session:
+    with Session(address, jobs, explain_budget=explain_budget) as session:
         if len(names) == 2:
             answer = command.explain_cells(session, names[0], names[1], prove=prove)
         else:

@@ -8,6 +8,7 @@ from orchestrator.cli import options
 from orchestrator.cli.matrices import matrix_from
 from orchestrator.errors import InputError
 from orchestrator.recording_file import is_recording
+from orchestrator.records.explanations import EXPLAIN_BUDGET
 from orchestrator.records.lockstep import BUDGET, TOLERANCE, Question
 
 
@@ -36,7 +37,8 @@ def verify(
     junit: Annotated[
         Path | None, typer.Option("--junit", metavar="FILE", help="Also write the result there, as JUnit XML.")
     ] = None,
-    no_explain: Annotated[bool, typer.Option("--no-explain", help="Don't replay to find the line or module.")] = False,
+    no_explain: Annotated[bool, typer.Option("--no-explain", help="Don't replay to find the cause.")] = False,
+    explain_budget: options.ExplainBudget = EXPLAIN_BUDGET,
     fresh: Annotated[bool, typer.Option("--fresh", help="Start over: resolve and run everything again.")] = False,
     jobs: options.Jobs = None,
     address: options.Address = None,
@@ -60,7 +62,7 @@ def verify(
     from orchestrator.workflows.sweep.session import Session
     from orchestrator.workflows.verify.run import verify_matrix
 
-    with Session(address, jobs, wait=wait, retry_failed=True) as session:
+    with Session(address, jobs, wait=wait, retry_failed=True, explain_budget=explain_budget) as session:
         question, announce = Question(budget=budget, tolerance=tolerance), say_verdict if as_json else print_verdict
         verification = verify_matrix(session, matrix, question, explain=not no_explain, fresh=fresh, announce=announce)
     if as_json:

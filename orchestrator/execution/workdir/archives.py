@@ -5,6 +5,7 @@ import os
 import stat
 import tarfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from orchestrator.errors import OrchError
@@ -35,10 +36,28 @@ class Packer:
         return self._buffer.getvalue()
 
 
-def python_files(archive: bytes) -> dict[str, bytes]:
+def archived_files(archive: bytes, ending: str = "") -> dict[str, bytes]:
     with tarfile.TarFile(fileobj=io.BytesIO(archive)) as members:
-        files = (member for member in members if member.isfile() and member.name.endswith(".py"))
+        files = (member for member in members if member.isfile() and member.name.endswith(ending))
         return {member.name: file.read() for member in files if (file := members.extractfile(member))}
+
+
+def with_files(archive: bytes, files: Mapping[str, bytes | None]) -> bytes:
+    """None takes a file out."""
+    packed, known = io.BytesIO(), {}
+    with tarfile.TarFile(fileobj=io.BytesIO(archive)) as old, tarfile.TarFile(fileobj=packed, mode="w") as new:
+        for member in old:
+            if member.name in files:
+                known[member.name] = member
+            else:
+                new.addfile(member, old.extractfile(member) if member.isfile() else None)
+        for name, content in files.items():
+            if content is not None:
+                member = tarfile.TarInfo(name)
+                member.size, member.mode = len(content), known[name].mode if name in known else 0o755
+                member.mtime = known[name].mtime if name in known else int(time.time())
+                new.addfile(member, io.BytesIO(content))
+    return packed.getvalue()
 
 
 def unpack(archive: bytes, folder: Path) -> None:

@@ -31,6 +31,11 @@ def ignored_paths(folder: Path) -> set[Path] | None:
     return {folder / name for name in names if name}
 
 
+def has_uncommitted_changes(folder: Path) -> bool:
+    """To the files that git tracks there."""
+    return bool(run_git(folder, "diff", "--name-only", "HEAD", "--", ".", GIT_OPTIONAL_LOCKS="0"))
+
+
 def export_revision(workdir: Path, revision: str, target: Path) -> None:
     """Writes the workdir's files, as they were at a revision, into the empty folder `target`."""
     top = run_git(workdir, "rev-parse", "--show-toplevel")

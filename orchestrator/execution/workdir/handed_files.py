@@ -7,8 +7,11 @@ from pathlib import Path
 from orchestrator.errors import OrchError
 from orchestrator.records.tasks import CellTask
 
-SENT, HANDED = "files", "handed"  # folders beside a cell's traces
-_IN_ARCHIVE = ".orch-handed"
+SENT, HANDED, TRIAL = "files", "handed", "trial"  # folders beside a cell's traces
+
+
+def in_archive(folder: str) -> str:
+    return f".orch-{folder}"
 
 
 def handed_folder(task: CellTask) -> Path | None:
@@ -35,7 +38,7 @@ def with_handed(archive: bytes, files: dict[str, bytes]) -> bytes:
     with tarfile.TarFile(fileobj=buffer, mode="a" if archive else "w", format=tarfile.GNU_FORMAT) as members:
         while files:
             name, content = files.popitem()
-            member = tarfile.TarInfo(f"{_IN_ARCHIVE}/{name}")
+            member = tarfile.TarInfo(f"{in_archive(HANDED)}/{name}")
             member.size = len(content)
             members.addfile(member, io.BytesIO(content))
     return buffer.getvalue()
@@ -43,5 +46,6 @@ def with_handed(archive: bytes, files: dict[str, bytes]) -> bytes:
 
 def take_out_handed(copy: Path, traces: Path) -> None:
     """On the node, before the script can see them in its folder."""
-    if (copy / _IN_ARCHIVE).is_dir():
-        (copy / _IN_ARCHIVE).rename(traces / HANDED)
+    for name in (HANDED, TRIAL):
+        if (copy / in_archive(name)).is_dir():
+            (copy / in_archive(name)).rename(traces / name)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator.execution.workdir.archives import unpack
-from orchestrator.execution.workdir.handed_files import HANDED, SENT, take_out_handed
+from orchestrator.execution.workdir.handed_files import HANDED, SENT, TRIAL, take_out_handed
 from orchestrator.execution.workdir.inputs import path_on_node
 from orchestrator.files import cache_folder, digest
 from orchestrator.owned_folders import OwnedFolder, remove_abandoned
@@ -65,7 +65,7 @@ class Scratch:
 
     def new_trace_data(self) -> Iterator[tuple[str, bytes]]:
         """What the probe has appended since the last call."""
-        return self._new_data(self.traces, "", left_out=(SENT, HANDED))
+        return self._new_data(self.traces, "", left_out=(SENT, HANDED, TRIAL))
 
     def outputs(self) -> Iterator[tuple[str, bytes]]:
         yield from self._new_data(self.out, "out/")

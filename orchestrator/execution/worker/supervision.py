@@ -24,6 +24,7 @@ from orchestrator.execution.worker.output import Lines, Log, last_lines, redact_
 from orchestrator.execution.worker.printed_metrics import PrintedMetrics
 from orchestrator.execution.worker.reads.noting import Noting
 from orchestrator.execution.worker.scratch import Scratch
+from orchestrator.execution.worker.warm_start import start_warm
 from orchestrator.files import FORMAT
 from orchestrator.records.notes import Note
 from orchestrator.records.reads import READS_FILE
@@ -151,7 +152,7 @@ class _Supervisor:
             self.pipes.append(Lines(descriptors[-1]))
         for descriptor in descriptors:
             self.stack.callback(os.close, descriptor)
-        process = Guarded(
+        process = start_warm(self.task, launch, self.scratch, writing) or Guarded(
             launch.command,
             variables=launch.variables,
             folder=self.scratch.copy,

@@ -41,6 +41,10 @@ def start() -> None:
         changed_lines.follow(
             orders["watch"]["reach"]["changed"][orders["watch"].get("side", 0)], orders["own_folders"][0]
         )
+    if '"watch": {' in os.environ.get("ORCH_PROBE", ""):
+        from .trial import starting as trial
+
+        trial.start()
     after_import("torch", _attach)
     if os.environ.get("ORCH_PROBE_MEETING"):
         from .process import rendezvous

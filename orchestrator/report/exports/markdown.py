@@ -59,11 +59,15 @@ def _bullets(items: Sequence[str]) -> list[str]:
 
 def _explanation(findings: Findings) -> Iterator[str]:
     if found := findings.explanation:
-        yield markdown_text(f"{explanations.headline(found)}:")
-        yield markdown_block(found.code, "python")
+        yield markdown_text(f"{explanations.title(found)} {explanations.headline(found)}:")
+        if code := explanations.shown_code(found):
+            yield markdown_block(code, "python")
         yield markdown_text(words(found.summary))
-        if found.values:
-            yield markdown_table(["", *found.labels], [[value.name, *value.sides] for value in found.values])
+        for sentence, diff in explanations.shown_changes(found):
+            yield markdown_text(sentence)
+            yield from [markdown_block(diff.rstrip("\n"), "diff")] * bool(diff)
+        if values := explanations.shown_values(found):
+            yield markdown_table(["", *found.labels], [[value.name, *value.sides] for value in values])
         yield from map(markdown_text, explanations.remarks(found))
         if found.proof and found.proof.paste:
             yield markdown_block(found.proof.paste, "python")

@@ -8,20 +8,23 @@ from orchestrator.report.terminal.screen import Screen
 from orchestrator.report.text import explanations
 from orchestrator.report.text.notes import words
 
+_DIFF_STYLES = {"-": "red", "+": "green"}
+
 
 def print_explanation(screen: Screen, found: Explanation | None, notes: Sequence[Note] = ()) -> None:
     if found is None:
         if notes:
-            screen.heading("Line", f": {' '.join(map(words, notes))}")
+            screen.heading("No cause found", f": {' '.join(map(words, notes))}")
         return
-    screen.heading("Line", f": {explanations.headline(found)}")
-    if found.code:
-        screen.command(found.code)
+    screen.heading(explanations.title(found), f" {explanations.headline(found)}")
+    if code := explanations.shown_code(found):
+        screen.command(code)
     screen.say(words(found.summary))
-    for value in found.values:
-        if value.sides[0] == value.sides[1]:
-            screen.say(f"{value.name}: {value.sides[0]}, on both sides", hang=2)
-            continue
+    for sentence, diff in explanations.shown_changes(found):
+        screen.say(sentence)
+        for line in diff.splitlines():
+            screen.line((line, _DIFF_STYLES.get(line[:1], "dim")), indent=4)
+    for value in explanations.shown_values(found):
         screen.say(f"{value.name}:")
         width = max(map(screen.length, found.labels))
         for label, side in zip(found.labels, value.sides, strict=True):
@@ -30,6 +33,6 @@ def print_explanation(screen: Screen, found: Explanation | None, notes: Sequence
         screen.say(remark)
     for line in ((found.proof and found.proof.paste) or "").splitlines():
         screen.command(line)
-    if found.reproducer:
-        screen.say(explanations.reproducer_intro(found))
-        screen.command(found.reproducer)
+    for intro, text in explanations.files(found):
+        screen.say(intro)
+        screen.command(text)

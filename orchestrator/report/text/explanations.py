@@ -1,14 +1,20 @@
 """The words for an explanation."""
 
+import shlex
 from collections.abc import Sequence
 
-from orchestrator.records.explanations import Explanation, SourceLine
+from orchestrator.phrases import counted
+from orchestrator.records.explanations import Explanation, ShownValue, SourceLine
+from orchestrator.report.text.changes import sentence as change_sentence
 from orchestrator.report.text.notes import Catalogue, words
 
 
-def _equal_arguments(call: str | None, changes: str | None) -> str:
+def _equal_arguments(call: str | None, changes: str | None, all_compared: bool = True) -> str:
+    if not all_compared:
+        what = f"leaves {changes} different" if changes else "gives another result"
+        return f"{call or 'This line'} {what}. orch couldn't compare all that it was given; the rest is equal."
     if changes:
-        return f"{call or 'This line'} leaves {changes} otherwise, although what it was given is equal."
+        return f"{call or 'This line'} leaves {changes} different, although what it was given is equal."
     return f"{call or 'This line'} gives another result from equal {'arguments' if call else 'values'}."
 
 
@@ -33,7 +39,7 @@ SENTENCES: Catalogue = {
     "equal-arguments": _equal_arguments,
     "setting-takes-effect": _setting_takes_effect,
     "line-on-one-side": _on_one_side,
-    "other-code-runs": "The two sides run other code here, on equal values.",
+    "other-code-runs": "The two sides run other code here.",
     "graphs-differ": "The values here are the same, but gradients don't flow back through them in the same way.",
     "line-is-nondeterministic": lambda call: f"{call or 'This line'} gives another result each time that it runs.",
     "line-crashes": "With {label}, this line raises {reason}",
@@ -71,24 +77,58 @@ def place(line: Explanation | SourceLine) -> str:
     return f"{line.file}:{line.line}"
 
 
+def title(found: Explanation) -> str:
+    return "Caused by" if found.confirmed else "First seen at"
+
+
+def shown_changes(found: Explanation) -> list[tuple[str, str]]:
+    """A sentence and a diff for each. A value that was handed over has neither."""
+    own = [change for change in found.changes if change.kind != "value" and found.confirmed]
+    is_on_an_axis = any(change.kind == "value" for change in found.changes)
+    return [] if is_on_an_axis else [(change_sentence(change), change.diff or "") for change in own]
+
+
+def shown_code(found: Explanation) -> str:
+    """Empty where a diff has it."""
+    return "" if any(change.diff and change.kind != "library" for change in found.changes[:1]) else found.code
+
+
+def shown_values(found: Explanation) -> list[ShownValue]:
+    return [value for value in found.values if value.sides[0] != value.sides[1]]
+
+
+def files(found: Explanation) -> list[tuple[str, str]]:
+    """What orch wrote for the user, each after its sentence."""
+    offered = [
+        ("To undo just that, run this in your repository:", found.patch and shlex.join(["git", "apply", found.patch])),
+        (reproducer_intro(found), found.reproducer),
+        ("A report for the library's maintainers, to read before you post it:", found.bug_report),
+    ]
+    return [(intro, text) for intro, text in offered if text]
+
+
 def headline(found: Explanation) -> str:
-    return f"{place(found)}{', in its backward pass' if found.backward else ''}, at step {found.step}"
+    when = f"; it shows at step {found.step}" if found.confirmed else f", at step {found.step}"
+    return f"{place(found)}{', in its backward pass' if found.backward else ''}{when}"
 
 
 def in_a_sentence(found: Explanation) -> str:
-    return f"{headline(found)}{found.code and f': `{found.code}`'}. {words(found.summary)}"
+    said = " ".join([words(found.summary), *(sentence for sentence, _ in shown_changes(found))])
+    return f"{title(found)} {headline(found)}{found.code and f': `{found.code}`'}. {said}"
 
 
 def remarks(found: Explanation) -> list[str]:
     """What follows the line and its values, a sentence each."""
     said = []
-    if line := found.other_line:
+    if (line := found.other_line) and shown_code(found):
         said.append(f"With {found.labels[0]}, {place(line)} runs instead{f': {line.code}' if line.code else '.'}")
     if found.stack:
         said.append(f"Called from {_callers(found.stack)}.")
     if found.closer_to_float64:
         said.append(f"{found.closer_to_float64} is closer to the result in float64.")
     said += [words(note) for note in (*found.stepped_over, *found.notes)]
+    if found.trials:
+        said.append(f"The search took {counted(found.trials, 'trial')}.")
     if proof := found.proof:
         closed = "" if proof.gap_closed is None else f" That closes {proof.gap_closed:.0%} of the gap."
         said.append(f"Tried: {words(proof.change).rstrip('.')}.{closed}")

@@ -59,12 +59,7 @@ class SweepLab:
 
     @cached_property
     def slots(self) -> int:
-        placement = self._ends["good"].task.placement
-        cpus, gpus = placement.resources.cpus or 1, placement.resources.gpus
-        room = sum(
-            max(1, int(min(node.cpus / cpus, node.gpus / gpus if gpus else math.inf))) for node in placement.nodes
-        )
-        return 1 if self._one_by_one else min(room, self._session.jobs or room, _MOST_SLOTS)
+        return 1 if self._one_by_one else min(self._session.slots(self._ends["good"].task.placement), _MOST_SLOTS)
 
     def move(self, base: Point, moves: Mapping[str, str | None], toward: Point) -> Point | Unbuildable:
         return self.mixer.move(base, moves, toward)

@@ -7,6 +7,7 @@ from orchestrator.analysis.explain.replaying import Answer
 from orchestrator.analysis.verify.job_steps import as_the_job_counts, job_start
 from orchestrator.errors import InputError
 from orchestrator.files import write_atomically
+from orchestrator.records.findings import Findings
 from orchestrator.records.notes import Note
 from orchestrator.records.plain import strict_json
 from orchestrator.report.text.notes import worded
@@ -37,7 +38,7 @@ def explain_sweep(session: Session, name: str | None, *, prove: bool) -> Answer:
         raise InputError(f"{sweep.id} has no finished cell to explain. `orch status {sweep.id}` says more.")
     stored = sweep.findings()
     findings = stored or draw_findings(session, sweep, cells, traces)
-    if stored and stored.explanation is None:
+    if stored and not _is_settled(stored):
         start = job_start(traces.values())
         found = as_the_job_counts(with_explanation(session, sweep, cells, as_the_job_counts(stored, -start)), start)
         findings = worded(replace(stored, explanation=found.explanation, explanation_notes=found.explanation_notes))
@@ -64,6 +65,11 @@ def explain_cells(session: Session, one: str, other: str, *, prove: bool) -> Ans
             answer, explanation=with_proof(session, sweep, cells, answer.explanation, None, rules_of(sweep.matrix))
         )
     return _with_reason(answer)
+
+
+def _is_settled(findings: Findings) -> bool:
+    found = findings.explanation
+    return bool(found and not any(note.code in ("search-out-of-time", "search-stopped") for note in found.notes))
 
 
 def _with_reason(answer: Answer) -> Answer:

@@ -5,16 +5,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.analysis.differences.fidelity import unrepeated_in
-from orchestrator.analysis.explain.replaying import Answer
+from orchestrator.analysis.explain.replaying import Answer, Suspect
 from orchestrator.analysis.explain.search import explain, is_worth_explaining
+from orchestrator.analysis.lockstep.reach import LEAST_STEPS
 from orchestrator.analysis.verify.job_steps import as_the_job_counts
 from orchestrator.errors import OrchError
 from orchestrator.records.differences import Comparison
 from orchestrator.records.findings import Findings
+from orchestrator.records.lockstep import Question
 from orchestrator.records.notes import Note
 from orchestrator.records.tasks import StoredCell
 from orchestrator.report.text.notes import worded
 from orchestrator.store.sweeps import Sweep
+from orchestrator.workflows.sweep.causes.answer import find_cause
+from orchestrator.workflows.sweep.causes.lab import PairLab
 from orchestrator.workflows.sweep.investigating import Investigation
 from orchestrator.workflows.sweep.long_jobs import start_of
 from orchestrator.workflows.sweep.session import Session
@@ -38,7 +42,13 @@ def explain_pair(
         return worded(Answer(notes=(unrepeated,)))
     try:
         with Investigation(session, sweep, homes) as replays:
-            return worded(as_the_job_counts(explain(replays, cells, comparison, diverged=diverged), start_of(cells)))
+
+            def by_experiment(suspect: Suspect) -> Answer:
+                question = Question(steps=max(suspect.difference.step + 1, LEAST_STEPS))
+                return find_cause(PairLab(session, sweep, replays, cells, homes), suspect, question)
+
+            found = explain(replays, cells, comparison, diverged=diverged, by_experiment=by_experiment)
+            return worded(as_the_job_counts(found, start_of(cells)))
     except Exception as error:
         reason = str(error) if isinstance(error, OrchError) else f"{type(error).__name__}: {error}"
         return worded(Answer(notes=(Note("explanation-failed", reason=reason),)))

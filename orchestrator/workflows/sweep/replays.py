@@ -1,5 +1,6 @@
 """Runs stored cells again with the probe watching closely, and reads what it saw."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from orchestrator.analysis.differences.tensors.pairs import TensorTrace, Window, read_tensor_trace
+from orchestrator.analysis.lockstep.observations import Follower
 from orchestrator.errors import OrchError
 from orchestrator.execution.workdir.handed_files import HANDED, SENT, handed_folder
 from orchestrator.files import DamagedFile
@@ -88,6 +90,8 @@ class Replays:
         self._session, self._sweep, self._homes = session, sweep, homes or {}
         self._made: dict[str, list[StoredCell]] = {}
         self._with_files: list[StoredCell] = []
+        self.imports: dict[str, tuple[str, ...]] = {}  # those of each configuration's first replay
+        self.is_quiet = False
 
     def __enter__(self: Opened) -> Opened:
         return self
@@ -132,10 +136,7 @@ class Replays:
         return ran[0] if ran else None
 
     def follow_together(
-        self,
-        followers: Sequence[tuple[StoredCell, Sequence[Window], Hold, Mapping[str, Any]]],
-        leader: StoredCell,
-        why: str,
+        self, followers: Sequence[Follower], leader: StoredCell, why: str, *, may_fail: bool = False
     ) -> list[StoredCell] | None:
         cells = [stored for stored, *_ in followers]
         tasks = [
@@ -143,7 +144,7 @@ class Replays:
             for stored, windows, hold, orders in followers
             if stored.task
         ]
-        return self.execute(cells, tasks, why) if len(tasks) == len(cells) else None
+        return (self.attempt if may_fail else self.execute)(cells, tasks, why) if len(tasks) == len(cells) else None
 
     def reported(self, stored: StoredCell) -> Iterator[dict[str, Any]]:
         """What the first rank of a replay in lockstep printed and wrote, and the phases that it went through."""
@@ -169,10 +170,20 @@ class Replays:
         self._with_files = [replay for replay in self._with_files if replay.folder.exists()]
 
     def execute(self, cells: Sequence[StoredCell], tasks: Sequence[CellTask], why: str) -> list[StoredCell] | None:
+        replayed = self.attempt(cells, tasks, why)
+        for stored, replay in zip(cells, replayed or (), strict=False):
+            if replay.result.status != "done" and replay.result.failure != (stored.result.failure or ""):
+                self.problem = Note("replay-failed", cell=stored.cell.label, reason=replay.result.reason)
+                return None
+        return replayed
+
+    def attempt(self, cells: Sequence[StoredCell], tasks: Sequence[CellTask], why: str) -> list[StoredCell] | None:
+        """Any of them may fail."""
         steps = max(task.steps or 0 for task in tasks)
         seconds = (tasks[0].watch or {}).get("reach", {}).get("seconds")
         length = f"up to {seconds:.0f} s" if seconds else counted(steps, "step")
-        self._session.say(f"Replaying {counted(len(tasks), 'run')} for {length}, {why}.")
+        if not self.is_quiet:
+            self._session.say(f"Replaying {counted(len(tasks), 'run')} for {length}, {why}.")
         homes = [self._homes.get(stored.folder, self._sweep) for stored in cells]
         try:
             if all(home is homes[0] for home in homes):
@@ -186,9 +197,8 @@ class Replays:
             replay for replay in replayed if files_of(replay).exists() or (replay.task and handed_folder(replay.task))
         ]
         for stored, replay in zip(cells, replayed, strict=True):
-            if replay.result.status != "done" and replay.result.failure != (stored.result.failure or ""):
-                self.problem = Note("replay-failed", cell=stored.cell.label, reason=replay.result.reason)
-                return None
+            for path in sorted(replay.folder.glob("imports.*.json"))[:1] if replay.result.status == "done" else ():
+                self.imports.setdefault(stored.cell.label, tuple(json.loads(path.read_bytes())))
         return replayed
 
     def look_at(self, stored: StoredCell, step: int, why: str) -> TensorTrace | None:

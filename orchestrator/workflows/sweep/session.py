@@ -19,6 +19,7 @@ from orchestrator.execution.workdir.snapshots import take_snapshot
 from orchestrator.matrix.axes import settings_for
 from orchestrator.matrix.cells import expand
 from orchestrator.records.cells import Cell, CellSettings
+from orchestrator.records.explanations import EXPLAIN_BUDGET
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.notes import Sentence
 from orchestrator.records.tasks import CellResult, CellTask, Node, Placement, Snapshot, StoredCell
@@ -50,9 +51,12 @@ class Session:
         retry_failed: bool = False,
         slurm: bool = False,
         explains: bool = True,
+        explain_budget: float = EXPLAIN_BUDGET,
     ) -> None:
         if slurm and address:
             raise InputError("Give --slurm, which makes a cluster of Slurm jobs, or --address, not both.")
+        if not explain_budget > 0:
+            raise InputError("Give --explain-budget a number of seconds above 0, such as --explain-budget 1800.")
         self.store = Store()
         self.tracker = Tracker(self.store, tracking_uri)
         self._slurm = _slurm_cluster(self.store.folder / "slurm", self._say_once, jobs) if slurm else None
@@ -62,6 +66,7 @@ class Session:
             self.leave_out += [Path(f"{database}{ending}") for ending in ("", "-wal", "-shm", "-journal", ".lock")]
         self.leave_out += [self.tracker.folder] if self.tracker.folder else []
         self.jobs, self.explains = jobs, explains
+        self.explain_budget = explain_budget  # seconds for each search for a cause
         self._wait = wait
         self._retry_before = time.time() if retry_failed else 0.0
         self._snapshots: dict[str, Snapshot] = {}
@@ -91,6 +96,14 @@ class Session:
         if text not in self._said:
             self._said.add(text)
             say(text)
+
+    def slots(self, placement: Placement) -> int:
+        """How many cells of that kind can run at once."""
+        cpus, gpus = placement.resources.cpus or 1, placement.resources.gpus
+        room = sum(
+            max(1, int(min(node.cpus / cpus, node.gpus / gpus if gpus else math.inf))) for node in placement.nodes
+        )
+        return min(room, self.jobs or room)
 
     def warm_up(self) -> None:
         """Starts Ray and MLflow beside whatever comes next."""
@@ -210,7 +223,8 @@ class Session:
         self.hold(sweep)
         identified = [identify(with_secrets(task, lambda: sweep.matrix)) for task in tasks]
         distinct = {task.id: task for task in identified}
-        _keep_code(sweep, [task for task in identified if task.snapshot.archive and not task.placement.skipped])
+        own = [task for task in identified if not (task.placement.skipped or task.snapshot.is_mix)]
+        _keep_code(sweep, [task for task in own if task.snapshot.archive])
         is_current = partial(self._is_current, sweep)
         earlier = StoredResults(self.store, sweep, is_current, retry_failures_before=self._retry_before)
         results = {task.id: found for task in distinct.values() if (found := self._settle(sweep, task, earlier))}
@@ -244,7 +258,7 @@ class Session:
         if track:
             self.tracker.start()
         tasks = [replace(task, is_trial=not track or sweep.manifest.kind in ("bisect", "verify")) for task in tasks]
-        ordered, scout_count = scouts_first([self._with_code(sweep, task) for task in tasks])
+        ordered, scout_count = scouts_first([self.with_code(sweep, task) for task in tasks])
         scouts = [task.id for task in ordered[:scout_count]] if stop_early else []
         with CellProgress(len(tasks), self._say_once, quiet=not track or sweep.manifest.kind == "bisect") as progress:
             recorder = ResultCollector(sweep, self.tracker if track else None, progress, len(tasks), scouts)
@@ -252,7 +266,7 @@ class Session:
                 self.cluster.run(ordered, recorder)
         return recorder.stored
 
-    def _with_code(self, sweep: Sweep, task: CellTask) -> CellTask:
+    def with_code(self, sweep: Sweep, task: CellTask) -> CellTask:
         """Puts back the archive that the store keeps apart from a task."""
         wanted = task.snapshot
         if wanted.archive:

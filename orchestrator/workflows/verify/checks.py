@@ -6,14 +6,13 @@ from typing import cast
 
 from orchestrator.analysis.differences.locating import labels_of
 from orchestrator.analysis.explain.replaying import Answer, Suspect
-from orchestrator.analysis.explain.search import explain_suspect
 from orchestrator.analysis.lockstep.changed_code import Statements, changed_statements
 from orchestrator.analysis.lockstep.reach import LEAST_STEPS, compare_runs
 from orchestrator.analysis.verify.compilation import smallest_module
 from orchestrator.analysis.verify.job_steps import job_start
 from orchestrator.analysis.verify.resume import STEPS_PAST_A_RESUME, check_resume, killed_at, without_a_resume
 from orchestrator.analysis.verify.verdicts import from_lockstep, held_to_what_ran, with_failure
-from orchestrator.execution.workdir.archives import python_files
+from orchestrator.execution.workdir.archives import archived_files
 from orchestrator.records.events import Compiled
 from orchestrator.records.lockstep import LockstepResult, Question
 from orchestrator.records.notes import Note
@@ -23,6 +22,8 @@ from orchestrator.records.verification import Equivalence
 from orchestrator.store.cells import LOG_FILE
 from orchestrator.store.sweeps import Sweep
 from orchestrator.store.traces import read_trace
+from orchestrator.workflows.sweep.causes.answer import find_cause
+from orchestrator.workflows.sweep.causes.lab import PairLab
 from orchestrator.workflows.sweep.identity import identify
 from orchestrator.workflows.sweep.investigating import Investigation
 from orchestrator.workflows.sweep.session import Session
@@ -62,6 +63,7 @@ class Checks:
     def __init__(self, session: Session, sweep: Sweep, question: Question) -> None:
         self._witness, self._sweep, self._question = _Witness(session), sweep, question
         self._replays = Investigation(cast(Session, self._witness), sweep)
+        self._session, self._was_stopped = session, False
         self.started_at = 0
         self.ran: list[StoredCell] = []
 
@@ -96,12 +98,14 @@ class Checks:
         answer, result = checked.answer, checked.result
         if not (result and result.verdict == "different" and (first := result.first_difference)):
             return answer
-        if first.stage == "reported" or not first.location:
-            return answer
+        if self._was_stopped:
+            return replace(answer, explanation_notes=(Note("search-stopped"),))
         backends = [stored.task and stored.task.settings.compile for stored in checked.cells]
         if backends[0] != backends[1]:
-            return self._narrowed(checked, int(bool(backends[1])), first.step)
+            is_in_the_model = first.location and first.stage != "reported"
+            return self._narrowed(checked, int(bool(backends[1])), first.step) if is_in_the_model else answer
         found = self._explanation(checked.cells, result)
+        self._witness.runs = []
         return replace(answer, explanation=found.explanation, explanation_notes=found.notes)
 
     def _run(self, task: CellTask) -> tuple[StoredCell, Trace]:
@@ -152,11 +156,11 @@ class Checks:
         first = result.first_difference
         assert first
         try:
-            pair = self._left_alone(cells, first.step + 1)
-            suspect = Suspect(cells=pair, labels=labels_of(cells), difference=first, stepped_over=result.stepped_over)
-            if any(note.code == "precision-lost" for note in first.notes):  # each side's operators say that alone
-                return explain_suspect(self._replays, replace(suspect, difference=replace(first, kind="rounding")))
-            return explain_suspect(self._replays, replace(suspect, hold=result.hold))
+            suspect = Suspect(cells=cells, labels=labels_of(cells), difference=first, stepped_over=result.stepped_over)
+            lab = PairLab(self._session, self._sweep, self._replays, cells)
+            answer = find_cause(lab, replace(suspect, hold=result.hold), self._question)
+            self._was_stopped = Note("search-stopped") in answer.notes
+            return answer
         except Exception as error:
             return Answer(notes=(Note("explanation-failed", reason=f"{type(error).__name__}: {error}"),))
 
@@ -192,5 +196,5 @@ def _lockstep_of(stored: StoredCell) -> dict[str, object]:
 def _changed_code(one: CellTask, other: CellTask) -> tuple[Statements, Statements]:
     if one.snapshot.digest == other.snapshot.digest:
         return {}, {}
-    mine, theirs = python_files(one.snapshot.archive), python_files(other.snapshot.archive)
+    mine, theirs = (archived_files(task.snapshot.archive, ".py") for task in (one, other))
     return changed_statements(mine, theirs), changed_statements(theirs, mine)

@@ -9,10 +9,12 @@ from pathlib import Path
 from orchestrator.analysis.verify.job_steps import as_the_job_counts
 from orchestrator.analysis.verify.verdicts import overall
 from orchestrator.errors import InputError
-from orchestrator.matrix.axes import settings_for
+from orchestrator.execution.workdir.git import has_uncommitted_changes
+from orchestrator.matrix.axes import WORKTREE, settings_for
 from orchestrator.matrix.cells import configurations
 from orchestrator.matrix.loading import load_matrix
 from orchestrator.records.cells import Cell
+from orchestrator.records.explanations import EXPLAIN_BUDGET
 from orchestrator.records.lockstep import BUDGET, TOLERANCE, Question
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.tasks import CellTask
@@ -34,13 +36,14 @@ def verify(
     fresh: bool = False,
     tolerance: float = TOLERANCE,
     budget: float = BUDGET,
+    explain_budget: float = EXPLAIN_BUDGET,
 ) -> Verification:
     """Holds every combination of a matrix file to the first. `settings` are `KEY=VALUE` texts, as for `--set`.
 
     Raises `InputError` for bad input, and `OrchError` if the work can't be finished.
     """
     matrix = load_matrix(Path(path), settings=settings)
-    with Session(address, jobs, retry_failed=True) as session:
+    with Session(address, jobs, retry_failed=True, explain_budget=explain_budget) as session:
         question = Question(tolerance=tolerance, budget=budget)
         return verify_matrix(session, matrix, question, explain=explain, fresh=fresh)
 
@@ -58,11 +61,13 @@ def verify_matrix(
     if not (question.tolerance > 0 and 0 < question.budget < math.inf):
         raise InputError("Give --tolerance and --budget a number above 0, such as --tolerance 0.01 or --budget 300.")
     matrix = replace(matrix, seeds=matrix.seeds[:1], auto_seeds=False, repeats=1, metrics={})
+    if not matrix.axes and not matrix.include and has_uncommitted_changes(matrix.workdir):
+        matrix = replace(matrix, axes={"revision": ("HEAD", WORKTREE)})
     cells = [Cell(axes, matrix.seeds[0]) for axes in configurations(matrix)]
     if len(cells) == 1 and not settings_for(matrix, cells[0]).interruption:
         raise InputError(
             "There is nothing to compare. Give --resume-at STEP, or an axis with two values such as "
-            "--axis compile=off,on."
+            "--axis compile=off,on. With neither, orch holds uncommitted changes against the last commit."
         )
     session.cluster.start()
     plan = session.plan(matrix, cells, refresh=fresh)

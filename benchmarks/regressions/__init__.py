@@ -1,0 +1,1 @@
+"""Real changes between two releases of a library."""

@@ -1,0 +1,112 @@
+"""A trial replays a mix in lockstep with the first side, as far as one difference, and says whether that is gone."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from orchestrator.analysis.causes.library_edits import Census
+from orchestrator.analysis.causes.mixes import Mix
+from orchestrator.analysis.explain.replaying import Answer, Investigator, Suspect
+from orchestrator.analysis.lockstep import printed
+from orchestrator.analysis.lockstep.findings import printed_difference
+from orchestrator.analysis.lockstep.judging import Judge
+from orchestrator.analysis.lockstep.observations import Follower, NoReplay, Observations, Trial, Trials, observe
+from orchestrator.analysis.lockstep.search import EVERYTHING
+from orchestrator.records.differences import Difference
+from orchestrator.records.lockstep import Hold, Question
+from orchestrator.records.tasks import StoredCell
+
+_FURTHER = (0, 4)  # steps past the difference; a loss of precision must last to count
+
+
+class OutOfTime(Exception):
+    """The search's budget is spent."""
+
+
+class Lab(Protocol):
+    """Makes and runs the mixes of one pair."""
+
+    replays: Investigator
+    width: int  # how many trials can run side by side
+
+    def files(self, side: int) -> dict[str, bytes]: ...
+
+    def imports(self, side: int) -> tuple[str, ...]:
+        """The installed modules that its latest replay imported, in the order in which each was complete."""
+
+    def cell(self, side: int, mix: Mix, preload: Sequence[str] = ()) -> StoredCell | None:
+        """None for a mix that isn't even Python."""
+
+    def attempt(self, followers: Sequence[Follower], leader: StoredCell) -> list[StoredCell]:
+        """Any of them may fail. Raises OutOfTime."""
+
+    def check_time(self) -> None: ...
+
+    def trail(self, suspect: Suspect) -> Answer: ...
+
+    def census(self, step: int) -> tuple[Census, Census] | None: ...
+
+
+class MixTrials:
+    """Raises NoReplay unless `start`, the second side with what has been undone so far, shows a difference."""
+
+    def __init__(
+        self, lab: Lab, suspect: Suspect, start: Mix, *, first: Mix, preload: Callable[[int], Sequence[str]]
+    ) -> None:
+        self._lab, self._labels, self._preload = lab, suspect.labels, preload(1)
+        self.count = 0
+        good, bad = lab.cell(0, first, preload(0)), lab.cell(1, start, self._preload)
+        wanted, hold = suspect.difference, suspect.hold or Hold(kinds=EVERYTHING | {"copies"})
+        # A mix may have the first side's names back.
+        hold = replace(hold, names={name: name for name in hold.names.values()} | hold.names)
+        for more in _FURTHER:
+            hold = replace(hold, steps=((0, wanted.step + more),), lifted=False)
+            leader = good and lab.replays.lead(good, hold.steps, hold, {"reach": {"detailed": wanted.step}})
+            if not (good and bad and leader):
+                break
+            self._trials = Trials(lab.replays, (good, bad), observe(lab.replays, leader), hold.steps, hold)
+            judged = Judge(self._trials, self._labels, Question(), glance=True)
+            judged = judged if judged.finding else Judge(self._trials, self._labels, Question(), after=judged)
+            if judged.finding:
+                self.difference: Difference = judged.finding.difference
+                self.start = judged.ran[1]
+                return
+        raise NoReplay
+
+    def end_it(self, mixes: Sequence[Mix]) -> list[bool | None]:
+        """None for a mix that can't run."""
+        cells = [self._lab.cell(1, mix, self._preload) for mix in mixes]
+        own = {place: self._trials.against(cell) for place, cell in enumerate(cells) if cell}
+        ran = self._lab.attempt([each.follower(Trial(1)) for each in own.values()], self._trials.leader.cell)
+        self.count += len(ran)
+        effects: list[bool | None] = [None] * len(mixes)
+        for (place, trials), replay in zip(own.items(), ran, strict=True):
+            if replay.result.status == "done":
+                effects[place] = self._has_ended(trials, observe(self._lab.replays, replay))
+        for trials in own.values():
+            trials.discard_second_side()
+        self._lab.replays.discard(ran)
+        return effects
+
+    def _has_ended(self, trials: Trials, run: Observations) -> bool | None:
+        trials.know(Trial(1), run)
+        if not run.steps and trials.leader.steps:
+            return None
+        if self._is_as_before(run) or (glance := Judge(trials, self._labels, Question(), glance=True)).finding:
+            return False
+        try:
+            return Judge(trials, self._labels, Question(), after=glance).finding is None
+        except NoReplay:
+            return None
+
+    def _is_as_before(self, run: Observations) -> bool:
+        """Most mixes give the second side's very bits, and need no controls."""
+        leader = self._trials.leader
+        if self.difference.stage == "reported" and not self.difference.location:
+            found = printed.mismatches(printed.printed_by(leader), printed.printed_by(run))
+            return any(printed_difference(each, self._labels) == self.difference for each in found)
+        return _bits(run) == _bits(self.start) != _bits(leader)
+
+
+def _bits(run: Observations) -> list[object]:
+    return [(each.step, each.tensor.crc if each.tensor else each.facts) for look in run.looks for each in look.records]

@@ -1,0 +1,1 @@
+"""What the search for a cause asks of a replay."""

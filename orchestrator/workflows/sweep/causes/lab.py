@@ -1,0 +1,130 @@
+"""Turns mixes of two sides into tasks, and runs them."""
+
+import json
+import time
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from orchestrator.analysis.causes.file_edits import parsed
+from orchestrator.analysis.causes.library_edits import Census
+from orchestrator.analysis.causes.mixes import Mix, mixed
+from orchestrator.analysis.causes.trials import OutOfTime
+from orchestrator.analysis.explain.replaying import Answer, Investigator, ReplayRequest, Suspect
+from orchestrator.analysis.explain.search import explain_suspect
+from orchestrator.analysis.lockstep.observations import Follower, NoReplay
+from orchestrator.execution.workdir.archives import archived_files, with_files
+from orchestrator.execution.workdir.handed_files import TRIAL, in_archive
+from orchestrator.files import digest
+from orchestrator.records.tasks import CellTask, StoredCell
+from orchestrator.store.sweeps import Sweep
+from orchestrator.workflows.sweep.identity import with_secrets
+from orchestrator.workflows.sweep.investigating import Investigation
+from orchestrator.workflows.sweep.replays import files_of
+from orchestrator.workflows.sweep.session import Session
+
+_WIDEST = 3  # more trials at once would save hardly a round
+_HANG_SECONDS = 120  # beyond ten times the first side's replay
+
+
+class PairLab:
+    def __init__(
+        self,
+        session: Session,
+        sweep: Sweep,
+        replays: Investigation,
+        cells: Sequence[StoredCell],
+        homes: Mapping[Path, Sweep] | None = None,
+    ) -> None:
+        self.session, self.sweep, self._replays, self._cells = session, sweep, replays, cells
+        self.replays: Investigator = replays
+        self.tasks = [self._whole(stored, (homes or {}).get(stored.folder, sweep)) for stored in cells]
+        self.width = max(1, min(session.slots(self.tasks[1].placement), _WIDEST))
+        self._deadline = time.monotonic() + session.explain_budget
+        self._files = cache(archived_files)
+
+    def _whole(self, stored: StoredCell, home: Sweep) -> CellTask:
+        assert stored.task
+        return self.session.with_code(home, with_secrets(stored.task, lambda: home.matrix))
+
+    def files(self, side: int) -> dict[str, bytes]:
+        snapshot = self.tasks[side].snapshot
+        files = self._files(snapshot.archive) if snapshot.archive else {}
+        return {name: content for name, content in files.items() if name not in snapshot.not_code}
+
+    def imports(self, side: int) -> tuple[str, ...]:
+        return self._replays.imports.get(self._cells[side].cell.label, ())
+
+    def cell(self, side: int, mix: Mix, preload: Sequence[str] = ()) -> StoredCell | None:
+        task = replace(
+            mixed(self.tasks[0], self.tasks[1], mix.aspects) if side else self.tasks[0], preload=tuple(preload)
+        )
+        own = self.files(side)
+        if any(
+            name.endswith(".py") and parsed(own.get(name, b"")) and not parsed(new or b"")
+            for name, new in mix.files.items()
+        ):
+            return None
+        orders = {f"modules/{path.replace('/', '.')}": text.encode() for path, text in mix.modules.items()}
+        orders |= {"values.json": json.dumps(mix.values).encode()} if mix.values else {}
+        if files := {**mix.files, **{f"{in_archive(TRIAL)}/{name}": content for name, content in orders.items()}}:
+            name = digest([task.snapshot.digest, {path: each and each.hex() for path, each in files.items()}])
+            archive = with_files(task.snapshot.archive, files)
+            task = replace(task, snapshot=replace(task.snapshot, digest=name, archive=archive, is_mix=True))
+        return self._replays.unrun(task)
+
+    def check_time(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise OutOfTime
+
+    def attempt(self, followers: Sequence[Follower], leader: StoredCell) -> list[StoredCell]:
+        self.check_time()
+        limit = _HANG_SECONDS + 10 * leader.result.seconds
+        limited = [
+            (replace(stored, task=stored.task and replace(stored.task, timeout=limit / 5)), windows, hold, orders)
+            for stored, windows, hold, orders in followers
+        ]
+        ran = self._replays.follow_together(limited, leader, "as trials", may_fail=True) if limited else []
+        if ran is None:
+            raise NoReplay
+        return ran
+
+    @contextmanager
+    def quietly(self, is_quiet: bool = True) -> Iterator[None]:
+        before, self._replays.is_quiet = self._replays.is_quiet, is_quiet
+        try:
+            yield
+        finally:
+            self._replays.is_quiet = before
+
+    def trail(self, suspect: Suspect) -> Answer:
+        self.check_time()
+        first, cells = suspect.difference, suspect.cells
+        if not cells[0].folder.is_dir():  # verify has only replayed them
+            tasks = [replace(task, steps=first.step + 1) for task in self.tasks]
+            one, other = self.session.execute(self.sweep, tasks, track=False)
+            suspect = replace(suspect, cells=(one, other))
+        if any(note.code == "precision-lost" for note in first.notes):  # each side's operators say that alone
+            suspect = replace(suspect, difference=replace(first, kind="rounding"), hold=None)
+        with self.quietly(False):
+            return explain_suspect(self._replays, suspect)
+
+    def census(self, step: int) -> tuple[Census, Census] | None:
+        requests = [ReplayRequest(stored, [(step, step)], {"census": True}) for stored in self._cells]
+        with self.quietly(False):
+            ran = self._replays.replay(requests, "to see which functions of their libraries run") or []
+        found = [census for replay in ran if (census := self._census_of(replay))]
+        self._replays.discard(ran)
+        return (found[0], found[1]) if len(found) == 2 else None
+
+    def _census_of(self, replay: StoredCell) -> Census | None:
+        sources: dict[str, bytes] = {}
+        packages: dict[str, dict[str, object]] = {}
+        for path in files_of(replay).glob("census/*.zip"):
+            with zipfile.ZipFile(path) as archive:
+                sources |= {name: archive.read(name) for name in archive.namelist()}
+            packages |= json.loads(sources.pop("packages.json"))
+        return Census(sources, list(self._replays.records(replay, "census.jsonl")), packages) if sources else None
