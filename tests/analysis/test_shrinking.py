@@ -86,3 +86,10 @@ def test_a_cause_is_found_among_changes_that_crash_whatever_they_are_tried_with(
     cause, *broken = places
     shrinker = Shrinker(lambda sets: [None if set(broken) & set(each) else cause in each for each in sets], width=width)
     assert shrinker.shrink(shrinker.runnable(range(100), (), most=50)) == [cause]
+
+
+@given(st.lists(st.integers(0, 29), min_size=3, max_size=3, unique=True), widths)
+def test_two_changes_that_crash_without_each_other_are_no_part_of_the_cause(places, width):
+    cause, one, other = places
+    shrinker = Shrinker(lambda sets: [None if (one in s) != (other in s) else cause in s for s in sets], width=width)
+    assert shrinker.shrink(range(30)) == [cause]

@@ -28,7 +28,7 @@ def run(job):
     atexit._clear()
     if "ORCH_PROBE" in job["variables"]:
         sys.modules.pop("sitecustomize", None)
-        sys.path.insert(0, job["variables"]["PYTHONPATH"])
+        sys.path[:0] = job["variables"]["PYTHONPATH"].split(os.pathsep)
         __import__("sitecustomize")
         if module := sys.modules.get("numpy.lib._datasource"):  # it has kept the `open` of before the probe
             module._file_openers._file_openers[None] = open

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from difflib import SequenceMatcher, unified_diff
+from difflib import SequenceMatcher
 
 from orchestrator.analysis.causes.code_edits import CodeEdits
 from orchestrator.analysis.causes.code_rows import Breadth, Edit
@@ -122,10 +122,20 @@ class FileEdits:
                 yield shown_diff(text_of(content or b""), text_of(self.bad.get(name, b"")))
 
 
-def shown_diff(good: str, bad: str, context: int = 0) -> str:
+def shown_diff(good: str, bad: str, context: int = 0, *, where: str | None = None) -> str:
+    """With `where`, only the hunks that touch a line in which `bad` differs from that text."""
     old, new = ([line.rstrip() for line in lines_of(text)] for text in (good, bad))
-    lines = list(unified_diff(old, new, n=context, lineterm=""))[3:]
-    return "".join("...\n" if line.startswith("@@") else f"{line}\n" for line in lines)
+    hunks = list(SequenceMatcher(None, old, new, autojunk=False).get_grouped_opcodes(context))
+    if where is not None:
+        edits = SequenceMatcher(None, [line.rstrip() for line in lines_of(where)], new, autojunk=False).get_opcodes()
+        spans = [(first, last) for edit, _, _, first, last in edits if edit != "equal"]
+        hunks = [each for each in hunks if any(first <= each[-1][4] and each[0][3] <= last for first, last in spans)]
+
+    def lines(edit: str, start: int, end: int, first: int, last: int) -> list[str]:
+        sides = [(" ", new[first:last])] if edit == "equal" else [("-", old[start:end]), ("+", new[first:last])]
+        return [f"{sign}{line}\n" for sign, own in sides for line in own]
+
+    return "...\n".join("".join(line for each in hunk for line in lines(*each)) for hunk in hunks)
 
 
 def text_of(content: bytes) -> str:

@@ -206,7 +206,7 @@ class LibraryEdits:
 
     def laid_diff(self, edits: Sequence[LibraryEdit]) -> str:
         whole = edits[0].whole
-        return shown_diff(self._laid_text(whole, edits), self._texts(whole)[1], 2)
+        return shown_diff(*self._texts(whole), 2, where=self._laid_text(whole, edits))
 
     def versions(self) -> dict[str, tuple[str, str]]:
         """Of Python, torch and the packages that differ."""

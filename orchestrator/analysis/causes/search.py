@@ -177,7 +177,7 @@ class CauseSearch:
             if later is None:
                 return
             if later.difference.step <= suspect.difference.step and later.difference.stage == suspect.difference.stage:
-                outcome.undone = known  # it ended only in the trial
+                outcome.undone, outcome.notes = known, [Note("ended-only-in-trial")]
                 if not self._is_warm:
                     return
                 self._is_warm = False

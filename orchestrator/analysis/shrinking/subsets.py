@@ -1,6 +1,7 @@
 """Narrows changes to the fewest that have an effect. Only trials decide, so a poor order costs time and no more."""
 
 from collections.abc import Callable, Hashable, Sequence
+from itertools import combinations
 from typing import Generic, TypeVar
 
 from orchestrator.analysis.shrinking.line import search_line
@@ -12,6 +13,7 @@ SetJudge = Callable[[Sequence[Sequence[Item]]], Sequence[bool | None]]
 
 # Mixes that can't run are better got round by dropping other changes than by trying their neighbours.
 _PATIENCE = 3
+_MOST_GROUPS = 7
 _OUTCOMES: dict[bool | None, Outcome] = {True: "bad", False: "good", None: "untestable"}
 
 
@@ -45,7 +47,7 @@ class Shrinker(Generic[Item]):
             needed, pool = pool[low:high] + needed, pool[:low]
             if pool and self.trial([*needed, *kept]):
                 break
-        return self._pruned(needed, kept)
+        return self._untangled(self._pruned(needed, kept), kept)
 
     def refine(self, items: Sequence[Item], parts_of: Callable[[Item], Sequence[Item]]) -> list[Item]:
         """Lets each of `items`, which have the effect together, give way to as few of its parts as will do."""
@@ -78,6 +80,14 @@ class Shrinker(Generic[Item]):
             self._closing(pool[low:high] + needed)
 
         return search_line(len(pool) + 1, judge, width=self._width, patience=_PATIENCE, closing=closing)
+
+    def _untangled(self, needed: list[Item], kept: Sequence[Item]) -> list[Item]:
+        """Members that crash without each other can't be dropped one at a time, so they are dropped together."""
+        tied = [each for each in needed if self.tried.get(frozenset([*needed, *kept]) - {each}, False) is None]
+        groups = [tied, *combinations(tied, 2)] if len(tied) > 1 else []
+        rests = ([each for each in needed if each not in group] for group in groups[:_MOST_GROUPS])
+        smaller = next((rest for rest in rests if rest and self.trial([*rest, *kept])), None)
+        return needed if smaller is None else self._untangled(self._pruned(smaller, kept), kept)
 
     def _pruned(self, needed: list[Item], kept: Sequence[Item]) -> list[Item]:
         """Drops ever shorter stretches, for as long as the rest has the effect."""

@@ -46,6 +46,7 @@ SENTENCES: Catalogue = {
     "rest-agrees": "The two sides are then the same over {steps:#step}.",
     "no-further-difference": "No other difference then shows in {steps:#step}.",
     "later-difference": "Another difference remains at step {step}, in {where}. orch found no cause for that one.",
+    "ended-only-in-trial": "A change that ended the difference in a short trial didn't end it in the whole run.",
     "checked-to-first-difference": "orch hasn't looked for a further difference after that one.",
     "files-ruled-out": "Taking the {count:#file} that changed from the first side doesn't end the difference.",
     "functions-ruled-out": _ruled_out,

@@ -1,4 +1,5 @@
 import signal
+from types import SimpleNamespace
 
 import pytest
 
@@ -22,7 +23,7 @@ class ResumingBench(Bench):
         return super()._launch(self._resume, work, log, variables) if status == -signal.SIGKILL else status
 
     def compare(self, one, other, steps=30, explain=True, **asked):
-        with Checks(self, None, Question(steps=steps, **asked)) as checks:
+        with Checks(self, SimpleNamespace(folder=self.folder), Question(steps=steps, **asked)) as checks:
             checked = checks.compare(identify(one), identify(other))
             return worded(checks.explained(checked) if explain else checked.answer)
 

@@ -100,4 +100,4 @@ def test_the_verdict_is_printed_before_the_cause_is_looked_for(tmp_path):
         [*command, "smoothing={s}"], cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )
     verdict = done.stdout.index("different: s=0 and s=0.1 part at step 0.")
-    assert done.returncode == 1 and verdict < done.stdout.rindex("Replaying") < done.stdout.index("Line: train.py")
+    assert done.returncode == 1 and verdict < done.stdout.rindex("Replaying") < done.stdout.index("Caused by train.py")
