@@ -6,6 +6,7 @@ import itertools
 import os
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn, Sequence
 
@@ -75,8 +76,9 @@ def record(options: Options, standalone: str | None) -> int:
         facts = {"program": standalone or "orch", "rank": rank, "follows": leader and leader.id}
         recorder = Recorder(options, ranks.part_of(out, rank).absolute(), scratch, facts)
         runs = plan_runs(options, settings_in(recorder.scrubber.data(options.command)), leader)
-        if recorders > 1 and not options.orders:  # the ranks' meeting place may not serve twice
-            runs = [run for run in runs if not run.is_look]
+        if recorders > 1 and not any("operators" in each for each in options.orders):
+            # The ranks' meeting place may not serve twice, so the one run takes the orders for lines.
+            runs = [replace(run, watch=runs[0].watch) if options.orders else run for run in runs if not run.is_look]
         if not os.access(out.parent, os.W_OK):
             raise InputError(f"Can't write in {out.absolute().parent}. Give --out a file in a folder of your own.")
         statuses, overlays = [], Overlays(runs, common.path, out.absolute())

@@ -29,7 +29,7 @@ class Leader:
     """What a follower takes from the recording that it follows, beside its tensors."""
 
     id: str
-    run: str
+    runs: Sequence[str]  # those for its orders, and then the whole one
     seed: int | None
     windows: Windows
     ranks: int
@@ -41,6 +41,7 @@ class PlannedRun:
     steps: int | None
     watch: dict[str, Any]
     is_look: bool = False  # a short run beside those that were asked for, whose output isn't shown
+    follows: str | None = None  # the leader's run, which is its own for each order, as two of them may differ
 
 
 def plan_runs(options: Options, settings: Sequence[str], leader: Leader | None) -> list[PlannedRun]:
@@ -64,8 +65,9 @@ def plan_runs(options: Options, settings: Sequence[str], leader: Leader | None) 
     further = [
         {**watch, **{name: {**watch.get(name, {}), **part} for name, part in each.items()}} for each in options.orders
     ]
-    looks = [PlannedRun(seeds[0], steps, each, True) for each in further]
-    return [*looks, *(PlannedRun(seed, max(steps, options.steps or 0), watch) for seed in seeds)]
+    led: Sequence[str | None] = leader.runs if leader else [None]
+    looks = [PlannedRun(seeds[0], steps, each, True, led[min(n, len(led) - 1)]) for n, each in enumerate(further)]
+    return [*looks, *(PlannedRun(seed, max(steps, options.steps or 0), watch, follows=led[-1]) for seed in seeds)]
 
 
 def close_look(windows: Windows, settings: Sequence[str], *, curves_only: bool = False) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from orchestrator.errors import OrchError
 from orchestrator.probe.installing import path_with_shims, probe_files
 from orchestrator.recorder import surroundings
 from orchestrator.recorder.apart import Overlays
+from orchestrator.recorder.inputs import commit_of, files_read
 from orchestrator.recorder.options import Options
 from orchestrator.recorder.passing import OutputReader, Signals, run_command
 from orchestrator.recorder.plan import PlannedRun
@@ -52,6 +53,7 @@ class Recorder:
             "code": surroundings.settings_files(self._command),
             "outside": [],
             "runs": [],
+            **commit_of(self._workdir),
             **facts,
         }
         self._sources: dict[str, str] = {}
@@ -65,8 +67,8 @@ class Recorder:
         name = str(len(self.folders))
         folder = self.folders[name] = self._scratch / f"run{name}"
         folder.mkdir()
-        if (self._scratch / "handed").is_dir():
-            (folder / "handed").symlink_to(self._scratch / "handed")
+        if planned.follows and (handed := self._scratch / "handed" / planned.follows).is_dir():
+            (folder / "handed").symlink_to(handed)
         entry = {
             "name": name,
             "seed": planned.seed or 0,
@@ -136,5 +138,8 @@ class Recorder:
                 self.manifest["code"].setdefault(f"module {module['module']}", module["digest"])
                 self.manifest["outside"] = sorted({*self.manifest["outside"], module["module"].partition(".")[0]})
         environments = [surroundings.environment_of(folder) for folder in list(self.folders.values())[:1]]
-        self.manifest.update(finished=is_final, environments=environments)
+        checkout = self._workdir if "commit" in self.manifest else None
+        with_values = "values" in self._options.holds
+        reads = files_read(self.folders.values(), self._command, with_values=with_values, checkout=checkout)
+        self.manifest.update(finished=is_final, environments=environments, reads=reads)
         write_recording(self._out, self.manifest, self.folders, self.scrubber, sources=self._sources, is_final=is_final)

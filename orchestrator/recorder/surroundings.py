@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import Any, Iterator, Mapping, Sequence
 
 from orchestrator.probe.inside.inspection.bulk import is_bulky
+from orchestrator.probe.inside.process.file_access import SETTINGS_FILES
 from orchestrator.probe.inside.process.portable import SURROUNDINGS, code_digest
 from orchestrator.recording_file import numerical_variables
 
 SHORT = "short:"  # before the digest of a file that could be guessed from it
 _INSTALLED = re.compile(r"([\w.]+)-(\d[^-]*)(?:-py[\d.]+)?\.(?:dist|egg)-info")
-_SETTINGS_FILES = (".sh", ".yaml", ".yml", ".json", ".toml", ".cfg", ".ini", ".gin")
+_SETTINGS_FILES = (".sh", ".json", *SETTINGS_FILES)
 _LARGEST_SETTINGS_FILE = 2**20
 
 

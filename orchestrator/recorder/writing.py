@@ -32,8 +32,8 @@ def contents(holds: Iterable[str]) -> str:
     """For whoever is about to post it."""
     held, lacking = ([words for name, words in _OPTIONAL.items() if (name in holds) == has] for has in (True, False))
     sentences = [
-        "It holds the command, curves, shapes, sums of large tensors, and the names of scripts, layers, packages and "
-        "hardware."
+        "It holds the command, curves, shapes, sums of large tensors, hashes of large files, the commit, and the names "
+        "of scripts, settings files, layers, packages and hardware."
     ]
     sentences += [f"As asked, it also holds: {', '.join(held)}."] if held else []
     if "values" not in holds and held:  # a log or a script may have values of its own

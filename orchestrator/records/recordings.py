@@ -47,6 +47,18 @@ class RecordedRun:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ReadFile:
+    """A settings or data file that a run read, or the first files of a data set."""
+
+    name: str = ""  # empty if withheld
+    format: str = ""  # such as .npy
+    reader: str = ""  # the user's line that led to it, as file:number
+    digest: str = ""  # empty if withheld
+    sample: str = ""  # for a data set: equal if the same files were drawn from it
+    version: str = ""  # for a small file: the commit that last changed it, and + if it was edited since
+
+
+@dataclass(frozen=True, kw_only=True)
 class ExportedSearch:
     """The runs of `design: auto` were chosen by their results, so they can be judged only with its log and grid."""
 
@@ -69,6 +81,9 @@ class Recording:
     lines: dict[str, int] | None = None  # in each of its traces; older recordings don't say
     code: dict[str, str] = field(default_factory=dict)  # a digest of each of the user's files that ran
     outside: tuple[str, ...] = ()  # the packages among those that lay outside its folder, as an editable one may
+    reads: tuple[ReadFile, ...] = ()
+    commit: str | None = None
+    dirty: bool = False  # tracked files differed from the commit
     environments: tuple[RecordedEnvironment, ...] = ()
     metrics: tuple[str, ...] = ()
     rank: int = 0  # above 0, it is a part that rank 0's recorder never took in
@@ -96,6 +111,8 @@ class RecordingSummary:
     runs: int = 0
     steps: int = 0  # of its longest run
     holds: tuple[str, ...] = ()
+    commit: str | None = None
+    dirty: bool = False
 
 
 @dataclass(frozen=True)

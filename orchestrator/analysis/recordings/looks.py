@@ -1,7 +1,7 @@
 """A search asks for replays. On recordings, it gets a run that already watched as much, or else says what to record."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from orchestrator.analysis.differences.scalar_gaps import find_parting, gaps_by_name
@@ -13,12 +13,16 @@ from orchestrator.records.tasks import CellTask, StoredCell
 
 Orders = Mapping[str, Any]
 Window = tuple[int, int]
-_FIRST_STEPS = [[0, 2]]
+Runs = tuple[Sequence[StoredCell], Sequence[StoredCell]]
+_FIRST_STEPS = (0, 2)
 _BEFORE, _AFTER = 3, 4  # steps round a suspect one: its cause may lie before it, and a small fault must come again
 _MOST_LEAPS = 3
 _DRIFT = 1e-5  # past this gap in the numbers, the weights differ enough to lead the search for a line astray
 _EARLY = 50
 _OWN_RUN = ("repeat", "excerpt", "inject")  # orders for operators that the usual look doesn't carry out
+_EVERY_VISIT = {"visits": 10**9, "items": 100_000}
+# After these, another recording would end the same way.
+_FINAL = ("replay-differs", "script-has-a-tracer", "no-own-lines", "file-differs", "only-another-seed")
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,11 @@ def stand_in_for(task: CellTask, runs: Sequence[StoredCell]) -> StoredCell | Non
     fitting = [
         run for run in runs if run.task and run.task.settings == task.settings and _serves(run, task.watch or {})
     ]
-    return min(fitting, key=lambda run: (run.id == task.id) + 2 * ("steps" not in run.watch), default=None)
+    return min(
+        fitting,
+        key=lambda run: ("steps" not in run.watch, _has_every_visit(run.watch), run.id == task.id),
+        default=None,
+    )
 
 
 def role_of(watch: Orders) -> str | None:
@@ -58,91 +66,98 @@ def _serves(run: StoredCell, wanted: Orders) -> bool:
             return False
     if operators := wanted.get("operators"):
         own = had.get("operators", {"steps": []})
-        return set(operators["steps"]) <= set(own["steps"]) and _own_run(operators) == _own_run(own)
-    return _covers(had.get("steps", _FIRST_STEPS), step)
+        return set(operators["steps"]) <= set(own["steps"]) and _own_run(wanted) == _own_run(had)
+    return _covers(had.get("steps", [_FIRST_STEPS]), step)
 
 
-def _own_run(operators: Orders) -> dict[str, Any]:
+def _own_run(watch: Orders) -> dict[str, Any]:
+    operators = watch.get("operators", {})
     return {name: operators[name] for name in _OWN_RUN if name in operators}
 
 
-def _further(watch: Orders) -> dict[str, Any]:
-    """What the orders ask beyond the usual look."""
-    lines = watch.get("lines", {})
-    found = {"operators": _own_run(watch.get("operators", {}))}
-    found["lines"] = {name: lines[name] for name in ("visits", "items")} if lines.get("visits", 0) > 1000 else {}
-    return {name: orders for name, orders in found.items() if orders}
+def _has_every_visit(watch: Orders) -> bool:
+    return bool(watch.get("lines", {}).get("visits", 0) >= _EVERY_VISIT["visits"])
 
 
 def closer_look(
-    runs: tuple[Sequence[StoredCell], Sequence[StoredCell]],
+    runs: Runs,
     traces: tuple[Trace, Trace],
     comparison: Comparison,
     answer: Answer | None,
     wishes: Sequence[Wish],
+    *,
+    has_values: bool,
+    skips_visits: bool,
 ) -> CloserLook | None:
-    """`runs` are each side's runs with the compared seed, the compared one first. `answer` is None unless sought."""
+    """All that the search may come to need, as a round can cost a day in a queue. None if nothing more would help.
+
+    `runs` are each side's runs with the compared seed, the compared one first. `answer` is None unless sought.
+    """
     in_lockstep = role_of(runs[1][0].watch) == "follow"
-    watched = tuple((first, last) for first, last in runs[0][0].watch.get("asked", _FIRST_STEPS))
-    if special := [wish for wish in wishes if _further(wish.watch)]:
-        return _with_orders(runs, special, watched, in_lockstep, wants_reproducer=bool(answer and answer.explanation))
-    first = comparison.first_difference
-    is_material = bool(first and first.kind == "material")
-    if not comparison.differ or (answer.explanation if answer else is_material and first and first.location):
-        return None
+    asked = tuple((first, last) for first, last in runs[0][0].watch.get("asked", ()))
+    codes = {note.code for note in (*comparison.notes, *(answer.notes if answer else ()))}
+    first, is_explained = comparison.first_difference, bool(answer and answer.explanation)
+    fault = first if first and first.kind == "material" else None
+    wants_visits = any(map(_has_every_visit, [*(wish.watch for wish in wishes), *(run.watch for run in runs[0])]))
+    if sides := tuple(
+        n for n in (0, 1) if any(_own_run(each.watch) for each in wishes if each.cell.id == runs[n][0].id)
+    ):
+        look = CloserLook(asked or (_FIRST_STEPS,), in_lockstep, with_values=not is_explained)
+        sides = (0, 1) if in_lockstep or not (is_explained or has_values) else sides
+        look = replace(look, sides=sides, with_tensors=is_explained or "line-needs-values" in codes)
+        return _with_orders(look, runs, wishes, wants_visits)
     length = min(trace.steps for trace in traces)
-    if not length or any(note.code == "replay-differs" for note in comparison.notes):
+    if is_explained or codes.intersection(_FINAL) or (fault and fault.location and not answer) or not length:
         return None
-    steps = [first.step] if first and is_material else _leaps(traces)
-    wished = [wish.watch for wish in wishes if wish.watch.get("steps")]
-    steps = steps or [min(step, length - 1) for watch in wished for step in watch.get("operators", {}).get("steps", ())]
+    led = [window for each in wishes if role_of(each.watch) == "lead" for window in each.watch["lockstep"]["steps"]]
+    watched = [min(step, length - 1) for each in wishes for step in each.watch.get("operators", {}).get("steps", ())]
+    steps = [fault.step] if fault else _leaps(traces) or watched
+    if not (comparison.differ and (steps or led)) or (in_lockstep and not first):
+        return CloserLook(asked, with_values=True) if "evaluation-withheld" in codes and not has_values else None
+    # Withheld initial weights may be what differs, and only lockstep looks past those.
+    may_be_seed = bool(fault and (fault.step, fault.stage) == (0, "forward") and "may-begin-in-withheld" in codes)
+    has_drifted = bool(steps) and not (fault and fault.stage == "data") and _had_drifted(traces, max(steps))
+    wants_lockstep = in_lockstep or bool(led) or may_be_seed or has_drifted
+    # A run of every visit is the first to reach a limit, and may watch no operator in those steps.
+    trusted = runs if not (wishes or "line-limit-reached" in codes) else [_usual(side) for side in runs]
+    is_seen = all(any(_follows(run, step) for run in side) for side in trusted for step in steps)
+    lacks_visits = wants_visits and not all(any(_has_every_visit(run.watch) for run in side) for side in runs)
+    if has_values and is_seen and wants_lockstep == in_lockstep and not lacks_visits:
+        return None
     windows = [(max(step - _BEFORE, 0), max(min(step + _AFTER, length - 1), step)) for step in sorted(set(steps))]
-    led = next((watch["lockstep"]["steps"] for watch in wished if role_of(watch) == "lead"), None)
-    is_data = first and is_material and first.stage == "data"
-    wants_lockstep = in_lockstep or bool(led) or bool(steps and not is_data and _had_drifted(traces, max(steps)))
-    if led and not in_lockstep and not is_material:
-        windows = [*((start, end) for start, end in led), *windows]
-    elif led and not in_lockstep and first and first.step < _EARLY:
-        windows = [(0, min(_EARLY, length) - 1), *windows, *((s - _BEFORE, s) for s in _leaps(traces) if s >= _EARLY)]
-    is_seen = all(
-        all(any("steps" in run.watch and _covers(run.watch["lines"]["windows"], step) for run in side) for side in runs)
-        for step in steps
-    )
-    if is_seen and wants_lockstep == in_lockstep:
-        return None
-    return CloserLook(tuple(dict.fromkeys(windows)), wants_lockstep) if windows else None
+    if not in_lockstep:
+        windows = [*(map(tuple, led) if led else [(0, min(_EARLY, length) - 1)] * may_be_seed), *windows]
+    look = CloserLook(tuple(dict.fromkeys(windows)), wants_lockstep, with_values=True)
+    return _with_orders(look, runs, wishes, wants_visits or skips_visits)
 
 
-def look_with_values(comparison: Comparison, traces: tuple[Trace, Trace]) -> CloserLook:
-    """At the steps in which the runs part, or else at the first."""
-    first, length = comparison.first_difference, min(trace.steps for trace in traces)
-    step = first.step if first else 0
-    return CloserLook(((max(step - _BEFORE, 0), max(min(step + _AFTER, length - 1), step)),), with_values=True)
+def _usual(runs: Sequence[StoredCell]) -> list[StoredCell]:
+    return [run for run in runs if not _has_every_visit(run.watch)]
 
 
-def lockstep_look(traces: tuple[Trace, Trace], steps: int) -> CloserLook:
+def _follows(run: StoredCell, step: int) -> bool:
+    return "steps" in run.watch and _covers(run.watch["lines"]["windows"], step)
+
+
+def lockstep_look(traces: tuple[Trace, Trace], steps: int, *, explains: bool) -> CloserLook:
     """To verify so many steps, and those at which the stored numbers leap apart."""
     length = min(trace.steps for trace in traces)
     later = [(step - _BEFORE, min(step + _AFTER, length - 1)) for step in _leaps(traces) if step >= steps]
-    return CloserLook(((0, min(steps, length) - 1), *later), in_lockstep=True)
+    look = CloserLook(((0, min(steps, length) - 1), *later), in_lockstep=True)
+    return _with_orders(look, ((), ()), (), wants_visits=False) if explains else look
 
 
-def _with_orders(
-    runs: tuple[Sequence[StoredCell], Sequence[StoredCell]],
-    wishes: Sequence[Wish],
-    windows: tuple[Window, ...],
-    in_lockstep: bool,
-    *,
-    wants_reproducer: bool,
-) -> CloserLook:
+def _with_orders(look: CloserLook, runs: Runs, wishes: Sequence[Wish], wants_visits: bool) -> CloserLook:
     """Each further recording stands alone, so it repeats the orders of the one before."""
+    lines: dict[str, Any] = dict(_EVERY_VISIT) if wants_visits else {}
+    if any(last - first > _BEFORE + _AFTER for first, last in look.windows):  # the usual look follows only their ends
+        lines = {**_EVERY_VISIT, "windows": [[first, last + 1] for first, last in look.windows]}
     orders = []
     for side in runs:
         asked = [*(run.watch for run in side), *(wish.watch for wish in wishes if wish.cell.id == side[0].id)]
-        further = [each for each in map(_further, asked) if each]
+        further = [{"lines": lines}] * bool(lines) + [{"operators": own} for own in map(_own_run, asked) if own]
         orders.append(tuple(each for place, each in enumerate(further) if each not in further[:place]))
-    sides = tuple(side for side in (0, 1) if in_lockstep or any(wish.cell.id == runs[side][0].id for wish in wishes))
-    return CloserLook(windows, in_lockstep, sides, (orders[0], orders[1]), with_tensors=wants_reproducer)
+    return replace(look, orders=(orders[0], orders[1]))
 
 
 def _leaps(traces: tuple[Trace, Trace]) -> list[int]:

@@ -63,6 +63,17 @@ def _same(labels: Sequence[str], steps: int, gap: float) -> str:
     )
 
 
+def _no_look_helps(alike: Sequence[str], files: Sequence[str]) -> str:
+    names = {"files": "files that they were seen to read", "environment": "packages, variables and hardware"}
+    same = f" Ruled out, as equal on both sides: {'; '.join(f'the {names.get(each, each)}' for each in alike)}."
+    left = f" What differs is {listed(files)}: compare the two versions."
+    return f"Another recording wouldn't show the line.{same * bool(alike)}{left * bool(files)}"
+
+
+def _at(commit: str, dirty: bool) -> str:
+    return f"at commit {commit[:10]}{' with uncommitted changes' * dirty}"
+
+
 SENTENCES: Catalogue = {
     "record-closer": _record_closer,
     "record-more-seeds": lambda label, is_masked: f"Run this where {label} was recorded{_MASKED * is_masked}.",
@@ -80,10 +91,19 @@ SENTENCES: Catalogue = {
     "agree-until-cut": _until_cut,
     "not-recorded": "The recordings didn't watch that closely enough.",
     "line-needs-closer-look": "These recordings don't show the line. A closer look should.",
+    "no-closer-look-helps": _no_look_helps,
     "no-source-recorded": "The recordings hold no source text. To see it, run orch in a folder that has {file}.",
     "reproducer-not-run": "orch can't run a script on those machines, so run it on both to confirm it.",
     "recording-left-out": _left_out,
     "recordings-ran-other-code": "The recordings ran other code, in {files:and}. That alone may be why they differ.",
+    "recordings-read-other-files": "The runs read other content in {files:and}. That alone may be why they differ.",
+    "first-seen-after-other-files": (
+        "The difference is first seen here, but this line may only pass it on: the runs read other content in "
+        "{files:and}."
+    ),
+    "recordings-at-other-commits": lambda commits: (
+        f"The commits differ: {listed([f'{label} ran {_at(*commit)}' for label, *commit in commits])}."
+    ),
     "recordings-ran-other-commands": lambda labels, commands: (
         f"The commands differ: {labels[0]} ran `{shlex.join(commands[0])}`, and {labels[1]} ran "
         f"`{shlex.join(commands[1])}`."
@@ -109,7 +129,8 @@ def describe(recording: RecordingSummary) -> str:
         f"{name} {version}" for name, version in (("torch", recording.torch), ("Python", recording.python)) if version
     ]
     ran = f"{counted(recording.runs, 'run')} of {counted(recording.steps, 'step')} on {device}{hardware}"
-    return f"{ran}, with {listed(versions)}" if versions else ran
+    ran += f", with {listed(versions)}" if versions else ""
+    return f"{ran}, {_at(recording.commit, recording.dirty)}" if recording.commit else ran
 
 
 def suspect_row(suspect: SideValues) -> list[str]:

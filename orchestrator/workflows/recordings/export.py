@@ -9,13 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.errors import InputError
+from orchestrator.recorder.inputs import files_read
 from orchestrator.recorder.plan import FIRST_STEPS, close_look
 from orchestrator.recorder.privacy import Scrubber
 from orchestrator.recorder.surroundings import facts_seen, surroundings_of
 from orchestrator.recorder.writing import check_target, write_recording
 from orchestrator.recording_file import numerical_variables
 from orchestrator.records.plain import encode
-from orchestrator.records.recordings import ExportedSearch, RecordedEnvironment, RecordedRun, Recording
+from orchestrator.records.recordings import ExportedSearch, ReadFile, RecordedEnvironment, RecordedRun, Recording
 from orchestrator.records.tasks import StoredCell
 from orchestrator.report.text.notes import words
 from orchestrator.store.code import stored_code
@@ -53,6 +54,8 @@ def export(session: Session, name: str | None, out: Path, *, holds: Sequence[str
         ]
         code = {file["file"]: file["digest"] for look in looks for file in surroundings_of(look.folder, "code")}
         matrix = sweep.matrix
+        reads = [files_read([look.folder], matrix.command, with_values="values" in holds) for look in looks]
+        shared = [ReadFile(**file) for first in reads[:1] for file in first if all(file in each for each in reads)]
         recording = Recording(
             id=uuid.uuid4().hex,
             created=sweep.manifest.created,
@@ -60,6 +63,7 @@ def export(session: Session, name: str | None, out: Path, *, holds: Sequence[str
             command=matrix.command,
             holds=tuple(holds),
             code=code,
+            reads=tuple(shared),
             environments=tuple(distinct),
             metrics=tuple(matrix.metrics),
             metric=matrix.metric,

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.analysis.differences.locating import Cells, labels_of
+from orchestrator.analysis.explain.line_traces import read_line_trace
 from orchestrator.analysis.explain.replaying import INPUTS_WITHHELD, Answer, Suspect
 from orchestrator.analysis.explain.search import explain, explain_suspect, is_worth_explaining
 from orchestrator.analysis.lockstep.judging import judge
-from orchestrator.analysis.recordings.looks import closer_look, look_with_values, role_of
+from orchestrator.analysis.recordings.likeness import other_files, what_is_left
+from orchestrator.analysis.recordings.looks import closer_look, role_of
 from orchestrator.analysis.recordings.pairs import compare_recorded, compared_in_lockstep
 from orchestrator.analysis.recordings.source import files_named, pieces_of, with_source
 from orchestrator.environments.diffing import diff_descriptions
@@ -28,8 +30,7 @@ from orchestrator.workflows.recordings.next_commands import steps_for
 from orchestrator.workflows.recordings.stand_ins import RecordedReplays, RecordedSession
 
 _LARGEST_SCRIPT = 2**20  # bytes
-_NO_LINE = ("no-replay", "no-replay-for-lines", "no-line-found")
-_UNSEEN = ("no-line-found", "line-needs-values", "replay-hides-difference")
+_NO_LINE = ("no-replay", "no-replay-for-lines", "no-line-found", "replay-hides-difference")
 
 
 @dataclass(frozen=True)
@@ -60,39 +61,39 @@ def inquire(
     answer = None
     if explains and is_worth_explaining(cells, comparison, diverged=matters):
         answer = _explained(RecordedReplays(session), cells, comparison, result, matters)
-    if answer and (guess := answer.explanation) and INPUTS_WITHHELD in guess.notes:
-        answer = Answer(notes=(Note("line-needs-values", file=guess.file, line=guess.line),))
+    found = answer and answer.explanation
+    if found and INPUTS_WITHHELD in found.notes:
+        answer = Answer(notes=(Note("line-needs-values", file=found.file, line=found.line),))
     look = _next_look(replays, session, cells, comparison, answer)
+    recordings = [gathered.origins[stored.id][0].recording for stored in cells]
+    files = other_files(recordings)
+    if found and files and found.cause == "result-differs":
+        summary, notes = Note("first-seen-after-other-files", files=files), _without(found.notes, INPUTS_WITHHELD.code)
+        answer = Answer(replace(found, summary=summary, call=None, notes=notes))
     if answer and answer.explanation:
-        answer = replace(answer, explanation=_shown(answer.explanation, gathered, cells))
-    if answer and look:
-        moot = (*_NO_LINE, *["replay-hides-difference"] * look.with_values)
-        notes = tuple(note for note in answer.notes if note.code not in moot)
-        answer = replace(answer, notes=notes if answer.explanation else (*notes, Note("line-needs-closer-look")))
+        notes = _without(answer.notes, *_NO_LINE) if look else answer.notes
+        answer = Answer(_shown(answer.explanation, gathered, cells), notes)
+    elif answer and look:
+        answer = Answer(notes=(*_without(answer.notes, *_NO_LINE), Note("line-needs-closer-look")))
+    elif answer and (first := comparison.first_difference) and first.kind == "material":
+        answer = Answer(notes=(*answer.notes, what_is_left(*recordings)))
     steps = steps_for(look, gathered, cells, "explain") if look else []
     return Inquiry(comparison, answer or Answer(), steps, result)
+
+
+def _without(notes: Sequence[Note], *codes: str) -> tuple[Note, ...]:
+    return tuple(note for note in notes if note.code not in codes)
 
 
 def _next_look(
     replays: RecordedReplays, session: RecordedSession, cells: Cells, comparison: Comparison, answer: Answer | None
 ) -> CloserLook | None:
-    """It asks for values only where other steps alone can't help."""
     runs = (session.gathered.runs_like(cells[0]), session.gathered.runs_like(cells[1]))
     traces = (replays.trace(cells[0]), replays.trace(cells[1]))
-    look = closer_look(runs, traces, comparison, answer, session.wishes)
-    if all("values" in session.gathered.origins[stored.id][0].recording.holds for stored in cells):
-        return look
-    codes = {note.code for note in answer.notes} if answer and not answer.explanation else set()
-    if look:
-        is_blank = any(all(replays.tensors(run).withholds_all for run in side) for side in runs)
-        if "line-needs-values" in codes:  # with them there will be a line, and so a use for a reproducer
-            return replace(look, with_values=True, sides=(0, 1), with_tensors=any(look.orders))
-        return replace(look, with_values=True, sides=(0, 1)) if is_blank else look
-    first = comparison.first_difference
-    if Note("evaluation-withheld") in comparison.notes and not (first and first.kind == "material"):
-        return CloserLook(tuple(map(tuple, cells[0].watch.get("asked", ()))), with_values=True)
-    is_unplaced = first and first.kind == "material" and not first.location and not (answer and answer.explanation)
-    return look_with_values(comparison, traces) if is_unplaced or codes.intersection(_UNSEEN) else None
+    has_values = all("values" in session.gathered.origins[stored.id][0].recording.holds for stored in cells)
+    lines = (replays.records(stored, name) for stored in cells for name in replays.files(stored, "lines.*.jsonl"))
+    skips = any(read_line_trace(records).skipped for records in lines)
+    return closer_look(runs, traces, comparison, answer, session.wishes, has_values=has_values, skips_visits=skips)
 
 
 def _explained(
@@ -154,6 +155,7 @@ def summaries_of(gathered: Gathered, first: Sequence[str] = ()) -> tuple[Recordi
         ]
         facts = {name: ", ".join(dict.fromkeys(filter(None, values))) or None for name, values in seen.items()}
         summary = RecordingSummary(label=opened.label, file=str(opened.file.path), holds=opened.recording.holds)
+        summary = replace(summary, commit=opened.recording.commit, dirty=opened.recording.dirty)
         steps = max((trace.steps for trace in traces), default=0)
         found += [replace(summary, runs=len(cells), steps=steps, **facts)] if cells else []  # type: ignore[arg-type]
     return tuple(sorted(found, key=lambda each: first.index(each.label) if each.label in first else len(first)))

@@ -41,7 +41,8 @@ def steps_for(look: CloserLook, gathered: Gathered, cells: Sequence[StoredCell],
         with_values = look.with_values or look.in_lockstep or all("values" in each.recording.holds for each in sides)
         flags += ["--with-values"] * with_values
         role = ("follow" if number else "lead") if look.in_lockstep else "watch"
-        purpose = "reproducer" if look.with_tensors else "operators" if any(look.orders) else "steps"
+        tests_operators = any("operators" in orders for orders in look.orders[number])
+        purpose = "reproducer" if look.with_tensors else "operators" if tests_operators else "steps"
         facts = {"role": role, "purpose": None if steps else purpose, "windows": look.windows, "leader": files[0]}
         reason = Note(
             "record-closer", label=side.label, is_masked=_is_masked(side.recording), with_values=with_values, **facts

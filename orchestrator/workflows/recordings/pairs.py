@@ -95,7 +95,8 @@ def verify_recordings(
         elif result.summary is pair.cut:
             next_steps = [NextStep(reason=Note("record-to-the-end"))]
         elif result.verdict == "inconclusive" and not found.lockstep and all(trace.steps for trace in traces):
-            next_steps = steps_for(lockstep_look(traces, steps or LEAST_STEPS), session.gathered, cells, "verify")
+            look = lockstep_look(traces, steps or LEAST_STEPS, explains=explain)
+            next_steps = steps_for(look, session.gathered, cells, "verify")
         return worded((overall([result]), pair.about(next_steps)))
 
 

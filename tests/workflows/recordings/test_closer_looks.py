@@ -30,7 +30,7 @@ def test_a_late_fault_takes_one_more_recording_a_side(inbox, quirks, line, stage
     assert compare_recordings(["a.orch", "b.orch"])[1].next_steps == about.next_steps
     words = obeyed(about.next_steps, *machines)
     assert words == ["explain", "a-2.orch", "b-2.orch"]
-    assert ("values" in manifest("b-2.orch")["holds"]) == bool(manifest("b-2.orch")["follows"])
+    assert (manifest("b-2.orch")["holds"], manifest("b-2.orch")["follows"]) == (["values"], None)
     answer, comparison, about = explain_recordings(words[1:])
     assert (answer.explanation.line, answer.explanation.step, answer.explanation.stage) == (line, 5000, stage)
     assert comparison.first_difference.location
@@ -52,8 +52,7 @@ def test_lockstep_steps_over_other_initial_weights(inbox):
     assert (comparison.first_difference.step, comparison.first_difference.stage) == (20, "forward")
     assert "other-initial-draws" in [note.code for note in comparison.notes]
     assert verify_recordings(words[1:], None, explain=False)[0].verdict == "different"
-    answer, _, _ = explain_recordings(obeyed(about.next_steps, *machines)[1:])
-    assert (answer.explanation.line, answer.explanation.step) == (ACTIVATE, 20)
+    assert (answer.explanation.line, answer.explanation.step, about.next_steps) == (ACTIVATE, 20, ())
     with pytest.raises(InputError, match="took its weights from another recording"):
         compare_recordings(["a.orch", "b-2.orch"])
 
@@ -74,6 +73,32 @@ def test_a_line_that_needs_small_values_asks_for_them_and_is_not_guessed(inbox, 
     assert all("single numbers and small tensors from the data" in step.reason for step in about.next_steps[:2])
     answer, _, about = explain_recordings(obeyed(about.next_steps, *machines)[1:])
     assert (answer.explanation.line, answer.explanation.call, about.next_steps) == (LOAD, "toylib.load", ())
+
+
+ONE_ITEM = SCRIPT.replace("toylib.load(rows)", "torch.stack([toylib.load(row) for row in rows.repeat(2, 1)])[31:63]")
+
+
+@pytest.mark.slow
+def test_a_late_fault_in_a_small_value_of_a_late_visit_takes_one_round(inbox):
+    quirk = f"load@{64 * 20 + 45}"
+    machines = Machine("a", inbox, script=ONE_ITEM), Machine("b", inbox, quirk, script=ONE_ITEM)
+    for machine in machines:
+        machine.record()
+    about = explain_recordings(["a.orch", "b.orch"])[2]
+    answer, _, about = explain_recordings(obeyed(about.next_steps, *machines)[1:])
+    assert (answer.explanation.line, answer.explanation.step, about.next_steps) == (LOAD, 20, ())
+
+
+def test_no_look_is_offered_that_would_end_the_same_way(inbox):
+    script = "import sys; sys.settrace(lambda *_: None)\n" + SCRIPT
+    for machine in (Machine("a", inbox, script=script), Machine("b", inbox, "load@0", script=script)):
+        machine.record()
+    answer, _, about = explain_recordings(["a.orch", "b.orch"])
+    assert ([note.code for note in answer.notes], about.next_steps) == (
+        ["script-has-a-tracer", "no-closer-look-helps"],
+        (),
+    )
+    assert answer.notes[1].endswith("Ruled out, as equal on both sides: the code; the command.")
 
 
 def test_small_evaluations_that_were_withheld_are_not_called_the_same(inbox):

@@ -5,7 +5,7 @@ import pytest
 import orchestrator
 from orchestrator.errors import InputError
 from orchestrator.workflows.recordings.pairs import explain_recordings
-from tests.recorder.machines import members
+from tests.recorder.machines import manifest, members
 from tests.support import orch, orch_json
 from tests.workflows.recordings.toy import LIBRARY, LOAD, SCRIPT, Machine
 
@@ -23,7 +23,8 @@ def test_an_exported_sweep_gives_the_same_answer_and_meets_a_recording(tmp_path,
     (work / "site-packages").mkdir(parents=True)
     for name, text in (
         ("site-packages/toylib.py", LIBRARY),
-        ("train.py", SCRIPT + "    salary = float('83125.5')\n"),
+        ("train.py", SCRIPT + "    salary = float('83125.5')\n    open('model.toml').read()\n"),
+        ("model.toml", "width = 16"),
         ("m.yaml", MATRIX),
     ):
         (work / name).write_text(text)
@@ -34,6 +35,7 @@ def test_an_exported_sweep_gives_the_same_answer_and_meets_a_recording(tmp_path,
     text = repr(members("sweep.orch"))
     assert not [private for private in ("hunter2", "toylib.load(", str(tmp_path), "step 9 error") if private in text]
     assert not [private for private in ("83125.5", '"min"') if private in text]
+    assert [(file["name"], file["digest"]) for file in manifest("sweep.orch")["reads"]] == [("model.toml", "")]
     found = orchestrator.analyze("sweep.orch").to_dict()
     assert (found["verdict"], found["culprits"]) == ("diverged", ["env.MACHINE"])
     assert found["ranking"] == ran["ranking"]

@@ -8,11 +8,13 @@ import os
 import sys
 from typing import Any, Callable
 
+from ..inspection.bulk import SAMPLED, are_large_bytes, is_bulky
 from . import faults, trace
 
 IS_ON = trace.IS_PORTABLE
 SURROUNDINGS = "surroundings"  # a file that the recorder reads, and doesn't pass on
 _OUT_OF_MEMORY = ("out of memory", "outofmemory", "memoryerror", "allocate memory", "bad_alloc")
+_PIECES, _PIECE = 64, 2**17  # a file of more bytes than these hold is known by its size and evenly spread pieces
 
 
 def stand_in(text: str) -> str:
@@ -31,6 +33,23 @@ def code_digest(text: str) -> str:
 def note(kind: str, **facts: Any) -> None:
     if IS_ON:
         trace.append(trace.path_of(SURROUNDINGS), {"type": kind, **facts})
+
+
+def note_read(path: str, **facts: Any) -> None:
+    """Hashed as the run opens it, since it may be edited while a job goes on."""
+    size = os.path.getsize(path)
+    with open(path, "rb") as file:
+        start = file.read(SAMPLED)
+        if size <= _PIECES * _PIECE:
+            content = start + file.read()
+            found = hashlib.sha256(content if b"\0" in start else content.replace(b"\r\n", b"\n"))
+        else:
+            found = hashlib.sha256(str(size).encode())
+            for piece in range(_PIECES):
+                file.seek((size - _PIECE) * piece // (_PIECES - 1))
+                found.update(file.read(_PIECE))
+    bulk = {"is_bulky": is_bulky(start), "is_large": are_large_bytes(start)}
+    note("read", digest=found.hexdigest()[:16], process=os.getpid(), **bulk, **facts)
 
 
 def note_interpreter(_torch: Any = None) -> None:

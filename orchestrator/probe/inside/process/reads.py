@@ -9,6 +9,7 @@ import os
 import sys
 import time
 
+from .file_access import note_opened
 from .frames import STANDARD_LIBRARY
 
 TYPE_CHECKING = False
@@ -54,6 +55,7 @@ def note_read(name: Any) -> None:
     """For a file that a library opens outside Python."""
     if _noted:
         _note_path("read", name)
+    note_opened(name)
 
 
 def _note(kind: str, name: str) -> None:
