@@ -8,7 +8,7 @@ from difflib import SequenceMatcher
 from enum import IntEnum
 from pathlib import PurePosixPath
 
-from orchestrator.analysis.causes.statements import WORD, Statement, lines_of, paired
+from orchestrator.analysis.causes.statements import WORD, Statement, lines_of, paired, renames_in
 
 Files = Mapping[str, Sequence[Statement]]
 _CLAUSES = ("else", "elif", "except", "finally")
@@ -72,11 +72,19 @@ class CodeRows:
         self.renames: dict[tuple[str, str], Edit] = {}
         self.row_of: dict[Statement, Row] = {}
         moved = dict(self._moved_blocks())
-        self.rows = {name: list(self._rows(name, moved)) for name in sorted(good.keys() | bad.keys())}
+        self.rows: dict[str, list[Row]] = {}
+        renames: set[tuple[str, str]] = set()
+        bound = [{word for file in side.values() for each in file for word in each.binds} for side in (good, bad)]
+        for name in sorted(good.keys() | bad.keys()):
+            found = renames_in(good.get(name, ()), bad.get(name, ()), bound[0], bound[1])
+            self.rows[name] = list(self._rows(name, moved, found))
+            renames.update((dict(self._swapped_where_set(name)) | found).items())
         self.all = [row for rows in self.rows.values() for row in rows]
         for row in self.all:
             self.row_of |= {each: row for each in (row.good, row.bad) if each and not (each is row.good and row.edits)}
-        self._find_renames()
+        for piece in (piece for row in self.all for piece in row.pieces):
+            piece.swaps = [(old, new) for old, new in piece.swaps if (old[0], new[0]) in renames]
+            self.renames |= {(old[0], new[0]): Edit(Breadth.RENAME) for old, new in piece.swaps}
         for rows in self.rows.values():
             self._give_edits(rows)
         self._link_names()
@@ -99,18 +107,23 @@ class CodeRows:
                 yield from ((block[0], (old, new, edit)) for block in (old, new))
 
     def _rows(
-        self, name: str, moved: Mapping[Statement, tuple[list[Statement], list[Statement], Edit]]
+        self,
+        name: str,
+        moved: Mapping[Statement, tuple[list[Statement], list[Statement], Edit]],
+        renames: Mapping[str, str],
     ) -> Iterator[Row]:
         hidden = {each for old, new, _ in moved.values() for each in (*old, *new)}
         waiting = [list(reversed(side.get(name, ()))) for side in (self._good, self._bad)]
         shown = ([each for each in side.get(name, ()) if each not in hidden] for side in (self._good, self._bad))
-        for pair in [*paired(*shown), None]:
+        for pair in [*paired(next(shown), next(shown), renames), None]:
             for side, rest in enumerate(waiting):
                 while rest and rest[-1] in moved and (pair is None or pair[side]):
                     old, new, edit = moved[rest[-1]]
                     del rest[-len(new if side else old) :]
                     if side:
-                        yield from (Row(name, *each, _pieces(*each), moved_in=edit) for each in paired(old, new))
+                        yield from (
+                            Row(name, *each, _pieces(*each), moved_in=edit) for each in paired(old, new, renames)
+                        )
                     else:
                         yield from (Row(name, each, None, [Piece(each.text, "", edit=edit)]) for each in old)
                 if pair and pair[side]:
@@ -118,13 +131,12 @@ class CodeRows:
             if pair:
                 yield Row(name, *pair, _pieces(*pair))
 
-    def _find_renames(self) -> None:
-        for row in self.all:
-            for old, new in (swap for piece in row.pieces for swap in piece.swaps):
-                if row.good and row.bad and old[0] in row.good.binds - row.bad.binds and new[0] in row.bad.binds:
-                    self.renames.setdefault((old[0], new[0]), Edit(Breadth.RENAME))
-        for piece in (piece for row in self.all for piece in row.pieces):
-            piece.swaps = [(old, new) for old, new in piece.swaps if (old[0], new[0]) in self.renames]
+    def _swapped_where_set(self, name: str) -> Iterator[tuple[str, str]]:
+        """Renames whose old or new name also stands for something else in the file."""
+        for row in self.rows[name]:
+            for old, new in ((one[0], other[0]) for piece in row.pieces for one, other in piece.swaps):
+                if row.good and row.bad and old in row.good.binds - row.bad.binds and new in row.bad.binds:
+                    yield old, new
 
     def _give_edits(self, rows: Sequence[Row]) -> None:
         kept = {

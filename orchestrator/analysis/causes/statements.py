@@ -4,13 +4,15 @@ import io
 import keyword
 import re
 import tokenize
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from functools import cached_property
 
 WORD = re.compile(r"\d[\w.]*|\w+|\S")
 _LAYOUT = (tokenize.NL, tokenize.COMMENT, tokenize.INDENT, tokenize.DEDENT, tokenize.ENDMARKER)
+_ASSIGNS = re.compile(r"([-+*/%@&|^]|//|\*\*|<<|>>)?=")
 _ALIKE = 0.5
 _MOST_PAIRINGS = 10_000
 
@@ -52,7 +54,7 @@ class Statement:
         depth = 0
         for before, token, after in zip(("", *self.tokens), self.tokens, (*self.tokens[1:], ""), strict=False):
             depth += (token in "([{") - (token in ")]}")
-            if not depth and (token == "=" or (token == "in" and self.tokens[0] == "for")):
+            if not depth and (_ASSIGNS.fullmatch(token) or (token == "in" and self.tokens[0] == "for")):
                 found |= waiting
             elif token.isidentifier() and not keyword.iskeyword(token):
                 is_parameter = self.tokens[0] != "class" and self.defines and before in ("(", ",", "*", "**")
@@ -94,11 +96,41 @@ def statements_in(text: str) -> tuple[list[Statement], str]:
     return found, "".join(lines[done:])
 
 
+def renames_in(
+    good: Sequence[Statement], bad: Sequence[Statement], old_names: Collection[str], new_names: Collection[str]
+) -> dict[str, str]:
+    """Those of the names that only one side has, which stand between the same neighbours."""
+    places: list[dict[str, Counter[tuple[str, str]]]] = [defaultdict(Counter), defaultdict(Counter)]
+    for own, side in zip(places, (good, bad), strict=True):
+        for each in side:
+            marks = ["", *("name" if word.isidentifier() else word for word in each.tokens), ""]
+            for at, word in enumerate(each.tokens):
+                own[word].update([("before", marks[at]), ("after", marks[at + 2])])
+    olds = [name for name in places[0] if name in old_names and name not in places[1]]
+    news = [name for name in places[1] if name in new_names and name not in places[0]]
+    scores = {
+        (old, new): (shared, SequenceMatcher(None, old, new).ratio())
+        for old in olds
+        for new in news[: _MOST_PAIRINGS // len(olds)]
+        if (shared := (places[0][old] & places[1][new]).total() / (places[0][old] | places[1][new]).total()) > _ALIKE
+    }
+    found: dict[str, str] = {}
+    for old, new in sorted(scores, key=scores.__getitem__, reverse=True):
+        if old not in found and new not in found.values():
+            found[old] = new
+    return found
+
+
 Pairing = tuple[Statement | None, Statement | None]
 
 
-def paired(good: Sequence[Statement], bad: Sequence[Statement]) -> Iterator[Pairing]:
+def paired(good: Sequence[Statement], bad: Sequence[Statement], renames: Mapping[str, str]) -> list[Pairing]:
     """In the order of both, whatever their indentation. A statement that was edited is beside what it became."""
+    originals = {replace(each, tokens=tuple(renames.get(word, word) for word in each.tokens)): each for each in good}
+    return [(old and originals[old], new) for old, new in _paired(list(originals), bad)]
+
+
+def _paired(good: Sequence[Statement], bad: Sequence[Statement]) -> Iterator[Pairing]:
     keys = ([each.tokens for each in side] for side in (good, bad))
     for edit, start, end, first, last in SequenceMatcher(None, *keys, autojunk=False).get_opcodes():  # type: ignore[call-overload]
         old, new = good[start:end], bad[first:last]
@@ -110,8 +142,9 @@ def _likeness(good: Statement, bad: Statement) -> float:
         return 0.0
     tokens = SequenceMatcher(None, good.tokens, bad.tokens, autojunk=False).ratio()
     shapes = [["" if token.isidentifier() else token for token in each.tokens] for each in (good, bad)]
-    same_start = good.tokens[0] == bad.tokens[0] and good.binds == bad.binds
-    return tokens + 0.25 * (same_start + (shapes[0] == shapes[1]))
+    # What a statement sets says more than how, since the rest may have moved to a new variable or function.
+    same_target = good.tokens[0] == bad.tokens[0] and (good.tokens[0] == "return" or good.binds & bad.binds)
+    return tokens + 1.5 * bool(same_target) + 0.25 * (shapes[0] == shapes[1])
 
 
 def _by_likeness(good: Sequence[Statement], bad: Sequence[Statement]) -> Iterator[Pairing]:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from orchestrator.analysis.causes.library_edits import Census
 from orchestrator.analysis.causes.mixes import Mix
+from orchestrator.analysis.causes.releases import Census
 from orchestrator.analysis.explain.replaying import Answer, Investigator, Suspect
 from orchestrator.analysis.lockstep import printed
 from orchestrator.analysis.lockstep.findings import printed_difference
@@ -44,18 +44,18 @@ class Lab(Protocol):
 
     def trail(self, suspect: Suspect) -> Answer: ...
 
-    def census(self, step: int) -> tuple[Census, Census] | None: ...
+    def census(self, suspect: Suspect) -> tuple[Census, Census] | None: ...
 
 
 class MixTrials:
-    """Raises NoReplay unless `start`, the second side with what has been undone so far, shows a difference."""
+    """Raises NoReplay unless `sides` differ. The second has undone what was found so far."""
 
     def __init__(
-        self, lab: Lab, suspect: Suspect, start: Mix, *, first: Mix, preload: Callable[[int], Sequence[str]]
+        self, lab: Lab, suspect: Suspect, sides: tuple[Mix, Mix], preload: Callable[[int], Sequence[str]]
     ) -> None:
         self._lab, self._labels, self._preload = lab, suspect.labels, preload(1)
         self.count = 0
-        good, bad = lab.cell(0, first, preload(0)), lab.cell(1, start, self._preload)
+        good, bad = lab.cell(0, sides[0], preload(0)), lab.cell(1, sides[1], self._preload)
         wanted, hold = suspect.difference, suspect.hold or Hold(kinds=EVERYTHING | {"copies"})
         # A mix may have the first side's names back.
         hold = replace(hold, names={name: name for name in hold.names.values()} | hold.names)

@@ -1,9 +1,9 @@
 """Wraps the expressions of the user's files, so that a trial can hand them the first side's values."""
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from orchestrator.analysis.causes.file_edits import parsed
 from orchestrator.records.explanations import SourceLine
@@ -31,6 +31,13 @@ class ValueSites:
             if name.endswith(".py") and len(content) <= _LARGEST and (tree := parsed(content)):
                 line = proposed[1] if proposed and proposed[0] == name else 0
                 self.files[name] = self._wrapped(name, content.removeprefix(b"\xef\xbb\xbf"), tree, line)
+
+    def differing(self, survey: Iterable[Mapping[str, Any]]) -> dict[ValueSite, bool]:
+        """In the order in which each first differed, with whether its value was only a setting."""
+        found: dict[ValueSite, bool] = {}
+        for record in sorted(survey, key=lambda each: each["time"]):
+            found.setdefault(self.sites[record["site"]], record["is_setting"])
+        return found
 
     def _wrapped(self, name: str, content: bytes, tree: ast.Module, proposed: int) -> bytes:
         lines = content.splitlines(keepends=True)

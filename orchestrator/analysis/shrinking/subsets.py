@@ -82,12 +82,15 @@ class Shrinker(Generic[Item]):
         return search_line(len(pool) + 1, judge, width=self._width, patience=_PATIENCE, closing=closing)
 
     def _untangled(self, needed: list[Item], kept: Sequence[Item]) -> list[Item]:
-        """Members that crash without each other can't be dropped one at a time, so they are dropped together."""
+        """Members that crash or mislead without each other can't be dropped one at a time, only together."""
         tied = [each for each in needed if self.tried.get(frozenset([*needed, *kept]) - {each}, False) is None]
         groups = [tied, *combinations(tied, 2)] if len(tied) > 1 else []
-        rests = ([each for each in needed if each not in group] for group in groups[:_MOST_GROUPS])
+        rests = [[each for each in needed if each not in group] for group in groups[:_MOST_GROUPS]]
+        rests += [[each] for each in needed[:_MOST_GROUPS] if len(needed) > 2]
         smaller = next((rest for rest in rests if rest and self.trial([*rest, *kept])), None)
-        return needed if smaller is None else self._untangled(self._pruned(smaller, kept), kept)
+        if smaller is None:
+            return sorted(needed, key=lambda each: each in tied)  # a crash says nothing of a member's own effect
+        return self._untangled(self._pruned(smaller, kept), kept)
 
     def _pruned(self, needed: list[Item], kept: Sequence[Item]) -> list[Item]:
         """Drops ever shorter stretches, for as long as the rest has the effect."""

@@ -36,8 +36,8 @@ SENTENCES: Catalogue = {
         f"Undoing {'this change alone' if count == 1 else f'these {count} changes'} ends the difference."
     ),
     "laying-over-ends-it": lambda count, good: (
-        f"This line leads into a library. Taking {'just this code' if count == 1 else f'these {count} pieces of it'} "
-        f"from {good} ends the difference."
+        f"Taking just {'the change' if count == 1 else f'the {count} changes'} below "
+        f"back to {good} ends the difference."
     ),
     "first-value-that-matters": "This is the first line whose value differs in a way that reaches the difference.",
     "value-ends-it": "Handing this line the value that it has with {good} ends the difference.",

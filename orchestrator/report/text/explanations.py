@@ -109,7 +109,11 @@ def files(found: Explanation) -> list[tuple[str, str]]:
 
 def headline(found: Explanation) -> str:
     when = f"; it shows at step {found.step}" if found.confirmed else f", at step {found.step}"
-    return f"{place(found)}{', in its backward pass' if found.backward else ''}{when}"
+    own = f"{place(found)}{', in its backward pass' if found.backward else ''}{when}"
+    lead = found.changes[0] if found.confirmed and found.changes else None
+    if lead and lead.kind == "library":
+        return f"{lead.function or lead.key or lead.file} in {lead.package}, reached from {own}"
+    return own
 
 
 def in_a_sentence(found: Explanation) -> str:

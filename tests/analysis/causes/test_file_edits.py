@@ -152,6 +152,16 @@ def test_a_fault_in_a_new_helper_is_named_there():
     assert named[0] in ("first = values[0]", "return sum(values) - first") and b"summed" not in mended["train.py"]
 
 
+def test_a_statement_that_was_split_and_renamed_is_no_part_of_another_lines_fault():
+    split = ("total = sum(values)", "spare = sum(values)\n        whole = spare"), ("total *", "whole *")
+    grown = (
+        "    result += model(shift(scale([1, 2, turn])))",
+        "    more = model(shift(scale([1, 2, turn])))\n    result += more",
+    )
+    named, mended = causes(edited(*split, grown, ("floor", "ceil")))
+    assert named == ["result = math.ceil(result)"] and mended["train.py"].decode() == edited(*split, grown)
+
+
 def test_two_faults_are_both_named():
     named, _ = causes(edited(*HARMLESS, ("value + 1", "value + 2"), ("range(3)", "range(1, 3)")))
     assert sorted(named) == ["for turn in range(1, 3):", "return [value + 2 for value in values]"]

@@ -5,10 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.analysis.causes import mixes
+from orchestrator.analysis.causes.candidates import Item
 from orchestrator.analysis.causes.code_rows import Edit
 from orchestrator.analysis.causes.file_edits import Described, FileEdit, text_of
 from orchestrator.analysis.causes.library_edits import LibraryEdit, LibraryEdits
-from orchestrator.analysis.causes.search import CauseSearch, Item
+from orchestrator.analysis.causes.search import CauseSearch
 from orchestrator.analysis.causes.statements import lines_of
 from orchestrator.analysis.causes.value_sites import ValueSite
 from orchestrator.analysis.explain.replaying import Answer, Suspect
@@ -53,7 +54,7 @@ class _WriteUp:
         laid = [each for each in undone if isinstance(each, LibraryEdit)]
         values = [each for each in undone if isinstance(each, ValueSite)]
         settings = [mixes.described(each, *self._lab.tasks) for each in undone if isinstance(each, mixes.Aspect)]
-        library = self._search.library if laid else None
+        library = self._search.candidates.library if laid else None
         if edits:
             found = self._of_files(edits)
         elif library:
@@ -88,7 +89,7 @@ class _WriteUp:
 
     def _place_of(self, item: Item) -> str | None:
         if isinstance(item, Edit | FileEdit):
-            shown = self._search.files.described(item).shown
+            shown = self._search.candidates.files.described(item).shown
             return f"{shown.file}:{shown.line}"
         if isinstance(item, ValueSite):
             return f"{item.shown.file}:{item.shown.line}"
@@ -111,7 +112,7 @@ class _WriteUp:
         )
 
     def _of_files(self, edits: Sequence[Edit | FileEdit]) -> Explanation:
-        files, snapshot = self._search.files, self._lab.tasks[1].snapshot
+        files, snapshot = self._search.candidates.files, self._lab.tasks[1].snapshot
         own = [each for each in edits if each not in self._outcome.idle]
         own.sort(key=lambda each: getattr(each, "breadth", 0))
         named: dict[object, Described] = {}
@@ -152,7 +153,7 @@ class _WriteUp:
     def _library_changes(self, library: LibraryEdits, laid: Sequence[LibraryEdit]) -> list[Change]:
         changes = []
         for edits in library.by_function(laid):
-            change, origin = library.described(edits), library.origin(edits[0])
+            change, origin = library.described(edits), library.releases.origin(edits[0].top)
             changes.append(with_library_commit(change, origin, library.laid_diff(edits)) if origin else change)
         return changes
 
@@ -173,7 +174,7 @@ class _WriteUp:
             worded(found),
             worded(self._suspect.difference),
             diffs=[library.whole_diff(edits[0]) for edits in library.by_function(laid)],
-            versions=library.versions(),
+            versions=library.releases.versions(),
             command=[redact(word, self._secrets) for word in mixes.shown_command(task)],
             script=text_of(script) if is_shown or found.reproducer else None,
         )

@@ -10,10 +10,10 @@ from functools import cache
 from pathlib import Path
 
 from orchestrator.analysis.causes.file_edits import parsed
-from orchestrator.analysis.causes.library_edits import Census
 from orchestrator.analysis.causes.mixes import Mix, mixed
+from orchestrator.analysis.causes.releases import Census
 from orchestrator.analysis.causes.trials import OutOfTime
-from orchestrator.analysis.explain.replaying import Answer, Investigator, ReplayRequest, Suspect
+from orchestrator.analysis.explain.replaying import Answer, Investigator, Suspect
 from orchestrator.analysis.explain.search import explain_suspect
 from orchestrator.analysis.lockstep.observations import Follower, NoReplay
 from orchestrator.execution.workdir.archives import archived_files, with_files
@@ -23,7 +23,7 @@ from orchestrator.records.tasks import CellTask, StoredCell
 from orchestrator.store.sweeps import Sweep
 from orchestrator.workflows.sweep.identity import with_secrets
 from orchestrator.workflows.sweep.investigating import Investigation
-from orchestrator.workflows.sweep.replays import files_of
+from orchestrator.workflows.sweep.replays import files_of, leading, watching
 from orchestrator.workflows.sweep.session import Session
 
 _WIDEST = 3  # more trials at once would save hardly a round
@@ -112,10 +112,15 @@ class PairLab:
         with self.quietly(False):
             return explain_suspect(self._replays, suspect)
 
-    def census(self, step: int) -> tuple[Census, Census] | None:
-        requests = [ReplayRequest(stored, [(step, step)], {"census": True}) for stored in self._cells]
+    def census(self, suspect: Suspect) -> tuple[Census, Census] | None:
+        self.check_time()
+        step, hold = suspect.difference.step, suspect.hold
+        tasks = [watching(task, [(step, step)]) for task in self.tasks]
+        if hold and hold.shortened:  # or they would be in another epoch by that step
+            tasks = [leading(task, replace(hold, steps=())) for task in tasks]
+        tasks = [replace(task, watch={**(task.watch or {}), "census": True}) for task in tasks]
         with self.quietly(False):
-            ran = self._replays.replay(requests, "to see which functions of their libraries run") or []
+            ran = self._replays.execute(self._cells, tasks, "to see which functions of their libraries run") or []
         found = [census for replay in ran if (census := self._census_of(replay))]
         self._replays.discard(ran)
         return (found[0], found[1]) if len(found) == 2 else None
