@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Iterable, Iterator, Sequence
 
 from orchestrator.files import digest
+from orchestrator.probe.inside.inspection.bulk import LEAST
 from orchestrator.probe.inside.process.file_access import MOST_FILES_A_LINE, SETTINGS_FILES
 from orchestrator.recorder.surroundings import surroundings_of
 
@@ -21,6 +22,7 @@ _FORMAT = re.compile(
     r"|flac|mp[34]|ya?ml|toml|cfg|ini|gin)$"
 )
 _MOST_FILES = 1000
+_MOST_WRAPPING = 2048  # packed bytes that a format such as torch's may put round one number
 _PATIENCE = 10  # seconds for git
 
 
@@ -34,7 +36,7 @@ def files_read(
         name = read["name"]
         is_settings = read["is_own"] and bool(name.endswith(SETTINGS_FILES) or _JSON_SETTINGS.fullmatch(name))
         is_named = with_values or is_settings or os.path.basename(name) in named
-        is_hashed = with_values or read["is_bulky" if is_settings else "is_large"]
+        is_hashed = with_values or (read["packed"] >= LEAST if is_settings else read["is_large"])
         file = {
             "name": name if is_named else "",
             "format": _format_of(name),
@@ -57,6 +59,7 @@ def _pooled(reads: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     """The first files of a data set count as one, and can be held only against a sample of the same names."""
     by_line = defaultdict(list)
     for read in reads:
+        read["is_large"] = read["packed"] >= max(LEAST, min(0.9 * read["sampled"], _MOST_WRAPPING))
         by_line[read["process"], read["reader"], read["name"].endswith(SETTINGS_FILES)].append(read)
     for (_, _, are_settings), files in by_line.items():
         if are_settings or len(files) < MOST_FILES_A_LINE:

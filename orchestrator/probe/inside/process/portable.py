@@ -6,9 +6,9 @@ import atexit
 import hashlib
 import os
 import sys
+import zlib
 from typing import Any, Callable
 
-from ..inspection.bulk import SAMPLED, are_large_bytes, is_bulky
 from . import faults, trace
 
 IS_ON = trace.IS_PORTABLE
@@ -39,7 +39,7 @@ def note_read(path: str, **facts: Any) -> None:
     """Hashed as the run opens it, since it may be edited while a job goes on."""
     size = os.path.getsize(path)
     with open(path, "rb") as file:
-        start = file.read(SAMPLED)
+        start = file.read(2**14)
         if size <= _PIECES * _PIECE:
             content = start + file.read()
             found = hashlib.sha256(content if b"\0" in start else content.replace(b"\r\n", b"\n"))
@@ -48,7 +48,7 @@ def note_read(path: str, **facts: Any) -> None:
             for piece in range(_PIECES):
                 file.seek((size - _PIECE) * piece // (_PIECES - 1))
                 found.update(file.read(_PIECE))
-    bulk = {"is_bulky": is_bulky(start), "is_large": are_large_bytes(start)}
+    bulk = {"sampled": len(start), "packed": len(zlib.compress(start))}
     note("read", digest=found.hexdigest()[:16], process=os.getpid(), **bulk, **facts)
 
 
