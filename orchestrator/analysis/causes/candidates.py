@@ -69,6 +69,9 @@ class Candidates:
     def preload(self, side: int) -> Sequence[str]:
         """What a warm process may import, which is nothing that may be laid over."""
         imported = self._lab.imports(side)
+        if self._tasks[0].environment.key == self._tasks[1].environment.key:  # so that one process serves both
+            shared = set(self._lab.imports(0))
+            imported = tuple(name for name in self._lab.imports(1) if name in shared)
         return imported if self.values.sites else self.library.releases.unchanged_among(imported)
 
 

@@ -1,7 +1,6 @@
 """The second side's Python files with some edits undone, and the line that each edit is named by."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
@@ -107,21 +106,22 @@ class CodeEdits:
 
     def place_of(self, edit: Edit, idle: Collection[Edit] = ()) -> EditPlace:
         """Where code moved into a new variable or function, the line is the one that has something new."""
-        places = sorted(self._places[edit], key=lambda each: (each[0].statement.is_import, not each[0].bad))
-        added = [each for other in idle for each in self._places[other] if not each[0].statement.is_import]
-        added = [each for each in added if edit.breadth == Breadth.STATEMENT and places[0][0].good]
-        if added:
-            known = Counter(
-                WORD.findall(
-                    "".join(piece.good for each in self._with_needs([edit]) for _, piece in self._places[each])
-                )
+        places = sorted(
+            self._places[edit], key=lambda each: (each[0].statement.is_import, each[0].is_lone, not each[0].bad)
+        )
+        others = [*places[1:], *(each for other in idle for each in self._places[other])]
+        added = [each for each in others if not (each[0].good or each[0].statement.is_import)]
+        if added and edit.breadth == Breadth.STATEMENT and places[0][0].good:
+            undone = (piece.good for each in self._with_needs([edit]) for _, piece in self._places[each])
+            known = set(WORD.findall(" ".join(undone)))
+            known |= {new for old, new in self._rows.renames if old in known}
+            known |= _PLUMBING | {name for row, _ in added for name in row.statement.binds}
+            places = sorted(
+                [places[0], *added], key=lambda each: set(WORD.findall(each[1].bad.split("  #")[0])) <= known
             )
-            taken = set(known) | _PLUMBING | {name for row, _ in added for name in row.statement.binds}
-            taken |= {new for old, new in self._rows.renames if old in known}
-            places = sorted([places[0], *added], key=lambda each: not set(each[0].statement.tokens) - taken)
         row, piece = places[0]
         free = frozenset(name for pair, each in self._rows.renames.items() if each is not edit for name in pair)
-        good = next((each for each, _ in self._places[edit] if each.good), None)
+        good = min((each for each, _ in self._places[edit] if each.good), key=lambda each: each.is_lone, default=None)
         return EditPlace(
             self._line(row, piece), _good_line(good, good.good, piece) if good and good.good else None, free
         )

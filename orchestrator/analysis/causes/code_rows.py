@@ -87,7 +87,9 @@ class CodeRows:
             self.renames |= {(old[0], new[0]): Edit(Breadth.RENAME) for old, new in piece.swaps}
         for rows in self.rows.values():
             self._give_edits(rows)
+        self._uses: dict[Edit, set[Edit]] = defaultdict(set)  # of each definition that only one side has
         self._link_names()
+        self._join_single_uses()
 
     def _moved_blocks(self) -> Iterator[tuple[Statement, tuple[list[Statement], list[Statement], Edit]]]:
         """Top-level definitions that both sides have in other places. Each side's first statement leads to both."""
@@ -216,11 +218,28 @@ class CodeRows:
                         if edit and (is_near or (row.statement.defines and not function)):
                             self._link(row, edit, is_added=bool(side))
 
-    @staticmethod
-    def _link(definition: Row, user: Edit, *, is_added: bool) -> None:
+    def _link(self, definition: Row, user: Edit, *, is_added: bool) -> None:
         for edit in (each for each in definition.edits if each is not user):
             (edit if is_added else user).needs.add(user if is_added else edit)
             edit.users.update([user] * (is_added and definition.is_lone))
+            self._uses[edit].update([user] * definition.is_lone)
+
+    def _join_single_uses(self) -> None:
+        """A statement that was split, or whose parts were joined, is one edit. Half of it would do its work twice."""
+        wholes = [edit for row in self.all if not row.is_lone for edit in row.edits]
+        joined: dict[Edit, Edit] = {}
+        for whole in wholes:
+            parts = {whole}
+            while more := {each for each, uses in self._uses.items() if uses and uses <= parts} - parts - set(wholes):
+                parts |= more
+            joined |= dict.fromkeys(parts, whole)
+        pieces = [piece for row in self.all for piece in row.pieces if piece.edit]
+        for edit in {piece.edit for piece in pieces if piece.edit}:
+            own = joined.get(edit, edit)
+            own.needs = {joined.get(each, each) for each in own.needs | edit.needs} - {own}
+            edit.users = {joined.get(each, each) for each in edit.users}
+        for piece in pieces:
+            piece.edit = piece.edit and joined.get(piece.edit, piece.edit)
 
 
 def swapped(text: str, words: Sequence[tuple[re.Match[str], str]]) -> str:

@@ -162,6 +162,13 @@ def test_a_statement_that_was_split_and_renamed_is_no_part_of_another_lines_faul
     assert named == ["result = math.ceil(result)"] and mended["train.py"].decode() == edited(*split, grown)
 
 
+def test_a_statement_that_was_split_or_joined_is_one_edit_so_that_no_mix_draws_twice():
+    whole, split = b"x = scale(draw())\n", b"noise = draw()\nscaled = scale(noise)\nx = scaled\n"
+    for good, bad in ((whole, split), (split, whole)):
+        edits = FileEdits({"a.py": good}, {"a.py": bad})
+        assert [edits.undone([each]) for each in edits.edits] == [{"a.py": good}]
+
+
 def test_two_faults_are_both_named():
     named, _ = causes(edited(*HARMLESS, ("value + 1", "value + 2"), ("range(3)", "range(1, 3)")))
     assert sorted(named) == ["for turn in range(1, 3):", "return [value + 2 for value in values]"]
