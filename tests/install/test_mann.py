@@ -47,6 +47,9 @@ def assert_imageio_did_it(result):
     found = result["explanation"]
     assert (found["file"], found["call"], found["cause"]) == ("mann/train.py", "imageio.v2.imread", "result-differs")
     assert "imageio.imread(" in found["code"]
+    named = [(change["package"], change["file"], change["function"]) for change in found["changes"]]
+    assert found["confirmed"] and named == [("imageio", "imageio/core/imopen.py", "imopen")]
+    assert "imageio.v2.imread(" in Path(found["bug_report"]).read_text()
     assert [side.partition("[")[0] for side in found["values"][0]["sides"]] == ["uint8", "bool"]
     imports = {line.split()[1] for line in Path(found["reproducer"]).read_text().splitlines() if line[:7] == "import "}
     assert imports - sys.stdlib_module_names == {"imageio.v2", "numpy"}

@@ -163,6 +163,10 @@ class LibraryEdits:
         whole = edits[0].whole
         return shown_diff(*self._texts(whole), 2, where=self._laid_text(whole, edits))
 
+    def run_under(self, line: UserLine) -> list[LibraryEdit]:
+        """The changed functions that one line of the user's led to."""
+        return [edit for edit in self.functions() if line in self.releases.callers[edit.path, edit.key or ""]]
+
     def called_from(self, edit: LibraryEdit) -> list[UserLine]:
         """The user's lines that led to it, or else into its module or package."""
         callers = {LibraryEdit(*place): lines for place, lines in self.releases.callers.items() if lines}

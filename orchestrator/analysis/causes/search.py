@@ -158,18 +158,26 @@ class CauseSearch:
 
     def _in_libraries(self, shrinker: Shrinker[Item], kept: list[Item]) -> list[Item]:
         library = self.candidates.library
-        for whole in library.pools() if library.releases.sides[1].sources else ():
+        functions, compiled = library.functions(), tuple(library.releases.compiled)
+        if not library.releases.sides[1].sources:
+            return []
+        for whole in library.pools():
             pool = self.outcome.suspects = [each for each in whole if each not in kept]
             if pool and shrinker.trial([*pool, *kept]) is None and (line := self._propose().explanation):
-                near = [each for each in pool if (line.file, line.line) in library.called_from(each)]
+                # They don't fit together, so those that ran under the proposed line go first.
+                under = library.run_under((line.file, line.line))
+                if compiled and not under and (line.operator or line.summary.fields.get("all_compared")):
+                    self.outcome.notes.append(
+                        Note("in-compiled-code", call=line.call or line.operator, compiled=compiled)
+                    )
+                    return []
+                near = [each for each in pool if each.whole in under]
                 pool = near if near and shrinker.trial([*near, *kept]) is not False else pool
             if runnable := shrinker.runnable(pool, kept, _TRIALS_AMONG_CRASHES):
                 return self._in_functions(shrinker, shrinker.shrink(runnable, kept), kept)
-        if library.releases.sides[1].sources:
-            functions = library.functions()
-            is_cleared = not functions or shrinker.trial([*functions, *kept]) is False
-            code = "functions-ruled-out" if is_cleared else "functions-inseparable"
-            self.outcome.notes.append(Note(code, count=len(functions), compiled=tuple(library.releases.compiled)))
+        is_cleared = not functions or shrinker.trial([*functions, *kept]) is False
+        code = "functions-ruled-out" if is_cleared else "functions-inseparable"
+        self.outcome.notes.append(Note(code, count=len(functions), compiled=compiled))
         return []
 
     def _in_functions(self, shrinker: Shrinker[Item], needed: list[Item], kept: list[Item]) -> list[Item]:
@@ -185,25 +193,27 @@ class CauseSearch:
         return needed
 
     def _find_value(self, proposal: Answer) -> None:
-        """Confirms the proposed line. With none, it looks for the first whose value ends the difference."""
+        """Confirms the proposed line. Failing one, or if its inputs are to blame, it finds the first that matters."""
         line, candidates = proposal.explanation, self.candidates
         is_from_files = any(map(candidates.is_in_files, candidates.aspects)) or any(
             note.code == "file-differs" for note in proposal.notes
         )
-        if is_from_files or (line and line.cause in ("precision-lost", "nondeterministic")):
+        if is_from_files or (line and line.cause == "nondeterministic"):
             return
         candidates.values = ValueSites(self._lab.files(1), (line.file, line.line) if line else None)
         if not candidates.values.sites:
             return
         shrinker = self._shrinker(self._suspect, candidates.mix(surveys=True))
         is_setting = candidates.values.differing(self._lab.replays.records(self._rounds[-1].start.cell, "values.jsonl"))
-        if line:
-            own = [each for each in is_setting if each.shown.file == line.file and line.line in each.lines]
+        own = [each for each in is_setting if line and each.shown.file == line.file and line.line in each.lines]
+        inputs = [each for each in own if each.role == "operand" and not is_setting[each]]
+        if line and not (inputs and shrinker.trial(inputs)):
             pools = ([each for each in own if is_setting[each]], [each for each in own if each.role != "operand"])
             needed = next((list[Item](pool) for pool in pools if pool and shrinker.trial(pool)), [])
             self.outcome.notes += [Note("value-does-not-end-it")] * (not needed)
         else:
-            pool = [each for each in is_setting if each.role == "test" or not is_setting[each]]
+            self.proposed = Answer() if line else proposal  # that line only passes on what differed before
+            pool = [each for each in is_setting if each.role == "test" or not (is_setting[each] or each in inputs)]
             needed = shrinker.shrink(shrinker.runnable(pool, (), _TRIALS_AMONG_CRASHES))
         self.outcome.undone = [*needed, *self.outcome.undone]
 

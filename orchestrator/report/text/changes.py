@@ -16,10 +16,15 @@ def _ruled_out(count: int, compiled: Sequence[str]) -> str:
 
 def _inseparable(count: int, compiled: Sequence[str]) -> str:
     return (
-        f"{counted(count, 'Python function')} that ran changed between the two sides' libraries. They crash when "
-        f"they are taken from the first side together, and no part that runs ends the difference. The change may be "
-        f"among them, or {_elsewhere(compiled)}. `orch bisect` finds two closer releases."
+        f"Taking the {counted(count, 'changed Python function')} that ran from the first side crashes, and no part "
+        f"that runs ends the difference. The change may be there, or {_elsewhere(compiled)}. "
+        "`orch bisect` finds two closer releases."
     )
+
+
+def _compiled(call: str | None, compiled: Sequence[str]) -> str:
+    behind = f", behind {call}" if call else ""
+    return f"No Python function that changed runs under this line, so the change is {_elsewhere(compiled)}{behind}."
 
 
 def _elsewhere(compiled: Sequence[str]) -> str:
@@ -49,6 +54,7 @@ SENTENCES: Catalogue = {
     "ended-only-in-trial": "A change that ended the difference in a short trial didn't end it in the whole run.",
     "checked-to-first-difference": "orch hasn't looked for a further difference after that one.",
     "files-ruled-out": "Taking the {count:#file} that changed from the first side doesn't end the difference.",
+    "in-compiled-code": _compiled,
     "functions-ruled-out": _ruled_out,
     "functions-inseparable": _inseparable,
     "search-out-of-time": "The search for the cause ran out of time. Give it more with --explain-budget SECONDS.",

@@ -18,4 +18,4 @@ def test_a_sweep_that_was_not_explained_is_explained_later_and_then_leads_with_i
 
     verdict, _, _, line, code, *_ = orch("run", "m.yaml", "--quick", "--no-explain", cwd=tmp_path).stdout.splitlines()
     assert verdict.startswith("inconclusive")
-    assert (line, code.strip()) == (f"Line: train.py:{found['line']}, at step 0", found["code"])
+    assert (line, code.strip()) == (f"Caused by train.py:{found['line']}; it shows at step 0", found["code"])

@@ -11,15 +11,23 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.analysis.explain.replaying import Answer
 from orchestrator.execution.workdir.snapshots import take_snapshot
 from orchestrator.records.cells import SnapshotRequest
+from orchestrator.records.explanations import Explanation
 from orchestrator.records.plain import encode
+from orchestrator.workflows.sweep.causes.lab import PairLab
 from tests.analysis.explain.scripts import PARTS, marked, training
-from tests.support import ORCH, orch
+from tests.support import ORCH
 from tests.wheels import write_wheel
 
 SCRIPT = training(
-    data=f"import json\nsettings = json.load(open('conf/run.json'))\n{PARTS['data']}\nx = x * np.loadtxt('scale.csv').item()",
+    data=f"""
+        import json
+        settings = json.load(open('conf/run.json'))
+        {PARTS["data"]}
+        x = x * np.loadtxt('scale.csv').item()
+    """,
     optimizer="optimizer = torch.optim.SGD(model.parameters(), lr=settings['optim']['lr'], momentum=0.9)",
     end="with torch.no_grad():\n    print('score', F.l1_loss(model(x), y).item())",
 )
@@ -50,7 +58,8 @@ def write(folder, files):
 
 def edit(folder, *edits):
     for name, old, new in edits:
-        assert old in (text := (folder / name).read_text())
+        text = (folder / name).read_text()
+        assert old in text
         (folder / name).write_text(text.replace(old, new))
 
 
@@ -272,13 +281,27 @@ def test_where_the_code_is_the_same_the_first_sides_value_confirms_the_line(lab,
     assert ([found.line], found.confirmed, found.changes[0].kind) == (marked(source), True, "value"), found
 
 
-def test_uncommitted_changes_are_held_to_the_last_commit(project, tmp_path):
+def test_a_proposed_line_that_only_passes_the_difference_on_is_not_confirmed(lab, tmp_path, monkeypatch):
+    data = "x, y = torch.randn(64, 6), torch.ones(64, 2)\nx = x.clamp(max=len(args.bug))  # here\nx = x / 2"
+    write(tmp_path, {"project/train.py": (source := training(data=data))})
+    late = Explanation(
+        file="train.py", line=marked(source)[0] + 1, code="", step=0, stage="data", cause="result-differs"
+    )
+    monkeypatch.setattr(PairLab, "trail", lambda *_: Answer(late))
+    sides = [task(lab, tmp_path / "project", "--bug", "{bug}", axes={"bug": value}) for value in ("no", "n")]
+    found = lab.compare(*sides, steps=3).explanation
+    assert ([found.line], found.confirmed) == (marked(source), True)
+
+
+def test_uncommitted_changes_get_their_verdict_and_then_their_cause(project, tmp_path):
     outside = tmp_path / "outside.txt"
     commit(project, ("train.py", "with torch.no_grad", f"np.savetxt({str(outside)!r}, x)\nwith torch.no_grad"))
     edit(project, *HARMLESS[:2], ("train.py", "model(x), y", "model(x), -y"))
-    done = orch("verify", "--", "python", "train.py", cwd=project, status=1)
-    assert "Caused by train.py" in done.stdout and "+    print('score', F.l1_loss(model(x), -y)" in done.stdout
-    assert "changes left" in done.stderr and not outside.exists()
+    command = [*ORCH, "verify", "--", "python", "train.py"]
+    done = subprocess.run(command, cwd=project, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    parts = ("different: ", "changes left", "Caused by train.py", "+    print('score', F.l1_loss(model(x), -y)")
+    places = [done.stdout.index(part) for part in parts]
+    assert done.returncode == 1 and places == sorted(places) and not outside.exists()
 
 
 @pytest.mark.slow

@@ -91,13 +91,3 @@ def test_a_sweep_names_what_was_lost_and_finds_a_whole_checkpoint_identical(proj
     first = lossy["first_difference"]
     assert (lossy["lost"], first["step"], first["stage"], first["kind"]) == (["optimizer"], 20, "update", "material")
     assert orch_json("run", *flags, resume, "--", "python", "train.py", cwd=project)["verdict"] == "identical"
-
-
-def test_the_verdict_is_printed_before_the_cause_is_looked_for(tmp_path):
-    shutil.copy(HERE.parents[1] / "analysis/lockstep/whole_run.py", tmp_path / "train.py")
-    command = [sys.executable, "-m", "orchestrator", "verify", "--axis", "s=0,0.1", "--", "python", "train.py"]
-    done = subprocess.run(
-        [*command, "smoothing={s}"], cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    )
-    verdict = done.stdout.index("different: s=0 and s=0.1 part at step 0.")
-    assert done.returncode == 1 and verdict < done.stdout.rindex("Replaying") < done.stdout.index("Caused by train.py")

@@ -23,6 +23,13 @@ from .sites import Sites
 from .stream import Stream
 
 
+def _count_as_changed(tensors: list[Any]) -> None:
+    """Under a dispatch mode, torch doesn't count an in-place operator on a list in its tensors' versions."""
+    if count := getattr(getattr(torch.autograd, "graph", None), "increment_version", None):
+        for tensor in tensors:
+            count(tensor)
+
+
 class Watcher(OwnMode):
     """A step's stream begins where the step before it ended, so it holds that step's evaluation too."""
 
@@ -44,6 +51,8 @@ class Watcher(OwnMode):
         stack = self._sites.stack() if self._stream and os.getpid() == self._process else None
         finish = self._begin(func, args, kwargs, stack) if stack is not None else None
         result = func(*args, **kwargs)
+        if result is None and "._foreach_" in str(func):
+            _count_as_changed(args[0])
         if finish:
             guarded(finish)(result)
         return result

@@ -144,7 +144,7 @@ def _restored(plain: Any, like: Any) -> Any:
                 return found
             if not (like.requires_grad and like.shape == found.shape):
                 return found.to(like.device)
-            own = like.clone()
+            own = like.to(found.dtype, copy=True)
             own.data.copy_(found)
             return own
     likes = [*(like.values() if type(like) is dict else like if type(like) in (list, tuple) else ())]
