@@ -111,6 +111,8 @@ def serve(requests: socket.socket, guard: Any) -> None:
         start_probe(holders, exported)
         run_script(command[1:])
 
+    if any(os.path.realpath(f"/proc/self/fd/{each}").startswith("/dev/nvidia") for each in os.listdir("/proc/self/fd")):
+        return  # a library has started CUDA, which no fork can use
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     requests.sendall(b"1")
     while descriptors := socket.recv_fds(requests, 1, 2)[1]:

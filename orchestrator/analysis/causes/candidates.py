@@ -13,6 +13,7 @@ from orchestrator.analysis.causes.trials import Lab
 from orchestrator.analysis.causes.value_sites import ValueSite, ValueSites
 from orchestrator.placeholders import fill, placeholders
 from orchestrator.records.tasks import CellTask
+from orchestrator.redaction import is_private, is_secret_name
 
 Item = Hashable  # an Aspect, an Edit or a FileEdit, a LibraryEdit, or a ValueSite
 
@@ -61,8 +62,8 @@ class Candidates:
         )
         if not self.values.sites:
             return mix
-        good, bad = (task.settings.values for task in self._tasks)
-        settings = [value for name, value in bad.items() if value != good.get(name)]
+        good, bad = (set(task.settings.values.items()) for task in self._tasks)
+        settings = sorted(value for name, value in good ^ bad if not is_private(name, value) or _is_word(name, value))
         given = [each.number for each in items if isinstance(each, ValueSite)]
         return replace(mix, files=self.values.files, values={"given": given, "surveys": surveys, "settings": settings})
 
@@ -73,6 +74,10 @@ class Candidates:
             shared = set(self._lab.imports(0))
             imported = tuple(name for name in self._lab.imports(1) if name in shared)
         return imported if self.values.sites else self.library.releases.unchanged_among(imported)
+
+
+def _is_word(name: str, value: str) -> bool:
+    return value.replace("_", "").isalpha() and not is_secret_name(name)
 
 
 def _lies_in(name: str, path: str) -> bool:

@@ -90,7 +90,7 @@ class MixTrials:
 
     def _has_ended(self, trials: Trials, run: Observations) -> bool | None:
         trials.know(Trial(1), run)
-        if not run.steps and trials.leader.steps:
+        if not run.steps and trials.leader.steps and self.start.steps:  # unlike either side, it never trains
             return None
         if self._is_as_before(run) or (glance := Judge(trials, self._labels, Question(), glance=True)).finding:
             return False

@@ -22,7 +22,7 @@ _LOG_CHARACTERS = 3000
 def render_markdown(view: SweepView) -> str:
     findings = view.findings
     sections = {
-        "The line": _explanation(findings),
+        "The cause": _explanation(findings),
         f"Ranking for {rankings.outcome(findings)}": _ranking(findings),
         "First difference": _difference(findings),
         "Reproducibility": map(markdown_text, comparisons.reproducibility(findings)),

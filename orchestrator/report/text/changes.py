@@ -57,7 +57,9 @@ SENTENCES: Catalogue = {
     "in-compiled-code": _compiled,
     "functions-ruled-out": _ruled_out,
     "functions-inseparable": _inseparable,
-    "search-out-of-time": "The search for the cause ran out of time. Give it more with --explain-budget SECONDS.",
+    "search-out-of-time": (
+        "The search for the cause ran out of time. `orch verify` and `orch explain` take --explain-budget SECONDS."
+    ),
     "search-stopped": "The search for the cause was interrupted.",
     "suspects-left": _suspects_left,
     "no-patch": "There is no patch, since it would hold what may be a secret, or since git is missing.",

@@ -91,7 +91,7 @@ class Replays:
         self._made: dict[str, list[StoredCell]] = {}
         self._with_files: list[StoredCell] = []
         self.imports: dict[str, tuple[str, ...]] = {}  # those of each configuration's first replay
-        self.is_quiet = False
+        self.is_quiet, self.longest_seconds = False, 0.0
 
     def __enter__(self: Opened) -> Opened:
         return self
@@ -197,6 +197,7 @@ class Replays:
             replay for replay in replayed if files_of(replay).exists() or (replay.task and handed_folder(replay.task))
         ]
         for stored, replay in zip(cells, replayed, strict=True):
+            self.longest_seconds = max(self.longest_seconds, replay.result.seconds * (replay.result.status == "done"))
             for path in sorted(replay.folder.glob("imports.*.json"))[:1] if replay.result.status == "done" else ():
                 self.imports.setdefault(stored.cell.label, tuple(json.loads(path.read_bytes())))
         return replayed

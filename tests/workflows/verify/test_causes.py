@@ -117,6 +117,14 @@ def test_two_causes_in_a_dirty_tree_are_both_named_however_late_the_second_shows
     assert "+    print('score', F.huber_loss" in found.changes[1].diff
 
 
+def test_a_side_that_never_trains_has_no_neighbouring_line_blamed(lab, project):
+    loop = SCRIPT[SCRIPT.index("for step in") : SCRIPT.index("with torch.no_grad")]
+    commit(project, ("train.py", loop, f"def train():\n{textwrap.indent(loop, '    ')}model(x)\ntrain()\n"))
+    git(project, "tag", "-f", "good")
+    commit(project, ("train.py", "model(x)\ntrain()\n", "model(x)\nimport math\nspare = 1\n"))
+    assert [each.diff for each in between_revisions(lab, project).explanation.changes] == ["-train()\n"]
+
+
 def test_a_data_file_is_named(lab, project):
     changed = commit(project, HARMLESS[0], ("scale.csv", "1.5", "2"))
     found = between_revisions(lab, project).explanation
@@ -279,6 +287,16 @@ def test_where_the_code_is_the_same_the_first_sides_value_confirms_the_line(lab,
     answer = lab.compare(*sides, steps=3)
     assert (found := answer.explanation), answer.explanation_notes
     assert ([found.line], found.confirmed, found.changes[0].kind) == (marked(source), True, "value"), found
+
+
+def test_no_text_of_the_scripts_is_stored_for_a_handover(lab, tmp_path, monkeypatch):
+    source = training(**SAME_CODE["a branch on an axis"], data=f"word = 'open' + 'sesame'\n{PARTS['data']}")
+    write(tmp_path, {"project/train.py": source})
+    monkeypatch.setattr("orchestrator.workflows.sweep.replays.remove_replay", lambda folder: None)
+    sides = [task(lab, tmp_path / "project", "--bug", "{bug}", axes={"bug": value}) for value in ("off", "on")]
+    assert lab.compare(*sides, steps=3).explanation.confirmed
+    handed = [path.read_bytes() for path in lab.folder.glob("*/files/values/*")]
+    assert handed and not any(b"sesame" in each for each in handed)
 
 
 def test_a_proposed_line_that_only_passes_the_difference_on_is_not_confirmed(lab, tmp_path, monkeypatch):

@@ -14,6 +14,7 @@ import os
 import re
 import sys
 import time
+import zlib
 from typing import IO, Any
 
 from ..lockstep import exchange
@@ -23,12 +24,13 @@ from ..process import trace
 _BYTES_A_SITE, _MOST_BYTES, _MOST_ITEMS = 64 * 2**20, 2**30, 10_000
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
 _PLAIN = (bool, int, float, str, bytes, type(None))
+_settings: list[str] = []  # both sides' values of the axes that differ
 
 
 class Handover:
     def __init__(self, orders: dict[str, Any], leads: bool) -> None:
         self._given, self._leads, self._surveys = set(orders["given"]), leads, orders["surveys"]
-        self._settings, self._written = orders["settings"], 0
+        self._written = 0
         self.forget_files()
 
     def forget_files(self) -> None:
@@ -91,7 +93,7 @@ class Handover:
         if type(value) in (list, tuple, dict):
             return any(map(self._is_setting, value.values() if type(value) is dict else value))
         if type(value) in (int, float):
-            return any(_NUMBER.fullmatch(word) and float(word) == value for word in self._settings)
+            return any(_NUMBER.fullmatch(word) and float(word) == value for word in _settings)
         return type(value) in (bool, str, type(None))
 
 
@@ -102,6 +104,9 @@ def _is_a(value: Any, module: str, name: str) -> bool:
 def _plain(value: Any) -> Any:
     """As any Python and any NumPy can read it. None for what isn't data."""
     kind = type(value)
+    if kind is bytes or (kind is str and value not in _settings):
+        # It may be a secret, so it is only compared, and by too few bits to confirm a guess.
+        return ("text", zlib.crc32(value if kind is bytes else value.encode(errors="replace")) & 0xFFFF)
     if kind in _PLAIN:
         return ("plain", value)
     if kind in (list, tuple, dict) and len(value) <= _MOST_ITEMS:
@@ -124,7 +129,7 @@ def _plain(value: Any) -> Any:
 
 def _restored(plain: Any, like: Any) -> Any:
     """A tensor keeps its place in the graph, and its device."""
-    if plain is None:
+    if plain is None or plain[0] == "text":
         return like
     kind, content, *rest = plain
     if kind == "plain":
@@ -150,7 +155,7 @@ def _restored(plain: Any, like: Any) -> Any:
     likes = [*(like.values() if type(like) is dict else like if type(like) in (list, tuple) else ())]
     items = [_restored(each, own) for each, own in zip(content, likes + [None] * len(content))]
     if kind == "dict":
-        return dict(zip((_restored(key, None) for key in rest[0]), items))
+        return dict(zip(map(_restored, rest[0], like), items))
     return items if kind == "list" else tuple(items)
 
 
@@ -170,6 +175,7 @@ def _overwrite(value: Any, wanted: Any) -> None:
 def start(path: str) -> None:
     with open(path) as file:
         orders = json.load(file)
+    _settings.extend(orders["settings"])
     lockstep = json.loads(os.environ["ORCH_PROBE"])["watch"].get("lockstep", {})
     handover = Handover(orders, lockstep.get("role") == "lead")
     vars(builtins)["_orch_value_"] = handover

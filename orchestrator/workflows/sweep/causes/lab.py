@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import cast
 
 from orchestrator.analysis.causes.file_edits import parsed
 from orchestrator.analysis.causes.mixes import Mix, mixed
@@ -27,7 +28,7 @@ from orchestrator.workflows.sweep.replays import files_of, leading, watching
 from orchestrator.workflows.sweep.session import Session
 
 _WIDEST = 3  # more trials at once would save hardly a round
-_HANG_SECONDS = 120  # beyond ten times the first side's replay
+_HANG_SECONDS = 24
 
 
 class PairLab:
@@ -74,7 +75,12 @@ class PairLab:
             name = digest([task.snapshot.digest, {path: each and each.hex() for path, each in files.items()}])
             archive = with_files(task.snapshot.archive, files)
             task = replace(task, snapshot=replace(task.snapshot, digest=name, archive=archive, is_mix=True))
-        return self._replays.unrun(task)
+        return self._limited(self._replays.unrun(task)) if preload else self._replays.unrun(task)
+
+    def _limited(self, stored: StoredCell) -> StoredCell:
+        """A mix may never end, and a fork may hang. A replay gets five times its task's timeout."""
+        timeout = _HANG_SECONDS + 2 * self._replays.longest_seconds
+        return replace(stored, task=stored.task and replace(stored.task, timeout=timeout))
 
     def check_time(self) -> None:
         if time.monotonic() > self._deadline:
@@ -82,12 +88,8 @@ class PairLab:
 
     def attempt(self, followers: Sequence[Follower], leader: StoredCell) -> list[StoredCell]:
         self.check_time()
-        limit = _HANG_SECONDS + 10 * leader.result.seconds
-        limited = [
-            (replace(stored, task=stored.task and replace(stored.task, timeout=limit / 5)), windows, hold, orders)
-            for stored, windows, hold, orders in followers
-        ]
-        ran = self._replays.follow_together(limited, leader, "as trials", may_fail=True) if limited else []
+        limited = [(self._limited(stored), *rest) for stored, *rest in followers]
+        ran = self._replays.follow_together(cast(list[Follower], limited), leader, "", may_fail=True) if limited else []
         if ran is None:
             raise NoReplay
         return ran
