@@ -18,6 +18,7 @@ from orchestrator.analysis.causes.releases import Releases, UserLine
 from orchestrator.analysis.causes.statements import WORD
 from orchestrator.records.explanations import Change
 
+_FEW = 4
 _LONGEST_DIFF, _LONGEST_VALUE = 60, 80  # lines, and characters
 
 
@@ -127,14 +128,18 @@ class LibraryEdits:
             groups[edit.whole].append(edit)
         return list(groups.values())
 
-    def described(self, edits: Sequence[LibraryEdit]) -> Change:
-        """Of one function."""
+    def as_changes(self, edits: Collection[LibraryEdit]) -> list[list[LibraryEdit]]:
+        """A few statements are a change each. More are told by their functions."""
+        return [[each] for each in edits] if len(edits) <= _FEW else self.by_function(edits)
+
+    def described(self, edits: Sequence[LibraryEdit], *, is_alone: bool) -> Change:
+        """Of one function. Unless it `is_alone` in that, its diff has only its own part."""
         edit, whole = edits[0], edits[0].whole
         good, bad = self._definitions(whole)
         facts = [side.packages.get(whole.top, {}) for side in self.releases.sides]
         versions = [str(each.get("commit", "")[:12] or each.get("version", "")) for each in facts]
         diff = self.whole_diff(whole)
-        if whole.key is None or edit.default is not None or diff.count("\n") > _LONGEST_DIFF:
+        if not is_alone or whole.key is None or edit.default is not None or diff.count("\n") > _LONGEST_DIFF:
             diff = self.laid_diff(edits)
         change = Change(
             kind="library",

@@ -15,6 +15,7 @@ from orchestrator.analysis.explain.replaying import Answer, Suspect
 from orchestrator.analysis.lockstep.observations import NoReplay
 from orchestrator.analysis.lockstep.reach import compare_runs
 from orchestrator.analysis.shrinking.subsets import Shrinker
+from orchestrator.records.explanations import Explanation
 from orchestrator.records.lockstep import Question
 from orchestrator.records.notes import Note
 
@@ -52,6 +53,7 @@ class CauseSearch:
         try:
             with suppress(NoReplay):
                 self._find_changes()
+            outcome.suspects = ()
             if not _have_a_place(outcome.undone):
                 with suppress(NoReplay):
                     self._find_value(self._propose())
@@ -166,9 +168,9 @@ class CauseSearch:
             if pool and shrinker.trial([*pool, *kept]) is None and (line := self._propose().explanation):
                 # They don't fit together, so those that ran under the proposed line go first.
                 under = library.run_under((line.file, line.line))
-                if compiled and not under and (line.operator or line.summary.fields.get("all_compared")):
+                if not under and (behind := compiled_behind(line, compiled)):
                     self.outcome.notes.append(
-                        Note("in-compiled-code", call=line.call or line.operator, compiled=compiled)
+                        Note("in-compiled-code", call=line.call or line.operator, compiled=behind)
                     )
                     return []
                 near = [each for each in pool if each.whole in under]
@@ -220,3 +222,11 @@ class CauseSearch:
 
 def _have_a_place(items: Sequence[Item]) -> bool:
     return any(not isinstance(each, Aspect) for each in items)
+
+
+def compiled_behind(line: Explanation, compiled: Sequence[str]) -> tuple[str, ...]:
+    """Which of the `compiled` packages may have done the line's work otherwise, on the same inputs."""
+    if line.cause == "precision-lost" or not (line.operator or line.summary.fields.get("all_compared")):
+        return ()
+    owner = "torch" if line.operator else line.call and line.call.partition(".")[0]
+    return tuple(name for name in compiled if owner in (None, name))

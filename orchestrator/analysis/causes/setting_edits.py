@@ -39,7 +39,7 @@ class YamlEdits:
                 yield from self._differences(one, other, (*key, name))
             elif not (one and other and one.content == other.content):
                 texts = ((self._good, one), (self._bad, other))
-                old, new = (" ".join(text[node.start : node.end].split()) if node else None for text, node in texts)
+                old, new = (_shown(text, node) if node else None for text, node in texts)
                 yield (*key, name), (old, new)
 
     def undone(self, keys: Collection[Key]) -> str:
@@ -71,6 +71,12 @@ class YamlEdits:
         label, value = mapping.entries[name]
         text = self._good[label.start : value.end]
         return text if column == label.column else re.sub(rf"\n {{0,{label.column}}}", "\n" + " " * column, text)
+
+
+def _shown(text: str, node: _Node) -> str:
+    if node.items:
+        return f"[{', '.join(_shown(text, item) for item in node.items)}]"
+    return " ".join(text[node.start : node.end].split())
 
 
 def _children(good: _Node, bad: _Node) -> list[tuple[str, _Node | None, _Node | None]]:
@@ -133,9 +139,11 @@ class TomlEdits:
         for *path, last in keys:
             tables: list[Any] = [tomlkit.parse(self._good), document]
             for name in path:
-                tables = [table[name] for table in tables]
+                holder, tables = tables[1], [table[name] for table in tables]
             if last in tables[0]:
                 tables[1][last] = tables[0][last]
+            elif path and len(tables[1]) == 1:
+                holder[path[-1]] = {}  # a table with no heading of its own would go with its last key
             else:
                 del tables[1][last]
         return document.as_string()

@@ -22,7 +22,7 @@ def render_bug_report(
 ) -> str:
     """`diffs` has the whole of each function's, and `versions` both sides' of Python and the packages that matter."""
     own = [change for change in found.changes if change.kind == "library" and change.file]
-    names = listed([change.function or change.key or str(change.file) for change in own])
+    names = listed(list(dict.fromkeys(change.function or change.key or str(change.file) for change in own)))
     good, bad = own[0].versions or found.labels
 
     def parts() -> Iterator[str]:
@@ -34,8 +34,10 @@ def render_bug_report(
         yield "## Versions"
         yield markdown_table(["", "Expected", "Got"], [[name, *sides] for name, sides in versions.items()])
         yield "## What changed"
-        for change, diff in zip(own, diffs, strict=True):
-            yield markdown_text(changes.sentence(change))
+        for diff in dict.fromkeys(diffs):
+            yield from (
+                markdown_text(changes.sentence(each)) for each, its in zip(own, diffs, strict=True) if its == diff
+            )
             yield markdown_block(diff.rstrip("\n"), "diff")
         yield "## To reproduce"
         if found.reproducer:

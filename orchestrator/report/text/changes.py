@@ -11,7 +11,7 @@ def _ruled_out(count: int, compiled: Sequence[str]) -> str:
     tried = "No Python function that ran differs between the two sides' libraries"
     if count:
         tried = f"Taking the {counted(count, 'changed Python function')} that ran from the first side doesn't end it"
-    return f"{tried}, so the change is {_elsewhere(compiled)}."
+    return f"{tried}, so the change is likely {_elsewhere(compiled)}."
 
 
 def _inseparable(count: int, compiled: Sequence[str]) -> str:
@@ -24,7 +24,7 @@ def _inseparable(count: int, compiled: Sequence[str]) -> str:
 
 def _compiled(call: str | None, compiled: Sequence[str]) -> str:
     behind = f", behind {call}" if call else ""
-    return f"No Python function that changed runs under this line, so the change is {_elsewhere(compiled)}{behind}."
+    return f"No changed Python function runs under this line, so the change is likely {_elsewhere(compiled)}{behind}."
 
 
 def _elsewhere(compiled: Sequence[str]) -> str:

@@ -209,6 +209,12 @@ def test_a_librarys_function_is_named_with_its_commit_and_a_report(lab, tmp_path
     assert all(part in report for part in ("| rowtools | 1.0 | 2.0 |", "+    deviation = rows.var(0)", "Expected ("))
 
 
+def test_two_statements_of_one_function_are_both_named(lab, tmp_path):
+    new = REWRITTEN.replace("rows.std(0)", "rows.var(0)").replace("spread * rows", "spread + rows")
+    changes = between_releases(lab, tmp_path, new).explanation.changes
+    assert sorted((each.function, each.line) for each in changes) == [("scaled", 12), ("scaled", 13)]
+
+
 def test_a_default_that_changed_is_named_with_both_values(lab, tmp_path):
     [change] = between_releases(lab, tmp_path, REWRITTEN.replace("spread=1.0", "spread=0.5")).explanation.changes
     assert (change.function, change.key, change.good, change.bad) == ("prepare", "spread", "1.0", "0.5")

@@ -139,9 +139,7 @@ class _WriteUp:
     def _of_library(self, library: LibraryEdits, laid: Sequence[LibraryEdit]) -> Explanation:
         """The trail has the call's values, and perhaps a reproducer. Within a model it has neither."""
         callers = [line for edit in laid for line in library.called_from(edit)]
-        summary = Note(
-            "laying-over-ends-it", count=len({(each.path, each.key) for each in laid}), good=self._suspect.labels[0]
-        )
+        summary = Note("laying-over-ends-it", count=len(library.as_changes(laid)), good=self._suspect.labels[0])
         trail = self._search.proposed and self._search.proposed.explanation
         if trail and ((trail.file, trail.line) in callers or not callers):
             return replace(trail, summary=summary)
@@ -152,8 +150,9 @@ class _WriteUp:
 
     def _library_changes(self, library: LibraryEdits, laid: Sequence[LibraryEdit]) -> list[Change]:
         changes = []
-        for edits in library.by_function(laid):
-            change, origin = library.described(edits), library.releases.origin(edits[0].top)
+        for edits in library.as_changes(laid):
+            is_alone = edits in library.by_function(laid)
+            change, origin = library.described(edits, is_alone=is_alone), library.releases.origin(edits[0].top)
             changes.append(with_library_commit(change, origin, library.laid_diff(edits)) if origin else change)
         return changes
 
@@ -173,7 +172,7 @@ class _WriteUp:
         report = render_bug_report(
             worded(found),
             worded(self._suspect.difference),
-            diffs=[library.whole_diff(edits[0]) for edits in library.by_function(laid)],
+            diffs=[library.whole_diff(edits[0]) for edits in library.as_changes(laid)],
             versions=library.releases.versions(),
             command=[redact(word, self._secrets) for word in mixes.shown_command(task)],
             script=text_of(script) if is_shown or found.reproducer else None,
