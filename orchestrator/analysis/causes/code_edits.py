@@ -134,6 +134,8 @@ class CodeEdits:
         rows = self._rows.rows[row.file]
         before = next((each.bad for each in reversed(rows[: rows.index(row)]) if each.bad), None)
         line = before.line + len(lines_of(before.text)) if before else 1
+        after = next((each.bad for each in rows[rows.index(row) :] if each.bad), None)
+        line += row.statement.before.count("\n") if after and after.before.startswith(row.statement.before) else 0
         last = len(lines_of(self._texts[1].get(row.file, ""))) or 1
         return SourceLine(file=row.file, line=min(line, last), function=function)
 

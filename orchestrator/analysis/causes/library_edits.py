@@ -19,7 +19,7 @@ from orchestrator.analysis.causes.statements import WORD
 from orchestrator.records.explanations import Change
 
 _FEW = 4
-_LONGEST_DIFF, _LONGEST_VALUE = 60, 80  # lines, and characters
+_LONGEST_VALUE = 80  # characters
 
 
 @dataclass(frozen=True)
@@ -132,15 +132,12 @@ class LibraryEdits:
         """A few statements are a change each. More are told by their functions."""
         return [[each] for each in edits] if len(edits) <= _FEW else self.by_function(edits)
 
-    def described(self, edits: Sequence[LibraryEdit], *, is_alone: bool) -> Change:
-        """Of one function. Unless it `is_alone` in that, its diff has only its own part."""
+    def described(self, edits: Sequence[LibraryEdit]) -> Change:
+        """Of one function. Its diff has only the hunks that matter, where those are known."""
         edit, whole = edits[0], edits[0].whole
         good, bad = self._definitions(whole)
         facts = [side.packages.get(whole.top, {}) for side in self.releases.sides]
         versions = [str(each.get("commit", "")[:12] or each.get("version", "")) for each in facts]
-        diff = self.whole_diff(whole)
-        if not is_alone or whole.key is None or edit.default is not None or diff.count("\n") > _LONGEST_DIFF:
-            diff = self.laid_diff(edits)
         change = Change(
             kind="library",
             package=facts[1].get("name", whole.top),
@@ -148,7 +145,7 @@ class LibraryEdits:
             file=whole.path,
             line=bad.node.lineno if bad else None,
             function=next((each.name for each in (bad, good) if each and each.is_function), None),
-            diff=diff,
+            diff=self.laid_diff(edits),
         )
         if edit.statement:
             place = self._statements(whole).place_of(edit.statement).bad

@@ -139,7 +139,7 @@ def _paired(good: Sequence[Statement], bad: Sequence[Statement]) -> Iterator[Pai
 
 def _likeness(good: Statement, bad: Statement) -> float:
     if good.is_head != bad.is_head or bool(good.defines) != bool(bad.defines):
-        return 0.0
+        return -1.0
     tokens = SequenceMatcher(None, good.tokens, bad.tokens, autojunk=False).ratio()
     shapes = [["" if token.isidentifier() else token for token in each.tokens] for each in (good, bad)]
     # What a statement sets says more than how, since the rest may have moved to a new variable or function.
@@ -154,8 +154,7 @@ def _by_likeness(good: Sequence[Statement], bad: Sequence[Statement]) -> Iterato
         (old, new): score
         for old, one in enumerate(good)
         for new, other in enumerate(bad)
-        if abs(new - old) <= reach
-        and (score := _likeness(one, other)) >= (_ALIKE if len(good) + len(bad) > 2 else 0.01)
+        if abs(new - old) <= reach and (score := _likeness(one, other)) >= (_ALIKE if len(good) + len(bad) > 2 else 0)
     }
     pairs: list[tuple[int, int]] = []
     for old, new in sorted(scores, key=lambda pair: -scores[pair]):

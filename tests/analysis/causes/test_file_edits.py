@@ -169,6 +169,13 @@ def test_a_statement_that_was_split_or_joined_is_one_edit_so_that_no_mix_draws_t
         assert [edits.undone([each]) for each in edits.edits] == [{"a.py": good}]
 
 
+@pytest.mark.parametrize("rest", [b"pass\n", b""])
+def test_a_deleted_line_is_placed_under_its_comment(rest):
+    start, end = b"x = 1\n# Rescale.\n", b"y = x\n"
+    edits = FileEdits({"a.py": start + b"x = scale(x)\n" + end}, {"a.py": start + rest + end})
+    assert [edits.described(each).shown.line for each in edits.edits] == [3]
+
+
 def test_two_faults_are_both_named():
     named, _ = causes(edited(*HARMLESS, ("value + 1", "value + 2"), ("range(3)", "range(1, 3)")))
     assert sorted(named) == ["for turn in range(1, 3):", "return [value + 2 for value in values]"]

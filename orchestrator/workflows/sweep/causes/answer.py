@@ -151,9 +151,8 @@ class _WriteUp:
     def _library_changes(self, library: LibraryEdits, laid: Sequence[LibraryEdit]) -> list[Change]:
         changes = []
         for edits in library.as_changes(laid):
-            is_alone = edits in library.by_function(laid)
-            change, origin = library.described(edits, is_alone=is_alone), library.releases.origin(edits[0].top)
-            changes.append(with_library_commit(change, origin, library.laid_diff(edits)) if origin else change)
+            change, origin = library.described(edits), library.releases.origin(edits[0].top)
+            changes.append(with_library_commit(change, origin, change.diff or "") if origin else change)
         return changes
 
     def _of_values(self, sites: Sequence[ValueSite]) -> Explanation:
