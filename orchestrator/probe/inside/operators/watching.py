@@ -51,7 +51,7 @@ class Watcher(OwnMode):
         stack = self._sites.stack() if self._stream and os.getpid() == self._process else None
         finish = self._begin(func, args, kwargs, stack) if stack is not None else None
         result = func(*args, **kwargs)
-        if result is None and "._foreach_" in str(func):
+        if result is None and args and type(args[0]) is list and private.schema_of(func).is_mutable:
             _count_as_changed(args[0])
         if finish:
             guarded(finish)(result)
