@@ -1,11 +1,13 @@
 import os
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from tests.support import ROOT, SHARED
 
+LONGEST = ("test_tutorial.py",)
 PLUGINS = ["tests.execution.simulated_gpus", "tests.postgres", "tests.probe.fixtures", "tests.quick"]
 
 # As in an activated environment, `python` and `orch` are this interpreter's.
@@ -50,7 +52,15 @@ def pytest_xdist_make_scheduler(config, log):
     """A module's tests share what is slow to start, so they stay on one worker."""
     from xdist.scheduler import LoadScopeScheduling
 
+    config.option.loadscopereorder = False  # the order below stands
     return LoadScopeScheduling(config, log) if config.option.dist == "load" else None
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The modules with the most tests go first, after those whose few would keep one worker busy alone at the end."""
+    sizes = Counter(item.path for item in items)
+    items.sort(key=lambda item: (item.path.name not in LONGEST, -sizes[item.path]))
 
 
 @pytest.fixture(autouse=True)
