@@ -96,7 +96,7 @@ def serve(requests: socket.socket, guard: Any) -> None:
         laid = os.path.join(variables["ORCH_PROBE_FOLDER"], "trial", "modules")
         modules = [name[:-3].removesuffix(".__init__") for name in (os.listdir(laid) if os.path.isdir(laid) else ())]
         if any(name in sys.modules for name in modules):
-            os.execvpe(command[0], command, variables)
+            guard.execute(command, variables)
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_DFL)

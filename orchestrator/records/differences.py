@@ -33,6 +33,11 @@ class Difference:
     notes: tuple[Note, ...] = ()  # optimizer settings or a random stream that differ
     rank: int = 0
 
+    @property
+    def is_precision_lost(self) -> bool:
+        """The sides agree in float32, and one loses too much as it ran."""
+        return any(note.code == "precision-lost" for note in self.notes)
+
 
 @dataclass(frozen=True, kw_only=True)
 class LayerMap:

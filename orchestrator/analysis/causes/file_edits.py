@@ -94,8 +94,8 @@ class FileEdits:
         return found | {each.file: self.good.get(each.file) for each in others if not each.key}
 
     def described(self, edit: Edit | FileEdit, others: Collection[Edit | FileEdit] = ()) -> Described:
-        """`others` are undone with it."""
-        together = self.with_idle([edit]) if edit in others or not others else [edit]
+        """Given `others`, which are all that was undone, its diff has no idle edit beyond those."""
+        together = self.with_idle([edit])
         diff = "".join(self._diffs(self.undone([each for each in together if not others or each in others])))
         if isinstance(edit, Edit):
             place = self._code.place_of(edit, [each for each in together[1:] if isinstance(each, Edit)])

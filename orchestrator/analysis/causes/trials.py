@@ -32,7 +32,7 @@ class Lab(Protocol):
     def files(self, side: int) -> dict[str, bytes]: ...
 
     def imports(self, side: int) -> tuple[str, ...]:
-        """The installed modules that its latest replay imported, in the order in which each was complete."""
+        """The installed modules that its first replay imported, in the order in which each was complete."""
 
     def cell(self, side: int, mix: Mix, preload: Sequence[str] = ()) -> StoredCell | None:
         """None for a mix that isn't even Python."""

@@ -34,7 +34,7 @@ def from_lockstep(result: LockstepResult, labels: tuple[str, str]) -> Equivalenc
         phases=result.phases,
         first_difference=result.first_difference,
         training_same=result.training_same,
-        cause="precision-lost" if first and any(note.code == "precision-lost" for note in first.notes) else None,
+        cause="precision-lost" if first and first.is_precision_lost else None,
         gradient_scale=result.gradient_scale,
         stepped_over=result.stepped_over,
         notes=notes,

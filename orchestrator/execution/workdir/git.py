@@ -36,6 +36,10 @@ def has_uncommitted_changes(folder: Path) -> bool:
     return bool(run_git(folder, "diff", "--name-only", "HEAD", "--", ".", GIT_OPTIONAL_LOCKS="0"))
 
 
+def commit_subject(folder: Path, commit: str) -> str:
+    return (run_git(folder, "log", "-1", "--no-show-signature", "--format=%s", commit, "--") or "").strip()
+
+
 def export_revision(workdir: Path, revision: str, target: Path) -> None:
     """Writes the workdir's files, as they were at a revision, into the empty folder `target`."""
     top = run_git(workdir, "rev-parse", "--show-toplevel")

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from orchestrator.errors import InputError
-from orchestrator.execution.workdir.git import run_git
+from orchestrator.execution.workdir.git import commit_subject, run_git
 
 
 class CommitHistory:
@@ -24,7 +24,7 @@ class CommitHistory:
         return found
 
     def subject(self, commit: str) -> str:
-        return self._ask("log", "-1", "--no-show-signature", "--format=%s", commit, "--") or ""
+        return commit_subject(self._workdir, commit)
 
     def between(self, good: str | None, bad: str | None) -> list[str]:
         """Back from `good` to where the two fork, and on to `bad`. Unrelated revisions have nothing between."""

@@ -197,10 +197,14 @@ class Replays:
             replay for replay in replayed if files_of(replay).exists() or (replay.task and handed_folder(replay.task))
         ]
         for stored, replay in zip(cells, replayed, strict=True):
-            self.longest_seconds = max(self.longest_seconds, replay.result.seconds * (replay.result.status == "done"))
-            for path in sorted(replay.folder.glob("imports.*.json"))[:1] if replay.result.status == "done" else ():
-                self.imports.setdefault(stored.cell.label, tuple(json.loads(path.read_bytes())))
+            if replay.result.status == "done":
+                self._learn_from(replay, stored.cell.label)
         return replayed
+
+    def _learn_from(self, replay: StoredCell, label: str) -> None:
+        self.longest_seconds = max(self.longest_seconds, replay.result.seconds)
+        if label not in self.imports and (path := min(replay.folder.glob("imports.*.json"), default=None)):
+            self.imports[label] = tuple(json.loads(path.read_bytes()))
 
     def look_at(self, stored: StoredCell, step: int, why: str) -> TensorTrace | None:
         """A close look at one step and the one before, from what is at hand if that will do."""

@@ -13,12 +13,12 @@ import torch
 
 from .. import private, wrapping
 from ..process import trace
+from ..process.imports import is_a
 from ..recording.closeup import Closeup
 from .events import Event, user_frame
 from .literals import public_name
 from .loading import REWRITTEN
 from .tracer import Tracer, marker
-from .values import is_a
 
 _ATTACHING = __name__.replace("lines.libraries", "hooks.attaching")
 _AHEAD = 40  # steps by which a loader's workers may lead

@@ -10,8 +10,8 @@ import sys
 import types
 from typing import Any
 
+from ..process.imports import is_a
 from .events import Event
-from .values import is_a
 
 _MOST_BYTES = 8 * 2**20
 

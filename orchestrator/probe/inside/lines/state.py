@@ -6,8 +6,9 @@ import sys
 import weakref
 from typing import Any, Callable
 
+from ..process.imports import is_a
 from .events import Event, EventLog
-from .values import Summaries, generator_state, is_a, tensor_state
+from .values import Summaries, generator_state, tensor_state
 
 _UNNAMED = "a tensor"
 _OPTIMIZER_SETTINGS = ("lr", "momentum", "weight_decay", "betas", "eps")

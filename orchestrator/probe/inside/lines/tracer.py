@@ -9,13 +9,14 @@ import time
 from typing import Any, Callable
 
 from ..process import portable, trace
+from ..process.imports import is_a
 from .events import Event, EventLog, user_frame
 from .literals import Literals, public_name
 from .loading import REWRITTEN
 from .provenance import Provenance
 from .sites import Site
 from .state import TrainingState
-from .values import Summaries, arrays_in, is_a, is_array
+from .values import Summaries, arrays_in, is_array
 
 _RARE = 4  # visits of a line that are recorded whatever the step
 _LONG = 64  # items, past which a container isn't read merely to index it or to add to it

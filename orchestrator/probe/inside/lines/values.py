@@ -23,6 +23,7 @@ from typing import Any, Dict, Iterator
 from .. import private
 from ..inspection.bulk import SAMPLED, are_large_bytes, is_large
 from ..process import portable
+from ..process.imports import is_a
 
 Summary = Dict[str, Any]
 SEQUENCES = (list, tuple, deque)
@@ -64,11 +65,6 @@ def _weights(library: Any) -> Any:
 
 def _on_cpu(library: Any) -> dict[str, str]:
     return {"device": "cpu"} if library.__name__ == "torch" else {}
-
-
-def is_a(value: Any, module: str, name: str) -> bool:
-    kind = getattr(sys.modules.get(module), name, None)
-    return isinstance(kind, type) and issubclass(type(value), kind)
 
 
 def is_array(value: Any) -> bool:

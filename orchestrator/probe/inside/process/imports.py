@@ -25,6 +25,17 @@ def after_import(name: str, action: Callable[[Any], None]) -> None:
         _actions.setdefault(name, []).append(action)
 
 
+def module_files() -> dict[str, Any]:
+    """Of each imported module, in the order in which they were complete. None for one that has no file."""
+    return {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
+
+
+def is_a(value: Any, module: str, name: str) -> bool:
+    """Without importing that module."""
+    kind = getattr(sys.modules.get(module), name, None)
+    return isinstance(kind, type) and issubclass(type(value), kind)
+
+
 def _note_import(module: Any) -> None:
     with open(os.path.join(os.environ["ORCH_PROBE_FOLDER"], "trace.jsonl"), "ab") as file:
         file.write(f'{{"type": "imported", "name": "{module.__name__}"}}\n'.encode())

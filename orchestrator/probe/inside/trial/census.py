@@ -14,6 +14,7 @@ from typing import Any
 from ..lockstep import exchange
 from ..process import trace
 from ..process.frames import STANDARD_LIBRARY
+from ..process.imports import module_files
 from ..process.installed import is_installed
 
 _PROBE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__)))) + os.sep
@@ -80,9 +81,7 @@ class Census:
         sys.settrace(None)
         if "torch" not in sys.modules or trace.rank():
             return
-        files: dict[str, Any] = {
-            name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())
-        }
+        files = module_files()
         with contextlib.suppress(FileNotFoundError), open(trace.path_of("census")) as calls:  # a loader's workers too
             files.update({each["module"]: each["path"] for each in map(json.loads, calls) if each.get("module")})
         files = {

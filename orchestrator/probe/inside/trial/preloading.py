@@ -10,6 +10,7 @@ from typing import Any
 
 from ..process import trace
 from ..process.frames import is_script
+from ..process.imports import module_files
 
 _before_settings: list[list[str]] = []
 
@@ -20,8 +21,7 @@ def note_imports() -> None:
 
 
 def _installed() -> list[str]:
-    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
-    return [name for name, file in files.items() if isinstance(file, str) and "-packages/" in file]
+    return [name for name, file in module_files().items() if isinstance(file, str) and "-packages/" in file]
 
 
 def _hear(event: str, _arguments: Any) -> None:

@@ -20,6 +20,7 @@ from typing import IO, Any
 from ..lockstep import exchange
 from ..lockstep.activity import busy
 from ..process import trace
+from ..process.imports import is_a
 
 _BYTES_A_SITE, _MOST_BYTES, _MOST_ITEMS = 64 * 2**20, 2**30, 10_000
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
@@ -97,10 +98,6 @@ class Handover:
         return type(value) in (bool, str, type(None))
 
 
-def _is_a(value: Any, module: str, name: str) -> bool:
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
-
-
 def _plain(value: Any) -> Any:
     """As any Python and any NumPy can read it. None for what isn't data."""
     kind = type(value)
@@ -112,14 +109,14 @@ def _plain(value: Any) -> Any:
     if kind in (list, tuple, dict) and len(value) <= _MOST_ITEMS:
         keys = [_plain(key) for key in value] if kind is dict else None
         return (kind.__name__, [_plain(each) for each in (value.values() if kind is dict else value)], keys)
-    if _is_a(value, "numpy", "ndarray") or _is_a(value, "numpy", "generic"):
+    if is_a(value, "numpy", "ndarray") or is_a(value, "numpy", "generic"):
         fits = value.dtype.kind in "biufc" and value.nbytes <= _BYTES_A_SITE
         return ("numpy", value.dtype.str, value.shape, value.tobytes()) if fits else None
-    if _is_a(value, "pandas", "DataFrame"):
+    if is_a(value, "pandas", "DataFrame"):
         return ("frame", [_plain(column.to_numpy()) for _, column in value.items()])
-    if _is_a(value, "pandas", "Series"):
+    if is_a(value, "pandas", "Series"):
         return ("frame", [_plain(value.to_numpy())])
-    if _is_a(value, "torch", "Tensor") and value.numel() * value.element_size() <= _BYTES_A_SITE:
+    if is_a(value, "torch", "Tensor") and value.numel() * value.element_size() <= _BYTES_A_SITE:
         torch = sys.modules["torch"]
         with busy():
             flat = value.detach().cpu().contiguous().reshape(-1)
@@ -160,13 +157,13 @@ def _restored(plain: Any, like: Any) -> Any:
 
 
 def _overwrite(value: Any, wanted: Any) -> None:
-    if _is_a(value, "torch", "Tensor"):
+    if is_a(value, "torch", "Tensor"):
         with busy():
             value.data.copy_(wanted.data)
     elif type(value) is dict:
         value.clear()
         value.update(wanted)
-    elif _is_a(value, "pandas", "DataFrame"):
+    elif is_a(value, "pandas", "DataFrame"):
         value[wanted.columns] = wanted
     elif type(value) is not tuple:
         value[:] = wanted

@@ -97,14 +97,13 @@ class _WriteUp:
 
     def _at(self, line: SourceLine, summary: Note) -> Explanation:
         first, cells = self._suspect.difference, self._suspect.cells
-        is_lost = any(note.code == "precision-lost" for note in first.notes)
         return Explanation(
             file=line.file,
             line=line.line,
             code=line.code,
             step=first.step,
             stage=first.stage,
-            cause="precision-lost" if is_lost else "result-differs",
+            cause="precision-lost" if first.is_precision_lost else "result-differs",
             summary=summary,
             cells=(cells[0].id, cells[1].id),
             labels=self._suspect.labels,
@@ -120,7 +119,7 @@ class _WriteUp:
             named.setdefault((each.shown, each.other_line, each.change.key), each)
         revisions = (self._lab.tasks[0].settings.revision, self._lab.tasks[1].settings.revision)
         changes = [
-            with_commit(each.change, snapshot.workdir, revisions, each.change.diff or "", each.free_names)
+            with_commit(each.change, snapshot.workdir, revisions, each.free_names)
             if revisions[0] != revisions[1]
             else each.change
             for each in named.values()
@@ -152,7 +151,7 @@ class _WriteUp:
         changes = []
         for edits in library.as_changes(laid):
             change, origin = library.described(edits), library.releases.origin(edits[0].top)
-            changes.append(with_library_commit(change, origin, change.diff or "") if origin else change)
+            changes.append(with_library_commit(change, origin) if origin else change)
         return changes
 
     def _of_values(self, sites: Sequence[ValueSite]) -> Explanation:

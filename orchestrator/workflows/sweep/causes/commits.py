@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.analysis.causes.statements import WORD
-from orchestrator.execution.workdir.git import run_git
+from orchestrator.execution.workdir.git import commit_subject, run_git
 from orchestrator.owned_folders import OwnedFolder
 from orchestrator.records.explanations import Change
 
@@ -14,14 +14,14 @@ _MOST_COMMITS = 500
 
 
 def with_commit(
-    change: Change, folder: Path, revisions: tuple[str | None, str | None], diff: str, renamed: Collection[str] = ()
+    change: Change, folder: Path, revisions: tuple[str | None, str | None], renamed: Collection[str] = ()
 ) -> Change:
-    """The last commit that adds a line which `diff` adds, or else deletes one. None stands for the working tree.
+    """The last commit that adds a line which its diff adds, or else deletes one. None stands for the working tree.
 
     `renamed` names may have been otherwise at that time. The second side's text may not be committed at all.
     """
     good, bad = (revision or "HEAD" for revision in revisions)
-    path = f"./{change.file}"
+    path, diff = f"./{change.file}", change.diff or ""
     listing = run_git(
         folder, "rev-list", "--no-merges", "--topo-order", "--end-of-options", f"{good}..{bad}", "--", path
     )
@@ -46,12 +46,11 @@ def with_commit(
     commits = (listing or "").split()[:_MOST_COMMITS]
     found = next((each for each in commits if makes_it(text_at(f"{each}^"), text_at(each))), None)
     if commit := found or (commits[0] if len(commits) == 1 else None):
-        subject = run_git(folder, "log", "-1", "--no-show-signature", "--format=%s", commit, "--") or ""
-        return replace(change, commit=commit, subject=subject.strip())
+        return replace(change, commit=commit, subject=commit_subject(folder, commit))
     return change
 
 
-def with_library_commit(change: Change, origin: tuple[str, str, str], diff: str) -> Change:
+def with_library_commit(change: Change, origin: tuple[str, str, str]) -> Change:
     """`origin` is the repository that the user's requirement names, and both sides' commits."""
     address, good, bad = origin
     with OwnedFolder("orch-history-") as folder:
@@ -62,4 +61,4 @@ def with_library_commit(change: Change, origin: tuple[str, str, str], diff: str)
         path = min((each for each in paths if f"/{each}".endswith(f"/{change.file}")), key=len, default=None)
         if path is None:
             return change
-        return replace(with_commit(replace(change, file=path), clone, (good, bad), diff), file=change.file)
+        return replace(with_commit(replace(change, file=path), clone, (good, bad)), file=change.file)

@@ -109,7 +109,7 @@ class PairLab:
             tasks = [replace(task, steps=first.step + 1) for task in self.tasks]
             one, other = self.session.execute(self.sweep, tasks, track=False)
             suspect = replace(suspect, cells=(one, other))
-        if any(note.code == "precision-lost" for note in first.notes):  # each side's operators say that alone
+        if first.is_precision_lost:  # each side's operators say that alone
             suspect = replace(suspect, difference=replace(first, kind="rounding"), hold=None)
         with self.quietly(False):
             return explain_suspect(self._replays, suspect)
