@@ -7,6 +7,7 @@ import functools
 import json
 import multiprocessing
 import os
+import time
 from typing import Any, Callable
 
 import torch
@@ -21,6 +22,8 @@ from . import checkpoints, compiling, deepspeed, determinism, operators, precisi
 from .compiling import is_compiling
 from .forward import Forward
 from .stepping import Stepping
+
+_SECONDS_FOR_GLOO = 0.1
 
 
 class Probe:
@@ -78,6 +81,9 @@ def _finish() -> None:
     if not recorder.begun and multiprocessing.current_process().name == "MainProcess":
         settings.require_backend(recorder.orders.pop("backend", None))
     recorder.finish()
+    if shards.world_size() > 1:
+        # A gloo thread that has yet to free its last tensors aborts the process once Python is finalizing.
+        time.sleep(_SECONDS_FOR_GLOO)
 
 
 def _finish_at_every_exit() -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 import weakref
 from typing import Any
 
@@ -16,6 +17,13 @@ import torch
 from .. import private
 
 SHARD_COUNTS: dict[int, int] = {}  # by a parameter's id: into how many parts it is cut
+
+
+def world_size() -> int:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return int(torch.distributed.get_world_size())
+    named = os.environ.get("WORLD_SIZE", "")
+    return int(named) if named.isdigit() else 1
 
 
 def note(parameter: Any, count: int) -> None:
