@@ -10,7 +10,10 @@ from orchestrator.records.tasks import CellTask
 
 PYTHON = re.compile(r"python[\d.]*")
 _SCRIPT_ENDINGS = (".py", ".sh", ".bash")
-_LAUNCHERS = {"torchrun", "torch.distributed.run", "torch.distributed.launch"}
+_LAUNCHER = re.compile(
+    r"^[^#\n]*?(?<![\w.-])(torchrun|torch\.distributed\.(run|launch)|accelerate[ -]launch|deepspeed)\s", re.MULTILINE
+)
+_LONGEST_SCRIPT = 2**16
 # Metrics are read from rank 0 alone, so the other ranks write to a file of their own. The words are never parsed.
 _SEPARATE_RANKS = 'if [ "$RANK" = 0 ]; then exec "$@"; else exec "$@" >>"$0" 2>&1; fi'
 _NOTE_START = ': >"$ORCH_PROBE_MEETING-started"'
@@ -49,12 +52,16 @@ def _relocated(word: str, workdir: Path, copy: Path) -> str:
     return str(path) if path.is_file() else word
 
 
-def needs_launcher(task: CellTask) -> bool:
-    """Whether orch starts the ranks. A command that holds {world_size}, or torchrun itself, starts its own."""
-    starts_its_own = "world_size" in placeholders(task.command) or any(
-        os.path.basename(word) in _LAUNCHERS for word in task.command[:3]
-    )
-    return task.settings.world_size is not None and not starts_its_own
+def needs_launcher(task: CellTask, copy: Path) -> bool:
+    """Whether orch starts the ranks. A command that holds {world_size} starts its own, and so does a launcher in it
+    or in the shell script that it runs."""
+    if task.settings.world_size is None or "world_size" in placeholders(task.command):
+        return False
+    texts = [" ".join([*task.command[:3], ""])]
+    if (at := script_position(task.command, copy)) is not None and not task.command[at].endswith(".py"):
+        with (copy / task.command[at]).open(errors="replace") as script:
+            texts.append(script.read(_LONGEST_SCRIPT))
+    return not any(map(_LAUNCHER.search, texts))
 
 
 def under_torchrun(words: Sequence[str], other_ranks: str) -> list[str]:

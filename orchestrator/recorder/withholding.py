@@ -25,7 +25,7 @@ _WHOLE = (
 )
 _SHAPE = ("dtype", "shape", "nans", "infinities")
 _SUMS = ("large", "crc", "norm", "sketch", "mean", "faint", "error")  # and no least or greatest value
-_OF_A_RECORD = ("role", "stage", "step", "facts", "drew", "per_batch", "tied", "group")
+_OF_A_RECORD = ("role", "stage", "step", "facts", "drew", "per_batch", "tied", "group", "part", "count")
 _OF_AN_EVENT = (
     *("type", "number", "kind", "site", "step", "time", "sources", "stack", "guard", "blind", "own", "selects"),
     *("call", "within", "changes", "backward", "stream", "loader"),

@@ -35,6 +35,9 @@ class Hold:
     names: dict[str, str] = field(default_factory=dict)  # the leader's name for each of the follower's tensors
     without_dropout: bool = False  # on both sides, where its masks can't be held
     lifted: bool = False  # bf16, fp16 and TF32 become float32
+    lean: bool = False  # a lift leaves frozen weights as they are, and widens each while it is used
+    copied: frozenset[str] = frozenset()  # of a large model, the initial tensors that the leader hands over
+    ample: bool = False  # a large model's gradients are handed over too, as far as there is room
     nudge: float = 0.0  # a control's weights are moved by about this share of their size
     shortened: tuple[int, int] | None = None  # the samples of an epoch, and about how many of them are kept
 

@@ -32,6 +32,7 @@ class HeldStep:
     unheld: bool = False  # of those inside
     hidden: list[int] = field(default_factory=list)  # what kernels drew
     compiled: bool = False
+    apart: dict[int, float] = field(default_factory=dict)  # by rank: its own gradients' gap to the leader's
 
     @property
     def drops_out(self) -> bool:
@@ -65,13 +66,16 @@ def read_held(lines: Iterable[Mapping[str, Any]]) -> HeldRun:
         step.hidden += line["hidden"]
         step.patterns.update(line["patterns"])
         step.compiled |= line["compiled"]
+        step.apart |= {line["rank"]: line["apart"]} if "apart" in line else {}
         for draw in line["draws"]:
             (step.inside if draw["inside"] else step.outside)[draw["law"]] += draw["values"]
             step.seeds.setdefault(draw["law"], draw.get("seed"))
             step.unheld |= bool(draw["inside"] and draw["unheld"])
             if draw["replaced"]:
                 step.replaced.add((draw["law"], draw["inside"]))
-        run.origins = line.get("initial", {}) | run.origins
+        for name, origin in line.get("initial", {}).items():  # a small shard may tell less than another rank's
+            if name not in run.origins or (origin.get("law") and not run.origins[name].get("law")):
+                run.origins[name] = origin
         run.names |= line.get("names", {})
     return run
 

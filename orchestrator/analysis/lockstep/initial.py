@@ -30,6 +30,8 @@ def judge_start(sides: Alignment, held: tuple[HeldRun, HeldRun], last_step: floa
         is_held = second.holds(gap.step, "init") and name in first.origins
         if twin := twin_on_one_side(pair, [each for each in in_step if each.one.role == "init" and each.same_shape]):
             start.notes.append(Note("copy-on-one-side", name=twin.one.location.name))
+        elif pair.other and pair.one.repeats_a_part != pair.other.repeats_a_part:
+            start.notes.append(Note("shards-repeat"))
         elif is_apart:
             start.notes.append(Note("ranks-start-apart"))
         elif is_held and (are_draws := are_other_draws(pair, *origins)) is not False:

@@ -30,6 +30,7 @@ from orchestrator.records.lockstep import Hold, LockstepResult, Question
 from orchestrator.records.notes import Note
 
 _STEPS_PAST_A_GROSS_GAP = 2
+_OF_THE_WORST_RANK = 0.01
 
 
 def judge(replays: LockstepReplayer, pair: Cells, labels: Labels, question: Question) -> LockstepResult:
@@ -116,7 +117,7 @@ class Judge:
                 tests = [each.is_real for each in controls]
             known = [[gap for gap in own if gap.step <= horizon or not controls] for own in suspects]
             if found := [each for rank in range(len(gaps)) if (each := self._real(rank, known[rank], tests[rank]))]:
-                return min(found, key=lambda each: position(each.difference))
+                return self._with_ranks(found)
         for rank, sides in enumerate(self.ranks):
             size = controls[rank].left_open if controls else lambda gap: gap.norm if gap.is_broken else gap.size
             # An update's rounding counts by what it does to the later passes, and a saved one's by the updates.
@@ -126,6 +127,16 @@ class Judge:
                 self._passed.append((could_miss(shares(sides, passed, size)), worst))
             self._tipped |= {gap.step for gap in suspects[rank] if gap.size > 1e-3 * sides.whole_norm(gap) > 0}
         return None
+
+    def _with_ranks(self, found: Sequence[Finding]) -> Finding:
+        """The earliest of the ranks' findings. Every rank sees a sharded tensor whole, so each says what it had."""
+        earliest = min(found, key=lambda each: (position(each.difference), -len(each.difference.notes)))
+        first, apart = earliest.difference, self._compared[1].held.steps[earliest.difference.step].apart
+        ranks = tuple(rank for rank, gap in sorted(apart.items()) if gap > _OF_THE_WORST_RANK * max(apart.values()))
+        if first.stage != "gradients" or not 0 < len(ranks) < len(apart):
+            return earliest
+        note = Note("on-ranks", ranks=ranks, count=len(apart), label=self._labels[1])
+        return replace(earliest, difference=replace(first, rank=ranks[0], notes=(*first.notes, note)))
 
     def _real(self, rank: int, suspects: Sequence[Gap], is_real: IsReal) -> Finding | None:
         sides, hold = self.ranks[rank], self._trials.hold
@@ -160,7 +171,8 @@ class Judge:
         return None
 
     def _settings(self) -> Finding | None:
-        setting = uncancelled(list(other_settings(self.ranks[0].pairs)), self.ranks[0])
+        by_rank = enumerate(uncancelled(list(other_settings(sides.pairs)), sides) for sides in self.ranks)
+        rank, setting = next(((rank, setting) for rank, setting in by_rank if setting), (0, None))
         if setting is None:
             return None
         self._training_differs, location = True, setting.parameter.one.location
@@ -172,6 +184,7 @@ class Judge:
             kind="material",
             description=Note("rule-differs", name=location.name),
             notes=tuple(setting.notes()),
+            rank=rank,
         )
         return Finding(found)
 
@@ -213,6 +226,18 @@ class Judge:
         first = printed_difference(mismatch, self._labels)
         return Finding(replace(first, notes=(Note("precision-lost", label="one of them"),)))
 
+    def uncopied(self) -> frozenset[str]:
+        """The initial tensors of a large model that differ, and that the leader didn't hand over."""
+        origins, pairs = self._trials.leader.held.origins, (pair for sides in self._as_run for pair in sides.pairs)
+        apart = (pair for pair in pairs if pair.one.role == "init" and pair.same_shape and not pair.same_bits)
+        return frozenset(name for pair in apart if origins.get(name := pair.one.location.name, {}).get("uncopied"))
+
+    def first_unheld(self) -> int | None:
+        """The step from which the sides' weights drift apart, since there was no room to hand its gradients over."""
+        gaps = (gap for gap in self.ranks[0].gaps.values() if gap.pair.one.role == "gradient" and gap.size)
+        unheld = (gap.step for gap in gaps if not self._compared[1].held.holds(gap.step, "gradients"))
+        return next(unheld, None) if "gradients" in self._trials.hold.kinds and self._trials.can_intervene else None
+
     def result(self) -> LockstepResult:
         names = names_of(self.ran[1], self._trials.leader)
         renames = any(own != theirs for own, theirs in names.items())
@@ -251,6 +276,7 @@ class Judge:
             )
         extra = next(iter(self.ranks[0].lone_evaluations[1]), None)
         notes = [Note("extra-evaluation", label=self._labels[1], step=extra.step)] if extra else []
+        notes += [Note("steps-not-held", step=unheld)] if (unheld := self.first_unheld()) is not None else []
         result = replace(result, could_miss=bound, notes=(*doubts[:1], *result.notes, *notes))
         return result if doubts else replace(result, verdict="same", training_same=True)
 

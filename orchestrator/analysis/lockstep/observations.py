@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
+import numpy as np
+
 from orchestrator.analysis.differences.locating import Cells, Replayer
 from orchestrator.analysis.differences.tensors.pairs import TensorTrace, Window
 from orchestrator.analysis.differences.tensors.rounding_bounds import FLOAT32, epsilon
@@ -24,6 +26,8 @@ class NoReplay(Exception):
 
 
 class LockstepReplayer(Replayer, Protocol):
+    failure: str | None
+
     def lead(
         self, stored: StoredCell, windows: Sequence[Window], hold: Hold, orders: Orders | None = None
     ) -> StoredCell | None: ...
@@ -47,6 +51,7 @@ class Observations:
     reported: Sequence[Mapping[str, Any]]
     steps: int
     was_stopped: bool  # by orch, before the script's own end
+    seconds_a_step: float
 
     @property
     def last_step(self) -> int:
@@ -98,6 +103,7 @@ class Observations:
 
 def observe(replays: LockstepReplayer, cell: StoredCell) -> Observations:
     ranks, trace = replays.ranks(cell), replays.trace(cell)
+    times = trace.curves.get("step_time")
     return Observations(
         cell=cell,
         looks=[replays.tensors(cell, rank) for rank in ranks],
@@ -105,6 +111,7 @@ def observe(replays: LockstepReplayer, cell: StoredCell) -> Observations:
         reported=list(replays.reported(cell)),
         steps=trace.steps,
         was_stopped=any(ending.stopped for ending in trace.all(Ending)),
+        seconds_a_step=max(float(np.median(times.values)) if times and len(times.values) else 0.0, 1e-6),
     )
 
 

@@ -15,6 +15,7 @@ from orchestrator.records.notes import Note
 
 LEAST_STEPS = 50
 _FIRST_SECONDS, _FIRST_STEPS, _LONGER = 6.0, 3, 10
+_OVERRUN = 2  # times the budget, to reach the least steps
 _MOST_STEPS = 20_000
 _EPOCHS = 8  # that fit the budget once they are shortened
 
@@ -41,16 +42,22 @@ def compare_runs(
         steps = judged.ran[0].steps
         if is_last or steps == question.steps:
             break
-        pace = steps / seconds
+        pace = min(steps / seconds, 1 / judged.ran[0].seconds_a_step)
+        least = min(LEAST_STEPS, int(_OVERRUN * question.budget / judged.ran[0].seconds_a_step))
+        if least < min(2 * steps, LEAST_STEPS) and not question.steps:
+            break  # another round would add little
         whole = most / pace if question.steps else question.budget
         seconds = seconds * _LONGER if 2 * _LONGER * seconds < whole else whole
         is_last, hold = seconds == whole, result.hold
-        reach = {} if is_last and question.steps else {"seconds": seconds, "least_steps": LEAST_STEPS}
+        reach = {} if is_last and question.steps else {"seconds": seconds, "least_steps": least}
         if not question.steps:
             hold = replace(hold, shortened=hold.shortened or _shorter_epoch(judged, min(pace * whole, most)))
             reach |= {"changed": list(changed)} if any(changed) else {}
     if judged is None:
         return result
+    if (ran := judged.ran[0]).was_stopped and ran.steps < LEAST_STEPS and not (question.steps or judged.finding):
+        note = Note("few-steps", seconds=ran.seconds_a_step, steps=ran.steps, usual=LEAST_STEPS)
+        result = replace(result, notes=(*result.notes, note))
     if hold.shortened:
         result = replace(result, notes=(*result.notes, Note("epochs-shortened", samples=hold.shortened[1])))
     if result.verdict == "same" and not question.steps and (unrun := _first_unrun(judged, changed, search.labels)):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from orchestrator.analysis.differences.fidelity import departure
+from orchestrator.analysis.differences.fidelity import departure, order, position
 from orchestrator.analysis.differences.locating import Cells, labels_of
 from orchestrator.analysis.differences.scalar_gaps import find_parting, windows_for
 from orchestrator.analysis.differences.tensors.matching import have_same_names, matchings
@@ -45,10 +45,12 @@ class Search:
         self.last, hold = None, replace(hold, lifted=False)
         try:
             self.last = self._round(hold, orders)
-            if self.last.finding and self.last.finding.blames_dropout and self._trials:
-                self.last = self._round(replace(self._trials.hold, without_dropout=True), orders)
+            while self._trials and (firmer := _firmer(self.last, self._trials.hold)):
+                self.last = self._round(firmer, orders)
             return self._unless_cancelled(self.last)
         except NoReplay:
+            if self._replays.failure == "out-of-memory" and self._trials and not self._trials.hold.lean:
+                return self.run(replace(self._trials.hold, lean=True), orders)
             problem = self._replays.problem or Note("no-steps-to-compare")
             return LockstepResult(verdict="inconclusive", notes=(Note("no-replay", problem=problem),), hold=hold)
 
@@ -64,6 +66,8 @@ class Search:
             raise NoReplay
         self._trials = Trials(self._replays, self._cells, observe(self._replays, leader), windows, hold)
         glance = self._judge(self._trials, glance=True)
+        if glance.uncopied() - hold.copied and not _starts_otherwise(glance):
+            return glance
         if _fails_at_once(glance) and not hold.names:
             self._trials = self._with_other_names(self._trials, glance)
             glance = self._judge(self._trials, glance=True)
@@ -115,6 +119,23 @@ class Search:
         is_named = any(note.code in ("other-samples", "samples-seen-twice") for note in first.notes)
         notes = first.notes if is_named else (*first.notes, Note("other-samples", shared=0, samples=()))
         return replace(free, first_difference=replace(first, notes=notes), notes=(Note("same-but-for-order"),))
+
+
+def _firmer(judged: Judge, hold: Hold) -> Hold | None:
+    """What is costly or coarse is held only once a replay has shown that the answer depends on it."""
+    found, unheld = judged.finding, judged.first_unheld()
+    if (lacking := judged.uncopied() - hold.copied) and not _starts_otherwise(judged):
+        return replace(hold, copied=hold.copied | lacking)
+    if found and found.blames_dropout and not hold.without_dropout:
+        return replace(hold, without_dropout=True)
+    if unheld is None or hold.ample or (found and position(found.difference) <= order(unheld, "gradients")):
+        return None
+    is_open = found or any(note.code == "floor-too-high" for note in judged.result().notes)
+    return replace(hold, ample=True) if is_open else None
+
+
+def _starts_otherwise(judged: Judge) -> bool:
+    return bool(judged.finding and judged.finding.difference.stage == "init" and not judged.finding.doubt)
 
 
 def _fails_at_once(judged: Judge) -> bool:

@@ -36,7 +36,7 @@ class Driver:
 
 
 def request(work: Callable[..., Iterator[Any]], *arguments: Any) -> bytes:
-    return pickle.dumps((work, arguments, read_handed(arguments[0]) if work is run else {}))
+    return pickle.dumps((work, arguments, read_handed(*arguments[:2]) if work is run else {}))
 
 
 def serve(asked: bytes, archive: bytes) -> Iterator[bytes]:

@@ -5,7 +5,7 @@ import tarfile
 from pathlib import Path
 
 from orchestrator.errors import OrchError
-from orchestrator.records.tasks import CellTask
+from orchestrator.records.tasks import CellTask, Node
 
 SENT, HANDED, TRIAL = "files", "handed", "trial"  # folders beside a cell's traces
 
@@ -20,9 +20,14 @@ def handed_folder(task: CellTask) -> Path | None:
     return Path(handed["folder"]) if handed else None
 
 
-def read_handed(task: CellTask) -> dict[str, bytes]:
+def linked_folder(task: CellTask, node: Node) -> Path | None:
+    """A process on the driver's machine reads the files where they are, since they may be gigabytes."""
+    return handed_folder(task) if node.local and task.placement.runtime == "process" else None
+
+
+def read_handed(task: CellTask, node: Node) -> dict[str, bytes]:
     """On the driver."""
-    if (folder := handed_folder(task)) is None:
+    if (folder := handed_folder(task)) is None or linked_folder(task, node):
         return {}
     try:
         return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -29,7 +29,7 @@ def with_probe(task: CellTask, scratch: Scratch, variables: dict[str, str]) -> d
         out=str(scratch.out),
         python_path=variables.get("PYTHONPATH", ""),
         meeting=str(scratch.meeting),
-        launches=needs_launcher(task),
+        launches=needs_launcher(task, scratch.copy),
     )
 
 

@@ -5,7 +5,7 @@ import re
 import signal
 from pathlib import Path
 
-from orchestrator.probe.inside.process.faults import probes_failure
+from orchestrator.probe.inside.process.faults import HANG, probes_failure
 from orchestrator.records.tasks import Failure
 
 _EXCEPTION = re.compile(r"^((?:\w+\.)*\w*(?:Error|Exception): .*)$", re.MULTILINE)
@@ -21,7 +21,9 @@ _UNFIT = re.compile(
     r"|unsupported display driver / cuda driver combination|forward compatibility was attempted"
 )
 _LAUNCHER_ERRORS = ("torch.distributed.elastic", "subprocess.CalledProcessError")
-_RANK_SIGNAL = re.compile(r"failed \(exitcode: -(\d+)\) local_rank")
+_RANK_SIGNAL = re.compile(r"failed \(exitcode: -(\d+)\) local_rank: (\d+)")
+_FIRST_TO_FAIL = re.compile(r"failed \(exitcode: \d+\) local_rank: (\d+)")
+_PEER_GONE = re.compile(r"Connection (closed|reset) by peer|remote process exited")
 
 
 def kernel_memory_kills() -> int:
@@ -42,6 +44,8 @@ def classify(status: int, log: str, *, short_of_memory: bool) -> tuple[Failure, 
     for line in (exception or "", last_line):
         if _OUT_OF_MEMORY.search(line) or (short_of_memory and "killed by signal: Killed" in line):
             return "out-of-memory", line
+    if HANG in (exception or ""):
+        return "timeout", str(exception).removeprefix("RuntimeError: orch: ")
     if _UNFIT.search(exception or last_line):
         return "environment", (exception or last_line).removeprefix("RuntimeError: orch: ")
     if _PORT_TAKEN.search(exception or last_line):
@@ -50,10 +54,18 @@ def classify(status: int, log: str, *, short_of_memory: bool) -> tuple[Failure, 
         reason = f"ended by {signal.Signals(number).name}"
     else:
         reason = exception or f"exit status {status}" + (f": {last_line}" if last_line else "")
+    reason += _on_rank(log, None if number else exception)
     if number in (signal.SIGKILL, signal.SIGTERM):
         return "killed", reason
     own = probes_failure(_unranked(log), reason)
     return ("environment", own) if own else ("crash", reason)
+
+
+def _on_rank(log: str, exception: str | None) -> str:
+    """torch puts its rank before each line of a traceback, and torchrun says which rank ended first."""
+    raised = exception and re.search(rf"^\[rank(\d+)\]: ?{re.escape(exception)}", log, re.MULTILINE)
+    found = raised or _RANK_SIGNAL.search(log) or _FIRST_TO_FAIL.search(log)
+    return f", on rank {found.groups()[-1]}" if found else ""
 
 
 def _unranked(log: str) -> str:
@@ -66,7 +78,8 @@ def _last_exception(log: str) -> str | None:
         return refusal[0]  # it ended the process, whatever the script had caught and printed before
     for pattern in (_ANY_EXCEPTION, _EXCEPTION):
         if own := [line for line in pattern.findall(log) if not line.startswith(_LAUNCHER_ERRORS)]:
-            return str(own[-1][:300].strip())
+            causes = [line for line in own if not _PEER_GONE.search(line)]
+            return str((causes or own)[-1][:300].strip())
     return None
 
 

@@ -15,6 +15,7 @@ from orchestrator.execution.commands import cell_command, needs_launcher, under_
 from orchestrator.execution.containers.engines import cells_in_cache
 from orchestrator.execution.guarded import Guarded
 from orchestrator.execution.hardware import installed_gpus
+from orchestrator.execution.workdir.handed_files import HANDED, linked_folder
 from orchestrator.execution.worker.container_launch import as_container, engine_failure
 from orchestrator.execution.worker.interruption import kill_is_due, own_checkpoint, resumed_task
 from orchestrator.execution.worker.launching import Launch, as_process
@@ -50,6 +51,8 @@ def run_cell(
             scratch = Scratch(task, cells_in_cache() if needs_cache else None)
             stack.callback(scratch.remove)
             paths = own_checkpoint(task, scratch, scratch.fill(task, archive))
+            if handed := linked_folder(task, node):
+                (scratch.traces / HANDED).symlink_to(handed)
             command = cell_command(task, paths, scratch.copy)
             shown = tuple(redact(scratch.as_the_user_knows(word), secrets) for word in command)
             launch = _launch(task, node, scratch, command, outer, gpus)
@@ -82,7 +85,7 @@ def _launch(
         raise BuildError(f"node {node.name} has no working CUDA GPU: nvidia-smi lists none")
     if task.placement.backend == "mps" and os.uname().sysname != "Darwin":
         raise BuildError(f"node {node.name} has no working Apple GPU: it is no Mac")
-    if needs_launcher(task):
+    if needs_launcher(task, scratch.copy):
         scratch.other_ranks.touch()  # a named pipe wouldn't reach into the virtual machine of Docker Desktop
         command = under_torchrun(command, str(scratch.other_ranks))
     if task.placement.runtime == "container":
@@ -124,7 +127,7 @@ class _Supervisor:
             return replace(result, status="failed", failure="environment", reason=reason)
         short = kernel_memory_kills() > memory_kills or bool(contained and self.task.placement.resources.memory)
         failure, reason = classify(status, tail, short_of_memory=short)
-        if failure == "crash" and needs_launcher(self.task) and not self.scratch.a_rank_started():
+        if failure == "crash" and needs_launcher(self.task, self.scratch.copy) and not self.scratch.a_rank_started():
             failure, reason = "environment", f"torchrun failed before it started the command: {reason}"
         return replace(result, status="failed", failure=failure, reason=reason)
 

@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 DYNAMO, DYNAMO_FRAMES, INDUCTOR_CONFIG = "torch._dynamo", "torch._dynamo.eval_frame", "torch._inductor.config"
 COMPILERS = (DYNAMO, "torch._inductor", "torch._functorch")
-COMPILED_CHILD, SHARDED_CHILD = "_orig_mod", "_fsdp_wrapped_module"  # under which two wrappers keep their module
+# Under which three wrappers keep their module:
+COMPILED_CHILD, SHARDED_CHILD, CHECKPOINTED_CHILD = "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"
+REHEARSALS = ("_prepare_forward_infra", "_prepare_backward_infra")  # of a pipeline's stage
+SHARD_SAVER, SAVE_SHARDS = "torch.distributed.checkpoint.state_dict_saver", "_save_state_dict"
 LOAD_OWN_STATE, OLD_SCHEDULER = "_load_from_state_dict", "_LRScheduler"
 
 PLACES = {
@@ -37,6 +40,7 @@ PLACES = {
     "LoaderIterator": "torch.utils.data.dataloader:_BaseDataLoaderIter",
     "MapFetcher": "torch.utils.data._utils.fetch:_MapDatasetFetcher",
     "StreamFetcher": "torch.utils.data._utils.fetch:_IterableDatasetFetcher",
+    "StageBase": "torch.distributed.pipelining.stage:_PipelineStageBase",
     "graph_break": f"{DYNAMO}:graph_break",
     "compile_counters": f"{DYNAMO}.utils:counters",
     "DynamoContext": f"{DYNAMO_FRAMES}:_TorchDynamoContext",
@@ -57,6 +61,15 @@ ATTRIBUTES = {
     "schema_of": "_schema",
     "local_part_of": "_local_tensor",
     "is_flattened": "_fsdp_flattened",
+    "handle_of": "_handle",  # of FSDP1's wrapper, and the next six of its flat parameter
+    "owners_in": "_param_infos",
+    "tied_in": "_shared_param_infos",
+    "shapes_in": "_shapes",
+    "stretches_in": "_shard_param_infos",
+    "originals_in": "_params",
+    "local_shard_of": "_local_shard",
+    "trains": "_has_backward",  # of a pipeline's schedule
+    "fragment_of": "_hp_mapping",  # DeepSpeed's, on a parameter
 }
 RESHAPES = ("_unsafe_view", "_reshape_alias")
 PRODUCTS = {  # operators, and which of their arguments they multiply

@@ -50,6 +50,10 @@ def start() -> None:
         from .process import rendezvous
 
         rendezvous.arrange()
+    if "PET_NPROC_PER_NODE" in os.environ and "RANK" not in os.environ and os.environ.get("ORCH_PROBE_MEETING"):
+        from .process import launchers
+
+        launchers.instruct()
 
 
 def _announce() -> None:

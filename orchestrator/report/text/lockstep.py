@@ -96,7 +96,7 @@ SENTENCES: Catalogue = {
     ),
     "gradients-not-averaged": lambda side, parameters, labels: (
         f"With {labels[side]}, the ranks step on different gradients for {counted(parameters, 'parameter')}, so these "
-        "aren't averaged. Call the DistributedDataParallel wrapper itself, and end each step outside no_sync()."
+        "aren't averaged. Call the wrapper itself, leave no parameter out of it, and end each step outside no_sync()."
     ),
     "batch-norm-smaller-batch": lambda module, sizes, labels: (
         f"BatchNorm ({module}) takes its statistics over {sizes[0]} samples with {labels[0]} and {sizes[1]} with "
@@ -105,6 +105,17 @@ SENTENCES: Catalogue = {
     "another-distribution": _another_distribution,
     "other-number-of-draws": "One side applies dropout more often in a pass than the other.",
     "ranks-start-apart": "On one side, the ranks don't start from the same weights.",
+    "shards-repeat": "On one side, several ranks start with the same values as their shards of it, as when each draws "
+    "its shard from the same seed.",
+    "shard-saved": "With {label}, only {count} of its {size} values are saved: those of one rank's shard.",
+    "on-ranks": lambda ranks, count, label: (
+        f"With {label}, the gradients differ on rank{'s' * (len(ranks) > 1)} {listed(list(map(str, ranks)), 'and')} alone, of "
+        f"{counted(count, 'rank')}."
+    ),
+    "steps-not-held": "From step {step} on, the model is too large to hand each gradient over, so each side stepped on "
+    "its own. The bound includes the rounding that grew from that.",
+    "few-steps": "A step takes {seconds:.1f} s, so only {steps:#step} fitted the budget, and not the usual {usual}. "
+    "Raise --budget for more.",
     "copy-on-one-side": "It starts as a copy of {name} on one side only.",
     "left-over": _left_over,
     "renamed-parameters": lambda count: (
@@ -128,5 +139,5 @@ SENTENCES: Catalogue = {
     "draws-not-held": "The runs part at step {step}, in {tensor}, but other random draws may be all of it: these "
     "couldn't be shared between the runs. Turn the noise off on both sides, and try again.",
     "both-non-finite": "From step {step} the gradients aren't finite on either side, so nothing is left to compare.",
-    "no-gradients-to-compare": "The probe could read no gradient that both runs have, as with sharded parameters.",
+    "no-gradients-to-compare": "The probe could read no gradient that both runs have.",
 }

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from orchestrator.analysis.differences.tensors.pairs import TensorTrace, Window, read_tensor_trace
+from orchestrator.analysis.differences.tensors.shards import assembled
 from orchestrator.analysis.lockstep.observations import Follower
 from orchestrator.errors import OrchError
 from orchestrator.execution.workdir.handed_files import HANDED, SENT, handed_folder
@@ -29,6 +30,14 @@ Opened = TypeVar("Opened", bound="Replays")
 
 
 def tensor_trace_of(stored: StoredCell, rank: int = 0) -> TensorTrace:
+    own = _own_tensors(stored, rank)
+    if not any(entry.part for entry in own.records):
+        return own
+    every = sorted({rank, *ranks(stored.folder)})
+    return assembled([own if each == rank else _own_tensors(stored, each) for each in every], every.index(rank))
+
+
+def _own_tensors(stored: StoredCell, rank: int) -> TensorTrace:
     path = stored.folder / (f"close.rank{rank}.jsonl" if rank else "close.jsonl")
     try:
         return read_tensor_trace(read_close_lines(path))
@@ -75,7 +84,7 @@ def following(task: CellTask, hold: Hold, leader: StoredCell) -> CellTask:
 
 def _plain(hold: Hold) -> dict[str, Any]:
     lists = {"kinds": sorted(hold.kinds), "steps": list(map(list, hold.steps)), "shortened": list(hold.shortened or ())}
-    return vars(hold) | lists
+    return vars(hold) | lists | {"copied": sorted(hold.copied)}
 
 
 def _ordered(task: CellTask, orders: Mapping[str, Any] | None) -> CellTask:
@@ -87,6 +96,7 @@ class Replays:
 
     def __init__(self, session: Session, sweep: Sweep, homes: dict[Path, Sweep] | None = None) -> None:
         self.problem: Note | None = None
+        self.failure: str | None = None  # of the replay that last failed
         self._session, self._sweep, self._homes = session, sweep, homes or {}
         self._made: dict[str, list[StoredCell]] = {}
         self._with_files: list[StoredCell] = []
@@ -147,8 +157,15 @@ class Replays:
         return (self.attempt if may_fail else self.execute)(cells, tasks, why) if len(tasks) == len(cells) else None
 
     def reported(self, stored: StoredCell) -> Iterator[dict[str, Any]]:
-        """What the first rank of a replay in lockstep printed and wrote, and the phases that it went through."""
-        return (line for _, line in read_lines(stored.folder / "reported.jsonl"))
+        """What the first rank of a replay in lockstep printed and wrote, and the phases that it went through.
+
+        In a pipeline only the last stage has results to print, so its first rank's output counts too.
+        """
+        names = (f"reported.rank{rank}.jsonl" if rank else "reported.jsonl" for rank in ranks(stored.folder))
+        first, *others = ([line for _, line in read_lines(stored.folder / name)] for name in names)
+        last = next((own for own in others if any(line["type"] == "last-stage" for line in own)), [])
+        lines = [*first, *(line for line in last if line["type"] == "text" and line not in first)]
+        return iter(sorted(lines, key=lambda line: line.get("step", 0)))
 
     def held(self, stored: StoredCell, rank: int = 0) -> Iterator[dict[str, Any]]:
         """A line a step, on what a replay in lockstep drew and held."""
@@ -174,6 +191,7 @@ class Replays:
         for stored, replay in zip(cells, replayed or (), strict=False):
             if replay.result.status != "done" and replay.result.failure != (stored.result.failure or ""):
                 self.problem = Note("replay-failed", cell=stored.cell.label, reason=replay.result.reason)
+                self.failure = replay.result.failure
                 return None
         return replayed
 

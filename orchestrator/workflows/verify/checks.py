@@ -140,7 +140,7 @@ class Checks:
             (stored, trace) for stored, trace in self._witness.runs if not any(map(_lockstep_of(stored).get, _CHANGES))
         ]
         answer = held_to_what_ran(from_lockstep(result, labels), runs)
-        failed = [trace.steps for stored, trace in runs if stored.result.status == "failed"]
+        failed = [trace.steps for stored, trace in runs if stored.result.failure not in (None, "timeout")]
         if answer.verdict == "inconclusive" and failed:
             return with_failure(answer, self._left_alone(cells, self._question.steps or max(failed) + 2), labels)
         return answer

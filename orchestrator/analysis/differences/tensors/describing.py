@@ -26,6 +26,9 @@ def describe(found: Deviation, scan: Scan, labels: Labels, rank: int = 0) -> Dif
     if kind == "material":
         notes += _modes(in_step, pair, labels)
         notes += _ties(scan.pairs, pair, labels)
+    for label, side in zip(labels, (pair.one, pair.other), strict=True):
+        if side and side.role == "saved" and side.tensor and side.count is not None:
+            notes.append(Note("shard-saved", label=label, count=side.count, size=side.tensor.size))
     contrast = _contrast(found, labels, kind)
     one, other = pair.tensors
     if kind == "material" and _could_be_other_draws(pair):

@@ -127,7 +127,7 @@ def _buffers(one: TensorTrace, other: TensorTrace, names: Names) -> Names:
 
 def _same_values(one: TensorRecord, other: TensorRecord) -> float:
     tensor = one.tensor
-    return bool(tensor and other.tensor and tensor.crc == other.tensor.crc and tensor.minimum != tensor.maximum)
+    return bool(tensor and other.tensor and tensor.equals(other.tensor) and tensor.minimum != tensor.maximum)
 
 
 def _same_place(one: TensorRecord, other: TensorRecord) -> float:

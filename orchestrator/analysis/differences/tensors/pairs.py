@@ -14,6 +14,7 @@ from orchestrator.records.locations import Identity, Location
 
 Window = tuple[int, int]  # first and last step
 Key = tuple[int, str, Identity, int]  # step, group, place and occurrence
+_SUMMING = 1e-13  # how far the order of a sum in float64 moves a sketch
 _MAY_REPEAT = ("inner", "target", "loss")
 
 
@@ -52,6 +53,14 @@ class Fingerprint:
     def is_exact(self) -> bool:
         return "float" not in self.dtype and "complex" not in self.dtype
 
+    def equals(self, other: "Fingerprint") -> bool:
+        """A negative checksum is of sums, which another device or other shards take in another order."""
+        if (self.shape, self.dtype, self.nans, self.infinities) != (other.shape, other.dtype, other.nans, other.infinities):
+            return False
+        if self.crc == other.crc or min(self.crc, other.crc) >= 0 or self.is_withheld or other.is_withheld:
+            return self.crc == other.crc
+        return self.dtype != "float64" and math.dist(self.sketch, other.sketch) <= _SUMMING * self.norm
+
     def summary(self) -> TensorSummary:
         norm = None if self.is_withheld else self.norm
         statistics = {"minimum": self.minimum, "maximum": self.maximum, "mean": self.mean, "norm": norm}
@@ -89,6 +98,9 @@ class TensorRecord:
     per_batch: bool = False  # it was normalised by its batch's own statistics
     tied: tuple[str, ...] = ()  # a parameter's other names
     optimizer_group: int | None = None  # of a gradient's parameter; format 2 has none
+    part: str = ""  # which one, of a tensor that is spread over ranks; shards.py adds them up
+    count: int | None = None  # of the values in that part, or in the sum of too few parts
+    repeats_a_part: bool = False  # two ranks hold the same values as their parts of it
 
     @cached_property
     def rows(self) -> tuple[int, ...]:
@@ -161,7 +173,7 @@ class Pair:
         one, other = self.tensors
         if one is None or other is None:
             return one is other
-        return (one.crc, one.shape, one.dtype) == (other.crc, other.shape, other.dtype) and not self.is_withheld
+        return one.equals(other) and not self.is_withheld
 
     @property
     def is_withheld(self) -> bool:
@@ -266,6 +278,8 @@ def _tensor_record(record: Mapping[str, Any]) -> TensorRecord:
         per_batch=record.get("per_batch", False),
         tied=tuple(record.get("tied", ())),
         optimizer_group=record.get("group"),
+        part=record.get("part", ""),
+        count=record.get("count"),
     )
 
 

@@ -24,11 +24,12 @@ class WholeStep:
 
     ranks: Sequence[Sequence[TensorRecord]]
     group: str = "pass"  # or "evaluation"
+    echoes: frozenset[int] = frozenset()  # ranks whose passes are left out, since an earlier one had the same batch
 
     @cached_property
     def parts(self) -> dict[Identity, list[TensorRecord]]:
         parts = defaultdict(list)
-        for entry in (entry for records in self.ranks for entry in records):
+        for entry in (entry for rank, own in enumerate(self.ranks) if rank not in self.echoes for entry in own):
             if entry.group == self.group and entry.tensor:
                 parts[entry.location.identity].append(entry)
         return parts
@@ -48,6 +49,17 @@ class WholeStep:
         columns = [parts for parts in self.data.values() if [len(entry.rows) for entry in parts] == sizes]
         batches = zip(*columns, strict=True)
         return Counter(frozenset(row) for batch in batches for row in zip(*(part.rows for part in batch), strict=True))
+
+    @property
+    def rows(self) -> int:
+        return sum(_shape(entry)[0] for entry in self.micro_batches if _shape(entry))
+
+    def without_echoes(self) -> "WholeStep":
+        batches = [
+            [entry.tensor.crc for entry in own if entry.group == self.group and entry.role == "input" and entry.tensor]
+            for own in self.ranks
+        ]
+        return replace(self, echoes=frozenset(at for at, own in enumerate(batches) if own and own in batches[:at]))
 
     @property
     def losses(self) -> list[float]:
@@ -74,9 +86,8 @@ def is_split_otherwise(one: WholeStep, other: WholeStep) -> bool:
     if not (mine and theirs):
         return False
     if [_shape(entry) for entry in mine] != [_shape(entry) for entry in theirs]:
-        rows = [sum(_shape(entry)[0] for entry in side if _shape(entry)) for side in (mine, theirs)]
         regrouped = len(mine) != len(theirs) and _shape(mine[0]) != _shape(theirs[0])
-        return regrouped or (len(mine) > 1 and rows[0] == rows[1] and one.samples == other.samples)
+        return regrouped or (len(mine) > 1 and one.rows == other.rows and one.samples == other.samples)
     return [entry.rows for entry in mine] != [entry.rows for entry in theirs] and one.samples == other.samples
 
 
@@ -84,10 +95,12 @@ def whole_steps(one: Sequence[TensorTrace], other: Sequence[TensorTrace]) -> lis
     """Takes each run's ranks, and gives a pair for each rank. Every step gains a record of role `whole`."""
     sides = [_steps_of(one), _steps_of(other)]
     shared = sides[0].keys() & sides[1].keys()
+    for step in shared:
+        sides[0][step], sides[1][step] = _of_one_size(sides[0][step], sides[1][step])
     split = {step for step in shared if is_split_otherwise(sides[0][step], sides[1][step])}
     joined = {(step, "pass"): _joined(sides[0][step], sides[1][step]) for step in split}
     for step in shared:
-        mine, theirs = (replace(side[step], group="evaluation") for side in sides)
+        mine, theirs = _of_one_size(*(WholeStep(side[step].ranks, "evaluation") for side in sides))
         if _is_batched_otherwise(mine, theirs):
             joined[step, "evaluation"] = _joined(mine, theirs)
 
@@ -123,8 +136,15 @@ def _steps_of(looks: Sequence[TensorTrace]) -> dict[int, WholeStep]:
 
 def _is_batched_otherwise(one: WholeStep, other: WholeStep) -> bool:
     """Whether two evaluations take as many samples, in other batches or on other ranks."""
-    rows = [sum(_shape(entry)[0] for entry in side.micro_batches if _shape(entry)) for side in (one, other)]
-    return 0 < rows[0] == rows[1] and is_split_otherwise(one, other)
+    return 0 < one.rows == other.rows and is_split_otherwise(one, other)
+
+
+def _of_one_size(one: WholeStep, other: WholeStep) -> tuple[WholeStep, WholeStep]:
+    """Under tensor parallelism several ranks work on one batch, which then counts once."""
+    if len(one.ranks) == len(other.ranks) or one.rows == other.rows:
+        return one, other
+    alone = one.without_echoes(), other.without_echoes()
+    return alone if alone[0].rows == alone[1].rows else (one, other)
 
 
 def _joined(one: WholeStep, other: WholeStep) -> tuple[list[TensorRecord], list[TensorRecord]]:

@@ -18,7 +18,7 @@ from ..process import trace
 from ..process.imports import after_import
 from ..recording.recorder import Recorder
 from ..wrapping import around, calls
-from . import checkpoints, compiling, deepspeed, determinism, operators, precision, replicas
+from . import checkpoints, compiling, deepspeed, determinism, fsdp, operators, pipelines, precision, replicas
 from .compiling import is_compiling
 from .forward import Forward
 from .stepping import Stepping
@@ -59,7 +59,8 @@ def attach() -> None:
     _wrap_optimizers()
     _wrap_scalers()
     replicas.follow(lambda: _probe.recorder)
-    after_import("torch.distributed.fsdp.fully_sharded_data_parallel", shards.watch_fsdp)
+    after_import("torch.distributed.fsdp.fully_sharded_data_parallel", fsdp.follow)
+    after_import("torch.distributed.pipelining", lambda module: pipelines.follow(module, lambda: _probe.recorder))
     after_import("deepspeed.runtime.engine", lambda module: deepspeed.follow(module, lambda: _probe))
     compiling.stay_out_of_graphs(_on_compile)
     _finish_at_every_exit()

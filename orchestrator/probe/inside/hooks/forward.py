@@ -55,6 +55,7 @@ class Forward:
         recorder = self._recorder
         recording = not recorder.muted and not self._stepping.repeating and threading.get_ident() == recorder.thread
         learning = torch.is_grad_enabled()
+        recorder.calls += 1
         current = None
         if recording and learning:
             model.trained = model.trained or model.has_trainable

@@ -27,7 +27,9 @@ def attach(recorder: Recorder) -> Stepping | None:
         from ..operators import widening
 
         widening.turn_autocast_off()
-        widening.Widening().start()
+        widening.keep_shards_wide()
+        assert recorder.closeup.lockstep
+        recorder.closeup.lockstep.widen_with(widening.Widening().start)
     elif recorder.orders.get("precision") == "tf32-emulated":
         if not _HAS_MODES:
             faults.fail(f"torch {torch.__version__} can't emulate TF32; that takes torch 1.13")

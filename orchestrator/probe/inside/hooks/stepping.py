@@ -10,7 +10,7 @@ import torch
 
 from .. import private
 from ..inspection import settings, shards
-from ..inspection.tensors import is_plain
+from ..inspection.tensors import is_plain, readable
 from ..process.trace import guarded, warn
 from ..recording.optimizers import parameters_of
 from ..recording.recorder import Recorder
@@ -27,6 +27,7 @@ class Stepping:
         self.unscaled_loss: Any = None  # while a library that scales by means of its own runs the backward pass
         self._in_step = self._uses_backward = False
         self._scaler = LossScaler() if recorder.orders.get("precision") == "fp16" else None
+        self._each_turn: Callable[[Any], None] | None = None
         self._script_scale: Any = None
         self._scaled: tuple[Any, Any] | None = None  # the script's last scaled loss, and what it was before
         self._witness: tuple[Any, int] | None = None  # a gradient on a device, and its version after the last pass
@@ -114,7 +115,8 @@ class Stepping:
     @guarded
     def _losses(self, tensors: Any) -> list[Any] | None:
         losses = list(tensors) if isinstance(tensors, (list, tuple)) else [tensors]
-        if not all(map(is_plain, losses)) or settings.is_tracing():
+        losses = list(map(readable, losses))
+        if any(loss is None for loss in losses) or settings.is_tracing():
             return None
         if not self._recorder.begun:
             self._recorder.begin()
@@ -129,8 +131,8 @@ class Stepping:
             recorder.stop()
         recorder.closeup.spy.stop()
         recorder.blocks.scaled = self._script_scale is not None
-        value = self._value(losses, weights)
         is_fallback = is_fallback or losses[0].numel() != 1
+        value = None if is_fallback and shards.STAGES else self._value(losses, weights)  # only the last has a loss
         if "loss" in recorder.row and value is not None and not is_fallback and self._gradients_are_gone():
             recorder.discard_loss()
         recorder.add_loss(losses, value, is_fallback)
@@ -205,6 +207,8 @@ class Stepping:
             recorder.begin()
         identified = None if self._in_step or recorder.muted else recorder.identify(optimizer)
         if identified is None:
+            if self._each_turn:
+                self._each_turn(optimizer)
             return original(optimizer, *args, **kwargs)
         known, leads = identified
         if leads and recorder.has_run_enough:
@@ -235,6 +239,38 @@ class Stepping:
                 parameter.grad = gradient
         recorder.optimizers.stepped(known, leads)
         recorder.end_step() if leads else recorder.end_part(recorder.step - 1)
+        return result
+
+    def step_in_turns(self, run: Callable[[], Any], optimizer: Any, with_all_parameters: Callable[[], Any]) -> Any:
+        """A step that a library makes of several of the optimizer's, each with gradients that exist only meanwhile."""
+        recorder, closeup = self._recorder, self._recorder.closeup
+        if self._in_step or recorder.muted or not recorder.begun:
+            return run()
+        with with_all_parameters():
+            identified = recorder.identify(optimizer)
+            if identified and identified[1] and recorder.has_run_enough:
+                recorder.stop()
+            if closeup.on and closeup.lockstep:
+                closeup.lockstep.hold_rule(optimizer)
+        seen: dict[int, Any] = {}
+
+        def see(stepped: Any) -> None:
+            pairs = [(p, p.grad) for p in parameters_of(stepped) if p.grad is not None and id(p) not in seen]
+            seen.update((id(parameter), gradient.clone()) for parameter, gradient in pairs)
+            if closeup.lockstep:
+                closeup.lockstep.take_gradients(pairs)
+
+        self._in_step, self._each_turn = True, guarded(see) if closeup.on else None
+        try:
+            result = run()
+        finally:
+            self._in_step, self._each_turn = False, None
+        if identified:
+            known, leads = identified
+            with with_all_parameters():
+                recorder.measure(known, optimizer, leads, not seen, seen)
+            recorder.optimizers.stepped(known, leads)
+            recorder.end_step() if leads else recorder.end_part(recorder.step - 1)
         return result
 
     def _measuring(self, closure: Callable[..., Any], measure: Callable[[], None]) -> Callable[..., Any]:

@@ -15,17 +15,22 @@ import hashlib
 import math
 import struct
 import zlib
-from typing import Any
+from typing import Any, Iterator
 
 import torch
 
 from .bulk import is_large
-from .settings import dtype_name
+from .parts import Part, local_of
+from .settings import dtype_name, torch_release
 
 _SKETCH = 16
 _ROW = 1021  # a prime, so that no usual shape lines up with it
 _MIXES = 4
-_CHUNK = _ROW * 512
+_ROWS = 512
+_CHUNK = _ROW * _ROWS
+_LONG = 2**16  # values, beyond which a tensor is summed up on its device
+_FLOATS = (torch.float32, torch.bfloat16, torch.float16)
+_IS_OLD = torch_release() < (2, 2)  # then a CPU has few kernels for half precision
 _FAINT = 1e-4
 
 
@@ -51,24 +56,36 @@ def flat(tensor: Any) -> Any:
     return tensor.reshape(-1)
 
 
+def _spans(value: Any, most: int) -> Iterator[tuple[int, Any]]:
+    """The flattened tensor in pieces, each with its start."""
+    for start, values in value.spans(most) if isinstance(value, Part) else [(0, flat(value))]:
+        for offset in range(0, len(values), most):
+            yield start + offset, values if len(values) <= most else values[offset : offset + most]
+
+
 def folded(tensors: list[Any]) -> Any:
     """Many tensors as one short one. It is linear in each of them, and their order and names don't matter."""
     width, device = _ROW * _MIXES, tensors[0].device
     total = torch.zeros(width, dtype=torch.float32 if device.type == "mps" else torch.float64, device=device)
-    for values in map(flat, tensors):
-        whole = values.numel() // width * width
+    for start, values in (span for tensor in tensors for span in _spans(tensor, _at_a_time(tensor))):
+        if head := min(-start % width, len(values)):
+            total[start % width :][:head] += values[:head].to(device)
+            values = values[head:]
+        whole = len(values) // width * width
         if whole:
-            total += (
-                values[:whole]
-                .reshape(-1, width)
-                .sum(0, dtype=torch.promote_types(values.dtype, torch.float32))
-                .to(device)
-            )
-        total[: values.numel() - whole] += values[whole:].to(device)
+            rows = values[:whole].reshape(-1, width)
+            total += rows.to(torch.promote_types(rows.dtype, torch.float32)).sum(0).to(device)
+        total[: len(values) - whole] += values[whole:].to(device)
     return total
 
 
+def _at_a_time(tensor: Any) -> int:
+    """A CPU is quickest within its cache, and a GPU with few calls."""
+    return _CHUNK * (32 if tensor.device.type == "cuda" else 1)
+
+
 def size_of(tensor: Any) -> int:
+    tensor = local_of(tensor)
     return int(tensor.numel() * tensor.element_size())
 
 
@@ -89,35 +106,33 @@ def _chunks(whole: Any) -> Any:
 
 
 def checksum(tensor: Any) -> int:
-    return functools.reduce(lambda so_far, chunk: _crc(chunk, so_far), _chunks(flat(tensor)), 0)
+    return functools.reduce(lambda so_far, chunk: _crc(chunk, so_far), _chunks(flat(local_of(tensor))), 0)
 
 
 def fingerprint(tensor: Any, count_faint: bool = False, may_leave: bool = True) -> dict[str, Any]:
-    """Statistics are of the finite values. `faint` is the share of values that are next to zero, beside the rest."""
-    whole = flat(tensor)
-    crc = nans = infinities = 0
-    low, high, total, squares = math.inf, -math.inf, 0.0, 0.0
-    sketch = [0.0] * _SKETCH
-    for index, chunk in enumerate(_chunks(whole)):
-        crc = _crc(chunk, crc)
-        padded = _padded(chunk, index)
-        values = finite = padded[: len(chunk)]
-        square = values.dot(values).item()
-        if not math.isfinite(square):
-            is_finite = torch.isfinite(values)
-            finite, count = values[is_finite], int(torch.isnan(values).sum())
-            nans, infinities = nans + count, infinities + values.numel() - finite.numel() - count
-            values.masked_fill_(~is_finite, 0)
-            square = finite.dot(finite).item()
-        if finite.numel():
-            least, most = _extremes(chunk if finite is values and chunk.dtype is torch.float32 else finite)
-            low, high = min(low, least.item()), max(high, most.item())
-        total, squares = total + finite.sum().item(), squares + square
-        sketch = [old + new for old, new in zip(sketch, _project(padded, index).tolist())]
+    """Statistics are of the finite values. `faint` is the share of values that are next to zero, beside the rest.
+
+    A part has the whole's shape, and its sketch, its mean and its squared norm add up to the whole's over the parts.
+    A negative `crc` is that of the sums, which spares a long tensor the way to the host.
+    """
+    whole = flat(local_of(tensor))
+    size = tensor.numel() if isinstance(tensor, Part) else whole.numel()
+    by_sums = len(whole) > _LONG and whole.dtype in _FLOATS and (whole.is_cuda or not may_leave)
+    if not isinstance(tensor, Part) and len(whole) <= _LONG:
+        whole = whole.cpu()
+    source = tensor if isinstance(tensor, Part) else whole
+    squares, total, *sketch = _sums(source, size, only_finite=False)
+    finite, nans = whole, 0
+    if not math.isfinite(squares):
+        finite, nans = whole[whole.isfinite()], int(whole.isnan().sum())
+        squares, total, *sketch = _sums(source, size, only_finite=True)
+    packed, infinities = struct.pack(f"<{_SKETCH}d", *sketch), len(whole) - len(finite) - nans
+    crc = -1 - zlib.crc32(packed, len(finite) % 2**32) if by_sums else checksum(whole)
     found = {"dtype": dtype_name(tensor.dtype), "shape": list(tensor.shape), "crc": crc, "norm": math.sqrt(squares)}
-    found["sketch"] = base64.b64encode(struct.pack(f"<{_SKETCH}d", *sketch)).decode()
+    found["sketch"] = base64.b64encode(packed).decode()
+    low, high = _extremes(finite)
     if low <= high:
-        found.update(min=low, max=high, mean=total / (whole.numel() - nans - infinities))
+        found.update(min=low, max=high, mean=total / (size - nans - infinities))
     if may_leave and is_large(torch, whole, low, high, squares):
         found["large"] = True
     if nans or infinities:
@@ -127,30 +142,53 @@ def fingerprint(tensor: Any, count_faint: bool = False, may_leave: bool = True) 
     return found
 
 
-def _is_short(values: Any, index: int) -> bool:
-    return index == 0 and len(values) <= _ROW * _MIXES
+def unpacked(sketch: str) -> tuple[float, ...]:
+    return struct.unpack(f"<{_SKETCH}d", base64.b64decode(sketch))
 
 
-def _padded(chunk: Any, index: int) -> Any:
-    """A copy in float64, with zeros up to a whole row unless it is short."""
-    count = len(chunk)
-    padded = chunk.new_empty(count if _is_short(chunk, index) else count + -count % _ROW, dtype=torch.float64)
-    padded[:count], padded[count:] = chunk, 0
-    return padded
+def _sums(value: Any, size: int, only_finite: bool) -> list[float]:
+    """Of the squares, of the values, and then the sketch, whose norm estimates the tensor's. MPS has no float64."""
+    device = value.device if value.device.type == "cuda" else torch.device("cpu")
+    columns, is_short = _weights_on(device, "columns", _ROW * _MIXES, _SKETCH), size <= _ROW * _MIXES
+    room = min(_at_a_time(value), size) + 2 * _ROW * (not is_short)
+    space, sums = torch.empty(room, dtype=torch.float64, device=device), []
+    for start, values in _spans(value, _at_a_time(value)):
+        head = 0 if is_short else start % _ROW
+        end = head + len(values)
+        padded = space[: end if is_short else end + -end % _ROW]
+        padded[head:end] = values.to(device)
+        if len(padded) > len(values):
+            padded[:head], padded[end:] = 0, 0
+        if only_finite:
+            padded.masked_fill_(~padded.isfinite(), 0)
+        if is_short:
+            sketch = padded @ columns[start : start + end] / math.sqrt(_SKETCH)
+        else:
+            rows = padded.view(-1, _ROW)
+            mixed = _row_weights(device, start // _ROW, len(rows)).t() @ rows
+            sketch = mixed.view(-1) @ columns / math.sqrt(_SKETCH * _MIXES)
+        sums.append(torch.cat([padded.dot(padded).view(1), padded.sum().view(1), sketch]))
+    return list(functools.reduce(torch.add, sums).tolist()) if sums else [0.0] * (2 + _SKETCH)
 
 
-def _extremes(values: Any) -> Any:
-    return torch.aminmax(values) if hasattr(torch, "aminmax") else (values.min(), values.max())
+@functools.lru_cache(maxsize=1024)
+def _weights_on(device: Any, name: str, rows: int, columns: int) -> Any:
+    return weights_for(name, rows, columns).to(device)
 
 
-def _project(values: Any, index: int) -> Any:
-    """Scaled so that the result's norm estimates the norm of `values`."""
-    columns = weights_for("columns", _ROW * _MIXES, _SKETCH)
-    if _is_short(values, index):
-        return values @ columns[: len(values)] / math.sqrt(_SKETCH)
-    rows = values.view(-1, _ROW)
-    mixed = weights_for(f"rows {index}", _CHUNK // _ROW, _MIXES)[: len(rows)].t() @ rows
-    return mixed.view(-1) @ columns / math.sqrt(_SKETCH * _MIXES)
+def _row_weights(device: Any, first: int, count: int) -> Any:
+    numbers = range(first // _ROWS, (first + count - 1) // _ROWS + 1)
+    tables = [_weights_on(device, f"rows {number}", _ROWS, _MIXES) for number in numbers]
+    return (tables[0] if len(tables) == 1 else torch.cat(tables))[first % _ROWS :][:count]
+
+
+def _extremes(values: Any) -> tuple[float, float]:
+    if not len(values):
+        return math.inf, -math.inf
+    if values.dtype not in _FLOATS[: 1 if _IS_OLD else None] or values.device.type == "mps":
+        values = values.cpu().double()
+    low, high = (values.min(), values.max()) if _IS_OLD else torch.aminmax(values)
+    return low.item(), high.item()
 
 
 def _faint_share(whole: Any, limit: float) -> float:

@@ -29,12 +29,15 @@ def apply(orders: dict[str, Any]) -> None:
     if precision in ("bf16", "fp16") and not hasattr(torch, "autocast") and (precision, backend) != ("fp16", "cuda"):
         fail(f"torch {torch.__version__} can't autocast to {precision} here; that takes torch 1.10")
     if precision in ("fp32", "tf32", "tf32-emulated"):
-        # The older switches set the newer ones too, so a script may still read either.
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
+        set_tf32(precision == "tf32")
     if backend == "mps" and torch_release() < _FIRST_MPS_AUTOCAST.get(precision or "", (0, 0)):
         fail(f"torch {torch.__version__} can't autocast to {precision} on mps; fp16 takes 2.5, and bf16 2.6")
     if orders.get("threads"):
         torch.set_num_threads(orders["threads"])
+
+
+def set_tf32(allowed: bool) -> None:
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
 
 
 def require_backend(backend: str | None) -> None:

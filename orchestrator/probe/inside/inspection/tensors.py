@@ -9,7 +9,7 @@ from typing import Any, Iterator
 
 import torch
 
-from .shards import SHARD_COUNTS
+from .shards import SHARD_COUNTS, part_of
 
 _DEEPEST = 4
 _WIDEST = 32
@@ -31,11 +31,21 @@ def is_plain(value: Any) -> bool:
     return not (value.is_meta or getattr(value, "is_nested", False) or (SHARD_COUNTS and id(value) in SHARD_COUNTS))
 
 
+def readable(value: Any) -> Any:
+    """The plain tensor with all of its values, if this rank has one. Tensor parallelism wraps its results."""
+    if is_plain(value):
+        return value
+    if hasattr(value, "trigger_wait"):
+        return value.trigger_wait()
+    part = part_of(value) if hasattr(value, "placements") else None
+    return part.values if part and not part.place.slot and is_plain(part.values) else None
+
+
 def tensors_in(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
     """Each tensor with its place, such as `[0]['mask']`."""
     if isinstance(value, torch.Tensor):
-        if is_plain(value):
-            yield path, value
+        if (plain := readable(value)) is not None:
+            yield path, plain
     elif depth < _DEEPEST:
         if isinstance(value, (list, tuple)):
             items = [(f"[{index}]", item) for index, item in enumerate(value[:_WIDEST])]

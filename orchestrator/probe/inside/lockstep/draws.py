@@ -15,6 +15,7 @@ import torch
 
 from .. import private
 from ..inspection.fingerprints import checksum, size_of
+from ..inspection.shards import part_of
 from ..inspection.tensors import is_plain
 from ..process.trace import guarded
 from .activity import busy
@@ -94,7 +95,10 @@ class Draws:
         with busy():
             state = _state_of(generator)
         result = run()
-        if is_plain(result) and can_write(result) and result.numel():
+        if in_place and not is_plain(result) and (part := part_of(result)) and part.values.numel() and is_plain(part.values):
+            with busy():
+                self.origins.drawn_in_place(law, part.values)
+        elif is_plain(result) and can_write(result) and result.numel():
             with busy():
                 self._drew(law, result, state, generator, given, in_place)
         return result

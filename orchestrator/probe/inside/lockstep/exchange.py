@@ -9,11 +9,11 @@ _FOLDER = os.environ.get("ORCH_PROBE_FOLDER", "")
 _sent = 0
 
 
-def outgoing(name: str, size: int = 0) -> str | None:
+def outgoing(name: str, size: int = 0, *, is_needed: bool = False) -> str | None:
     """Where to write a file of that size, or None if this rank's share of the limit leaves no room."""
     global _sent
     ranks = os.environ.get("WORLD_SIZE", "")
-    if _sent + size > MOST_BYTES // (max(int(ranks), 1) if ranks.isdigit() else 1):
+    if not is_needed and _sent + size > MOST_BYTES // (max(int(ranks), 1) if ranks.isdigit() else 1):
         return None
     _sent += size
     path = os.path.join(_FOLDER, "files", name)

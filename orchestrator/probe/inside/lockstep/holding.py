@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections import Counter
-from typing import TYPE_CHECKING, Any, Iterable
+from typing import TYPE_CHECKING, Any, Callable, Iterable, cast
 
 import torch
 
 from .. import private
 from ..inspection.copies import bare_copies, tensors_of
 from ..inspection.fingerprints import checksum, weights_for
+from ..inspection.parts import like, local_of
+from ..inspection.settings import set_tf32
 from ..process import trace
 from ..process.trace import guarded
+from ..recording.optimizers import parameters_of
 from ..wrapping import around
 from . import samplers
 from .activity import busy
@@ -33,10 +37,12 @@ class Lockstep:
         self._registry, self._kinds, self._windows = registry, set(orders["kinds"]), orders["steps"]
         registry.names_students_first = "copies" in self._kinds
         self._channel = Channel(orders)
-        self._state = HeldState(self._channel, registry, orders["names"])
+        self._state = HeldState(self._channel, registry, orders)
         self._draws = Draws(self._channel, "random" in self._kinds, orders["without_dropout"])
         self._met: weakref.WeakSet[Model] = weakref.WeakSet()
+        self._loaded: dict[Tracked, int] = {}  # the checksums of a large model's frozen weights, which aren't sent
         self._lifts, self._nudging = orders.get("lifted"), orders.get("nudge")
+        self._is_lean, self._start_widening = orders.get("lean"), cast(Any, None)
         self.reach = None if reach is None else Reach(self._channel, reach)
         self.copies: list[tuple[str, Any, int]] = []  # bare ones: a parameter's name, the copy and its first checksum
         self.leader_stepped: bool | None = None  # a loss scaler may leave a step out; None where that isn't known
@@ -118,15 +124,23 @@ class Lockstep:
             for kind in filter(self._is_due, ("parameters", "buffers")):
                 state = [item for item in self._registry.everything() if item.is_parameter == (kind == "parameters")]
                 state = [item for item in state if item not in left_out and (item.is_parameter or item not in idle)]
-                self._note(kind, not state or self._state.modules(f"{self._step}-{kind}", state, self._stream(kind)))
+                sent = [item for item in state if not self._is_as_loaded(item)]
+                self._note(kind, not state or self._state.modules(f"{self._step}-{kind}", sent, self._stream(kind)))
                 self._nudge(state)
 
+    def _is_as_loaded(self, item: Tracked) -> bool:
+        return item in self._loaded and self._loaded[item] == checksum(item.value)
+
     def _hold_initial(self, fresh: list[Tracked]) -> None:
-        state = [(item, item.tensor) for item in fresh if item.tensor is not None]
-        self._initial.update({item.name: self._draws.origins.of(tensor) for item, tensor in state})
-        copies = self._copies_of([item for item, tensor in state if item.is_parameter and tensor.requires_grad])
+        state = [(item, value) for item in fresh if (value := item.value) is not None and local_of(value).numel()]
+        self._initial.update({item.name: self._draws.origins.of(value, item.entry) for item, value in state})
+        copies = self._copies_of([item for item, _ in state if item.is_trained and item.tensor is not None])
         if "init" in self._kinds:
             self._note("init", self._state.initial(self._step, self._turn("init"), fresh))
+        for item, value in (pair for pair in state if pair[0].name in self._state.uncopied):
+            self._initial[item.name]["uncopied"] = True
+            if item.is_parameter and not item.is_trained and any(first for first, _ in self._windows):
+                self._loaded[item] = checksum(value)
         self._nudge(fresh)
         for item, tensor in copies:
             self.copies.append((item.name, tensor, checksum(item.tensor)))
@@ -145,18 +159,25 @@ class Lockstep:
 
     def _nudge(self, state: list[Tracked]) -> None:
         """By a weight's place in its tensor alone, so that both sides are moved alike whatever they call it."""
-        for tensor in (item.tensor for item in state if item.is_parameter and self._nudging):
-            if tensor is not None and tensor.is_floating_point():
-                shares = weights_for("nudges", _NUDGES, 1).view(-1).to(tensor).repeat(tensor.numel() // _NUDGES + 1)
-                tensor.data.addcmul_(tensor.data, shares[: tensor.numel()].view(tensor.shape), value=self._nudging)
+        for _, value in self._registry.copies_of([item for item in state if item.is_parameter and self._nudging]):
+            if value.is_floating_point():
+                own, size = local_of(value).data, value.numel()
+                shares = weights_for("nudges", _NUDGES, 1).view(-1).to(own).repeat(size // _NUDGES + 1)
+                own.addcmul_(own, like(value, shares[:size].view(value.shape)), value=self._nudging)
+
+    def widen_with(self, start: Callable[[], None]) -> None:
+        """A lean lift starts at the first model's call, so that its weights reach their device as they are."""
+        self._start_widening = start if self._is_lean else start()
 
     @guarded
     def lift(self) -> None:
         """Before each call of a model. Weights that were read from a file have passed through no operator."""
         if self._lifts:
-            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+            set_tf32(False)
+            self._start_widening = self._start_widening and self._start_widening()
             with busy():
-                _widen(item.tensor for item in self._registry.everything())
+                everything = self._registry.everything()
+                _widen(item.tensor for item in everything if not (self._is_lean and _is_frozen_matrix(item)))
 
     @guarded
     def hold_batch(self, tensor: Any) -> None:
@@ -175,16 +196,33 @@ class Lockstep:
                 tensor.data = file.read(name).to(tensor)
 
     @guarded
-    def hold_update(self, pairs: list[tuple[Any, Any]], optimizer: Any, skipped: bool) -> None:
-        """Just before the update. `pairs` are the parameters with their gradients."""
-        name, self.leader_stepped = f"{self._step}-{self._turn('update')}", None
+    def hold_rule(self, optimizer: Any) -> None:
+        """Just before the update."""
+        name = f"{self._step}-{self._turns['update']}"
+        for parameter in parameters_of(optimizer):
+            # The optimizer would take this sum between the ranks a moment later, and no rank can know it alone.
+            if any(placement.is_partial() for placement in getattr(parameter.grad, "placements", ())):
+                parameter.grad = parameter.grad.redistribute(placements=parameter.placements)
         with busy():
-            if optimizer is not None and self._is_due("optimizer"):
+            if self._is_due("optimizer"):
                 self._note("optimizer", self._state.optimizer(f"{name}-optimizer", optimizer))
-            if optimizer is not None and self._is_due("schedule"):
+            if self._is_due("schedule"):
                 self._note("schedule", self._state.schedule(f"{name}-schedule", optimizer))
-            if self._is_due("gradients"):
-                self._hold_gradients(f"{name}-gradients", pairs, optimizer, skipped)
+
+    @guarded
+    def take_gradients(self, pairs: list[tuple[Any, Any]]) -> None:
+        """Those that an optimizer uses up before `hold_gradients` can be given all of them."""
+        if self._is_due("gradients") and not self._channel.leads:
+            with busy():
+                self._state.gradients(f"{self._step}-{self._turns['update']}-gradients", pairs, None)
+
+    @guarded
+    def hold_gradients(self, pairs: list[tuple[Any, Any]], optimizer: Any, skipped: bool) -> None:
+        """`pairs` are the parameters with their gradients."""
+        name, self.leader_stepped = f"{self._step}-{self._turn('update')}-gradients", None
+        if self._is_due("gradients"):
+            with busy():
+                self._hold_gradients(name, pairs, optimizer, skipped)
 
     def _hold_gradients(self, name: str, pairs: list[tuple[Any, Any]], optimizer: Any, skipped: bool) -> None:
         """The follower steps exactly when the leader did, whatever its own loss scaler says."""
@@ -196,7 +234,7 @@ class Lockstep:
         if self.leader_stepped and hasattr(optimizer, "found_inf"):  # a fused optimizer skips for itself
             optimizer.found_inf.zero_()
         scale = getattr(optimizer, "grad_scale", None)
-        self._note("gradients", self._state.gradients(name, pairs, scale, self._stream("gradients")))
+        self._note("gradients", self._state.gradients(name, pairs, scale))
 
     def is_faint(self, name: str) -> bool:
         return bool(self.reach and self._state.names.get(name, name) in self.reach.faint)
@@ -211,10 +249,17 @@ class Lockstep:
             line = {"type": "lockstep", "step": self._step, **self._draws.turn_to(step)}
         line["compiled"] = self.compiles
         line["held"] = sorted(kind for kind, held in self._held.items() if held)
+        if self._state.apart:
+            line.update(apart=math.hypot(*self._state.apart.values()), rank=trace.rank())
+            self._state.apart.clear()
         if self._initial:
             line.update(initial=self._initial, names=self._state.names)
         trace.append(trace.path_of("lockstep", trace.rank()), line)
         self._start_step(step)
+
+
+def _is_frozen_matrix(item: Tracked) -> bool:
+    return item.is_parameter and not item.is_trained and item.tensor is not None and item.tensor.dim() > 1
 
 
 def _widen(tensors: Iterable[Any]) -> None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import Any
 
 from ..inspection.fingerprints import checksum, flat
+from ..inspection.parts import Part, local_of
 
 _QUANTILES = 33
 _MOST_SORTED = 2**14
@@ -19,15 +21,28 @@ class Origins:
         self.loaded: set[int] = set()  # ids of the tensors that a state dict filled
         self._laws: dict[int, str] = {}  # of what was drawn in place, by checksum
         self._draws: dict[tuple[int, int], tuple[str, int, Any]] = {}  # the same by address and size, with a sample
+        self._by_size: dict[int, list[tuple[str, int, Any]]] = {}
 
     def drawn_in_place(self, law: str, tensor: Any) -> None:
         crc = checksum(tensor)
         self._laws[crc] = law
         self._draws[tensor.data_ptr(), tensor.numel()] = law, crc, _sample(tensor, _FITTED)
+        self._by_size.setdefault(tensor.numel(), []).append(self._draws[tensor.data_ptr(), tensor.numel()])
 
-    def of(self, tensor: Any) -> dict[str, Any]:
-        law = self._laws.get(checksum(tensor))
-        is_drawn = bool(law) or (tensor.numel() in self.sizes and id(tensor) not in self.loaded)
+    def _law_of_the_whole(self, part: Part) -> str | None:
+        """Where a tensor was drawn first and sharded afterwards."""
+        if not (part.is_floating_point() and part.numel() in self._by_size):
+            return None
+        own = _sample(part.put_into(part.values.new_full(part.shape, math.nan)), _FITTED)
+        held = ~own.isnan()
+        fitting = (law for law, _, drawn in self._by_size[part.numel()] if held.any() and drawn[held].equal(own[held]))
+        return next(fitting, None)
+
+    def of(self, value: Any, parameter: Any) -> dict[str, Any]:
+        tensor = local_of(value)
+        law = self._laws.get(checksum(tensor)) if tensor.numel() in self._by_size else None
+        law = law or (self._law_of_the_whole(value) if isinstance(value, Part) else None)
+        is_drawn = bool(law) or (value.numel() in self.sizes and id(parameter) not in self.loaded)
         if not (is_drawn and tensor.is_floating_point()):
             return {"drawn": False}
         first_law, crc, values = self._draws.get((tensor.data_ptr(), tensor.numel()), (None, None, None))

@@ -10,6 +10,7 @@ from ..process import trace
 from .channel import Channel
 
 _DETAILED_STEPS, _DETAILED_RECORDS, _FEWEST_DETAILED = 50, 12_000, 3
+_DETAILED_VALUES = 2e8
 _FAINT = 1e-3
 
 
@@ -28,8 +29,9 @@ class Reach:
     def start_clock(self) -> None:
         self._began = self._began or time.monotonic()
 
-    def is_detailed(self, step: int, records: int) -> bool:
+    def is_detailed(self, step: int, records: int, values: int) -> bool:
         is_enough = step >= _DETAILED_STEPS or (step > _FEWEST_DETAILED and records > _DETAILED_RECORDS)
+        is_enough = is_enough or (step > 0 and values > _DETAILED_VALUES)
         if self._channel.leads and self._brief_from is None and is_enough:
             self._brief_from, largest = step, max(self.norms.values(), default=0.0)
             self.faint = {name for name, norm in self.norms.items() if 0 < norm < _FAINT * largest}

@@ -3,101 +3,148 @@
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Iterable
 
 import torch
 
+from ..inspection.parts import Part, like, local_of
+from ..inspection.settings import dtype_name
+from ..inspection.shards import world_size
 from ..inspection.tensors import is_plain
-from .channel import Channel, overwrite
-from .tensor_files import TensorFile, can_write
+from .channel import STREAM_BYTES, Channel, Offer, overwrite
+from .tensor_files import can_write
 
 if TYPE_CHECKING:
     from ..recording.models import Registry, Tracked
 
 # They choose the optimizer's kernel, which may not exist on the other side.
 _KERNEL_CHOICES = ("foreach", "fused", "capturable", "differentiable")
+_SMALL, _FEW_GRADIENTS, _MOST_COPIED_UNASKED = 4 * 2**20, 16 * 2**20, 32 * 2**20  # bytes
+_NARROW = ("bfloat16", "float16")
 
 
 class HeldState:
-    """Each method saves on the leader and restores on the follower, and says whether it could."""
+    """Each method saves on the leader and restores on the follower, and says whether it could.
 
-    def __init__(self, channel: Channel, registry: Registry, names: dict[str, str]) -> None:
+    Of a large model, only the initial tensors in `orders["copied"]` are saved, and gradients only while they are few.
+    """
+
+    def __init__(self, channel: Channel, registry: Registry, orders: dict[str, Any]) -> None:
         self._channel, self._registry = channel, registry
-        self.names = dict(names)  # the leader's name for each of ours
-        self._were_given = bool(names)
+        self.names = dict(orders["names"])  # the leader's name for each of ours
+        self._were_given = bool(self.names)
+        self._copied, self._is_ample = set(orders.get("copied", ())), orders.get("ample", False)
+        self._bytes = self._trained_bytes = 0
+        self.uncopied: set[str] = set()
+        self.apart: dict[str, float] = {}  # how far this rank's own gradients were from the leader's, by its names
 
     def initial(self, step: int, turn: int, state: list[Tracked]) -> bool:
+        values = _by_name(state)
         if self._channel.leads:
-            return self._channel.send(f"{step}-init-{turn}", _by_name(state))
-        offered = self._offered(step)
-        self._match(offered, state)
-        for name, tensor in _by_name(state).items():
-            if (theirs := self.names.get(name)) in offered and offered[theirs].shape(theirs) == tensor.shape:
-                overwrite(tensor, offered[theirs].read(theirs))
+            self._plan_room(state)
+            if self._bytes > _MOST_COPIED_UNASKED:
+                self.uncopied.update(name for name, value in values.items() if name not in self._copied)
+            listed = {name: [list(value.shape), dtype_name(value.dtype)] for name, value in values.items()}
+            copied = {name: value for name, value in values.items() if name not in self.uncopied}
+            return self._channel.send(f"{step}-init-{turn}", copied, listed)
+        offers = (self._channel.gather(f"{step}-init-{turn}") for turn in itertools.count())
+        offered = [offer for offer in itertools.takewhile(bool, offers) if offer]
+        listed = {name: facts for offer in offered for file in offer.files for name, facts in file.facts.items()}
+        self._match({name: tuple(shape) for name, (shape, _) in listed.items()}, state)
+        holders = {name: offer for offer in offered for name in offer.shapes}
+        for item, value in self._registry.copies_of(state):
+            if (theirs := self.names.get(item.name)) in holders and holders[theirs].shapes[theirs] == value.shape:
+                overwrite(value, holders[theirs].read(theirs))
+            elif theirs in listed and listed[theirs][1] in _NARROW and value.dtype == torch.float32:
+                local = local_of(value)  # a lifted replay never rounded it, as the leader did
+                overwrite(local, local.detach().to(getattr(torch, listed[theirs][1])))
         return bool(offered)
 
-    def _offered(self, step: int) -> dict[str, TensorFile]:
-        files = (self._channel.receive(f"{step}-init-{turn}") for turn in itertools.count())
-        return {name: file for file in itertools.takewhile(bool, files) if file for name in file.names}
+    def _plan_room(self, state: list[Tracked]) -> None:
+        sizes = [(item, value.numel() * local_of(value).element_size()) for item in state if (value := item.value) is not None]
+        self._bytes += sum(size for _, size in sizes)
+        self._trained_bytes += sum(size for item, size in sizes if item.is_trained)
+        is_ample = self._is_ample or self._bytes <= _SMALL
+        self._channel.room["gradients"] = max(STREAM_BYTES, 2 * self._trained_bytes) if is_ample else _FEW_GRADIENTS
 
-    def _match(self, offered: dict[str, TensorFile], state: list[Tracked]) -> None:
+    def _match(self, offered: dict[str, tuple[int, ...]], state: list[Tracked]) -> None:
         """A first guess, by name if all names fit and else by shape and order. The driver may send a better one."""
         if self._were_given:
             return
-        free = {name: file.shape(name) for name, file in offered.items() if name not in self.names.values()}
-        shapes = {name: tuple(tensor.shape) for name, tensor in _by_name(state).items()}
-        by_name = not free or all(free.get(item.name) == shapes.get(item.name) for item in state if item.is_parameter)
+        free = {name: shape for name, shape in offered.items() if name not in self.names.values()}
+        shapes = {name: tuple(value.shape) for name, value in _by_name(state).items()}
+        usual = {item.name: _usual_name(item, free) for item in state}
+        by_name = not free or all(free.get(usual[item.name]) == shapes.get(item.name) for item in state if item.is_parameter)
         for name, shape in shapes.items():
             fitting = (theirs for theirs in free if free[theirs] == shape)
-            if (theirs := name if by_name else next(fitting, None)) is not None:
+            if (theirs := usual[name] if by_name else next(fitting, None)) is not None:
                 self.names[name] = theirs
                 free.pop(theirs, None)
 
-    def tensors(self, file_name: str, tensors: dict[str, Any], stream: str = "") -> bool:
-        if self._channel.leads:
-            return self._channel.send(file_name, tensors, stream=stream)
-        file = self._channel.receive(file_name)
-        for name, tensor in tensors.items() if file else ():
-            if file and (theirs := self._theirs(name)) in file.names and file.shape(theirs) == tensor.shape:
-                overwrite(tensor, file.read(theirs))
-        return file is not None
+    def _take(self, offer: Offer | None, values: Iterable[tuple[Tracked, Any]], measures: bool = False) -> bool:
+        if offer is None or not offer.is_whole():
+            return False
+        for item, value in values:
+            if offer.shapes.get(theirs := self._theirs(item.name)) == value.shape:
+                local, held = local_of(value), like(value, offer.read(theirs))
+                if measures and local.is_floating_point():
+                    self.apart[theirs] = (local.float() - held.to(local.device)).norm().item()
+                overwrite(local, held)
+        return True
 
     def modules(self, file_name: str, state: list[Tracked], stream: str = "") -> bool:
-        return self.tensors(file_name, _by_name(state), stream)
+        if self._channel.leads:
+            return self._channel.send(file_name, _by_name(state), stream=stream)
+        return self._take(self._channel.gather(file_name), self._registry.copies_of(state))
 
-    def gradients(self, file_name: str, pairs: list[tuple[Any, Any]], scale: Any, stream: str) -> bool:
+    def gradients(self, file_name: str, pairs: list[tuple[Any, Any]], scale: Any) -> bool:
         """`scale` is a loss scale that the gradients still carry. False unless every one of them is held."""
-        given = [(self._registry.tracked(parameter), gradient) for parameter, gradient in pairs if gradient is not None]
-        named = {item.name: gradient for item, gradient in given if item and is_plain(gradient) and can_write(gradient)}
-        unscaled = named if scale is None else {name: gradient / scale for name, gradient in named.items()}
-        held = self.tensors(file_name, unscaled, stream)
-        if scale is not None and not self._channel.leads:
-            for name, gradient in named.items():
-                overwrite(gradient, unscaled[name] * scale)
-        return held and len(named) == len(given)
+        given = [each for pair in pairs if pair[1] is not None for each in self._registry.split(*pair)]
+        own = [(item, each) for item, each in given if item and _is_writable(each)]
+        if self._channel.leads:
+            unscaled = {item.name: each if scale is None else _divided(each, scale) for item, each in own}
+            return self._channel.send(file_name, unscaled, stream="gradients") and len(own) == len(given)
+        unscaled_own = own if scale is None else [(item, _divided(each, scale)) for item, each in own]
+        held = self._take(self._channel.gather(file_name), unscaled_own, measures=world_size() > 1)
+        for (_, gradient), (_, values) in zip(own, () if scale is None else unscaled_own):
+            overwrite(local_of(gradient), local_of(values) * scale)
+        return held and len(own) == len(given)
 
     def optimizer(self, file_name: str, optimizer: Any) -> bool:
-        named = self._parameters(optimizer)
+        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         if self._channel.leads:
-            tensors, numbers = {}, {}
-            for name, parameter in named.items():
-                for key, value in optimizer.state.get(parameter, {}).items():
-                    if is_plain(value) and can_write(value):
-                        tensors[f"{name}/{key}"] = value
-                    elif isinstance(value, (int, float)):
-                        numbers[f"{name}/{key}"] = value
+            entries = {
+                f"{item.name}/{key}": share
+                for parameter in parameters
+                for key, value in optimizer.state.get(parameter, {}).items()
+                for item, share in self._shares(parameter, value)
+            }
+            tensors = {name: value for name, value in entries.items() if _is_writable(value)}
+            numbers = {name: value for name, value in entries.items() if isinstance(value, (int, float))}
             return self._channel.send(file_name, tensors, {"class": type(optimizer).__name__, "numbers": numbers})
-        file = self._channel.receive(file_name)
-        if file is None:
+        offer = self._channel.gather(file_name)
+        if offer is None or not offer.is_whole():
             return False
-        ours = {self._theirs(name): parameter for name, parameter in named.items()}
-        is_alike = file.facts["class"] == type(optimizer).__name__
-        for entry in [*file.names, *file.facts["numbers"]]:
+        ours = {self._theirs(item.name): (item, p) for p in parameters for item, _ in self._shares(p, None)}
+        is_alike = offer.facts["class"] == type(optimizer).__name__
+        numbers = {name: value for file in offer.files[::-1] for name, value in file.facts["numbers"].items()}
+        for entry in [*offer.shapes, *numbers]:
             name, _, key = entry.rpartition("/")
-            if name in ours and (is_alike or key in optimizer.state.get(ours[name], {})):
-                value = file.read(entry) if entry in file.names else file.facts["numbers"][entry]
-                _restore(optimizer, ours[name], key, value)
+            item, parameter = ours.get(name, (None, None))
+            if item and (is_alike or key in optimizer.state.get(parameter, {})):
+                value = offer.read(entry) if entry in offer.shapes else numbers[entry]
+                own = dict(self._shares(parameter, optimizer.state.get(parameter, {}).get(key)))[item]
+                if getattr(own, "shape", None) and own.shape == getattr(value, "shape", None):
+                    overwrite(own, value)
+                elif is_plain(parameter) or not getattr(value, "shape", None):
+                    _restore(optimizer, parameter, key, value)
         return True
+
+    def _shares(self, parameter: Any, value: Any) -> list[tuple[Tracked, Any]]:
+        """Of an entry in the optimizer's state. A count of steps goes for all that the parameter carries."""
+        is_laid_out = getattr(value, "shape", None) == parameter.shape and parameter.dim()
+        shares = self._registry.split(parameter, value if is_laid_out else None)
+        return [(item, share if is_laid_out else item.placed(value)) for item, share in shares if item]
 
     def schedule(self, file_name: str, optimizer: Any) -> bool:
         """The learning rate, and whatever else a scheduler may set."""
@@ -116,13 +163,25 @@ class HeldState:
     def _theirs(self, name: str) -> str:
         return self.names.get(name, "" if name in self.names.values() else name)
 
-    def _parameters(self, optimizer: Any) -> dict[str, Any]:
-        parameters = (parameter for group in optimizer.param_groups for parameter in group["params"])
-        return {item.name: parameter for parameter in parameters if (item := self._registry.tracked(parameter))}
-
 
 def _by_name(state: list[Tracked]) -> dict[str, Any]:
-    return {item.name: item.tensor for item in state if item.tensor is not None and can_write(item.tensor)}
+    return {item.name: value for item in state if _is_writable(value := item.value)}
+
+
+def _is_writable(value: Any) -> bool:
+    return is_plain(local_of(value)) and can_write(value)
+
+
+def _divided(value: Any, scale: Any) -> Any:
+    return Part(value.values / scale, value.place) if isinstance(value, Part) else value / scale
+
+
+def _usual_name(item: Tracked, offered: dict[str, Any]) -> str:
+    """A stage's layers mostly keep the names that they have in the whole model."""
+    if item.name in offered or not item.stage:
+        return item.name
+    bare = item.name.replace(f"{item.stage}.", "", 1)
+    return next((name for name in offered if bare in (name, name.partition(".")[2] * bare[0].isdigit())), item.name)
 
 
 def _is_setting(key: str, value: Any) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..inspection.fingerprints import memory_of, size_of
+from ..inspection.parts import Layout, Part, local_of
 
 _CODES = {
     "float64": "F64",
@@ -38,7 +39,10 @@ def can_write(tensor: Any) -> bool:
 
 def write_tensors(path: str, tensors: dict[str, Any], facts: Any = None) -> None:
     """Copies one tensor at a time to the host, so a model on a GPU needs no room there."""
-    header: dict[str, Any] = {"__metadata__": {"format": "pt", "orch": "2", "facts": json.dumps(facts)}}
+    layouts = {name: value.place for name, value in tensors.items() if isinstance(value, Part)}
+    about = {"format": "pt", "orch": "2", "facts": json.dumps(facts), "parts": json.dumps(layouts)}
+    header: dict[str, Any] = {"__metadata__": about}
+    tensors = {name: local_of(value) for name, value in tensors.items()}
     end = 0
     for name, tensor in tensors.items():
         start, end = end, end + size_of(tensor)
@@ -60,7 +64,9 @@ class TensorFile:
             (length,) = struct.unpack("<Q", file.read(8))
             self._entries = json.loads(file.read(length))
         self._start = 8 + length
-        self.facts = json.loads(self._entries.pop("__metadata__", {}).get("facts", "null"))
+        about = self._entries.pop("__metadata__", {})
+        self.facts = json.loads(about.get("facts", "null"))
+        self.layouts = {name: Layout(*fields) for name, fields in json.loads(about.get("parts", "{}")).items()}
         self.names = self._entries.keys()
 
     def shape(self, name: str) -> tuple[int, ...]:

@@ -9,6 +9,8 @@ import torch
 
 from .. import private
 from ..lockstep.activity import is_busy
+from ..process.imports import after_import
+from ..wrapping import around
 from .modes import NARROW, OwnMode, mapped
 
 
@@ -22,6 +24,19 @@ def turn_autocast_off() -> None:
         original(self, device_type, dtype, False, *args, **more)
 
     torch.autocast.__init__ = initialize
+
+
+def keep_shards_wide() -> None:
+    """FSDP sizes its buffers by the types in its policy, so that is lifted and not each cast."""
+
+    def lifted(initialize: Any, policy: Any, /, *args: Any, **kwargs: Any) -> None:
+        initialize(policy, *map(widened, args), **{name: widened(value) for name, value in kwargs.items()})
+
+    def follow(module: Any) -> None:
+        for name in {"MixedPrecision", "MixedPrecisionPolicy"} & vars(module).keys():
+            around(getattr(module, name), "__init__", lifted)
+
+    after_import("torch.distributed.fsdp", follow)
 
 
 def widened(value: Any) -> Any:

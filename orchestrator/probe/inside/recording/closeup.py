@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import time
 import weakref
@@ -11,19 +12,20 @@ import torch
 
 from .. import private
 from ..inspection import random_streams, settings
-from ..inspection.fingerprints import checksum, fingerprint, folded
+from ..inspection.fingerprints import checksum, fingerprint, folded, unpacked
+from ..inspection.parts import Part, local_of, slot_of
 from ..inspection.rows import row_facts
 from ..inspection.tensors import Graph, is_plain, tensors_in
 from ..lockstep.activity import busy
 from ..lockstep.holding import Lockstep
 from ..process.trace import guarded
-from .models import Model, Registry, Tracked, unwrapped
+from .models import Model, Registry, Tracked, class_name
 from .operands import OperandSpy
 from .passes import Pass, classify
 
 _FIRST_STEPS = 3
 _MOST_INPUTS = 6
-_LARGEST_COPIED = 20_000_000  # values; beyond, an update's norm is estimated from its sketches
+_LARGEST_COPIED = 2_000_000  # values; beyond, an update's norm is estimated from its sketches
 _STAGES = {"input": "data", "target": "data", "inner": "forward", "output": "forward", "loss": "forward"}
 
 
@@ -52,11 +54,12 @@ class Closeup:
         self._seen: dict[int, tuple[Any, int, int]] = {}  # by id: the tensor, its version and its checksum
         self._copies: dict[Tracked, Any] = {}
         self._backwards = self._values = 0
-        # Records in a step, passes without gradients in a step, and values in all.
+        # Records in a step, passes without gradients in a step, and values within models in all.
         self._limits = (20_000, 2_000, float("inf")) if watch else (2_000, 8, 1e8)
         self._partial = False
         self._stream: list[int] = []
         self._count = 0  # of the records so far
+        self._was_detailed = True  # in the step before
         self._is_detailed = True  # or else a model's gradients count as one tensor, and so do its weights
         if self.lockstep:
             self._limits = (20_000, 100_000, float("inf"))
@@ -68,7 +71,8 @@ class Closeup:
         self.on = any(first <= step <= last + 1 for first, last in self.windows)
         self._state_is_due = self.on and updated
         reach = self.lockstep and self.lockstep.reach
-        self._is_detailed = not reach or reach.is_detailed(step, self._count)
+        self._was_detailed = self._is_detailed
+        self._is_detailed = not reach or reach.is_detailed(step, self._count, self._values)
         if self.on and updated and step in self._firsts:
             self._registry.fresh.clear()  # they were made while nothing watched
         if not (self.on and self._is_detailed):
@@ -97,8 +101,9 @@ class Closeup:
             return None
         started = time.perf_counter()
         with busy():
-            is_kept = not (self.lockstep and self.lockstep.reach)  # the replays of `verify` are deleted once judged
-            found = None if tensor is None else fingerprint(tensor, is_kept and role == "gradient", may_leave=is_kept)
+            found = None if tensor is None else self._fingerprint(role, tensor)
+        if isinstance(tensor, Part):
+            more.update(part=tensor.place.slot, count=tensor.values.numel())
         if role in ("inner", "output") and self._has_drawn():
             more["drew"] = True
         if role in ("input", "target"):
@@ -113,6 +118,10 @@ class Closeup:
         self.seconds += time.perf_counter() - started
         return found and found["crc"]
 
+    def _fingerprint(self, role: str, tensor: Any) -> dict[str, Any]:
+        is_kept = not (self.lockstep and self.lockstep.reach)  # the replays of `verify` are deleted once judged
+        return fingerprint(tensor, is_kept and role == "gradient", may_leave=is_kept)
+
     def _has_drawn(self) -> bool:
         """Whether torch has drawn random numbers since this was last asked."""
         before, self._stream = self._stream, random_streams.torch_state()
@@ -120,9 +129,9 @@ class Closeup:
 
     def _is_affordable(self, role: str, tensor: Any) -> bool:
         most_records, _, most_values = self._limits
-        self._values += tensor.numel()
+        self._values += local_of(tensor).numel()
         room = most_records * (1 if role == "inner" else 20 if self.lockstep else 2)
-        return self._values <= most_values and (role not in _STAGES or len(self._records) < room)
+        return (role != "inner" or self._values <= most_values) and (role not in _STAGES or len(self._records) < room)
 
     def _note(self, role: str, location: dict[str, Any], facts: dict[str, Any], owner: Pass | None = None) -> None:
         self._records.append((owner, {"role": role, "location": location, "facts": facts}))
@@ -146,24 +155,33 @@ class Closeup:
         self._add_state("update", state, self._step - 1)
 
     def _add_state(self, role: str, state: list[Tracked], step: int) -> None:
-        pairs = [(tracked, tracked.tensor) for tracked in state if tracked.tensor is not None]
+        pairs = [(tracked, value) for tracked in state if (value := tracked.value) is not None]
         if role == "update" and not self._is_detailed:
-            trained, idle = set(map(id, self._registry.trainable())), set(self._registry.idle())
-            self._add_together(role, [tensor for _, tensor in pairs if id(tensor) in trained], step=step)
-            pairs = [(item, tensor) for item, tensor in pairs if not item.is_parameter or item in idle]
+            trained = {item for model in self._registry.models if model.trained for item in model.tracked}
+            self._add_together(role, [value for item, value in pairs if item in trained and item.is_trained], step=step)
+            idle = set(self._registry.idle())
+            pairs = [(item, value) for item, value in pairs if not item.is_parameter or item in idle or self._was_detailed]
         may_copy = self._is_detailed and sum(tensor.numel() for _, tensor in pairs) <= _LARGEST_COPIED
         for tracked, tensor in pairs:
             more: dict[str, Any] = {"step": step, **({"tied": tracked.tied} if tracked.tied and role == "init" else {})}
             if may_copy and tracked.is_parameter and tensor.layout == torch.strided and tensor.is_floating_point():
-                before, now = self._copies.get(tracked), tensor.detach().to("cpu", copy=True)
+                before, now = self._copies.get(tracked), local_of(tensor).detach().to("cpu", copy=True)
                 if before is not None and before.shape == now.shape:
                     more["moved"] = (now.double() - before.double()).norm().item()
                 self._copies[tracked] = now
             self._add(role, tracked.location, tensor, **more)
 
     def _add_together(self, role: str, tensors: list[Any], name: str = "", **more: Any) -> None:
-        with busy():
-            self._add(role, {"role": "parameters", "name": name}, folded(tensors or [torch.zeros(1)]), **more)
+        """Its norm is its sketch's, so that it still adds up over the ranks' parts."""
+        slots: dict[str, list[Any]] = {}
+        for tensor in tensors or [torch.zeros(1)]:
+            slots.setdefault(slot_of(tensor), []).append(tensor)
+        for slot, own in slots.items():
+            with busy():
+                part = {"part": slot or "whole"} if any(slots) else {}
+                if self._add(role, {"role": "parameters", "name": name}, folded(own), **more, **part) is not None:
+                    found = self._records[-1][1]["tensor"]
+                    found["norm"] = math.hypot(*unpacked(found["sketch"]))
 
     def reported(self, location: dict[str, Any], tensor: Any) -> None:
         if self.on:
@@ -201,7 +219,7 @@ class Closeup:
             with busy():  # it draws from a copy of the stream, which is no draw of the script's
                 self._note("random", _at("module", name, module), random_streams.positions(), current)
             self._note("mode", _at("module", name, module), {"eval": self._in_eval_mode(module)[:8]}, current)
-        for location, tensor in _arguments(name, module, args, kwargs):
+        for location, tensor in () if model.stage and model.stage.number else _arguments(name, module, args, kwargs):
             crc = self._add("inner" if tensor.grad_fn else "input", location, tensor, current)
             current.inputs.add(crc)
             if crc is not None and crc in produced:
@@ -216,7 +234,8 @@ class Closeup:
 
     @guarded
     def leave(self, name: str, module: Any, current: Pass, result: Any) -> None:
-        for location, tensor in _results(name, module, result):
+        stage = current.model.stage
+        for location, tensor in () if stage and not stage.is_last else _results(name, module, result):
             current.outputs.add(self._add("output", location, tensor, current))
         current.outputs.discard(None)
         self.watch_operands(True)
@@ -277,20 +296,24 @@ class Closeup:
         if skipped:
             self._note("skipped", {"role": "scaler"}, {})
         # From the loss backwards, as they were computed.
-        given = [(self._registry.tracked(each), gradient) for each, gradient in zip(parameters, gradients)][::-1]
-        known = [(item, each) for item, each in given if item and not skipped and (each is None or is_plain(each))]
+        groups = optimizer.param_groups if optimizer is not None else ()
+        numbers = {id(each): number for number, group in enumerate(groups) for each in group["params"]}
+        given = [
+            (item, share, numbers.get(id(parameter), 0))
+            for parameter, gradient in zip(parameters, () if skipped else gradients)
+            for item, share in self._registry.split(parameter, gradient)
+        ][::-1]
+        is_readable = [each is None or isinstance(each, Part) or is_plain(each) for _, each, _ in given]
+        self._partial = self._partial or bool(self.lockstep and not all(is_readable))
+        known = [(item, each, group) for (item, each, group), is_read in zip(given, is_readable) if item and is_read]
         if self._is_detailed:
-            groups = optimizer.param_groups if optimizer is not None else ()
-            numbers = {id(each): number for number, group in enumerate(groups) for each in group["params"]}
-            for item, gradient in known:
-                self._add("gradient", item.location, gradient, group=numbers.get(id(item.tensor), 0))
+            for item, gradient, group in known:
+                part = {"part": slot} if gradient is None and (slot := slot_of(item.value)) else {}
+                self._add("gradient", item.location, gradient, group=group, **part)
         elif known and (lockstep := self.lockstep) and lockstep.reach:
             for faint in {False, bool(lockstep.reach.faint)}:
-                own = [each for item, each in known if each is not None and lockstep.is_faint(item.name) == faint]
+                own = [each for item, each, _ in known if each is not None and lockstep.is_faint(item.name) == faint]
                 self._add_together("gradient", own, "faint" * faint)
-        if self.lockstep:
-            as_given = gradients if optimizer is None else [parameter.grad for parameter in parameters]
-            self.lockstep.hold_update(list(zip(parameters, as_given)), optimizer, skipped)
 
     def take(self, step: int, cut_short: bool = False, keep_training: bool = True) -> list[dict[str, Any]]:
         """The line for all since the last one, as part of `step`, which a crash or a stop may have cut short."""
@@ -329,7 +352,7 @@ def _statistics(module: Any) -> dict[str, bool]:
 
 def _at(role: str, name: str, module: Any, /, **more: Any) -> dict[str, Any]:
     """The fields of a Location."""
-    return {"role": role, "module": name, "module_class": type(unwrapped(module)).__name__, **more}
+    return {"role": role, "module": name, "module_class": class_name(module), **more}
 
 
 def _arguments(name: str, module: Any, args: Any, kwargs: Any) -> list[tuple[dict[str, Any], Any]]:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import gc
 import weakref
 import zlib
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 import torch
 
 from .. import private
+from ..inspection import shards
 from ..inspection.fingerprints import checksum
+from ..inspection.parts import Layout, Part, local_of, whole_layout
 from ..inspection.settings import dtype_name
 from ..inspection.tensors import is_plain
 from ..process.trace import guarded
@@ -21,6 +23,8 @@ _WRAPPERS = {
     "DistributedDataParallel": "module",
     "OptimizedModule": private.COMPILED_CHILD,
     "FullyShardedDataParallel": private.SHARDED_CHILD,
+    "CheckpointWrapper": private.CHECKPOINTED_CHILD,
+    "DeepSpeedEngine": "module",
 }
 _MOST_MODELS = 64  # a script that copies its model at every step must not fill the memory
 _MOST_SEARCHES = 6
@@ -35,6 +39,8 @@ class Tracked:
         self.name, self.is_parameter = name, is_parameter
         self.location = {"role": "parameter" if is_parameter else "buffer", "name": name}
         self.table, self.key = table, key
+        self.modules_table = table  # in which FSDP and ZeRO put a shard's gathered copy
+        self.stage = ""  # of a pipeline
         tensor = self.tensor
         self.initial = checksum(tensor) if is_parameter and tensor is not None and tensor.requires_grad else None
         self.first_sketch = None if self.initial is None else sketch_of(tensor)
@@ -45,8 +51,28 @@ class Tracked:
 
     @property
     def tensor(self) -> Any:
-        tensor = self.table[self.key] if self.key in self.table else None  # noqa: SIM401 (TorchScript's has no get)
-        return tensor if is_plain(tensor) else None
+        return tensor if is_plain(tensor := self.entry) else None
+
+    @property
+    def entry(self) -> Any:
+        return self.table[self.key] if self.key in self.table else None  # noqa: SIM401 (TorchScript's has no get)
+
+    @property
+    def value(self) -> Any:
+        """The tensor, or this rank's part of it."""
+        return self.placed(entry if is_plain(entry := self.entry) else shards.part_of(entry))
+
+    def placed(self, value: Any) -> Any:
+        """A stage's tensors are parts of the pipeline's model. What no other rank has a part of is a plain tensor."""
+        if isinstance(value, Part):
+            slot = ", ".join(filter(None, (self.stage, value.place.slot)))
+            place = Layout(value.place.shape, value.place.runs, slot)
+            return Part(value.values, place) if slot else value.values.view(value.shape)
+        return Part(value, whole_layout(value.shape, self.stage)) if self.stage and is_plain(value) else value
+
+    @property
+    def is_trained(self) -> bool:
+        return self.is_parameter and getattr(self.entry, "requires_grad", False)
 
 
 class Model:
@@ -56,6 +82,7 @@ class Model:
         self.label = label
         self.tracked: list[Tracked] = []
         self.has_trainable = self.trained = self.seen_in_training_mode = False
+        self.stage: shards.Stage | None = None
         self.is_idle = False  # a copy that the script has yet to call
 
 
@@ -94,7 +121,7 @@ class Registry:
             own = {id(parameter) for parameter in module.parameters()}
             if self.names_students_first and own and self.optimized.isdisjoint(own):
                 self._add_student_of(module)
-            if not self.optimized or not self.optimized <= own:
+            if not (self.optimized and self.optimized <= own) and unwrapped(module) not in shards.STAGES:
                 self._add_owners(own)
             if self.lookup(module) is None:
                 self._add_module(module)
@@ -104,6 +131,30 @@ class Registry:
     def tracked(self, tensor: Any) -> Tracked | None:
         found = self._tensors.get(id(tensor))
         return found if found is not None and found.tensor is tensor else None
+
+    def split(self, parameter: Any, values: Any) -> list[tuple[Tracked | None, Any]]:
+        """`values` belong to an optimizer's parameter, as its gradient does. Gives each model's parameter its share."""
+        found = [(self._owner(owner), share) for owner, share in shards.split(parameter, values)]
+        return [(item, item.placed(share) if item else share) for item, share in found]
+
+    def _owner(self, entry: Any) -> Tracked | None:
+        found = self._tensors.get(id(entry))
+        return found if found is not None and found.entry is entry else None
+
+    def copies_of(self, state: list[Tracked]) -> Iterator[tuple[Tracked, Any]]:
+        """Every place in which each of them is kept: also a gathered copy, and ZeRO's own in float32."""
+        masters = [pair for each in shards.MASTERS.values() for pair in self.split(each, each.data)]
+        found, wanted = [(item, item.value) for item in state], set(state)
+        for item, value in list(found):
+            if item.table is not item.modules_table and value is not None:
+                gathered = dict(item.modules_table.items()).get(item.key)
+                if gathered is not None and gathered.shape == value.shape:
+                    found.append((item, shards.part_of(gathered) or gathered.data))
+        seen = set()
+        for item, value in (*found, *masters):
+            if item in wanted and value is not None and (item, local_of(value).data_ptr()) not in seen:
+                seen.add((item, local_of(value).data_ptr()))
+                yield item, value
 
     def everything(self) -> list[Tracked]:
         return [tracked for model in self.models for tracked in model.tracked]
@@ -116,12 +167,22 @@ class Registry:
         """Makes sure that each of an optimizer's parameters has a name."""
         if len(self._labels) >= _MOST_MODELS:
             return
+        if any(not is_plain(each) and not all(item for item, _ in self.split(each, None)) for each in parameters):
+            self._follow_sharding()
         self._add_owners({id(tensor) for tensor in parameters if is_plain(tensor) and not self.tracked(tensor)})
         loose = [(index, item) for index, item in enumerate(parameters) if is_plain(item) and not self.tracked(item)]
         if loose:
             model = self._add_model(type(optimizer).__name__, optimizer)
             for index, tensor in loose:
                 self._track(model, f"parameter {index}", {0: tensor}, 0, True)
+
+    def _follow_sharding(self) -> None:
+        """A script may call its model once before it shards it."""
+        modules = (module for alive, *_ in self._modules.values() if (module := alive()) is not None)
+        tables = {id(private.parameters_of(module)): shards.parameters_of(module) for module in modules}
+        for item in self.everything():
+            if item.key in (table := tables.get(id(item.modules_table), {})):
+                item.table, self._tensors[id(table[item.key])] = table, item
 
     def adopt_leaves(self, leaves: list[Any]) -> None:
         """With no optimizer, whatever the loss depends on is a parameter."""
@@ -198,30 +259,36 @@ class Registry:
         if known:
             self._modules[id(top)] = (weakref.ref(top), *known)
             return
-        model = self._add_model(getattr(inner, "original_name", type(inner).__name__), inner)
+        model = self._add_model(getattr(inner, "original_name", class_name(inner)), inner)
+        model.stage = stage = shards.STAGES.get(inner)
         self.has_modules = True
         modules = list(_named_modules(top, "", set()))
-        is_first = len(self._labels) == 1
+        start = [] if len(self._labels) == 1 else [model.label]
+        if stage:  # two stages may give their layers the same names, and two on one rank are still one model
+            model.label, start = class_name(inner), [f"stage {stage.number}"] * bool(stage.number)
         for path, module in modules:
-            prefix = ([] if is_first else [model.label]) + ([path] if path else [])
-            name = ".".join(prefix)
+            prefix = start + ([path] if path else [])
+            name = ".".join(prefix) if path else ""
             name = f"{model.label}.{name}" if name[:1].isdigit() else name or model.label
             self._modules[id(module)] = (weakref.ref(module), name, model)
-            for table, is_parameter in ((private.parameters_of(module), True), (private.buffers_of(module), False)):
+            for table, is_parameter in ((shards.parameters_of(module), True), (private.buffers_of(module), False)):
                 for key, tensor in table.items():
-                    if tensor is not None and (first := self.tracked(tensor)):
+                    if tensor is not None and (first := self._owner(tensor)):
                         first.tied.append(".".join([*prefix, key]))
-                    elif tensor is not None:
-                        self._track(model, ".".join([*prefix, key]), table, key, is_parameter)
-                        model.tracked[-1].location.update(module=name, module_class=type(unwrapped(module)).__name__)
+                    elif tensor is not None and id(tensor) not in shards.CARRIED:
+                        item = self._track(model, ".".join([*prefix, key]), table, key, is_parameter)
+                        item.location.update(module=name, module_class=class_name(module))
+                        item.modules_table = private.parameters_of(module) if is_parameter else table
+                        item.stage = f"stage {stage.number}" if stage else ""
         self._check_devices(top)
 
-    def _track(self, model: Model, name: str, table: Any, key: Any, is_parameter: bool) -> None:
+    def _track(self, model: Model, name: str, table: Any, key: Any, is_parameter: bool) -> Tracked:
         name = f"{model.label}.{name}" if name in self._names else name
         self._names.add(name)
         tracked = self._tensors[id(table[key])] = Tracked(name, table, key, is_parameter)
         model.tracked.append(tracked)
         model.has_trainable = model.has_trainable or (is_parameter and table[key].requires_grad)
+        return tracked
 
     def _check_devices(self, top: Any) -> None:
         devices: dict[str, list[str]] = {}
@@ -255,7 +322,7 @@ class Registry:
                     self._settled.append((tracked, last != tracked.initial))
                 if tracked.first_sketch:
                     self.last_weights.append(last_weight(tensor, tracked.first_sketch))
-            tracked.table = {}
+            tracked.table = tracked.modules_table = {}
         model.tracked = []
 
     def note_trained(self, tensors: list[Any]) -> None:
@@ -308,6 +375,12 @@ def _ailment(tracked: Tracked, moved: bool, backwards: int, noise: float) -> tup
 def unwrapped(module: Any) -> Any:
     key = _WRAPPERS.get(type(module).__name__)
     return unwrapped(private.children_of(module)[key]) if key and key in private.children_of(module) else module
+
+
+def class_name(module: Any) -> str:
+    """FSDP2 puts a class of its own in the module's place."""
+    kind = type(unwrapped(module))
+    return (kind.__bases__[-1] if kind.__bases__[0].__name__ == "FSDPModule" else kind).__name__
 
 
 def _named_modules(module: Any, path: str, seen: set[int]) -> Any:

@@ -11,9 +11,9 @@ from typing import IO, Any
 
 import torch
 
-from ..inspection import settings
+from ..inspection import settings, shards
 from ..inspection.tensors import Graph, is_plain, tensors_in
-from ..process import trace
+from ..process import hangs, trace
 from ..process.trace import guarded
 from .closeup import Closeup
 from .marks import INPUT_SAMPLES, OUTPUT_SAMPLES, WeightsMark, mark
@@ -37,7 +37,7 @@ class Recorder:
         self.thread = threading.get_ident()
         self.begun = self.muted = self.stopping = False
         self.is_routine = False  # nothing is closely watched, so a plain step may take the short ways
-        self.step = self.first_step = self.backwards = 0
+        self.step = self.first_step = self.backwards = self.calls = 0
         self.autocast: set[str] = set()
         self.blocks = Blocks(0)
         self.row: dict[str, Any] = {}
@@ -59,6 +59,8 @@ class Recorder:
             self.step = self.first_step = trace.last_end(trace.path_of("trace", self._rank)).get("steps", 0)
             self.blocks, self._step_began = Blocks(self.step), time.perf_counter()
             self.closeup.move_to(self.step, updated=False)
+            if self.orders.get("watch") and shards.world_size() > 1 and not trace.IS_PORTABLE:
+                hangs.watch(lambda: (self.step, self.backwards, self.calls), spins=torch.cuda.is_initialized())
 
     def mute(self) -> None:
         self.muted, self.is_routine = True, False
@@ -141,8 +143,8 @@ class Recorder:
         return known
 
     @guarded
-    def measure(self, known: TrackedOptimizer, optimizer: Any, leads: bool, skipped: bool) -> None:
-        """Takes the gradients as the optimizer is about to see them."""
+    def measure(self, known: TrackedOptimizer, optimizer: Any, leads: bool, skipped: bool, seen: Any = None) -> None:
+        """Takes the gradients as the optimizer is about to see them, or as it has `seen` them, by a parameter's id."""
         parameters = parameters_of(optimizer)
         if not known.tracked or self.is_early:
             self.registry.adopt(parameters, optimizer)
@@ -163,10 +165,15 @@ class Recorder:
             row[rate] = number(value)
         scale = getattr(optimizer, "grad_scale", None)  # a fused optimizer unscales for itself
         if self.closeup.on:
-            gradients = [p.grad if scale is None or p.grad is None else p.grad / scale for p in parameters]
-            overflowed = skipped or bool(getattr(optimizer, "found_inf", None))
+            lockstep, overflowed = self.closeup.lockstep, skipped or bool(getattr(optimizer, "found_inf", None))
+            if lockstep and seen is None:
+                lockstep.hold_rule(optimizer)
+            given = [each.grad if seen is None else seen.get(id(each)) for each in parameters]
+            gradients = [each if scale is None or each is None else each / scale for each in given]
             self.closeup.gradients(parameters, gradients, optimizer, overflowed)
-        if not skipped:
+            if lockstep:
+                lockstep.hold_gradients(list(zip(parameters, given)), optimizer, overflowed)
+        if not skipped and seen is None:
             name, norms = f"grad_norm{suffix}", self._norms(known, parameters, scale)
             row[name] = [*norms_in(row[name]), norms] if name in row else norms
 
@@ -188,6 +195,8 @@ class Recorder:
             self.blocks.waits = self.blocks.waits or not all(map(on_host, parameters))
         if self.closeup.on:
             self.closeup.gradients(parameters, gradients, None, skipped)
+            if self.closeup.lockstep:
+                self.closeup.lockstep.hold_gradients(pairs, None, skipped)
         if not skipped:
             tracked = [self.registry.tracked(parameter) for parameter in parameters]
             self.row["grad_norm"] = Norms(parameters, tracked, gradients=gradients)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import base64
 import math
-import struct
 from typing import Any
 
-from ..inspection.fingerprints import fingerprint, flat
+from ..inspection.fingerprints import fingerprint, flat, unpacked
 
 _MOST_SKETCHED = 2**20  # values of one tensor
 
@@ -20,5 +18,4 @@ def sketch_of(tensor: Any) -> str:
 def last_weight(tensor: Any, first_sketch: str) -> dict[str, Any]:
     """`moved` estimates how far training took it."""
     sketch = sketch_of(tensor)
-    ends = (struct.unpack("<16d", base64.b64decode(packed)) for packed in (first_sketch, sketch))
-    return {"size": tensor.numel(), "sketch": sketch, "moved": math.dist(*ends)}
+    return {"size": tensor.numel(), "sketch": sketch, "moved": math.dist(unpacked(first_sketch), unpacked(sketch))}

@@ -9,6 +9,8 @@ from typing import Any, Iterator
 
 import torch
 
+from ..inspection.parts import Part
+from ..inspection.shards import part_of
 from ..inspection.tensors import is_plain
 
 _DEEPEST = 16
@@ -34,8 +36,10 @@ def leaves(value: Any, key: str = "", seen: dict[int, Any] | None = None, depth:
         )
     elif type(value) in (list, tuple) and len(value) > _LONGEST_LIST and {*map(type, value)} <= {int, float}:
         value = torch.tensor(value, dtype=torch.float64)
-    if is_plain(value) or isinstance(value, (int, float, str)):
+    if is_plain(value) or isinstance(value, (int, float, str, Part)):
         yield key, value
+    elif isinstance(value, torch.Tensor) and (part := part_of(value)):
+        yield key, part if part.place.slot else part.values
     elif depth < _DEEPEST and id(value) not in seen and not isinstance(value, (bytes, type, torch.Tensor)):
         seen[id(value)] = value
         for name, part in _parts_of(value):

@@ -13,6 +13,9 @@ from typing import TYPE_CHECKING, Any, Callable
 
 import torch
 
+from .. import private
+from ..inspection import shards
+from ..inspection.parts import Part, whole_layout
 from ..lockstep.activity import busy
 from ..process import trace
 from ..process.imports import after_import
@@ -39,6 +42,7 @@ class Reporting:
         self._writes = Writes(self._own)
         self._saved: set[str] = set()
         self._sizes: set[int | None] = set()  # None for what was saved to an open file
+        self._folders: set[str] = set()  # of checkpoints in several files
         self._is_saving = False
         epochs.follow(lambda samples: self._write("epoch", samples=samples), orders.get("shortened"))
         for stream in (sys.stdout, sys.stderr):
@@ -48,6 +52,8 @@ class Reporting:
         self._wrap([pickle], "dump", ("obj", "file"), "file")
         after_import("numpy", self._follow_numpy)
         after_import("safetensors.torch", self._follow_safetensors)
+        after_import(private.SHARD_SAVER, lambda module: around(module, private.SAVE_SHARDS, self._save_shards))
+        after_import("deepspeed.runtime.engine", self._follow_deepspeed)
         around(torch.nn.Module, "load_state_dict", self._note_reload)
 
     def _follow_numpy(self, numpy: Any) -> None:
@@ -57,6 +63,30 @@ class Reporting:
     def _follow_safetensors(self, module: Any) -> None:
         for name in ("save", "save_file"):
             self._wrap([module], name, ("tensors", "filename"), "filename")
+
+    def _follow_deepspeed(self, module: Any) -> None:
+        """Its files are laid out by the number of ranks, so they stand for the weights that it was asked to save."""
+
+        def save(original: Callable[..., Any], engine: Any, /, save_dir: Any, *args: Any, **kwargs: Any) -> Any:
+            weights = {item.name: item.value for item in self._recorder_now().registry.everything()}
+            return self._save_folder(lambda: original(engine, save_dir, *args, **kwargs), save_dir, weights)
+
+        around(module.DeepSpeedEngine, "save_checkpoint", save)
+
+    def _save_shards(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        given = {**dict(zip(("state_dict", "storage_writer"), args)), **kwargs}
+        folder = getattr(given["storage_writer"], "path", "")
+        return self._save_folder(lambda: original(*args, **kwargs), folder, given["state_dict"])
+
+    def _save_folder(self, run: Callable[[], Any], folder: Any, content: Any) -> Any:
+        was_saving, self._is_saving = self._is_saving, True
+        try:
+            result = run()
+        finally:
+            self._is_saving = was_saving
+        self._folders.add(os.path.join(os.path.realpath(folder), ""))
+        self._note_save(folder, content)
+        return result
 
     def _write(self, kind: str, **facts: Any) -> None:
         recorder = self._recorder_now()
@@ -113,7 +143,11 @@ class Reporting:
         source, lines = os.path.basename(path) or "a checkpoint", []
         with busy():
             for key, value in leaves(content):
-                if not isinstance(value, torch.Tensor) or value.numel() == 1:
+                if isinstance(value, torch.Tensor) and value.numel() > 1 and shards.STAGES and not is_random_state(key, value):
+                    value = Part(value, whole_layout(value.shape, "a stage's"))  # each saves its own layers
+                if isinstance(value, Part):
+                    recorder.closeup.reported({"role": "saved", "name": key, "file": source}, value)
+                elif not isinstance(value, torch.Tensor) or value.numel() == 1:
                     lines.append(f"{key} = {value.item() if isinstance(value, torch.Tensor) else value}"[:400])
                 elif not is_random_state(key, value):
                     recorder.closeup.reported({"role": "saved", "name": key, "file": source}, value)
@@ -126,7 +160,8 @@ class Reporting:
     @guarded
     def finish(self) -> None:
         for path in self._writes.changed() if not trace.rank() else ():
-            if _NO_RESULT.search(self._shown(path)) or not os.path.isfile(path):
+            is_a_shard = os.path.realpath(path).startswith(tuple(self._folders)) and not path.endswith(_TEXT)
+            if _NO_RESULT.search(self._shown(path)) or not os.path.isfile(path) or is_a_shard:
                 continue
             source, crc = os.path.basename(path), 0
             if path.endswith(_TEXT) and os.path.getsize(path) <= _LARGEST_TEXT:
