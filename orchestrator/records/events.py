@@ -110,6 +110,7 @@ class ResumedState:
     tensors: int  # the parameters and buffers that moved after the resume
     schedule: int
     average_lost: bool = False  # a bare copy of the weights went on from other values than it had at the kill
+    draws: bool = False  # its steps take torch's random numbers
 
 
 @dataclass(frozen=True)

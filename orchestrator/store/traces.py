@@ -39,13 +39,14 @@ def read_trace(folder: Path, rank: int = 0) -> Trace:
     if (own := trace.curves.pop(_NORM_SHARE, None)) is None:
         return trace
     # A sharded gradient's norm is known at the steps for which every rank has given its share.
-    steps, squares = own.steps, own.values**2
-    for other in (other for other in range(trace.observed.get("world_size", 1)) if other != rank):
-        if (share := _read_rank(folder, other).curves.get(_NORM_SHARE)) is None:
-            return trace
-        steps, here, there = np.intersect1d(steps, share.steps, return_indices=True)
-        squares = squares[here] + share.values[there] ** 2
-    whole = {"grad_norm": Curve(steps, np.sqrt(squares))} if len(steps) else {}
+    others = (_read_rank(folder, other).curves.get(_NORM_SHARE) for other in ranks(folder) if other != rank)
+    shares = [own, *(share for share in others if share is not None)]
+    steps, places, counts = np.unique(
+        np.concatenate([s.steps for s in shares]), return_inverse=True, return_counts=True
+    )
+    squares = np.bincount(places, np.concatenate([share.values for share in shares]) ** 2)
+    is_whole = np.isin(counts, trace.observed.get("world_sizes") or trace.observed.get("world_size", 1))
+    whole = {"grad_norm": Curve(steps[is_whole], np.sqrt(squares[is_whole]))} if is_whole.any() else {}
     return replace(trace, curves=trace.curves | whole)
 
 
@@ -67,6 +68,8 @@ def _read_rank(folder: Path, rank: int) -> Trace:
                     printed[str(record["name"])][curve].append(_block(record["steps"], record["values"]))
                     redrawn[curve] = bool(record.get("redrawn"))
                 elif record["type"] == "observed":
+                    sizes = {each["world_size"] for each in (observed, record) if each.get("world_size")}
+                    observed |= {"world_sizes": sorted(sizes)} if len(sizes) > 1 else {}  # as after a resume
                     observed |= {key: value for key, value in record.items() if key != "type"}
                 elif kind := EVENT_TYPES.get(record["type"]):
                     events.append(_adapter(kind).validate_python(record))

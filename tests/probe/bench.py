@@ -14,6 +14,7 @@ from pathlib import Path
 
 from orchestrator.execution.workdir.archives import unpack
 from orchestrator.execution.workdir.handed_files import HANDED, handed_folder, take_out_handed
+from orchestrator.execution.worker.outcomes import classify
 from orchestrator.placeholders import fill
 from orchestrator.probe.installing import install_probe
 from orchestrator.probe.launch import probe_variables
@@ -103,9 +104,11 @@ class Bench:
             python_path = variables.get("PYTHONPATH", "")
             variables |= probe_variables(task, python_path=python_path, **{k: str(v) for k, v in paths.items()})
         status = self._launch(fill(task.command, task.settings.values), work, folder / "log.txt", variables)
+        failure, reason = classify(status, (folder / "log.txt").read_text(), short_of_memory=False)
         result = CellResult(
             status="failed" if status else "done",
-            failure="crash" if status else None,
+            failure=(failure if failure in ("timeout", "out-of-memory") else "crash") if status else None,
+            reason=reason if status else "",
             exit_code=status,
             started=time.time(),
             log_tail=(folder / "log.txt").read_text()[-3000:],

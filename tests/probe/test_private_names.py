@@ -22,6 +22,8 @@ def source_has(module, name):
     return bool(re.search(rf"\b{name}\b", inspect.getsource(importlib.import_module(module))))
 
 
+FSDP, find_spec = "torch.distributed.fsdp", importlib.util.find_spec
+OF_A_FLAT_PARAMETER = ("owners_in", "tied_in", "shapes_in", "stretches_in", "originals_in", "local_shard_of")
 OWNERS = {
     **dict.fromkeys(("version_of", "base_of"), lambda name: hasattr(torch.ones(1), name)),
     **dict.fromkeys(("children_of", "parameters_of", "buffers_of"), lambda name: name in vars(torch.nn.Module())),
@@ -29,7 +31,10 @@ OWNERS = {
     "identity_of": lambda name: hasattr(torch.ones(1), name) and hasattr(torch.ones(1).untyped_storage(), name),
     "schema_of": lambda name: hasattr(torch.ops.aten.mm.default, name),
     "local_part_of": lambda name: hasattr(importlib.import_module("torch.distributed.tensor").DTensor, name),
-    "is_flattened": lambda name: source_has("torch.distributed.fsdp._common_utils", name),
+    **dict.fromkeys(("is_flattened", "handle_of"), lambda name: source_has(f"{FSDP}._common_utils", name)),
+    **dict.fromkeys(OF_A_FLAT_PARAMETER, lambda name: source_has(f"{FSDP}._flat_param", name)),
+    "trains": lambda name: source_has("torch.distributed.pipelining.schedules", name),
+    "fragment_of": lambda name: not find_spec("deepspeed") or source_has("deepspeed.utils.tensor_fragment", name),
 }
 
 
@@ -41,6 +46,9 @@ def taken_away():
     owners = {
         "fallback_random": importlib.import_module(private.INDUCTOR_CONFIG),
         private.LOAD_OWN_STATE: torch.nn.Module,
+        private.SET_PRECISION: private.backends,
+        private.SAVE_SHARDS: importlib.import_module(private.SHARD_SAVER),
+        **dict.fromkeys(private.REHEARSALS, private.StageBase),
         private.COMPILED_CHILD: torch.compile(torch.nn.Identity(), backend="eager"),
     }
     gone += [name for name, owner in owners.items() if not hasattr(owner, name)]

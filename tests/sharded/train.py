@@ -18,7 +18,7 @@ from torch.distributed.tensor import parallel
 kind, *words = (word for word in sys.argv[1:] if not word.startswith("--local_rank"))
 rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 dist.init_process_group("gloo", os.environ.get("MEETING"), rank=rank, world_size=ranks)
-ROWS, STEPS = 12, 8 if "resumes" in words else 4
+ROWS, STEPS = 12, 56 if "long" in words else 12 if "resumes" in words else 4
 
 
 def has(fault):
@@ -56,13 +56,19 @@ if kind in ("tp", "2d"):
             plan["up"] = parallel.ColwiseParallel(input_layouts=rows)
         parallel.parallelize_module(block, mesh["tp"], plan)
 if kind in ("fsdp2", "2d", "hsdp"):
-    over = init_device_mesh("cpu", (max(ranks // 2, 1), min(ranks, 2)), mesh_dim_names=("copies", "dp")) if kind == "hsdp" else mesh["dp"]
+    over = (
+        init_device_mesh("cpu", (max(ranks // 2, 1), min(ranks, 2)), mesh_dim_names=("copies", "dp"))
+        if kind == "hsdp"
+        else mesh["dp"]
+    )
     policy = fsdp.MixedPrecisionPolicy(param_dtype=torch.bfloat16 if "bf16" in words else None)
     if "called-first" in words:
         with torch.no_grad():
             model(inputs[-1])
     for module in (*model[1:3], model) if "tied" not in words else [model]:
-        fsdp.fully_shard(module, mesh=over, mp_policy=policy, ignored_params={model[3].bias} if has("left-out") else None)
+        fsdp.fully_shard(
+            module, mesh=over, mp_policy=policy, ignored_params={model[3].bias} if has("left-out") else None
+        )
     if "drawn-in-shards" in words:
         torch.manual_seed(5 + rank * (not has("equal-seeds")))
         nn.init.normal_(model[1].up.weight, std=0.3)
@@ -109,9 +115,12 @@ def clip(most):
     if has("clip-by-shard"):
         total = torch.stack([local(each).norm() for each in gradients]).norm()
     elif kind.startswith("fsdp1"):
-        return model.clip_grad_norm_(most)
+        model.clip_grad_norm_(most)
+        return
     else:
-        total = torch.stack([(each.full_tensor() if each is not local(each) else each).norm() for each in gradients]).norm()
+        total = torch.stack(
+            [(each.full_tensor() if each is not local(each) else each).norm() for each in gradients]
+        ).norm()
         if schedule:
             dist.all_reduce(total.square_())
             total.sqrt_()
@@ -147,6 +156,8 @@ for step in range(first, STEPS):
             time.sleep(600)
         if has("dies"):
             raise ValueError("no such row")
+        if has("killed"):
+            os.kill(os.getpid(), 11)
     if schedule:
         schedule.step(x) if not rank else schedule.step(target=y)
     else:
@@ -159,7 +170,10 @@ for step in range(first, STEPS):
     if engine:
         engine.step()
         continue
-    if has("one-shard") and rank == 1:
+    if kind == "by-hand":
+        for parameter in list(model.parameters())[has("left-out") :]:
+            dist.all_reduce(parameter.grad.div_(ranks))
+    if (has("one-shard") or (has("late") and step >= 53)) and rank == 1:
         local(model[1].up.weight.grad).mul_(1.01)
     if "clips" in words or "clip-by-shard" in words:
         clip(0.5)
@@ -171,10 +185,7 @@ for step in range(first, STEPS):
 model.eval()
 with torch.no_grad():
     x = inputs[-1].bfloat16() if engine and "bf16" in words else inputs[-1]
-    if schedule:
-        output = schedule.eval(x) if not rank else schedule.eval(target=targets[-1])
-    else:
-        output = model(x)
+    output = model(x) if not schedule else schedule.eval(target=targets[-1]) if rank else schedule.eval(x)
 if rank == (ranks - 1 if schedule else 0):
     print("test error", nn.functional.mse_loss(output.float(), targets[-1]).item())
 if "saves-own-shard" in words:

@@ -11,7 +11,7 @@ from orchestrator.analysis.causes.library_edits import LibraryEdit
 from orchestrator.analysis.causes.mixes import Aspect, Mix
 from orchestrator.analysis.causes.trials import Lab, MixTrials, OutOfTime
 from orchestrator.analysis.causes.value_sites import ValueSites
-from orchestrator.analysis.explain.replaying import Answer, Suspect
+from orchestrator.analysis.explain.replaying import OTHER_RANKS, Answer, Suspect
 from orchestrator.analysis.lockstep.observations import NoReplay
 from orchestrator.analysis.lockstep.reach import compare_runs
 from orchestrator.analysis.shrinking.subsets import Shrinker
@@ -200,7 +200,11 @@ class CauseSearch:
         is_from_files = any(map(candidates.is_in_files, candidates.aspects)) or any(
             note.code == "file-differs" for note in proposal.notes
         )
-        if is_from_files or (line and line.cause == "nondeterministic"):
+        if (
+            is_from_files
+            or OTHER_RANKS in (*proposal.notes, *(line.notes if line else ()))
+            or (line and line.cause == "nondeterministic")
+        ):
             return
         candidates.values = ValueSites(self._lab.files(1), (line.file, line.line) if line else None)
         if not candidates.values.sites:

@@ -93,7 +93,8 @@ def _mismatches(task: CellTask, states: Sequence[dict[str, Any]]) -> Iterator[tu
         seen = [state[name] for state in states if state.get(name) is not None] or [
             1 if name == "world_size" else asked
         ]
-        if asked is not None and (other := [value for value in seen if value != asked]):
+        is_resumed_otherwise = name == "world_size" and settings.interruption and "world_sizes" in observed
+        if asked is not None and not is_resumed_otherwise and (other := [value for value in seen if value != asked]):
             yield f"{name}={asked}".lower(), f"{name}={other[0]}".lower()
     devices = (observed.get("device") or "").split("+")
     if task.asked_backend and any(devices) and task.asked_backend not in devices:

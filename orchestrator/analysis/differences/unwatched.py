@@ -10,7 +10,7 @@ from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import StoredCell
 
 # The probe's warnings under which agreement shows nothing.
-BLINDING = frozenset({"probe-fault", "several-processes", "checkpoint-not-loaded"})
+BLINDING = frozenset({"probe-fault", "several-processes", "checkpoint-not-loaded", "other-card"})
 
 
 def blind_spots(trace: Trace) -> list[Note]:

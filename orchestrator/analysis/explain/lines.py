@@ -34,7 +34,7 @@ Traces = tuple[LineTrace, LineTrace]
 def by_lines(replays: Investigator, suspect: Suspect) -> Answer:
     for look in _LOOKS:
         orders = [_orders(suspect, side, look) for side in (0, 1)]
-        replayed = _replay_both(replays, suspect, [{"lines": each} for each in orders])
+        replayed = replay_both(replays, suspect, [{"lines": each} for each in orders])
         if replayed is None:
             return Answer(notes=(Note("no-replay-for-lines", problem=replays.problem),))
         one, other = (_trace_of(replays, stored, suspect.difference.rank) for stored in replayed)
@@ -75,7 +75,7 @@ def _is_split(replays: Investigator, suspect: Suspect, replayed: Sequence[Stored
     return len({len(replays.ranks(stored)) for stored in replayed}) > 1 or (all(passes) and passes[0] != passes[1])
 
 
-def _replay_both(replays: Investigator, suspect: Suspect, orders: Sequence[dict[str, Any]]) -> list[StoredCell] | None:
+def replay_both(replays: Investigator, suspect: Suspect, orders: Sequence[dict[str, Any]]) -> list[StoredCell] | None:
     window = _window(suspect)
     if suspect.hold is None:
         requests = [ReplayRequest(cell, [window], each) for cell, each in zip(suspect.cells, orders, strict=True)]

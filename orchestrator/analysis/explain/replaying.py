@@ -14,6 +14,7 @@ from orchestrator.records.tasks import StoredCell
 
 # On an explanation that is only a guess, since it takes for equal what a recording withholds.
 INPUTS_WITHHELD = Note("inputs-withheld")
+OTHER_RANKS = Note("over-other-ranks")  # no value of one side can then be handed to the other
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from functools import partial
 from orchestrator.analysis.explain.crashes import by_crash
 from orchestrator.analysis.explain.lines import by_lines
 from orchestrator.analysis.explain.operators import by_operators
+from orchestrator.analysis.explain.ranks import by_ranks, is_over_other_ranks
 from orchestrator.analysis.explain.replaying import INPUTS_WITHHELD, Answer, Investigator, Suspect
 from orchestrator.analysis.lockstep.search import find_fault
 from orchestrator.records.differences import Comparison, Difference
@@ -77,6 +78,8 @@ def _look(replays: Investigator, suspect: Suspect) -> Answer:
     difference = suspect.difference
     if difference.kind == "rounding":
         return by_operators(replays, suspect)
+    if is_over_other_ranks(replays, suspect):
+        return by_ranks(replays, suspect)
     in_model = difference.stage in _IN_THE_MODEL
     is_lifted = bool(suspect.hold and suspect.hold.lifted)
     rounds_otherwise = not is_lifted and len({_arithmetic_of(replays, stored) for stored in suspect.cells}) > 1

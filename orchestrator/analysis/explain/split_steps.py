@@ -22,7 +22,11 @@ def by_whole_step(traces: tuple[LineTrace, LineTrace], suspect: Suspect) -> Expl
             side = int(len(passes[1]) > len(passes[0]))
             lines = _lines_of(traces[side], passes[side][0])
             summary = Note("passes-add-up", label=suspect.labels[side], passes=len(passes[side]))
-        elif note.code == "gradients-not-averaged" and passes[side := note.fields["side"]]:
+        elif (
+            note.code == "gradients-not-averaged"
+            and not note.fields.get("names")
+            and passes[side := note.fields["side"]]
+        ):
             lines = _around_the_wrapper(traces[side], passes[side][0])
             summary = Note("wrapper-bypassed", label=suspect.labels[side])
         if lines:

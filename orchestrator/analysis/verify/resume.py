@@ -32,6 +32,7 @@ _ROUNDING = 1e-6
 _NOISE_MARGIN = 30  # rounding that was seen before the kill may grow this much after it
 _USAGE_ERROR = 2
 _STEPS_TO_MATCH = 3
+_OF_THE_WHOLE = ("grad_norm", "lr", "further_lr")
 _CUTS = (KilledAfterCheckpoint, Resumed)
 # State whose loss may show only later. Other draws or another mode show at once, if the script has any use for them.
 _LASTING = frozenset({"parameters", "buffers", "optimizer", "schedule"})
@@ -59,7 +60,9 @@ class _ReadRun:
         cuts = [event.step for run in (self, other) for event in run.ranks[0].events if isinstance(event, _CUTS)]
         # Passes without gradients mark the step before their own, which the kill splits between two processes.
         split = {("evaluation", step - back) for step in cuts for back in (0, 1)}
-        by_rank = enumerate(map(gaps_by_name, self.ranks, other.ranks))
+        by_rank = list(enumerate(map(gaps_by_name, self.ranks, other.ranks)))
+        if self.changes_ranks or other.changes_ranks:  # a rank's own batch and loss then pair up with none
+            by_rank = [(0, {name: gaps for name, gaps in by_rank[0][1].items() if name in _OF_THE_WHOLE})]
         gaps = (gap for rank, by_name in by_rank for gap in step_gaps(by_name, rank) if gap.step in steps)
         kept = (gap for gap in gaps if gap.name != "weights" and (gap.name, gap.step) not in split)
         return sorted(kept, key=lambda gap: (gap.step, list(STAGES).index(gap.name)))
@@ -71,6 +74,10 @@ class _ReadRun:
     @property
     def steps(self) -> int:
         return self.ranks[0].steps
+
+    @property
+    def changes_ranks(self) -> bool:
+        return "world_sizes" in self.ranks[0].observed
 
     def last(self, part: str) -> list[int]:
         return [getattr(state, part) for trace in self.ranks for state in trace.all(ResumedState)]
@@ -119,7 +126,12 @@ def check_resume(lab: ResumeLab, straight_cell: StoredCell, resumed_cell: Stored
     answer = Equivalence(verdict="same", steps=min(straight.steps, resumed.steps), resumed_at=step)
     notes = [Note("resumed-from-earlier", step=step, killed=killed)] * (step < killed)
     if noise > GROWN_ROUNDING:
-        return _unrepeatable(replace(answer, notes=tuple(notes)), step, noise, unrestored)
+        return _unrepeatable(
+            replace(answer, notes=tuple(notes)), step, Note("differs-before-the-kill", gap=noise), unrestored
+        )
+    if resumed.changes_ranks:  # which add their gradients up in another order
+        noise = max(noise, GROWN_ROUNDING / _NOISE_MARGIN)
+        unrestored.pop("random", None)
     floor = max(_ROUNDING, _NOISE_MARGIN * noise)
     after = range(step, answer.steps)
     gaps = straight.gaps_to(resumed, after)
@@ -133,7 +145,10 @@ def check_resume(lab: ResumeLab, straight_cell: StoredCell, resumed_cell: Stored
     else:
         left = [gap for gap in straight.gaps_to(losses.restored, after) if gap.size > floor]
         lost = {*losses.lost, *_beyond_putting_back(left)}
-    shift = batch_shift(straight.values("inputs"), resumed.values("inputs"), step) or straight.steps - resumed.steps
+    if resumed.changes_ranks and gaps and any(resumed.last("draws")):
+        return _unrepeatable(answer, step, Note("other-ranks-draw"), unrestored)
+    inputs = [{} if resumed.changes_ranks else run.values("inputs") for run in (straight, resumed)]
+    shift = batch_shift(inputs[0], inputs[1], step) or straight.steps - resumed.steps
     lost |= {"data-position"} if shift and not lost else set()
     notes += [Note("state-lost", kind=kind, names=unrestored.get(kind, ())) for kind in STATE_KINDS if kind in lost]
     if not left and any(resumed.last("average_lost")):  # what training itself reads would have left a gap
@@ -168,9 +183,8 @@ def _unrestored(events: Sequence[Resumed]) -> dict[str, tuple[str, ...]]:
     return {kind: names for found in by_rank for kind, names in found.items()}
 
 
-def _unrepeatable(answer: Equivalence, step: int, noise: float, unrestored: dict[str, tuple[str, ...]]) -> Equivalence:
+def _unrepeatable(answer: Equivalence, step: int, why: Note, unrestored: dict[str, tuple[str, ...]]) -> Equivalence:
     """Only the state itself, which was compared within one run, still says anything."""
-    why = Note("differs-before-the-kill", gap=noise)
     lost = tuple(kind for kind in ("parameters", "optimizer") if kind in unrestored)
     notes = (*answer.notes, *(Note("state-lost", kind=kind, names=unrestored[kind]) for kind in lost))
     if others := tuple(kind for kind in unrestored if kind not in lost):
@@ -199,7 +213,9 @@ def _cleared(
         doubt = Note("state-not-compared", step=step)
     elif losses.dormant and was_stopped:
         doubt = Note("schedule-out-of-step", step=answer.steps)
-    elif not any(at >= step for name in ("loss", "grad_norm") for at in resumed.values(name)):
+    elif not any(
+        at >= step for name in ("grad_norm", "loss")[: 2 - resumed.changes_ranks] for at in resumed.values(name)
+    ):
         doubt = Note("nothing-measured-after-resume", step=step)
     if doubt:
         return replace(answer, verdict="inconclusive", summary=doubt)

@@ -23,6 +23,7 @@ _UNFIT = re.compile(
 _LAUNCHER_ERRORS = ("torch.distributed.elastic", "subprocess.CalledProcessError")
 _RANK_SIGNAL = re.compile(r"failed \(exitcode: -(\d+)\) local_rank: (\d+)")
 _FIRST_TO_FAIL = re.compile(r"failed \(exitcode: \d+\) local_rank: (\d+)")
+_SPAWNED = re.compile(r"[Pp]rocess (\d+) terminated with")
 _PEER_GONE = re.compile(r"Connection (closed|reset) by peer|remote process exited")
 
 
@@ -64,7 +65,7 @@ def classify(status: int, log: str, *, short_of_memory: bool) -> tuple[Failure, 
 def _on_rank(log: str, exception: str | None) -> str:
     """torch puts its rank before each line of a traceback, and torchrun says which rank ended first."""
     raised = exception and re.search(rf"^\[rank(\d+)\]: ?{re.escape(exception)}", log, re.MULTILINE)
-    found = raised or _RANK_SIGNAL.search(log) or _FIRST_TO_FAIL.search(log)
+    found = raised or _RANK_SIGNAL.search(log) or _FIRST_TO_FAIL.search(log) or _SPAWNED.search(log)
     return f", on rank {found.groups()[-1]}" if found else ""
 
 

@@ -56,6 +56,7 @@ def cell_variables(task: CellTask, gpus: str) -> dict[str, str]:
         variables |= _rank_variables(task.settings.world_size)
     hidden = {"CUDA_VISIBLE_DEVICES": ""} if task.asked_backend in ("cpu", "mps") else {}
     if gpus:
+        variables["ORCH_PROBE_GPUS"] = "" if task.placement.runtime == "container" else gpus  # which sees no other
         variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     return variables | {"CUDA_VISIBLE_DEVICES": gpus} | task.settings.env | hidden
 

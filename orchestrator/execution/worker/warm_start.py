@@ -54,7 +54,9 @@ _kept: list[WarmProcess] = []
 def start_warm(task: CellTask, launch: Launch, scratch: Scratch, output: int) -> Guarded | None:
     """None unless the cell is a plain `python FILE` on Linux, where a fork is safe until CUDA starts."""
     python, script = [*launch.command, ""][:2]
-    is_plain = PYTHON.fullmatch(os.path.basename(python)) and script.endswith(".py") and not needs_launcher(task, scratch.copy)
+    is_plain = (
+        PYTHON.fullmatch(os.path.basename(python)) and script.endswith(".py") and not needs_launcher(task, scratch.copy)
+    )
     if not (task.preload and is_plain and sys.platform == "linux" and task.placement.runtime == "process"):
         return None
     if str(scratch.root) in python or ("/" in python and not python.startswith("/")):

@@ -16,6 +16,7 @@ DYNAMO, DYNAMO_FRAMES, INDUCTOR_CONFIG = "torch._dynamo", "torch._dynamo.eval_fr
 COMPILERS = (DYNAMO, "torch._inductor", "torch._functorch")
 # Under which three wrappers keep their module:
 COMPILED_CHILD, SHARDED_CHILD, CHECKPOINTED_CHILD = "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"
+SET_PRECISION = "_set_fp32_precision_setter"  # behind every `fp32_precision`, from torch 2.9
 REHEARSALS = ("_prepare_forward_infra", "_prepare_backward_infra")  # of a pipeline's stage
 SHARD_SAVER, SAVE_SHARDS = "torch.distributed.checkpoint.state_dict_saver", "_save_state_dict"
 LOAD_OWN_STATE, OLD_SCHEDULER = "_load_from_state_dict", "_LRScheduler"
@@ -24,6 +25,7 @@ PLACES = {
     "tracing_state": "torch:_C._get_tracing_state",
     "transforms_are_active": "torch:_C._are_functorch_transforms_active",
     "set_deterministic": "torch:_C._set_deterministic_algorithms",
+    "backends": "torch:_C",
     "flatten": "torch:_utils._flatten_dense_tensors",
     "each_norm": "torch:_foreach_norm",
     "sparse_values": "torch:Tensor._values",

@@ -53,6 +53,8 @@ SENTENCES: Catalogue = {
     "replay-failed": "The replay of {cell} failed: {reason}",
     "probe-lost-in-shell": "The probe never loaded. If the shell script sets PYTHONPATH, let it keep what is there",
     "probe-fault": "The probe failed in {doing} ({cause}). The script ran on, and its record may have gaps.",
+    "other-card": "The script chose a card by itself, and ran on {card}, which may not be the one that the cell was "
+    "given. Remove the line that sets CUDA_VISIBLE_DEVICES: orch sets it for each cell.",
     "several-processes": "Several processes of one rank trained at once. The probe recorded only the first of them.",
     "no-optimizer-step": "The script ran backward passes, but no optimizer of it ever took a step.",
     "old-checkpoint": (

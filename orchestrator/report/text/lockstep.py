@@ -34,6 +34,14 @@ def _left_over(names: Sequence[Sequence[str]], sizes: Sequence[int], labels: Seq
     return f"Some parameters have no match on the other side: {'; '.join(parts)}."
 
 
+def _not_averaged(side: int, parameters: int, labels: Sequence[str], names: Sequence[str] = ()) -> str:
+    found = f"With {labels[side]}, the ranks step on different gradients for {counted(parameters, 'parameter')}"
+    if names:
+        return f"{found}, which the reduction between them leaves out: {', '.join(names)}."
+    remedy = "Call the DistributedDataParallel wrapper itself, and end each step outside no_sync()."
+    return f"{found}, so these aren't averaged. {remedy}"
+
+
 def _phases(phases: Sequence[str]) -> str:
     reached = ", ".join(_PHASES[phase] for phase in phases)
     return f"Reached: {reached}." + ("" if "end" in phases else " The script was stopped before its end.")
@@ -94,10 +102,7 @@ SENTENCES: Catalogue = {
         f"({', '.join(map(str, sizes[:8]))}{', ...' * (len(sizes) > 8)}). That gives {losses[0]:.6g} where the whole "
         f"batch gives {losses[1]:.6g}. Add up each part's losses, and divide by the count over the whole step."
     ),
-    "gradients-not-averaged": lambda side, parameters, labels: (
-        f"With {labels[side]}, the ranks step on different gradients for {counted(parameters, 'parameter')}, so these "
-        "aren't averaged. Call the wrapper itself, leave no parameter out of it, and end each step outside no_sync()."
-    ),
+    "gradients-not-averaged": _not_averaged,
     "batch-norm-smaller-batch": lambda module, sizes, labels: (
         f"BatchNorm ({module}) takes its statistics over {sizes[0]} samples with {labels[0]} and {sizes[1]} with "
         f"{labels[1]}, so splitting the batch changes the result."
@@ -109,8 +114,8 @@ SENTENCES: Catalogue = {
     "its shard from the same seed.",
     "shard-saved": "With {label}, only {count} of its {size} values are saved: those of one rank's shard.",
     "on-ranks": lambda ranks, count, label: (
-        f"With {label}, the gradients differ on rank{'s' * (len(ranks) > 1)} {listed(list(map(str, ranks)), 'and')} alone, of "
-        f"{counted(count, 'rank')}."
+        f"With {label}, the gradients differ on rank{'s' * (len(ranks) > 1)} "
+        f"{listed(list(map(str, ranks)), 'and')} alone, of {counted(count, 'rank')}."
     ),
     "steps-not-held": "From step {step} on, the model is too large to hand each gradient over, so each side stepped on "
     "its own. The bound includes the rounding that grew from that.",

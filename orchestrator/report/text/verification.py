@@ -112,6 +112,8 @@ SENTENCES: Catalogue = {
     "the script that training changes and the checkpoint lacks, such as a counter or a generator of its own.",
     "differs-before-the-kill": "The two runs differ by {gap:.1g} before any interruption, so the script doesn't repeat "
     "itself. Seed all its generators, or try --axis deterministic=true or --axis threads=1.",
+    "other-ranks-draw": "The run resumed on another number of ranks, which take other random draws, so its numbers "
+    "can't match. Turn dropout and other noise off, and try again.",
     "resume-gap-grew": "From step {step} the resumed run drifts, by up to {gap:.1g}, which may be rounding that grew. "
     "Try --axis deterministic=true, or let `orch run` say whether it matters.",
     "resume-floor-too-high": "The runs agree only to within {bound:.2g}, and `same` needs {tolerance:g}. Try --axis "

@@ -6,7 +6,7 @@ import struct
 import pytest
 import torch
 
-from orchestrator.probe.inside.lockstep.tensor_files import read_tensors, write_tensors
+from orchestrator.probe.inside.lockstep.tensor_files import TensorFile, write_tensors
 from orchestrator.records.lockstep import SEED, STATE, Hold
 from orchestrator.workflows.sweep.replays import Replays, files_of
 from tests.probe.bench import curve, warnings_of
@@ -57,15 +57,16 @@ def test_tensor_files_keep_every_value_in_the_safetensors_layout(tmp_path):
         "empty": torch.zeros(0, 2),
     }
     write_tensors(str(tmp_path / "file"), tensors, {"step": 2})
-    read, facts = read_tensors(str(tmp_path / "file"))
-    assert facts == {"step": 2}
+    file = TensorFile(str(tmp_path / "file"))
+    read = {name: file.read(name) for name in file.names}
+    assert file.facts == {"step": 2}
     assert all(torch.equal(read[name], tensor) and read[name].dtype == tensor.dtype for name, tensor in tensors.items())
     raw = (tmp_path / "file").read_bytes()
     header = json.loads(raw[8 : 8 + struct.unpack("<Q", raw[:8])[0]])
     assert header["half"] == {"dtype": "BF16", "shape": [2], "data_offsets": [48, 52]}
     (tmp_path / "file").write_bytes(raw[:-1])
     with pytest.raises(ValueError, match="cut short"):
-        read_tensors(str(tmp_path / "file"))
+        list(map(file.read, file.names))
 
 
 @pytest.mark.parametrize("both", [(), ("checkpoint",)])

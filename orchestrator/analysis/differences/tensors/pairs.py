@@ -55,7 +55,12 @@ class Fingerprint:
 
     def equals(self, other: "Fingerprint") -> bool:
         """A negative checksum is of sums, which another device or other shards take in another order."""
-        if (self.shape, self.dtype, self.nans, self.infinities) != (other.shape, other.dtype, other.nans, other.infinities):
+        if (self.shape, self.dtype, self.nans, self.infinities) != (
+            other.shape,
+            other.dtype,
+            other.nans,
+            other.infinities,
+        ):
             return False
         if self.crc == other.crc or min(self.crc, other.crc) >= 0 or self.is_withheld or other.is_withheld:
             return self.crc == other.crc

@@ -60,7 +60,11 @@ def _whole(parts: Sequence[TensorRecord]) -> TensorRecord:
     if len(tensors) < 2:
         return replace((filled or parts)[0], part="")
     moves = [each.moved for each in filled if each.moved is not None]
-    varied = [t.crc for t, each in zip(tensors, filled, strict=True) if t.minimum != t.maximum and (each.count or 0) >= _FEWEST_TO_REPEAT]
+    varied = [
+        t.crc
+        for t, each in zip(tensors, filled, strict=True)
+        if t.minimum != t.maximum and (each.count or 0) >= _FEWEST_TO_REPEAT
+    ]
     return replace(
         filled[0],
         tensor=_sum(tensors, overlap=filled[0].count is None),

@@ -31,9 +31,12 @@ def name_fault(pairs: Sequence[Pair], found: Pair, labels: tuple[str, str]) -> N
     if found.stage == "data":
         return _samples(*wholes, labels) if wholes else None
     if wholes:
-        apart = [len(side.apart_on_ranks("gradient")) for side in wholes[:2]]
+        apart = [side.apart_on_ranks("gradient") for side in wholes[:2]]
         if found.stage == "gradients" and bool(apart[0]) != bool(apart[1]):
-            return Note("gradients-not-averaged", side=int(bool(apart[1])), parameters=max(apart), labels=labels)
+            names = sorted(apart[0] | apart[1])
+            is_all = 2 * len(names) > sum(pair.one.role == "gradient" for pair in pairs)
+            own = {"side": int(bool(apart[1])), "parameters": len(names), "names": () if is_all else tuple(names[:4])}
+            return Note("gradients-not-averaged", **own, labels=labels)
     if (scale := gradient_scale(pairs)) is not None:
         return Note("gradient-multiple", scale=scale, labels=labels)
     if resized := resized_batch_norm(pairs):

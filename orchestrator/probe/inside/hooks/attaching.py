@@ -68,6 +68,10 @@ def attach() -> None:
         from ..results.reporting import Reporting
 
         _probe.recorder.reporting = Reporting(lambda: _probe.recorder, lockstep, orders["own_folders"])
+    if "history" in (orders.get("watch") or {}):
+        from ..recording.history import History
+
+        History(lambda: _probe.recorder, orders["watch"]["history"], orders["own_folders"][0])
     if orders.get("watch"):
         _probe.recorder.closeup.move_to(0, updated=False)
 

@@ -44,7 +44,7 @@ def follow(module: Any, probe_now: Callable[[], Any]) -> None:
         return result
 
     for name, layer in (("__init__", made), ("backward", backward), ("step", step)):
-        around(module.DeepSpeedEngine, name, layer)  # type: ignore[arg-type]
+        around(module.DeepSpeedEngine, name, layer)
 
 
 @contextlib.contextmanager
@@ -80,7 +80,9 @@ def _note_shards(engine: Any) -> None:
         carried: list[list[Any]] = [[] for _ in carriers]
         for parameter in engine.module.parameters():
             if own := private.fragment_of(parameter, None):
-                place = shards.stretch(parameter.shape, own.lp_fragment_address.start, own.lp_fragment_address.numel, rank, ranks)
+                place = shards.stretch(
+                    parameter.shape, own.lp_fragment_address.start, own.lp_fragment_address.numel, rank, ranks
+                )
                 carried[own.param_group_index].append((parameter, place, own.hp_fragment_address.start))
         for carrier, pieces_there in zip(carriers, carried):
             shards.carry(carrier, ranks, pieces_there)

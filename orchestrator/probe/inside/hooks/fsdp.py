@@ -30,7 +30,9 @@ def _note(flat: Any, rank: int, ranks: int) -> None:
     originals = private.originals_in(flat)
     for owner in (each.module for each in (*private.owners_in(flat), *private.tied_in(flat))):
         shards.PIECES.setdefault(owner, {})
-    for number, (owner, shape, own) in enumerate(zip(private.owners_in(flat), private.shapes_in(flat), private.stretches_in(flat))):
+    for number, (owner, shape, own) in enumerate(
+        zip(private.owners_in(flat), private.shapes_in(flat), private.stretches_in(flat))
+    ):
         offset, count = own.offset_in_shard or 0, own.numel_in_shard or 0
         place = shards.stretch(shape, own.intra_param_start_idx or 0, count, rank, ranks)
 

@@ -28,7 +28,9 @@ class Layout(NamedTuple):
         along = []
         for runs in self.runs:
             ends = itertools.accumulate(stop - start for start, stop in runs)
-            along.append([(slice(start, stop), slice(end - stop + start, end)) for (start, stop), end in zip(runs, ends)])
+            along.append(
+                [(slice(start, stop), slice(end - stop + start, end)) for (start, stop), end in zip(runs, ends)]
+            )
         for box in itertools.product(*along):
             yield tuple(whole for whole, _ in box), tuple(local for _, local in box)
 
@@ -85,6 +87,12 @@ def local_of(value: Any) -> Any:
 
 def slot_of(value: Any) -> str:
     return value.place.slot if isinstance(value, Part) else ""
+
+
+def sample_of(value: Any, most: int) -> Any:
+    """Values at even distances in the whole, in float64 on the host. Those that another rank holds are NaN."""
+    whole = value.put_into(value.values.new_full(value.shape, math.nan)) if isinstance(value, Part) else value.detach()
+    return whole.reshape(-1)[:: value.numel() // most | 1].cpu().double().clone()
 
 
 def like(value: Any, whole: Any) -> Any:

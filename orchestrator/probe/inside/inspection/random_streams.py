@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import zlib
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
@@ -22,14 +22,41 @@ def note_untouched() -> None:
         after_import("numpy.random", lambda random: _untouched.update(NumPy=_numpy(random)))
 
 
+def _generators() -> dict[str, tuple[Callable[[], Any], Callable[[Any], Any]]]:
+    """What reads and what sets each of torch's global streams. A model needn't be on the current device."""
+    found = {"torch": (torch.get_rng_state, torch.set_rng_state)}
+    for number, each in enumerate(torch.cuda.default_generators):  # none until CUDA has started
+        found[f"CUDA {number}" if number else "CUDA"] = each.get_state, each.set_state
+    if hasattr(torch, "mps") and torch.backends.mps.is_available():
+        found["MPS"] = torch.mps.get_rng_state, torch.mps.set_rng_state
+    return found
+
+
+def states() -> dict[str, Any]:
+    return {name: read() for name, (read, _) in _generators().items()}
+
+
+def set_states(wanted: dict[str, Any]) -> None:
+    if "CUDA" in wanted and not torch.cuda.default_generators:
+        torch.cuda.init()
+    for name, (_, write) in _generators().items():
+        if name in wanted:
+            write(wanted[name].clone())
+
+
 def positions() -> dict[str, int]:
     copy = torch.Generator()
     copy.set_state(torch.get_rng_state())
     # Small ranges: releases differ in how they draw from large ones.
     high, low = torch.randint(2**15, (2,), generator=copy, device="cpu").tolist()
     found = {"torch": high << 15 | low}
-    if torch.cuda.is_initialized():
-        found["CUDA"] = checksum(torch.cuda.get_rng_state()[-16:])
+    found.update(
+        {
+            name: checksum(state[-16:] if "CUDA" in name else state)
+            for name, state in states().items()
+            if name != "torch"
+        }
+    )
     for name, module, read in (("Python", "random", _python), ("NumPy", "numpy.random", _numpy)):
         if module in sys.modules and (position := read(sys.modules[module])) != _untouched.get(name):
             found[name] = position
@@ -38,8 +65,7 @@ def positions() -> dict[str, int]:
 
 def torch_state() -> list[int]:
     """Cheaper than `positions`, and only to be compared within one run."""
-    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
-    return [checksum(state) for state in states]
+    return [checksum(state) for state in states().values()]
 
 
 def _python(random: Any) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import platform
 import re
 import sys
@@ -12,6 +13,7 @@ import torch
 
 from .. import private
 from ..process.faults import fail
+from ..wrapping import around
 
 _FIRST_MPS_AUTOCAST = {"fp16": (2, 5), "bf16": (2, 6)}
 
@@ -37,7 +39,20 @@ def apply(orders: dict[str, Any]) -> None:
 
 
 def set_tf32(allowed: bool) -> None:
+    """From torch 2.9 there are two sets of switches, and reading one raises unless the other agrees with it."""
+    if hasattr(private.backends, private.SET_PRECISION):
+        around(private.backends, private.SET_PRECISION, _keep_older_switches_in_step)
+        torch.backends.fp32_precision = torch.backends.cudnn.fp32_precision = "none"
+        torch.set_float32_matmul_precision("highest")
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
+
+
+def _keep_older_switches_in_step(set_newer: Callable[..., None], /, *args: Any) -> None:
+    set_newer(*args)
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    matmul.allow_tf32 = matmul.fp32_precision == "tf32"
+    if len(wanted := {each.fp32_precision == "tf32" for each in (cudnn.conv, cudnn.rnn)}) == 1:
+        cudnn.allow_tf32 = wanted.pop()
 
 
 def require_backend(backend: str | None) -> None:
@@ -152,6 +167,16 @@ def hardware() -> dict[str, Any]:
         found["compute_capability"] = "{}.{}".format(*torch.cuda.get_device_capability())
         found["cuda"], found["cudnn"] = torch.version.cuda, torch.backends.cudnn.version()
     return found
+
+
+def other_card() -> str | None:
+    """The one in use, if the script has set CUDA_VISIBLE_DEVICES to a card that the cell wasn't given."""
+    given = os.environ.get("ORCH_PROBE_GPUS", "")
+    if not (given and torch.cuda.is_initialized()) or (chosen := os.environ.get("CUDA_VISIBLE_DEVICES", "")) == given:
+        return None
+    uuid = _ask(lambda: torch.cuda.get_device_properties(torch.cuda.current_device()).uuid)
+    is_given = str(uuid) in given if uuid and "GPU-" in given else set(chosen.split(",")) <= set(given.split(","))
+    return None if is_given else f"{torch.cuda.get_device_name()} (CUDA_VISIBLE_DEVICES={chosen})"
 
 
 def _allows_tf32(old_owner: Any, new_owner: Any) -> bool:

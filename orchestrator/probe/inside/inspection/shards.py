@@ -95,8 +95,12 @@ def _layout_of(tensor: Any) -> Layout:
             # Where FSDP cuts what tensor parallelism has cut already, a rank has a share of each of those cuts.
             cuts = int(getattr(placement, "split_factor", 1))
             own = runs[placement.dim]
-            runs[placement.dim] = [run for cut in range(cuts) for run in _chunk(_chunk(own, cut, cuts), position, count)]
-            slots.append(f"{position} of {count} along {getattr(mesh, 'mesh_dim_names', None) and mesh.mesh_dim_names[axis]}")
+            runs[placement.dim] = [
+                run for cut in range(cuts) for run in _chunk(_chunk(own, cut, cuts), position, count)
+            ]
+            slots.append(
+                f"{position} of {count} along {getattr(mesh, 'mesh_dim_names', None) and mesh.mesh_dim_names[axis]}"
+            )
     return Layout(tuple(tensor.shape), runs, ", ".join(slots))
 
 
@@ -112,7 +116,7 @@ def _chunk(runs: list[tuple[int, int]], number: int, count: int) -> list[tuple[i
 
 
 def split(parameter: Any, values: Any) -> Iterator[tuple[Any, Any]]:
-    """Each model's parameter within an optimizer's, with its share of `values`, which are laid out as the optimizer's."""
+    """Each model's parameter within an optimizer's, with its share of `values`, which have that one's shape."""
     if id(parameter) not in CARRIED:
         yield parameter, part_of(values) or values
     for owner, place, offset in CARRIED.get(id(parameter), ()):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Iterator
 
 import torch
 
@@ -51,8 +52,8 @@ class Channel:
         return Offer(files, own) if own in files or any(file.layouts for file in files.values()) else None
 
 
-class Offer:
-    """What the leader's ranks sent under one name. A tensor of which each has a part is put together when it is read."""
+class Offer(Mapping):
+    """What the leader's ranks sent under one name. A sharded tensor is put together when it is read."""
 
     def __init__(self, files: dict[int, TensorFile], own: int) -> None:
         self.files = list(files.values())
@@ -71,7 +72,18 @@ class Offer:
             for name, holders in self._holders.items()
         )
 
-    def read(self, name: str) -> Any:
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.shapes)
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.shapes
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.shapes:
+            raise KeyError(name)
         if name not in self._holders:
             return self.files[0].read(name)
         parts = [Part(file.read(name), file.layouts[name]) for file in self._holders[name].values()]

@@ -7,13 +7,13 @@ met before repeats that draw: activation checkpointing relies on it, and a sampl
 
 from __future__ import annotations
 
-import contextlib
 from collections import Counter
 from typing import Any, Callable
 
 import torch
 
 from .. import private
+from ..inspection import random_streams
 from ..inspection.fingerprints import checksum, size_of
 from ..inspection.shards import part_of
 from ..inspection.tensors import is_plain
@@ -95,7 +95,13 @@ class Draws:
         with busy():
             state = _state_of(generator)
         result = run()
-        if in_place and not is_plain(result) and (part := part_of(result)) and part.values.numel() and is_plain(part.values):
+        if (
+            in_place
+            and not is_plain(result)
+            and (part := part_of(result))
+            and part.values.numel()
+            and is_plain(part.values)
+        ):
             with busy():
                 self.origins.drawn_in_place(law, part.values)
         elif is_plain(result) and can_write(result) and result.numel():
@@ -122,11 +128,10 @@ class Draws:
             self._notice_hidden(state)
             mask = None
             if self._holds:
-                saved = [(source, source.get_rng_state()) for source in _sources()]
+                saved = random_streams.states()
                 own = run(torch.ones_like(tensor, requires_grad=False)) != 0
                 mask = self._exchange(law, own, state, None, [])
-                for source, before in saved if mask is None else ():
-                    source.set_rng_state(before)
+                random_streams.set_states(saved if mask is None else {})
             else:
                 self.count(law, tensor.numel())["unheld"] += 1
             factor = None if mask is None else mask.to(tensor).div_(1 - share)
@@ -211,16 +216,7 @@ def _are_alike(own: Any, theirs: Any) -> bool:
     return bool((own - theirs).norm() <= _ALIKE * theirs.norm())
 
 
-def _sources() -> list[Any]:
-    """The modules whose global generators are in use."""
-    sources = [torch, *([torch.cuda] if torch.cuda.is_initialized() else [])]
-    with contextlib.suppress(AttributeError):
-        if torch.backends.mps.is_available():
-            sources.append(torch.mps)
-    return sources
-
-
 def _state_of(generator: Any) -> tuple[int, ...]:
     if generator is not None:
         return (checksum(generator.get_state()),)
-    return tuple(checksum(source.get_rng_state()) for source in _sources())
+    return tuple(random_streams.torch_state())

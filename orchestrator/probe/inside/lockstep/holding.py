@@ -165,7 +165,7 @@ class Lockstep:
                 shares = weights_for("nudges", _NUDGES, 1).view(-1).to(own).repeat(size // _NUDGES + 1)
                 own.addcmul_(own, like(value, shares[:size].view(value.shape)), value=self._nudging)
 
-    def widen_with(self, start: Callable[[], None]) -> None:
+    def widen_with(self, start: Callable[[], Any]) -> None:
         """A lean lift starts at the first model's call, so that its weights reach their device as they are."""
         self._start_widening = start if self._is_lean else start()
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import re
 from typing import Any
 
 from ..inspection.fingerprints import checksum, flat
-from ..inspection.parts import Part, local_of
+from ..inspection.parts import Part, local_of, sample_of
 
 _QUANTILES = 33
 _MOST_SORTED = 2**14
@@ -33,7 +32,7 @@ class Origins:
         """Where a tensor was drawn first and sharded afterwards."""
         if not (part.is_floating_point() and part.numel() in self._by_size):
             return None
-        own = _sample(part.put_into(part.values.new_full(part.shape, math.nan)), _FITTED)
+        own = sample_of(part, _FITTED)
         held = ~own.isnan()
         fitting = (law for law, _, drawn in self._by_size[part.numel()] if held.any() and drawn[held].equal(own[held]))
         return next(fitting, None)

@@ -11,6 +11,7 @@ import torch
 from .. import private
 from ..inspection import settings
 from ..inspection.compilation import is_compiling
+from ..inspection.fingerprints import checksum
 from ..inspection.tensors import is_plain
 from .activity import is_busy
 
@@ -68,13 +69,24 @@ def _replace(owners: list[Any], name: str, handle: Callable[..., Any]) -> None:
     original = getattr(owners[0], name)
 
     def sampler(*args: Any, **kwargs: Any) -> Any:
-        return handle(original, args, kwargs)
+        if is_compiling() or not any(map(_takes_calls_over, (*args, *kwargs.values()))):
+            return handle(original, args, kwargs)
+        # Its `__torch_function__` may ask whether it was called for the function that torch now has under that name.
+        setattr(owners[0], name, original)
+        try:
+            return handle(original, args, kwargs)
+        finally:
+            setattr(owners[0], name, sampler)
 
     sampler.__name__ = sampler.__qualname__ = name
     sampler.__module__, sampler.__doc__ = getattr(original, "__module__", "torch"), original.__doc__
     private.register_builtin(sampler, f"aten::{name}")  # TorchScript can't compile it
     for owner in owners:
         setattr(owner, name, sampler)
+
+
+def _takes_calls_over(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and type(value) not in (torch.Tensor, torch.nn.Parameter)
 
 
 def _is_eager() -> bool:
@@ -110,7 +122,8 @@ def _dropout(name: str, original: Any, args: Any, kwargs: Any) -> Any:
         return original(*args, **kwargs)
     law = f"{name.rstrip('_')}({_shown(share)})"
     if _listener.without_dropout:
-        _note_fused(law, tensor)
+        if _is_eager():
+            _listener.count(law, tensor.numel())
         return tensor
     if not (_is_eager() and is_plain(tensor)):
         return original(*args, **kwargs)
@@ -119,26 +132,26 @@ def _dropout(name: str, original: Any, args: Any, kwargs: Any) -> Any:
 
 def _attention(original: Any, args: Any, kwargs: Any) -> Any:
     share = args[4] if len(args) > 4 else kwargs.get("dropout_p")
-    if share:
-        _note_fused(f"dropout({_shown(share)})", None)
-        if _listener.without_dropout:
-            args, kwargs = (
-                ((*args[:4], 0.0, *args[5:]), kwargs) if len(args) > 4 else (args, {**kwargs, "dropout_p": 0.0})
-            )
-    return original(*args, **kwargs)
+    if share and _listener.without_dropout:
+        args, kwargs = ((*args[:4], 0.0, *args[5:]), kwargs) if len(args) > 4 else (args, {**kwargs, "dropout_p": 0.0})
+    return _fused(share, original, args, kwargs)
 
 
 def _recurrent(original: Any, args: Any, kwargs: Any) -> Any:
     """Its one argument that is a float is the dropout, and the next says whether it trains."""
     at = next((index for index, value in enumerate(args) if isinstance(value, float)), None)
-    if at is not None and args[at] and args[at + 1] and args[at - 1] > 1:
-        _note_fused(f"dropout({_shown(args[at])})", None)
-        if _listener.without_dropout:
-            args = (*args[:at], 0.0, *args[at + 1 :])
-    return original(*args, **kwargs)
+    share = args[at] if at is not None and args[at + 1] and args[at - 1] > 1 else 0.0
+    if at is not None and share and _listener.without_dropout:
+        args = (*args[:at], 0.0, *args[at + 1 :])
+    return _fused(share, original, args, kwargs)
 
 
-def _note_fused(law: str, tensor: Any) -> None:
-    """A mask that no one sees, since it lies within a kernel or was never drawn."""
-    if _is_eager():
-        _listener.count(law, tensor.numel() if tensor is not None else 0)
+def _fused(share: Any, original: Any, args: Any, kwargs: Any) -> Any:
+    """A mask within a kernel is known by the CPU's stream alone. cuDNN and MPS keep a stream of their own for it, and
+    two of a GPU's kernels draw other masks from one state."""
+    if not (share and _is_eager()):
+        return original(*args, **kwargs)
+    counts, before = _listener.count(f"dropout({_shown(share)})", 0), checksum(torch.get_rng_state())
+    result = original(*args, **kwargs)
+    counts["unheld"] += not _listener.without_dropout and checksum(torch.get_rng_state()) == before
+    return result

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING, Any, Iterable
+from typing import TYPE_CHECKING, Any, Iterable, cast
 
 import torch
 
@@ -44,24 +44,30 @@ class HeldState:
             self._plan_room(state)
             if self._bytes > _MOST_COPIED_UNASKED:
                 self.uncopied.update(name for name, value in values.items() if name not in self._copied)
-            listed = {name: [list(value.shape), dtype_name(value.dtype)] for name, value in values.items()}
+            listed: dict[str, Any] = {
+                name: [list(value.shape), dtype_name(value.dtype)] for name, value in values.items()
+            }
             copied = {name: value for name, value in values.items() if name not in self.uncopied}
             return self._channel.send(f"{step}-init-{turn}", copied, listed)
         offers = (self._channel.gather(f"{step}-init-{turn}") for turn in itertools.count())
-        offered = [offer for offer in itertools.takewhile(bool, offers) if offer]
+        offered = cast("list[Offer]", list(itertools.takewhile(lambda offer: offer is not None, offers)))
         listed = {name: facts for offer in offered for file in offer.files for name, facts in file.facts.items()}
         self._match({name: tuple(shape) for name, (shape, _) in listed.items()}, state)
         holders = {name: offer for offer in offered for name in offer.shapes}
         for item, value in self._registry.copies_of(state):
-            if (theirs := self.names.get(item.name)) in holders and holders[theirs].shapes[theirs] == value.shape:
-                overwrite(value, holders[theirs].read(theirs))
+            if (theirs := self.names.get(item.name, "")) in holders and holders[theirs].shapes[theirs] == value.shape:
+                overwrite(value, holders[theirs][theirs])
             elif theirs in listed and listed[theirs][1] in _NARROW and value.dtype == torch.float32:
                 local = local_of(value)  # a lifted replay never rounded it, as the leader did
                 overwrite(local, local.detach().to(getattr(torch, listed[theirs][1])))
         return bool(offered)
 
     def _plan_room(self, state: list[Tracked]) -> None:
-        sizes = [(item, value.numel() * local_of(value).element_size()) for item in state if (value := item.value) is not None]
+        sizes = [
+            (item, value.numel() * local_of(value).element_size())
+            for item in state
+            if (value := item.value) is not None
+        ]
         self._bytes += sum(size for _, size in sizes)
         self._trained_bytes += sum(size for item, size in sizes if item.is_trained)
         is_ample = self._is_ample or self._bytes <= _SMALL
@@ -74,7 +80,9 @@ class HeldState:
         free = {name: shape for name, shape in offered.items() if name not in self.names.values()}
         shapes = {name: tuple(value.shape) for name, value in _by_name(state).items()}
         usual = {item.name: _usual_name(item, free) for item in state}
-        by_name = not free or all(free.get(usual[item.name]) == shapes.get(item.name) for item in state if item.is_parameter)
+        by_name = not free or all(
+            free.get(usual[item.name]) == shapes.get(item.name) for item in state if item.is_parameter
+        )
         for name, shape in shapes.items():
             fitting = (theirs for theirs in free if free[theirs] == shape)
             if (theirs := usual[name] if by_name else next(fitting, None)) is not None:
@@ -86,7 +94,7 @@ class HeldState:
             return False
         for item, value in values:
             if offer.shapes.get(theirs := self._theirs(item.name)) == value.shape:
-                local, held = local_of(value), like(value, offer.read(theirs))
+                local, held = local_of(value), like(value, offer[theirs])
                 if measures and local.is_floating_point():
                     self.apart[theirs] = (local.float() - held.to(local.device)).norm().item()
                 overwrite(local, held)
@@ -132,7 +140,7 @@ class HeldState:
             name, _, key = entry.rpartition("/")
             item, parameter = ours.get(name, (None, None))
             if item and (is_alike or key in optimizer.state.get(parameter, {})):
-                value = offer.read(entry) if entry in offer.shapes else numbers[entry]
+                value = offer[entry] if entry in offer.shapes else numbers[entry]
                 own = dict(self._shares(parameter, optimizer.state.get(parameter, {}).get(key)))[item]
                 if getattr(own, "shape", None) and own.shape == getattr(value, "shape", None):
                     overwrite(own, value)

@@ -80,8 +80,3 @@ class TensorFile:
             if file.readinto(memory_of(tensor)) != size_of(tensor):
                 raise ValueError(f"{self._path} was cut short")
         return tensor
-
-
-def read_tensors(path: str) -> tuple[dict[str, Any], Any]:
-    file = TensorFile(path)
-    return {name: file.read(name) for name in file.names}, file.facts

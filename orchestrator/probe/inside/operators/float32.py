@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from ..inspection.settings import autocast_dtype
 from ..process import trace
 from ..process.trace import guarded
 from ..recording.models import unwrapped
@@ -67,7 +68,7 @@ class InFloat32(TorchFunctionMode):
     @contextlib.contextmanager
     def _full_precision(self) -> Any:
         with contextlib.ExitStack() as stack:
-            for device in ("cpu", "cuda") if torch.cuda.is_initialized() else ("cpu",):
+            for device in filter(autocast_dtype, ("cpu", "cuda", "mps")):
                 stack.enter_context(torch.autocast(device, enabled=False))
             if self._emulation:
                 self._emulation.paused = True

@@ -71,7 +71,7 @@ def draws(func: Any, args: Any, kwargs: Any) -> bool:
     for name in ("dropout_p", "dropout"):
         if name in names:
             return bool(given.get(name))
-    return "generator" in names or bool(_RANDOM.search(name_of(func)))
+    return "generator" in names or (bool(_RANDOM.search(name_of(func))) and "backward" not in name_of(func))
 
 
 def is_float(value: Any) -> bool:
@@ -80,7 +80,7 @@ def is_float(value: Any) -> bool:
 
 def distance(got: Any, wanted: Any) -> float:
     """The gap beside the larger norm; 1 where only one of them is finite."""
-    got, wanted = got.detach().double(), wanted.detach().double()
+    got, wanted = ((each.cpu() if each.device.type == "mps" else each).detach().double() for each in (got, wanted))
     gap = (got - wanted).norm().item()
     if gap - gap != 0:
         finite = got.isfinite()

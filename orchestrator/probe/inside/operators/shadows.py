@@ -9,7 +9,8 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from .. import private
 from ..inspection.tensors import is_plain
-from .modes import NARROW, is_float, mapped, name_of, tensors_of
+from .modes import NARROW, is_float, mapped, name_of, named_arguments, tensors_of
+from .twins import ALWAYS_FLOAT32, by_formula
 
 MOST_VALUES = 2**25  # in float64 at one time: 256 MiB
 # Which side of a kink a value is on is taken from the real run, as its comparisons and indices are.
@@ -94,10 +95,24 @@ def in_float64(func: Any, args: Any, kwargs: Any, widen: Callable[[Any], Any]) -
     for dtype in (torch.float64, torch.float32)[: 1 + is_narrow]:
         try:
             wide_args, wide_kwargs = mapped((args, kwargs), lambda item, dtype=dtype: _as(item, dtype, widen))  # type: ignore[misc]
-            return results_of(func, wide_args, wide_kwargs, func(*wide_args, **wide_kwargs))
+            wide_args, wide_kwargs = _with_counters_narrow(func, wide_args, wide_kwargs)
+            try:
+                return results_of(func, wide_args, wide_kwargs, func(*wide_args, **wide_kwargs))
+            except RuntimeError:
+                if found := by_formula(func, wide_args, wide_kwargs):
+                    return found
         except (RuntimeError, TypeError):
             continue
     return None
+
+
+def _with_counters_narrow(func: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    if "fused" not in name_of(func):
+        return args, kwargs
+    given = named_arguments(func, args, kwargs)
+    for name in given.keys() & ALWAYS_FLOAT32:
+        given[name] = mapped(given[name], lambda item: item.float() if is_float(item) else item)
+    return tuple(given.values())[: len(args)], {name: given[name] for name in kwargs}
 
 
 def results_of(func: Any, args: Any, kwargs: Any, result: Any) -> list[Any]:

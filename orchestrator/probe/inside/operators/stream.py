@@ -17,6 +17,7 @@ from .excerpts import Excerpt
 from .modes import distance, is_float, name_of, tensors_of
 from .shadows import MOST_VALUES, Shadows, in_float64, is_dense, results_of, widened
 from .sites import Sites, Stack
+from .twins import with_its_mask
 
 _MOST_OPERATORS = 20_000
 _MOST_VALUES_READ = 3e9
@@ -83,10 +84,14 @@ class Stream:
             results = results_of(func, args, kwargs, result)
             record["opaque"] = record["opaque"] or not all(map(is_dense, results))
             record["outputs"] = []
+            twins = [
+                with_its_mask(func, args, kwargs, results, each) for each in (widened, self.shadows.exact) * is_random
+            ]
+            own, carried = twins if any(twins) else (local, exact)
             for slot, tensor in enumerate(results):
                 if is_dense(tensor):
                     if not is_view:
-                        self._write(index, record, tensor, _at(local, slot, tensor), _at(exact, slot, tensor))
+                        self._write(index, record, tensor, _at(own, slot, tensor), _at(carried, slot, tensor))
                     record["outputs"].append(self._output(index, tensor))
             self._operators.append(record)
             self._untagged = (index, results if record["with_gradients"] else [])

@@ -33,7 +33,9 @@ def _follow(progress: Callable[[], Any], spins: bool) -> None:
     reached, place, used = progress(), None, time.process_time()
     while True:
         time.sleep(tick)
-        frames = [each for each, _ in traceback.walk_stack(sys._current_frames().get(threading.main_thread().ident or 0))]
+        frames = [
+            each for each, _ in traceback.walk_stack(sys._current_frames().get(threading.main_thread().ident or 0))
+        ]
         before, now = (reached, place, used), time.time()
         reached, place, used = progress(), [(each.f_code, each.f_lasti) for each in frames], time.process_time()
         if reached != before[0]:

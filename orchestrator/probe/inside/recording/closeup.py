@@ -158,9 +158,11 @@ class Closeup:
         pairs = [(tracked, value) for tracked in state if (value := tracked.value) is not None]
         if role == "update" and not self._is_detailed:
             trained = {item for model in self._registry.models if model.trained for item in model.tracked}
-            self._add_together(role, [value for item, value in pairs if item in trained and item.is_trained], step=step)
+            self.add_together(role, [value for item, value in pairs if item in trained and item.is_trained], step=step)
             idle = set(self._registry.idle())
-            pairs = [(item, value) for item, value in pairs if not item.is_parameter or item in idle or self._was_detailed]
+            pairs = [
+                (item, value) for item, value in pairs if not item.is_parameter or item in idle or self._was_detailed
+            ]
         may_copy = self._is_detailed and sum(tensor.numel() for _, tensor in pairs) <= _LARGEST_COPIED
         for tracked, tensor in pairs:
             more: dict[str, Any] = {"step": step, **({"tied": tracked.tied} if tracked.tied and role == "init" else {})}
@@ -171,14 +173,14 @@ class Closeup:
                 self._copies[tracked] = now
             self._add(role, tracked.location, tensor, **more)
 
-    def _add_together(self, role: str, tensors: list[Any], name: str = "", **more: Any) -> None:
+    def add_together(self, role: str, tensors: list[Any], name: str = "", **more: Any) -> None:
         """Its norm is its sketch's, so that it still adds up over the ranks' parts."""
         slots: dict[str, list[Any]] = {}
         for tensor in tensors or [torch.zeros(1)]:
             slots.setdefault(slot_of(tensor), []).append(tensor)
         for slot, own in slots.items():
             with busy():
-                part = {"part": slot or "whole"} if any(slots) else {}
+                part: dict[str, Any] = {"part": slot or "whole"} if any(slots) else {}
                 if self._add(role, {"role": "parameters", "name": name}, folded(own), **more, **part) is not None:
                     found = self._records[-1][1]["tensor"]
                     found["norm"] = math.hypot(*unpacked(found["sketch"]))
@@ -308,12 +310,12 @@ class Closeup:
         known = [(item, each, group) for (item, each, group), is_read in zip(given, is_readable) if item and is_read]
         if self._is_detailed:
             for item, gradient, group in known:
-                part = {"part": slot} if gradient is None and (slot := slot_of(item.value)) else {}
+                part: dict[str, Any] = {"part": slot} if gradient is None and (slot := slot_of(item.value)) else {}
                 self._add("gradient", item.location, gradient, group=group, **part)
         elif known and (lockstep := self.lockstep) and lockstep.reach:
             for faint in {False, bool(lockstep.reach.faint)}:
                 own = [each for item, each, _ in known if each is not None and lockstep.is_faint(item.name) == faint]
-                self._add_together("gradient", own, "faint" * faint)
+                self.add_together("gradient", own, "faint" * faint)
 
     def take(self, step: int, cut_short: bool = False, keep_training: bool = True) -> list[dict[str, Any]]:
         """The line for all since the last one, as part of `step`, which a crash or a stop may have cut short."""

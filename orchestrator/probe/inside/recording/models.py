@@ -151,10 +151,10 @@ class Registry:
                 if gathered is not None and gathered.shape == value.shape:
                     found.append((item, shards.part_of(gathered) or gathered.data))
         seen = set()
-        for item, value in (*found, *masters):
-            if item in wanted and value is not None and (item, local_of(value).data_ptr()) not in seen:
-                seen.add((item, local_of(value).data_ptr()))
-                yield item, value
+        for owner, value in (*found, *masters):
+            if owner and owner in wanted and value is not None and (owner, local_of(value).data_ptr()) not in seen:
+                seen.add((owner, local_of(value).data_ptr()))
+                yield owner, value
 
     def everything(self) -> list[Tracked]:
         return [tracked for model in self.models for tracked in model.tracked]

@@ -39,9 +39,11 @@ class Optimizers:
     def find(self, optimizer: Any) -> TrackedOptimizer | None:
         return self._known.get(id(optimizer))
 
+    def alive(self) -> list[Any]:
+        return [optimizer for known in list(self._known.values()) if (optimizer := known.optimizer()) is not None]
+
     def parameters(self) -> list[Any]:
-        alive = [known.optimizer() for known in list(self._known.values())]
-        return [parameter for optimizer in alive if optimizer is not None for parameter in parameters_of(optimizer)]
+        return [parameter for optimizer in self.alive() for parameter in parameters_of(optimizer)]
 
     def leads(self, known: TrackedOptimizer, step: int) -> bool:
         leader = self.leader

@@ -241,6 +241,8 @@ class Recorder:
             trace.warn("several-processes")
             return
         self._write("trace", self._changes({**settings.versions(), **settings.hardware()}))
+        if card := settings.other_card():
+            trace.warn("other-card", card=card)
         self._write("trace", [{"type": "symptom", **symptom} for symptom in self.registry.take_placements()])
 
     def _write(self, stem: str, lines: list[dict[str, Any]]) -> None:

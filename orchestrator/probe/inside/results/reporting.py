@@ -143,7 +143,12 @@ class Reporting:
         source, lines = os.path.basename(path) or "a checkpoint", []
         with busy():
             for key, value in leaves(content):
-                if isinstance(value, torch.Tensor) and value.numel() > 1 and shards.STAGES and not is_random_state(key, value):
+                if (
+                    isinstance(value, torch.Tensor)
+                    and value.numel() > 1
+                    and shards.STAGES
+                    and not is_random_state(key, value)
+                ):
                     value = Part(value, whole_layout(value.shape, "a stage's"))  # each saves its own layers
                 if isinstance(value, Part):
                     recorder.closeup.reported({"role": "saved", "name": key, "file": source}, value)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
+from collections import ChainMap
 from typing import Any
 
 import torch
 
-from ..lockstep.tensor_files import read_tensors, write_tensors
+from ..inspection.parts import Part
+from ..lockstep.channel import Offer
+from ..lockstep.tensor_files import TensorFile, write_tensors
 from ..process import trace
 from .state import Values
 
@@ -36,14 +40,21 @@ class Handover:
             return None
 
     def write_values(self, kind: str, values: Values) -> None:
-        tensors = {name: value for name, value in values.items() if isinstance(value, torch.Tensor)}
+        tensors = {name: value for name, value in values.items() if isinstance(value, (torch.Tensor, Part))}
         write_tensors(self._path(kind, None), tensors, {name: values[name] for name in values if name not in tensors})
 
     def read_values(self, kind: str) -> Values:
-        if not os.path.exists(self._path(kind, None)):
-            return {}
-        tensors, others = read_tensors(self._path(kind, None))
-        return {**tensors, **others}
+        """A rank that the killed run didn't have takes the first one's."""
+        files = {rank: TensorFile(self._path(kind, rank)) for rank in self._ranks_with(kind)}
+        return ChainMap(offer := Offer(files, next(iter(files))), offer.facts) if files else {}  # type: ignore[arg-type]
+
+    def read_all(self, name: str) -> list[Any]:
+        return [self.read(name, rank) for rank in self._ranks_with(name)]
+
+    def _ranks_with(self, name: str) -> list[int]:
+        """This one first."""
+        ranks = itertools.takewhile(lambda rank: os.path.exists(self._path(name, rank)), itertools.count())
+        return sorted(ranks, key=lambda rank: rank != trace.rank())
 
     def ask_for_the_kill(self) -> None:
         open(os.path.join(self._folder, "killed"), "w").close()

@@ -11,31 +11,38 @@ import time
 from collections import deque
 from typing import Any, Callable
 
-import torch
-
 from ..inspection.fingerprints import checksum
+from ..inspection.parts import local_of
 from ..inspection.random_streams import positions
+from ..inspection.shards import world_size
 from ..process import trace
 from ..recording.recorder import Recorder
 from .averages import before_the_kill
 from .handover import Handover
 from .job_start import JobCounter
 from .joining import cut_off, marks_so_far
-from .state import RunState, Values, random_states, summary_of, trained_parameters
+from .state import RunState, Values, outline_of, random_states, trained_parameters, trained_values
 from .watcher import ResumeWatcher, turn_of
 from .writes import Writes, as_bytes, sample_of
 
 _MOST_EARLIER_STATES = 200
 _STEPS_A_SAVE_MAY_LAG = 4
-_MOST_OUTDATED = 16
+_MOST_OUTDATED, _OUTLINED = 16, 6
 _WAITS_FOR_A_THREAD, _THREAD_SECONDS = 3, 2.0
 _RANK_SECONDS = 120.0
 _KILL_SECONDS = 0.5  # the supervisor's signal doesn't reach into every container
 
 
-def signature_of(recorder: Recorder) -> int:
-    """Tells the parameters of one step from those of any other."""
-    return sum(map(checksum, trained_parameters(recorder)))
+def signature_of(recorder: Recorder) -> list[Any]:
+    """Tells the parameters of one step from those of any other. It is an outline of them all."""
+    values = trained_values(recorder)
+    outlines = [outline_of(each) for each in values[:: -max(len(values) // _OUTLINED, 1)]]
+    slots = "".join(slot for _, slot, _ in outlines)
+    return [sum(map(checksum, values)), slots, [value for *_, sample in outlines for value in sample]]
+
+
+def _bytes_of(recorder: Recorder) -> set[bytes]:
+    return as_bytes(sample_of([local_of(each) for each in trained_values(recorder)]))
 
 
 class Interrupting(ResumeWatcher):
@@ -44,7 +51,7 @@ class Interrupting(ResumeWatcher):
         self._handover, self._writes = Handover(orders["folder"]), Writes(own_folders)
         self._named = [os.path.realpath(os.path.join(own_folders[0], word)) for word in orders["named"]]
         self._needed = [os.path.join(own_folders[0], word) for word in orders["needed"]]
-        self._signatures: dict[int, int] = {}  # by step
+        self._signatures: dict[int, list[Any]] = {}  # by step
         self._recent: deque[set[bytes]] = deque(maxlen=_STEPS_A_SAVE_MAY_LAG)
         # From before the wanted step. A save in the background may bring them to the disk long after it.
         self._outdated: deque[set[bytes]] = deque(maxlen=_MOST_OUTDATED)
@@ -69,7 +76,7 @@ class Interrupting(ResumeWatcher):
             if (recorder := self._recorder) and recorder.step and (file is not None or self._recent):
                 self._signatures[recorder.step] = signature_of(recorder)
             if recorder and file is None and recorder.step < self._wanted_step:
-                self._outdated.append(as_bytes(sample_of(trained_parameters(recorder))))
+                self._outdated.append(_bytes_of(recorder))
         self._has_saved, self._has_gathered = self._has_saved or file is not None, True
 
     def step_begins(self, recorder: Recorder) -> None:
@@ -89,7 +96,7 @@ class Interrupting(ResumeWatcher):
             self._note_state(recorder)
 
     def _look(self, recorder: Recorder) -> list[int] | None:
-        self._recent.append(as_bytes(sample_of(trained_parameters(recorder))))
+        self._recent.append(_bytes_of(recorder))
 
         def is_saved() -> bool:
             recent, outdated = set().union(*self._recent), set().union(*self._outdated)
@@ -102,7 +109,7 @@ class Interrupting(ResumeWatcher):
         if self._files:
             self._last_save = recorder.step
         chosen = turn_of(recorder) if self._files and all(map(os.path.exists, self._needed)) else None
-        if _world_size() > 1:
+        if world_size() > 1:
             self._handover.write("progress", {"turn": turn_of(recorder), "chosen": chosen})
         return chosen
 
@@ -114,7 +121,7 @@ class Interrupting(ResumeWatcher):
     def _note_state(self, recorder: Recorder) -> None:
         state = RunState(recorder).read()
         self._signatures[recorder.step] = signature_of(recorder)
-        summaries = {kind: {name: summary_of(value) for name, value in state[kind].items()} for kind in state}
+        summaries = {kind: {name: outline_of(value) for name, value in state[kind].items()} for kind in state}
         # A stream that was never seeded or drawn from differs between any two processes, to no effect.
         summaries["random"] = {name: summaries["random"][name] for name in state["random"].keys() & positions()}
         self._handover.write(f"state-{recorder.step}", summaries)
@@ -139,7 +146,7 @@ class Interrupting(ResumeWatcher):
         sys.stderr.flush()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # or the script might save once more
         self._handover.write("ready", {"step": recorder.step, "record": record, "signatures": self._signatures})
-        _wait_until(lambda: all(self._handover.read("ready", rank) for rank in range(_world_size())), _RANK_SECONDS)
+        _wait_until(lambda: all(self._handover.read("ready", rank) for rank in range(world_size())), _RANK_SECONDS)
         self._handover.ask_for_the_kill()
         time.sleep(_KILL_SECONDS)
         os.kill(os.getpid(), signal.SIGKILL)
@@ -150,11 +157,6 @@ class Interrupting(ResumeWatcher):
             missing = [os.path.relpath(path, self._own[0]) for path in self._needed if not os.path.exists(path)]
             facts = {"last_save": self._last_save, "missing": missing}
             trace.append(trace.path_of("trace"), {"type": "not-interrupted", **facts})
-
-
-def _world_size() -> int:
-    distributed = torch.distributed
-    return int(distributed.get_world_size()) if distributed.is_available() and distributed.is_initialized() else 1
 
 
 def _wait_until(condition: Callable[[], bool], seconds: float) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 
 from ..process import trace
 from ..recording.recorder import Recorder
-from .state import optimizers_of
 from .watcher import ResumeWatcher
 
 _COUNTERS = ("global_step", "global_steps", "step", "steps", "iter_num", "iteration", "iter", "num_updates")
@@ -39,6 +38,6 @@ class JobCounter(ResumeWatcher):
 
     def _found(self, recorder: Recorder) -> int | None:
         """A script's counter may name the last step or the next, which the optimizer's own count settles."""
-        states = [state for optimizer in optimizers_of(recorder) for state in optimizer.state.values()]
+        states = [state for optimizer in recorder.optimizers.alive() for state in optimizer.state.values()]
         counted = max((int(state["step"]) for state in states if "step" in state), default=None)
         return counted if self._saved is None or counted == self._saved + 1 else self._saved

@@ -6,16 +6,18 @@ import atexit
 import zlib
 from typing import Any
 
+from ..inspection import random_streams
 from ..process import trace
 from ..recording.recorder import Recorder
 from .averages import RestartedAverages
 from .handover import Handover
 from .interrupting import signature_of
 from .joining import go_on_from, leave_out_the_start
-from .state import RunState, set_random_states, summary_of, trained_parameters
+from .state import RunState, Values, agrees, outline_of, set_random_states, summary_of, trained_parameters
 from .watcher import ResumeWatcher
 
 _MOST_NAMES = 8
+_STEPS_THAT_MAY_DRAW = 2  # as a loader does at the start of an epoch
 
 
 class Resuming(ResumeWatcher):
@@ -26,6 +28,7 @@ class Resuming(ResumeWatcher):
         self._state: RunState | None = None
         self._at_start: dict[str, Any] = {}
         self._averages = RestartedAverages([], [])
+        self._streams: set[tuple[int, ...]] = set()
 
     def loaded(self, value: Any) -> None:
         """A loader shuffles before the first step, so the streams are put back where a script would do it."""
@@ -35,11 +38,12 @@ class Resuming(ResumeWatcher):
     def step_begins(self, recorder: Recorder) -> None:
         if self._is_under_way:
             self._averages.look()
+            self._streams.add(tuple(random_streams.torch_state()))
             return
         self._event = self._event or self._arrive(recorder)
         self._state = state = RunState(recorder)
-        if expected := self._handover.read(f"state-{recorder.step}"):
-            found = {kind: _unrestored(kind, expected[kind], values) for kind, values in state.read().items()}
+        if ranks := self._handover.read_all(f"state-{recorder.step}"):
+            found = {kind: _unrestored(kind, [each[kind] for each in ranks], own) for kind, own in state.read().items()}
             self._event["unrestored"] = {kind: names[:_MOST_NAMES] for kind, names in found.items() if names}
         for kind in self._orders["put_back"]:
             if kind != "random-at-load" and (values := self._handover.read_values(kind)):
@@ -49,9 +53,13 @@ class Resuming(ResumeWatcher):
         self._averages = RestartedAverages(trained_parameters(recorder), averages)
 
     def _arrive(self, recorder: Recorder) -> dict[str, Any]:
-        left = self._handover.read("ready") or self._handover.read("ready", 0)
-        signature = signature_of(recorder)
-        held = max((int(step) for step, known in left["signatures"].items() if known == signature), default=None)
+        ranks, signature = self._handover.read_all("ready"), signature_of(recorder)
+        left = ranks[0]
+        known = {
+            step: [each["signatures"][step] for each in ranks if step in each["signatures"]]
+            for step in left["signatures"]
+        }
+        held = max((int(step) for step in known if agrees(signature, known[step])), default=None)
         step = held or left["step"]
         go_on_from(recorder, step, left["record"], self._handover.read(f"marks-{step}"))
         if self._orders["steps_after"]:
@@ -79,10 +87,11 @@ class Resuming(ResumeWatcher):
         schedule = self._state.read()["schedule"] if self._state else {}
         public = summary_of(sorted(item for item in schedule.items() if not item[0].startswith("_")))
         facts = {"tensors": moved, "schedule": zlib.crc32(public.encode()), "average_lost": self._averages.any_moved}
-        trace.append(path, {"type": "resumed-state", **facts})
+        trace.append(path, {"type": "resumed-state", **facts, "draws": len(self._streams) > _STEPS_THAT_MAY_DRAW})
 
 
-def _unrestored(kind: str, expected: dict[str, Any], values: dict[str, Any]) -> list[str]:
+def _unrestored(kind: str, ranks: list[dict[str, Any]], values: Values) -> list[str]:
     """Only an optimizer's state can be missing. A module or a stream that one process lacks is none of training's."""
-    names = [name for name in expected if name in values or kind == "optimizer"]
-    return [name for name in names if name not in values or summary_of(values[name]) != expected[name]]
+    names = [name for name in ranks[0] if name in values or (kind == "optimizer" and not (values and len(ranks) > 1))]
+    known = {name: [each[name] for each in ranks if name in each] for name in names}
+    return [name for name in names if name not in values or not agrees(outline_of(values[name]), known[name])]
