@@ -55,6 +55,8 @@ class Cost:
     script_memory: int = 0  # the peak of any process that ran the script
     disk: int = 0  # the peak size of the folder
     output: str = ""
+    wall_seconds: float = 0.0
+    longest_script: float = 0.0  # the wall time of the longest process that ran the script
 
 
 def size_of(folder: Path) -> int:
@@ -68,18 +70,24 @@ def size_of(folder: Path) -> int:
 
 def cost_of(command: list[str], folder: Path) -> Cost:
     """Samples every process that the command starts, since Ray's don't all report to a parent as they end."""
-    cost, seconds = Cost(), {}
+    cost, seconds, began = Cost(), {}, time.time()
+    started: dict[int, float] = {}
+    (folder / ".tmp").mkdir(exist_ok=True)  # so that the cells' own folders are counted
+    variables = os.environ | {"TMPDIR": str(folder / ".tmp"), "RAY_TMPDIR": tempfile.gettempdir()}
     with tempfile.TemporaryFile("w+") as output:
-        process = psutil.Popen(command, cwd=folder, stdout=output, stderr=subprocess.DEVNULL)
+        process = psutil.Popen(command, cwd=folder, env=variables, stdout=output, stderr=subprocess.DEVNULL)
         while process.poll() is None:
             for one in [process, *process.children(recursive=True)]:
                 with suppress(psutil.NoSuchProcess):
                     seconds[one.pid] = sum(one.cpu_times()[:2])
                     if one.cmdline()[1:2] == ["train.py"]:
                         cost.script_memory = max(cost.script_memory, one.memory_info().rss)
+                        first_seen = started.setdefault(one.pid, time.time())
+                        cost.longest_script = max(cost.longest_script, time.time() - first_seen)
             cost.disk = max(cost.disk, size_of(folder))
             time.sleep(0.1)
         output.seek(0)
+        cost.wall_seconds = time.time() - began
         cost.seconds, cost.output = sum(seconds.values()), output.read()
     return cost
 

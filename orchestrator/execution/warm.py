@@ -63,6 +63,7 @@ def run_script(command: list[str]) -> None:
     sys.modules["__main__"], sys.argv = main, command
     sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
     try:
+        sys.audit("cpython.run_file", path)  # as Python does; the probe may run its own form of the file from here
         with open(path, "rb") as file:
             code = compile(file.read(), path, "exec", dont_inherit=True)
         exec(code, vars(main))

@@ -200,11 +200,9 @@ class CauseSearch:
         is_from_files = any(map(candidates.is_in_files, candidates.aspects)) or any(
             note.code == "file-differs" for note in proposal.notes
         )
-        if (
-            is_from_files
-            or OTHER_RANKS in (*proposal.notes, *(line.notes if line else ()))
-            or (line and line.cause == "nondeterministic")
-        ):
+        sizes = {stored.task and (stored.task.settings.world_size or 1) for stored in self._suspect.cells}
+        is_split = len(sizes) > 1 or OTHER_RANKS in (*proposal.notes, *(line.notes if line else ()))
+        if is_from_files or is_split or (line and line.cause == "nondeterministic"):
             return
         candidates.values = ValueSites(self._lab.files(1), (line.file, line.line) if line else None)
         if not candidates.values.sites:

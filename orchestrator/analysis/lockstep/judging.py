@@ -18,7 +18,7 @@ from orchestrator.analysis.lockstep.findings import (
 )
 from orchestrator.analysis.lockstep.gaps import Alignment, Gap, aligned, names_of
 from orchestrator.analysis.lockstep.initial import Start, judge_start
-from orchestrator.analysis.lockstep.observations import LockstepReplayer, Trial, Trials, observe
+from orchestrator.analysis.lockstep.observations import LockstepReplayer, NoReplay, Trial, Trials, observe
 from orchestrator.analysis.lockstep.passes import deciding, origin_of, skipped_on_one_side, unknown_sample
 from orchestrator.analysis.lockstep.precision import first_loss
 from orchestrator.analysis.lockstep.results import Results
@@ -110,9 +110,18 @@ class Judge:
         gross = [gap.step for own, test in zip(suspects, tests, strict=True) for gap in filter(test, own)]
         last = max((gap.step for own in suspects for gap in own), default=-1)
         controls: list[Controls] = []
-        for horizon in sorted({min(min(gross, default=last) + _STEPS_PAST_A_GROSS_GAP, last), last}):
+        near = min(min(gross, default=last) + _STEPS_PAST_A_GROSS_GAP, last)
+        likely = gross or [gap.step for sides, own in zip(self.ranks, suspects, strict=True) for gap in own if _is_wide(gap, sides)]
+        forks = self._trials.in_forks() if self._intervenes and likely else None
+        rounds = [(forks, min(min(likely) + _STEPS_PAST_A_GROSS_GAP, last))] if forks else []
+        for trials, horizon in [*rounds, *((self._trials, each) for each in sorted({near, last}))]:
             if self._intervenes and horizon >= 0:
-                nudged = aligned(*self._trials.controls(self._is_lifted, horizon), self._trials.leader)
+                try:
+                    nudged = aligned(*trials.controls(self._is_lifted, horizon), self._trials.leader)
+                except NoReplay:
+                    if trials is forks:
+                        continue
+                    raise
                 controls = [Controls(*both) for both in zip(self.ranks, nudged, strict=True)]
                 tests = [each.is_real for each in controls]
             known = [[gap for gap in own if gap.step <= horizon or not controls] for own in suspects]
@@ -301,3 +310,8 @@ class Judge:
             yield Note("rounding-stepped-over", tipped=len(self._tipped))
         if self._is_lifted:
             yield Note("lifted-to-float32")
+
+
+def _is_wide(gap: Gap, sides: Alignment) -> bool:
+    """Worth a quick look first. A faint gradient may be all rounding."""
+    return gap.pair.one.role == "gradient" and gap.distance > 1e-3 and gap.norm > 1e-4 * sides.whole_norm(gap)

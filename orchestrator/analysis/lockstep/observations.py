@@ -42,6 +42,8 @@ class LockstepReplayer(Replayer, Protocol):
 
     def discard(self, replays: Sequence[StoredCell]) -> None: ...
 
+    def warmed(self, cells: Sequence[StoredCell]) -> list[StoredCell] | None: ...
+
 
 @dataclass(frozen=True)
 class Observations:
@@ -141,6 +143,12 @@ class Trials:
         other = Trials(self._replays, (self._cells[0], second), self.leader, self.windows, self.hold)
         other._made = (self._made[0], {})
         return other
+
+    def in_forks(self) -> "Trials | None":
+        """Quicker to start. A fork may lack a difference, so these can confirm one and can't clear it."""
+        is_verify = not any(stored.task is None or stored.task.preload or stored.folder.is_dir() for stored in self._cells)
+        warm = self._replays.warmed(self._cells) if is_verify else None
+        return Trials(self._replays, (warm[0], warm[1]), self.leader, self.windows, self.hold) if warm else None
 
     def discard_second_side(self) -> None:
         self._replays.discard([each.cell for each in self._made[1].values()])

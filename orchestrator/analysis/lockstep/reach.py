@@ -90,7 +90,7 @@ def _in_detail(search: Search, judged: Judge, result: LockstepResult) -> Lockste
     if not (first and first.location and first.stage not in ("init", "data", "reported")):
         return result
     in_step = judged.ranks[0].by_step.get(first.step, ())
-    if not any(pair.one.location.role == "parameters" for pair in in_step):
+    if not any((pair.one.role, pair.one.location.role) == ("gradient", "parameters") for pair in in_step):
         return result
     closer = search.run(replace(result.hold, steps=((0, first.step),)), {"reach": {"detailed": first.step}})
     return replace(closer, notes=result.notes, phases=result.phases) if closer.first_difference else result

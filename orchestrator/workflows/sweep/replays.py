@@ -25,6 +25,7 @@ from orchestrator.store.traces import ranks, read_close_lines, read_lines, read_
 from orchestrator.workflows.sweep.session import Session
 
 _LOG_END = 2 * 2**20  # bytes read from each end of a log
+_HANG_SECONDS = 24
 _SLOWER = 5  # than the run itself, at worst
 Opened = TypeVar("Opened", bound="Replays")
 
@@ -176,6 +177,21 @@ class Replays:
         """Stands for a task that is only ever replayed."""
         folder = Path(os.devnull)
         return StoredCell(id=task.id, cell=task.cell, folder=folder, result=CellResult(status="done"), task=task)
+
+    def warmed(self, cells: Sequence[StoredCell]) -> list[StoredCell] | None:
+        """The two as forks of one process that has imported what both do. None where there can be no such process."""
+        tasks = [stored.task for stored in cells if stored.task and not stored.task.settings.world_size]
+        shared = set(self.imports.get(cells[0].cell.label, ()))
+        modules = tuple(name for name in self.imports.get(cells[1].cell.label, ()) if name in shared)
+        starts = {(task.environment.key, *sorted(task.settings.env.items())) for task in tasks}
+        if len(tasks) < 2 or len(starts) > 1 or not modules:
+            return None
+        return [self.limited(self.unrun(replace(task, preload=modules))) for task in tasks]
+
+    def limited(self, stored: StoredCell) -> StoredCell:
+        """A mix may never end, and a fork may hang. A replay gets five times its task's timeout."""
+        timeout = _HANG_SECONDS + 2 * self.longest_seconds
+        return replace(stored, task=stored.task and replace(stored.task, timeout=timeout))
 
     def clean(self) -> None:
         """Deletes the replays that sent or got files. None could be used again without them."""

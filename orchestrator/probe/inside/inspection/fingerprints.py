@@ -67,7 +67,14 @@ def folded(tensors: list[Any]) -> Any:
     """Many tensors as one short one. It is linear in each of them, and their order and names don't matter."""
     width, device = _ROW * _MIXES, tensors[0].device
     total = torch.zeros(width, dtype=torch.float32 if device.type == "mps" else torch.float64, device=device)
-    for start, values in (span for tensor in tensors for span in _spans(tensor, _at_a_time(tensor))):
+    alike: dict[Any, list[Any]] = {}  # a deep model has hundreds of small ones, and a call for each would add up
+    for tensor in tensors:
+        is_small = not isinstance(tensor, Part) and tensor.numel() <= _LONG and tensor.layout == torch.strided
+        alike.setdefault(is_small and (tensor.shape, tensor.dtype, tensor.device), []).append(tensor)
+    rest = alike.pop(False, [])
+    with torch.no_grad():
+        rest += [torch.stack(own).sum(0, dtype=torch.promote_types(own[0].dtype, torch.float32)) for own in alike.values()]
+    for start, values in (span for tensor in rest for span in _spans(tensor, _at_a_time(tensor))):
         if head := min(-start % width, len(values)):
             total[start % width :][:head] += values[:head].to(device)
             values = values[head:]

@@ -150,6 +150,8 @@ class Reporting:
                     and not is_random_state(key, value)
                 ):
                     value = Part(value, whole_layout(value.shape, "a stage's"))  # each saves its own layers
+                if isinstance(value, Part) and value.numel() == 1:  # a number, which the first rank holds
+                    value = value.values if value.values.numel() else "elsewhere"
                 if isinstance(value, Part):
                     recorder.closeup.reported({"role": "saved", "name": key, "file": source}, value)
                 elif not isinstance(value, torch.Tensor) or value.numel() == 1:

@@ -28,7 +28,7 @@ from orchestrator.workflows.sweep.replays import files_of, leading, watching
 from orchestrator.workflows.sweep.session import Session
 
 _WIDEST = 3  # more trials at once would save hardly a round
-_HANG_SECONDS = 24
+_NOT_IN_A_FORK = ("replay-hides-difference", "no-replay-for-lines")
 
 
 class PairLab:
@@ -75,12 +75,7 @@ class PairLab:
             name = digest([task.snapshot.digest, {path: each and each.hex() for path, each in files.items()}])
             archive = with_files(task.snapshot.archive, files)
             task = replace(task, snapshot=replace(task.snapshot, digest=name, archive=archive, is_mix=True))
-        return self._limited(self._replays.unrun(task)) if preload else self._replays.unrun(task)
-
-    def _limited(self, stored: StoredCell) -> StoredCell:
-        """A mix may never end, and a fork may hang. A replay gets five times its task's timeout."""
-        timeout = _HANG_SECONDS + 2 * self._replays.longest_seconds
-        return replace(stored, task=stored.task and replace(stored.task, timeout=timeout))
+        return self._replays.limited(self._replays.unrun(task)) if preload else self._replays.unrun(task)
 
     def check_time(self) -> None:
         if time.monotonic() > self._deadline:
@@ -88,7 +83,7 @@ class PairLab:
 
     def attempt(self, followers: Sequence[Follower], leader: StoredCell) -> list[StoredCell]:
         self.check_time()
-        limited = [(self._limited(stored), *rest) for stored, *rest in followers]
+        limited = [(self._replays.limited(stored), *rest) for stored, *rest in followers]
         ran = self._replays.follow_together(cast(list[Follower], limited), leader, "", may_fail=True) if limited else []
         if ran is None:
             raise NoReplay
@@ -103,10 +98,18 @@ class PairLab:
             self._replays.is_quiet = before
 
     def trail(self, suspect: Suspect) -> Answer:
+        cells = [replace(stored, task=task) for stored, task in zip(self._cells, self.tasks, strict=True)]
+        if not suspect.cells[0].folder.is_dir() and (warm := self._replays.warmed(cells)):
+            answer = self._trail(suspect, [stored.task for stored in warm if stored.task])
+            if not any(note.code in _NOT_IN_A_FORK for note in answer.notes):
+                return answer
+        return self._trail(suspect, self.tasks)
+
+    def _trail(self, suspect: Suspect, tasks: Sequence[CellTask]) -> Answer:
         self.check_time()
         first, cells = suspect.difference, suspect.cells
         if not cells[0].folder.is_dir():  # verify has only replayed them
-            tasks = [replace(task, steps=first.step + 1) for task in self.tasks]
+            tasks = [replace(task, steps=first.step + 1) for task in tasks]
             one, other = self.session.execute(self.sweep, tasks, track=False)
             suspect = replace(suspect, cells=(one, other))
         if first.is_precision_lost:  # each side's operators say that alone
