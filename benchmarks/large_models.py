@@ -87,7 +87,9 @@ def verified(folder: Path, fault: int, *words: object) -> tuple[Cost, str]:
     answer = json.loads(cost.output)
     found = answer["explanation"] or {}
     lines = (folder / "train.py").read_text().splitlines()
-    line = "no line" if not found else "its line" if "# planted" in lines[found["line"] - 1] else f"line {found['line']}"
+    line = (
+        "no line" if not found else "its line" if "# planted" in lines[found["line"] - 1] else f"line {found['line']}"
+    )
     return cost, f"{answer['verdict']}, {line}{', confirmed' * bool(found.get('confirmed'))}"
 
 

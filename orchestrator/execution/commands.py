@@ -10,8 +10,10 @@ from orchestrator.records.tasks import CellTask
 
 PYTHON = re.compile(r"python[\d.]*")
 _SCRIPT_ENDINGS = (".py", ".sh", ".bash")
-_LAUNCHER = re.compile(
-    r"^[^#\n]*?(?<![\w.-])(torchrun|torch\.distributed\.(run|launch)|accelerate[ -]launch|deepspeed)\s", re.MULTILINE
+_LAUNCHER = re.compile(  # `deepspeed` is a common argument too, so it counts only where a command starts
+    r"^[^#\n]*?(?<![\w.-])(torchrun|torch\.distributed\.(run|launch)|accelerate[ -]launch)\s"
+    r"|^([^#\n]*[;&|])?\s*(\w+=\S*\s+|exec\s+|uv run\s+)*(\S*/)?deepspeed\s",
+    re.MULTILINE,
 )
 _LONGEST_SCRIPT = 2**16
 # Metrics are read from rank 0 alone, so the other ranks write to a file of their own. The words are never parsed.

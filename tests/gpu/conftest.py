@@ -39,6 +39,24 @@ def half(request, device, is_ampere):
     return request.param
 
 
+@pytest.fixture
+def row(request, device):
+    """Adds a line to the table for docs/hardware.md."""
+    return lambda what, measured: request.node.user_properties.append(("row", (device, what, str(measured))))
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    reports = [report for outcome in ("passed", "failed") for report in terminalreporter.stats.get(outcome, ())]
+    rows = [(*row, report.outcome) for report in reports for name, row in report.user_properties if name == "row"]
+    if rows and config.option.markexpr == "gpu":
+        import torch
+
+        card = torch.cuda.get_device_name() if rows[0][0] == "cuda" else rows[0][0]
+        terminalreporter.write_line(f"\n| On {card}, with torch {torch.__version__} | Measured | Test |\n|---|---|---|")
+        for _, *cells in rows:
+            terminalreporter.write_line(f"| {' | '.join(cells)} |")
+
+
 @pytest.fixture(scope="session")
 def run(tmp_path_factory, device):
     runner = DeviceRunner(tmp_path_factory.mktemp("device"), device)

@@ -32,6 +32,8 @@ QUIET = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "
 class Bench:
     """Stands in for a Session too: `execute` runs tasks here, one after another."""
 
+    forks = True
+
     def __init__(self, folder, python=sys.executable, imports=()):
         """`imports` names slow modules to load once, before any script runs."""
         self.folder, self.python = Path(folder), str(python)
@@ -116,6 +118,8 @@ class Bench:
         return StoredCell(id=task.id, cell=task.cell, folder=folder, result=result, task=task)
 
     def _launch(self, command, work, log, variables):
+        if command[0].endswith(".py") and not self.forks:
+            command = [self.python, *command]
         if command[0].endswith(".py"):
             job = {"argv": command, "cwd": str(work), "log": str(log), "variables": variables}
             print(json.dumps(job), file=self._server.stdin, flush=True)

@@ -13,7 +13,15 @@ from tests.support import ROOT
 
 INSIDE = ROOT / "orchestrator/probe/inside"
 PYTHONS = {"_getframe", "_exit", "_make", "_bootstrap", "_get_code_from_file", "_inst", "_frozen_importlib"}
-OTHERS = {*PYTHONS, "_collections_abc", "_rand", "_loss", "_size", "_transpose"}  # NumPy's, and ends of names
+OTHERS = {
+    *PYTHONS,
+    "_current_frames",
+    "_collections_abc",
+    "_rand",
+    "_loss",
+    "_size",
+    "_transpose",
+}  # NumPy's, and ends of names
 PRIVATE = re.compile(r"_(?!orch)[a-zA-Z]\w*")
 
 

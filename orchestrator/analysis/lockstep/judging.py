@@ -111,7 +111,9 @@ class Judge:
         last = max((gap.step for own in suspects for gap in own), default=-1)
         controls: list[Controls] = []
         near = min(min(gross, default=last) + _STEPS_PAST_A_GROSS_GAP, last)
-        likely = gross or [gap.step for sides, own in zip(self.ranks, suspects, strict=True) for gap in own if _is_wide(gap, sides)]
+        likely = gross or [
+            gap.step for sides, own in zip(self.ranks, suspects, strict=True) for gap in own if _is_wide(gap, sides)
+        ]
         forks = self._trials.in_forks() if self._intervenes and likely else None
         rounds = [(forks, min(min(likely) + _STEPS_PAST_A_GROSS_GAP, last))] if forks else []
         for trials, horizon in [*rounds, *((self._trials, each) for each in sorted({near, last}))]:

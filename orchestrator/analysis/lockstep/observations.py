@@ -146,7 +146,9 @@ class Trials:
 
     def in_forks(self) -> "Trials | None":
         """Quicker to start. A fork may lack a difference, so these can confirm one and can't clear it."""
-        is_verify = not any(stored.task is None or stored.task.preload or stored.folder.is_dir() for stored in self._cells)
+        is_verify = not any(
+            stored.task is None or stored.task.preload or stored.folder.is_dir() for stored in self._cells
+        )
         warm = self._replays.warmed(self._cells) if is_verify else None
         return Trials(self._replays, (warm[0], warm[1]), self.leader, self.windows, self.hold) if warm else None
 

@@ -31,7 +31,7 @@ def follow(module: Any, recorder_now: Callable[[], Recorder]) -> None:
 def _made(initialize: Callable[..., None], stage: Any, /, *args: Any, **kwargs: Any) -> None:
     initialize(stage, *args, **kwargs)
     if stage.num_stages > 1:
-        shards.STAGES[unwrapped(stage.submod)] = shards.Stage(stage.stage_index, stage.is_last)
+        shards.STAGES[unwrapped(stage.submod)] = shards.Stage(stage.stage_index, stage.is_last, stage.group_size)
         if stage.is_last:
             trace.append(trace.path_of("reported", trace.rank()), {"type": "last-stage", "step": 0})
 

@@ -73,7 +73,9 @@ def folded(tensors: list[Any]) -> Any:
         alike.setdefault(is_small and (tensor.shape, tensor.dtype, tensor.device), []).append(tensor)
     rest = alike.pop(False, [])
     with torch.no_grad():
-        rest += [torch.stack(own).sum(0, dtype=torch.promote_types(own[0].dtype, torch.float32)) for own in alike.values()]
+        rest += [
+            torch.stack(own).sum(0, dtype=torch.promote_types(own[0].dtype, torch.float32)) for own in alike.values()
+        ]
     for start, values in (span for tensor in rest for span in _spans(tensor, _at_a_time(tensor))):
         if head := min(-start % width, len(values)):
             total[start % width :][:head] += values[:head].to(device)

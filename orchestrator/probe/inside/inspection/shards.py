@@ -28,6 +28,7 @@ class Piece:
 class Stage(NamedTuple):
     number: int
     is_last: bool
+    ranks: int  # over which the stages are spread
 
 
 SHARD_COUNTS: dict[int, int] = {}  # by a tensor's id: into how many parts it is cut
@@ -127,7 +128,9 @@ def split(parameter: Any, values: Any) -> Iterator[tuple[Any, Any]]:
 def any_sharded(parameters: list[Any]) -> bool:
     if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
         return False
-    return any(id(parameter) in SHARD_COUNTS or hasattr(parameter, "placements") for parameter in parameters)
+    return bool(STAGES) or any(
+        id(parameter) in SHARD_COUNTS or hasattr(parameter, "placements") for parameter in parameters
+    )
 
 
 def local_share(parameter: Any, gradient: Any) -> tuple[Any, float]:
@@ -142,4 +145,5 @@ def local_share(parameter: Any, gradient: Any) -> tuple[Any, float]:
         sizes = zip(gradient.device_mesh.mesh.shape, gradient.placements)
         count = math.prod(size for size, placement in sizes if not placement.is_replicate())
         gradient = private.local_part_of(gradient)
+    count *= next((stage.ranks for stage in STAGES.values()), 1)
     return gradient, count / torch.distributed.get_world_size()
