@@ -43,7 +43,7 @@ def compare_runs(
         if is_last or steps == question.steps:
             break
         pace = min(steps / seconds, 1 / judged.ran[0].seconds_a_step)
-        least = min(LEAST_STEPS, int(_OVERRUN * question.budget / judged.ran[0].seconds_a_step))
+        least = min(LEAST_STEPS, int(max(_OVERRUN * question.budget, _FIRST_SECONDS) / judged.ran[0].seconds_a_step))
         if least < min(2 * steps, LEAST_STEPS) and not question.steps:
             break  # another round would add little
         whole = most / pace if question.steps else question.budget

@@ -32,12 +32,14 @@ class Controls:
                 misses[gap.place].append(miss * (miss > gap.size / 2) / (sides.whole_norm(gap) or 1.0))
         self._noise = {place: quantiles([0.0, *each])[2] for place, each in misses.items()}
         # Where the first side doesn't get its own batch again, two gaps may be alike by chance.
-        batches = (gap for gap in sides.gaps.values() if gap.pair.one.role == "input" and gap.is_suspect)
-        self._unsteady = {
-            (gap.step, gap.pair.one.stage == "evaluation")
-            for gap in batches
-            if self._moved(gap) > max(gap.size / 30, 3 * NUDGE * gap.norm)
-        }
+        batches: dict[Identity, list[tuple[Gap, bool]]] = defaultdict(list)
+        for gap in sides.gaps.values():
+            if gap.pair.one.role == "input" and gap.size and (moved := self._moved(gap)):
+                batches[gap.place].append((gap, gap.is_suspect and moved > max(gap.size / 30, 3 * NUDGE * gap.norm)))
+        self._unsteady: set[tuple[int, bool]] = set()
+        for each in batches.values():
+            is_noise = 2 * sum(is_far for _, is_far in each) > len(each)  # which now and then comes close by luck
+            self._unsteady |= {(gap.step, gap.pair.stage == "evaluation") for gap, is_far in each if is_far or is_noise}
 
     def _miss(self, gap: Gap) -> float | None:
         """How far the controls' difference is from this one."""

@@ -63,6 +63,7 @@ def test_a_lift_that_does_not_fit_leaves_the_frozen_weights_narrow(bench):
     assert "lifted-to-float32" in notes
 
 
-def test_slow_steps_are_fewer_and_it_says_so(bench):
+def test_slow_steps_are_fewer_and_it_says_so(bench, monkeypatch):
+    monkeypatch.setattr(reach, "_FIRST_SECONDS", 0.5)
     result, _, notes = compared(bench, "slow", "second", budget=0.5)
     assert result.verdict == "same" and notes["few-steps"]["steps"] == result.steps < 10

@@ -290,6 +290,6 @@ def test_how_a_cell_ended(status, log, expected):
 def test_under_torchrun_the_reason_is_the_ranks_own():
     rank = "".join(f"[rank1]: {line}\n" for line in f"{TRACEBACK}ValueError: odd batch".splitlines())
     launcher = f"{TRACEBACK}torch.distributed.elastic.multiprocessing.errors.ChildFailedError: \n"
-    assert classify(1, rank + launcher, short_of_memory=False) == ("crash", "ValueError: odd batch")
+    assert classify(1, rank + launcher, short_of_memory=False) == ("crash", "ValueError: odd batch, on rank 1")
     killed = f"E0101 failed (exitcode: -9) local_rank: 1 (pid: 5)\n{launcher}"
     assert classify(1, killed, short_of_memory=True)[0] == "out-of-memory"

@@ -13,8 +13,8 @@ import torch
 
 from .. import private
 from ..process.faults import fail
-from ..wrapping import around
 
+_set_newer_switch: Any = getattr(private.backends, private.SET_PRECISION, None)
 _FIRST_MPS_AUTOCAST = {"fp16": (2, 5), "bf16": (2, 6)}
 
 
@@ -40,15 +40,15 @@ def apply(orders: dict[str, Any]) -> None:
 
 def set_tf32(allowed: bool) -> None:
     """From torch 2.9 there are two sets of switches, and reading one raises unless the other agrees with it."""
-    if hasattr(private.backends, private.SET_PRECISION):
-        around(private.backends, private.SET_PRECISION, _keep_older_switches_in_step)
+    if _set_newer_switch:
+        setattr(private.backends, private.SET_PRECISION, _set_both_switches)
         torch.backends.fp32_precision = torch.backends.cudnn.fp32_precision = "none"
         torch.set_float32_matmul_precision("highest")
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
 
 
-def _keep_older_switches_in_step(set_newer: Callable[..., None], /, *args: Any) -> None:
-    set_newer(*args)
+def _set_both_switches(*args: Any) -> None:
+    _set_newer_switch(*args)
     matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
     matmul.allow_tf32 = matmul.fp32_precision == "tf32"
     if len(wanted := {each.fp32_precision == "tf32" for each in (cudnn.conv, cudnn.rnn)}) == 1:

@@ -12,6 +12,7 @@ from typing import Any, Callable
 import torch
 
 from .. import private, wrapping
+from ..inspection.parts import Part
 from ..process import trace
 from ..process.imports import is_a
 from ..recording.closeup import Closeup
@@ -196,8 +197,9 @@ class LibraryCalls:
         tracer = self._tracer
 
         def add(closeup: Any, role: str, location: dict[str, Any], tensor: Any, *args: Any, **more: Any) -> Any:
-            is_folded = location.get("role") == "parameters"  # many tensors as one, which no line made
-            is_wanted = role in tracer.orders["roles"] and not (is_folded or tracer.stopped or tracer.thread.busy)
+            # No line made many tensors as one, or a shard.
+            is_made_up = location.get("role") == "parameters" or isinstance(tensor, Part)
+            is_wanted = role in tracer.orders["roles"] and not (is_made_up or tracer.stopped or tracer.thread.busy)
             source = tracer.shielded(self._source_of, closeup, role, location, tensor) if is_wanted else None
             crc = original(closeup, role, location, tensor, *args, **more)
             if source:
@@ -208,7 +210,7 @@ class LibraryCalls:
 
         return add
 
-    def _source_of(self, closeup: Any, role: str, location: dict[str, Any], tensor: Any) -> Event:
+    def _source_of(self, closeup: Any, role: str, location: dict[str, Any], tensor: Any) -> Event | None:
         tracer = self._tracer
         tracer.context()
         if role in ("gradient", "init", "update"):
@@ -218,7 +220,8 @@ class LibraryCalls:
             if role != "gradient":
                 return tracer.state.tracked_event(tensor, location["name"])
             everything = closeup._registry.everything()
-            return tracer.state.gradient_event(next(each.tensor for each in everything if each.location == location))
+            parameter = next(each.tensor for each in everything if each.location == location)
+            return None if parameter is None else tracer.state.gradient_event(parameter)
         return self._operand(Event("watched"), tracer.caller(sys._getframe(1)), "", tensor)
 
 

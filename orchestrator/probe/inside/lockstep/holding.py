@@ -16,7 +16,6 @@ from ..inspection.parts import like, local_of
 from ..inspection.settings import set_tf32
 from ..process import trace
 from ..process.trace import guarded
-from ..recording.optimizers import parameters_of
 from ..wrapping import around
 from . import samplers
 from .activity import busy
@@ -199,7 +198,7 @@ class Lockstep:
     def hold_rule(self, optimizer: Any) -> None:
         """Just before the update."""
         name = f"{self._step}-{self._turns['update']}"
-        for parameter in parameters_of(optimizer):
+        for parameter in (each for group in optimizer.param_groups for each in group["params"]):
             # The optimizer would take this sum between the ranks a moment later, and no rank can know it alone.
             if any(placement.is_partial() for placement in getattr(parameter.grad, "placements", ())):
                 parameter.grad = parameter.grad.redistribute(placements=parameter.placements)
