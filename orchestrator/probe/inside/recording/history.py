@@ -8,6 +8,7 @@ from __future__ import annotations
 import linecache
 import os
 import sys
+import traceback
 import weakref
 from typing import TYPE_CHECKING, Any, Callable
 
@@ -15,10 +16,10 @@ import torch
 
 from ..inspection.fingerprints import checksum, folded
 from ..inspection.parts import Part
-from ..inspection.tensors import is_plain, tensors_in
+from ..inspection.tensors import is_plain, nodes_behind, tensors_in
 from ..lockstep.activity import busy
 from ..process import trace
-from ..process.frames import is_script
+from ..process.frames import is_script, module_of
 from ..process.trace import guarded
 from ..wrapping import around, calls
 
@@ -78,8 +79,12 @@ class History:
     @guarded
     def _note_maker(self, what: str, values: Any) -> None:
         for _, tensor in list(tensors_in(values))[:1]:
-            alive, line = self._makers.get(id(tensor), (lambda: None, None))
-            self._write(what, line if alive() is tensor else next(reversed(self._running.values()), None))
+            known = [(made, line) for alive, line in self._makers.values() if (made := alive()) is not None]
+            lines = [line for made, line in known if made is tensor]
+            if not lines and _is_in_a_library():  # which may have scaled the script's loss
+                by_node = {made.grad_fn: line for made, line in known}
+                lines = [by_node[node] for node in nodes_behind([tensor]) if node in by_node]
+            self._write(what, next(iter(lines or reversed(self._running.values())), None))
 
     def _write(self, what: str, line: dict[str, Any] | None) -> None:
         if line:
@@ -132,3 +137,9 @@ class History:
 
 def _is_users(frame: Any) -> bool:
     return is_script(frame) and not frame.f_code.co_filename.startswith("<")
+
+
+def _is_in_a_library() -> bool:
+    """Whether something other than the script has called torch."""
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    return not is_script(next(each for each in frames if not module_of(each).startswith(("torch.", "_orch_probe."))))
