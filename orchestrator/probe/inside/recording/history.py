@@ -84,7 +84,7 @@ class History:
             if not lines and _is_in_a_library():  # which may have scaled the script's loss
                 by_node = {made.grad_fn: line for made, line in known}
                 lines = [by_node[node] for node in nodes_behind([tensor]) if node in by_node]
-            self._write(what, next(iter(lines or reversed(self._running.values())), None))
+            self._write(what, next(iter(lines or [*self._running.values()][-1:]), None))
 
     def _write(self, what: str, line: dict[str, Any] | None) -> None:
         if line:
