@@ -20,13 +20,13 @@ def told(answer):
     ("ranks", "words"),
     [
         ((1, 3), "fsdp2 clips reseeded"),
-        ((2, 1), "fsdp2 tied called-first"),
+        slow((2, 1), "fsdp2 tied called-first"),
         ((1, 2), "fsdp1 clips"),
-        ((3, 2), "fsdp1-flat tied reseeded"),
+        slow((3, 2), "fsdp1-flat tied reseeded"),
         ((1, 2), "tp sequence clips"),
-        ((1, 4), "2d"),
+        slow((1, 4), "2d"),
         ((1, 2), "pipeline renumbered clips"),
-        ((2, 1), "pipeline"),
+        slow((2, 1), "pipeline"),
         slow((1, 2), "fsdp2 bf16"),
         slow((1, 2), "fsdp2 drawn-in-shards"),
         slow((1, 4), "hsdp"),
@@ -49,16 +49,16 @@ def test_a_correct_script_is_the_same_on_any_number_of_ranks(gloo, ranks, words)
     ("ranks", "words", "stage", "said", "line"),
     [
         (2, "fsdp1 clip-by-shard", "gradients", "has norm", "local(gradient).mul_"),
-        (2, "pipeline clip-by-shard", "gradients", "has norm", None),
-        (2, "fsdp2 left-out", "gradients", "leaves out: 3.bias", None),
-        (2, "by-hand left-out", "gradients", "leaves out: 0.weight", "dist.all_reduce(parameter.grad"),
-        (2, "tp wrong-group", "gradients", "is 0.5 times", "loss * replicas / ranks"),
+        slow(2, "pipeline clip-by-shard", "gradients", "has norm", None),
+        slow(2, "fsdp2 left-out", "gradients", "leaves out: 3.bias", None),
+        slow(2, "by-hand left-out", "gradients", "leaves out: 0.weight", "dist.all_reduce(parameter.grad"),
+        slow(2, "tp wrong-group", "gradients", "is 0.5 times", "loss * replicas / ranks"),
         (2, "fsdp2 drawn-in-shards equal-seeds", "init", "the same values as their shards", None),
         (2, "fsdp1-flat same-rows", "data", "seen more than once", "inputs[step].split"),
         (2, "fsdp1 uneven", "gradients", "differ in size (7, 5)", None),
-        (2, "tp own-batch", "data", "12 samples with ranks=1 and 24", None),
+        slow(2, "tp own-batch", "data", "12 samples with ranks=1 and 24", None),
         (2, "pipeline unscaled", "gradients", "is 2 times", None),
-        (2, "fsdp1 own-rate", "update", "on rank 1", "torch.optim.AdamW(model.parameters()"),
+        slow(2, "fsdp1 own-rate", "update", "on rank 1", "torch.optim.AdamW(model.parameters()"),
         (3, "fsdp2 one-shard", "gradients", "on rank 1 alone, of 3", None),
         (2, "fsdp2 saves-own-shard", "reported", "only 20 of its 35 values", None),
         slow(2, "fsdp2 clip-by-shard", "gradients", "has norm", "local(gradient).mul_"),
@@ -78,6 +78,7 @@ def test_a_fault_that_needs_several_ranks_is_found(gloo, ranks, words, stage, sa
         assert line in SOURCE[answer.explanation.line - 1] and not answer.explanation.confirmed
 
 
+@pytest.mark.slow
 def test_no_line_is_blamed_for_a_parameter_that_the_wrapper_was_told_to_leave_out(gloo):
     assert gloo.compare(gloo.on(1, "fsdp2 left-out"), gloo.on(2, "fsdp2 left-out"), steps=1).explanation is None
 
@@ -87,7 +88,7 @@ def test_a_pipeline_that_is_stopped_early_ends_on_all_its_stages(gloo):
     assert (answer.verdict, answer.steps) == ("same", 2), told(answer)
 
 
-@pytest.mark.parametrize(("words", "verdict"), [("", "same"), ("late", "different")])
+@pytest.mark.parametrize(("words", "verdict"), [slow("", "same"), ("late", "different")])
 def test_shards_add_up_in_the_steps_that_are_watched_briefly_too(gloo, words, verdict):
     answer = gloo.compare(*(gloo.on(count, f"tp long {words}") for count in (1, 2)), steps=None, explain=False)
     assert (answer.verdict, answer.steps) == (verdict, 56 if verdict == "same" else 54), told(answer)
@@ -103,7 +104,7 @@ def test_a_rank_that_hangs_ends_the_replay_and_is_named(gloo):
 @pytest.mark.parametrize(
     ("words", "then", "resume", "verdict", "lost"),
     [
-        ("fsdp2", 2, "", "same", ()),
+        slow("fsdp2", 2, "", "same", ()),
         ("fsdp2", 3, "", "same", ()),
         ("fsdp2", 1, "forgets", "different", ("optimizer",)),
         slow("fsdp2", 2, "forgets", "different", ("optimizer",)),

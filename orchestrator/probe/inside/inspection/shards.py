@@ -118,7 +118,7 @@ def _chunk(runs: list[tuple[int, int]], number: int, count: int) -> list[tuple[i
 
 def split(parameter: Any, values: Any) -> Iterator[tuple[Any, Any]]:
     """Each model's parameter within an optimizer's, with its share of `values`, which have that one's shape."""
-    if id(parameter) not in CARRIED:
+    if id(parameter) not in SHARD_COUNTS:  # a shard whose place is unknown, as before torch 2.1, stands for nothing
         yield parameter, part_of(values) or values
     for owner, place, offset in CARRIED.get(id(parameter), ()):
         (count,) = place.local_shape
