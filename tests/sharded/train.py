@@ -156,8 +156,6 @@ for step in range(first, STEPS):
             time.sleep(600)
         if has("dies"):
             raise ValueError("no such row")
-        if has("killed"):
-            os.kill(os.getpid(), 11)
     if schedule:
         schedule.step(x) if not rank else schedule.step(target=y)
     else:

@@ -66,7 +66,7 @@ class Search:
             raise NoReplay
         self._trials = Trials(self._replays, self._cells, observe(self._replays, leader), windows, hold)
         glance = self._judge(self._trials, glance=True)
-        if glance.uncopied() - hold.copied and not _starts_otherwise(glance):
+        if _to_be_copied(glance, hold):
             return glance
         if _fails_at_once(glance) and not hold.names:
             self._trials = self._with_other_names(self._trials, glance)
@@ -124,7 +124,7 @@ class Search:
 def _firmer(judged: Judge, hold: Hold) -> Hold | None:
     """What is costly or coarse is held only once a replay has shown that the answer depends on it."""
     found, unheld = judged.finding, judged.first_unheld()
-    if (lacking := judged.uncopied() - hold.copied) and not _starts_otherwise(judged):
+    if lacking := _to_be_copied(judged, hold):
         return replace(hold, copied=hold.copied | lacking)
     if found and found.blames_dropout and not hold.without_dropout:
         return replace(hold, without_dropout=True)
@@ -134,8 +134,12 @@ def _firmer(judged: Judge, hold: Hold) -> Hold | None:
     return replace(hold, ample=True) if is_open else None
 
 
-def _starts_otherwise(judged: Judge) -> bool:
-    return bool(judged.finding and judged.finding.difference.stage == "init" and not judged.finding.doubt)
+def _to_be_copied(judged: Judge, hold: Hold) -> frozenset[str]:
+    """None where the initial values are the difference themselves."""
+    found = judged.finding
+    if found and found.difference.stage == "init" and not found.doubt:
+        return frozenset()
+    return judged.uncopied() - hold.copied
 
 
 def _fails_at_once(judged: Judge) -> bool:

@@ -72,6 +72,10 @@ class Fingerprint:
         return TensorSummary(dtype=self.dtype, shape=self.shape, non_finite=self.nans + self.infinities, **statistics)
 
 
+def packed(sketch: Sequence[float]) -> str:
+    return base64.b64encode(struct.pack(f"<{len(sketch)}d", *sketch)).decode()
+
+
 def unpacked(sketch: str) -> tuple[float, ...]:
     raw = base64.b64decode(sketch)
     return struct.unpack(f"<{len(raw) // 8}d", raw)

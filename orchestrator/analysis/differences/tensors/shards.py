@@ -1,14 +1,13 @@
 """Adds the ranks' summaries of their parts of a tensor up to the summary of the whole."""
 
-import base64
 import math
-import struct
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
-from orchestrator.analysis.differences.tensors.pairs import Fingerprint, TensorRecord, TensorTrace
+from orchestrator.analysis.differences.tensors.pairs import Fingerprint, TensorRecord, TensorTrace, packed
 from orchestrator.records.locations import Identity
 
 _Key = tuple[int, str, Identity, int]  # step, role, place and occurrence
@@ -17,21 +16,26 @@ _FEWEST_TO_REPEAT = 4
 
 def assembled(looks: Sequence[TensorTrace], rank: int) -> TensorTrace:
     """As that rank sees the run: with its own parts, and for the rest those of the first rank that holds them."""
+    keyed = [list(_keyed(look)) for look in looks]
+    own = keyed[rank]
     parts: dict[_Key, dict[str, TensorRecord]] = defaultdict(dict)
-    for look in (*looks[::-1], looks[rank]):
-        for key, entry in _keyed(look):
-            if entry.part:
-                parts[key][entry.part] = entry
-    own = list(_keyed(looks[rank]))
-    elsewhere: dict[tuple[int, str], list[_Key]] = defaultdict(list)
+    for key, entry in chain(own, *keyed):
+        if entry.part:
+            parts[key].setdefault(entry.part, entry)
     held = {key for key, _ in own}
-    for key in dict.fromkeys(key for look in looks for key, entry in _keyed(look) if entry.part and key not in held):
-        elsewhere[key[:2]].append(key)
+    elsewhere: dict[tuple[int, str], list[_Key]] = defaultdict(list)  # by step and role
+    for key in parts:
+        if key not in held:
+            elsewhere[key[:2]].append(key)
     last = {key[:2]: number for number, (key, _) in enumerate(own)}
     records, is_partial = [], any(look.partial for look in looks)
     for number, (key, entry) in enumerate(own):
-        records += [] if entry.part else [entry]
-        for due in (*[key] * bool(entry.part and key in parts), *elsewhere[key[:2]] * (last[key[:2]] == number)):
+        if not entry.part:
+            records.append(entry)
+        keys = [key] if entry.part and key in parts else []
+        if last[key[:2]] == number:
+            keys += elsewhere[key[:2]]
+        for due in keys:
             found = [each for _, each in sorted(parts.pop(due).items())]
             records.append(replace(_whole(found), count=_count_if_short(found)))
             is_partial |= records[-1].count is not None and entry.role != "saved"  # a file's gap is the script's doing
@@ -82,7 +86,7 @@ def _sum(tensors: Sequence[Fingerprint], *, overlap: bool) -> Fingerprint:
         tensors[0],
         crc=-1 - zlib.crc32(repr([tensor.crc for tensor in tensors]).encode()),
         norm=0.0 if is_withheld else math.hypot(*(sketch if overlap else (tensor.norm for tensor in tensors))),
-        packed_sketch=base64.b64encode(struct.pack(f"<{len(sketch)}d", *sketch)).decode(),
+        packed_sketch=packed(sketch),
         minimum=min((tensor.minimum for tensor in tensors if tensor.minimum is not None), default=None),
         maximum=max((tensor.maximum for tensor in tensors if tensor.maximum is not None), default=None),
         mean=None if is_withheld else sum(tensor.mean or 0.0 for tensor in tensors),

@@ -3,15 +3,13 @@
 Where the splits differ, a step's parts of one tensor become one record of what no order of rows changes.
 """
 
-import base64
 import math
-import struct
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from orchestrator.analysis.differences.tensors.pairs import Fingerprint, TensorRecord, TensorTrace
+from orchestrator.analysis.differences.tensors.pairs import Fingerprint, TensorRecord, TensorTrace, packed
 from orchestrator.records.locations import Identity, Location
 
 Samples = Counter[frozenset[int]]  # each is the checksums of its rows in the inputs and the targets
@@ -181,7 +179,7 @@ def _join(parts: Sequence[TensorRecord]) -> TensorRecord:
         crc=hash(tuple(rows or sorted(tensor.crc for tensor in tensors))),
         norm=math.hypot(*(tensor.norm for tensor in tensors)),
         # The projection on a tensor of ones is the only one that no order changes.
-        packed_sketch=base64.b64encode(struct.pack("<d", total / math.sqrt(size or 1))).decode(),
+        packed_sketch=packed([total / math.sqrt(size or 1)]),
         minimum=min((tensor.minimum for tensor in tensors if tensor.minimum is not None), default=None),
         maximum=max((tensor.maximum for tensor in tensors if tensor.maximum is not None), default=None),
         mean=total / (size or 1),

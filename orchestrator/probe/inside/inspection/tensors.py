@@ -9,6 +9,7 @@ from typing import Any, Iterator
 
 import torch
 
+from .parts import Part
 from .shards import SHARD_COUNTS, part_of
 
 _DEEPEST = 4
@@ -29,6 +30,11 @@ def is_plain(value: Any) -> bool:
         if getattr(kind, "__torch_dispatch__", None) is not getattr(torch.Tensor, "__torch_dispatch__", None):
             return False
     return not (value.is_meta or getattr(value, "is_nested", False) or (SHARD_COUNTS and id(value) in SHARD_COUNTS))
+
+
+def has_values(value: Any) -> bool:
+    """Whether it is a plain tensor, or this rank's part of one."""
+    return isinstance(value, Part) or is_plain(value)
 
 
 def readable(value: Any) -> Any:

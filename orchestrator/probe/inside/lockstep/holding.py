@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections import Counter
-from typing import TYPE_CHECKING, Any, Callable, Iterable, cast
+from typing import TYPE_CHECKING, Any, Callable, Iterable
 
 import torch
 
@@ -41,7 +41,8 @@ class Lockstep:
         self._met: weakref.WeakSet[Model] = weakref.WeakSet()
         self._loaded: dict[Tracked, int] = {}  # the checksums of a large model's frozen weights, which aren't sent
         self._lifts, self._nudging = orders.get("lifted"), orders.get("nudge")
-        self._is_lean, self._start_widening = orders.get("lean"), cast(Any, None)
+        self._is_lean = orders.get("lean")
+        self._start_widening: Callable[[], None] | None = None
         self.reach = None if reach is None else Reach(self._channel, reach)
         self.copies: list[tuple[str, Any, int]] = []  # bare ones: a parameter's name, the copy and its first checksum
         self.leader_stepped: bool | None = None  # a loss scaler may leave a step out; None where that isn't known
@@ -158,22 +159,29 @@ class Lockstep:
 
     def _nudge(self, state: list[Tracked]) -> None:
         """By a weight's place in its tensor alone, so that both sides are moved alike whatever they call it."""
-        for _, value in self._registry.copies_of([item for item in state if item.is_parameter and self._nudging]):
+        if not self._nudging:
+            return
+        for _, value in self._registry.copies_of([item for item in state if item.is_parameter]):
             if value.is_floating_point():
                 own, size = local_of(value).data, value.numel()
                 shares = weights_for("nudges", _NUDGES, 1).view(-1).to(own).repeat(size // _NUDGES + 1)
                 own.addcmul_(own, like(value, shares[:size].view(value.shape)), value=self._nudging)
 
-    def widen_with(self, start: Callable[[], Any]) -> None:
+    def widen_with(self, start: Callable[[], None]) -> None:
         """A lean lift starts at the first model's call, so that its weights reach their device as they are."""
-        self._start_widening = start if self._is_lean else start()
+        if self._is_lean:
+            self._start_widening = start
+        else:
+            start()
 
     @guarded
     def lift(self) -> None:
         """Before each call of a model. Weights that were read from a file have passed through no operator."""
         if self._lifts:
             set_tf32(False)
-            self._start_widening = self._start_widening and self._start_widening()
+            if self._start_widening:
+                self._start_widening()
+                self._start_widening = None
             with busy():
                 everything = self._registry.everything()
                 _widen(item.tensor for item in everything if not (self._is_lean and _is_frozen_matrix(item)))

@@ -25,7 +25,7 @@ class Origins:
     def drawn_in_place(self, law: str, tensor: Any) -> None:
         crc = checksum(tensor)
         self._laws[crc] = law
-        self._draws[tensor.data_ptr(), tensor.numel()] = law, crc, _sample(tensor, _FITTED)
+        self._draws[tensor.data_ptr(), tensor.numel()] = law, crc, sample_of(flat(tensor), _FITTED)
         self._by_size.setdefault(tensor.numel(), []).append(self._draws[tensor.data_ptr(), tensor.numel()])
 
     def _law_of_the_whole(self, part: Part) -> str | None:
@@ -45,14 +45,10 @@ class Origins:
         if not (is_drawn and tensor.is_floating_point()):
             return {"drawn": False}
         first_law, crc, values = self._draws.get((tensor.data_ptr(), tensor.numel()), (None, None, None))
-        law = law or (first_law and _scaled_law(first_law, values, _sample(tensor, _FITTED)))
-        sample = _sample(tensor, _MOST_SORTED).sort().values
+        law = law or (first_law and _scaled_law(first_law, values, sample_of(flat(tensor), _FITTED)))
+        sample = sample_of(flat(tensor), _MOST_SORTED).sort().values
         places = [round(index * (len(sample) - 1) / (_QUANTILES - 1)) for index in range(_QUANTILES)]
         return {"drawn": True, "law": law, "draw": crc, "quantiles": sample[places].tolist(), "sampled": len(sample)}
-
-
-def _sample(tensor: Any, most: int) -> Any:
-    return flat(tensor)[:: tensor.numel() // most | 1].cpu().double().clone()
 
 
 def _scaled_law(law: str, drawn: Any, now: Any) -> str | None:

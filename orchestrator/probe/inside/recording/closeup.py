@@ -15,7 +15,7 @@ from ..inspection import random_streams, settings
 from ..inspection.fingerprints import checksum, fingerprint, folded, unpacked
 from ..inspection.parts import Part, local_of, slot_of
 from ..inspection.rows import row_facts
-from ..inspection.tensors import Graph, is_plain, tensors_in
+from ..inspection.tensors import Graph, has_values, is_plain, tensors_in
 from ..lockstep.activity import busy
 from ..lockstep.holding import Lockstep
 from ..process.trace import guarded
@@ -101,7 +101,8 @@ class Closeup:
             return None
         started = time.perf_counter()
         with busy():
-            found = None if tensor is None else self._fingerprint(role, tensor)
+            is_kept = not (self.lockstep and self.lockstep.reach)  # the replays of `verify` are deleted once judged
+            found = None if tensor is None else fingerprint(tensor, is_kept and role == "gradient", may_leave=is_kept)
         if isinstance(tensor, Part):
             more.update(part=tensor.place.slot, count=tensor.values.numel())
         if role in ("inner", "output") and self._has_drawn():
@@ -117,10 +118,6 @@ class Closeup:
             self._seen[id(tensor)] = (weakref.ref(tensor), _version_of(tensor), found["crc"])
         self.seconds += time.perf_counter() - started
         return found and found["crc"]
-
-    def _fingerprint(self, role: str, tensor: Any) -> dict[str, Any]:
-        is_kept = not (self.lockstep and self.lockstep.reach)  # the replays of `verify` are deleted once judged
-        return fingerprint(tensor, is_kept and role == "gradient", may_leave=is_kept)
 
     def _has_drawn(self) -> bool:
         """Whether torch has drawn random numbers since this was last asked."""
@@ -305,7 +302,7 @@ class Closeup:
             for parameter, gradient in zip(parameters, () if skipped else gradients)
             for item, share in self._registry.split(parameter, gradient)
         ][::-1]
-        is_readable = [each is None or isinstance(each, Part) or is_plain(each) for _, each, _ in given]
+        is_readable = [each is None or has_values(each) for _, each, _ in given]
         self._partial = self._partial or bool(self.lockstep and not all(is_readable))
         known = [(item, each, group) for (item, each, group), is_read in zip(given, is_readable) if item and is_read]
         if self._is_detailed:

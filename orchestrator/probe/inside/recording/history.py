@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING, Any, Callable
 import torch
 
 from ..inspection.fingerprints import checksum, folded
-from ..inspection.parts import Part
-from ..inspection.tensors import is_plain, nodes_behind, tensors_in
+from ..inspection.tensors import has_values, nodes_behind, tensors_in
 from ..lockstep.activity import busy
 from ..process import trace
 from ..process.frames import is_script, module_of
@@ -132,7 +131,7 @@ class History:
         recorder = self._recorder
         given = [(each, each.grad) for each in recorder.optimizers.parameters() if each.grad is not None]
         shares = (share for pair in given for _, share in recorder.registry.split(*pair))
-        return [share for share in shares if isinstance(share, Part) or is_plain(share)]
+        return list(filter(has_values, shares))
 
 
 def _is_users(frame: Any) -> bool:

@@ -9,9 +9,8 @@ from typing import Any, Iterator
 
 import torch
 
-from ..inspection.parts import Part
 from ..inspection.shards import part_of
-from ..inspection.tensors import is_plain
+from ..inspection.tensors import has_values
 
 _DEEPEST = 16
 _LONGEST_LIST = 16  # of numbers that stay single ones
@@ -36,7 +35,7 @@ def leaves(value: Any, key: str = "", seen: dict[int, Any] | None = None, depth:
         )
     elif type(value) in (list, tuple) and len(value) > _LONGEST_LIST and {*map(type, value)} <= {int, float}:
         value = torch.tensor(value, dtype=torch.float64)
-    if is_plain(value) or isinstance(value, (int, float, str, Part)):
+    if has_values(value) or isinstance(value, (int, float, str)):
         yield key, value
     elif isinstance(value, torch.Tensor) and (part := part_of(value)):
         yield key, part if part.place.slot else part.values

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import pickle
@@ -9,7 +10,7 @@ import re
 import sys
 import zipfile
 import zlib
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 import torch
 
@@ -78,12 +79,18 @@ class Reporting:
         folder = getattr(given["storage_writer"], "path", "")
         return self._save_folder(lambda: original(*args, **kwargs), folder, given["state_dict"])
 
-    def _save_folder(self, run: Callable[[], Any], folder: Any, content: Any) -> Any:
+    @contextlib.contextmanager
+    def _saving(self) -> Iterator[bool]:
+        """One saver may call another. Gives whether this one was called so."""
         was_saving, self._is_saving = self._is_saving, True
         try:
-            result = run()
+            yield was_saving
         finally:
             self._is_saving = was_saving
+
+    def _save_folder(self, run: Callable[[], Any], folder: Any, content: Any) -> Any:
+        with self._saving():
+            result = run()
         self._folders.add(os.path.join(os.path.realpath(folder), ""))
         self._note_save(folder, content)
         return result
@@ -118,11 +125,8 @@ class Reporting:
 
         @functools.wraps(original)
         def save(*args: Any, **kwargs: Any) -> Any:
-            was_saving, self._is_saving = self._is_saving, True
-            try:
+            with self._saving() as was_saving:
                 result = original(*args, **kwargs)
-            finally:
-                self._is_saving = was_saving
             given = {**dict(zip((*parameters, *map(str, range(len(args)))), args)), **kwargs}
             if not was_saving:
                 self._note_save(given.pop(file, None), given if file == parameters[0] else given.get(parameters[0]))

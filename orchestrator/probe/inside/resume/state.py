@@ -18,7 +18,7 @@ from .. import private
 from ..inspection import random_streams, shards
 from ..inspection.fingerprints import checksum
 from ..inspection.parts import Part, sample_of, slot_of
-from ..inspection.tensors import is_plain
+from ..inspection.tensors import has_values, is_plain
 from ..lockstep.channel import overwrite
 from ..recording.models import unwrapped
 from ..recording.optimizers import parameters_of
@@ -58,17 +58,17 @@ def trained_values(recorder: Recorder) -> list[Any]:
         if each.requires_grad
         for _, share in shards.split(each, each)
     )
-    return [share for share in shares if _is_tensor(share) and share.numel()] or trained_parameters(recorder)
+    return [share for share in shares if has_values(share) and share.numel()] or trained_parameters(recorder)
 
 
 def summary_of(value: Any) -> Any:
     """Equal in two processes exactly where the values are."""
-    return checksum(value) if _is_tensor(value) else json.dumps(value)
+    return checksum(value) if has_values(value) else json.dumps(value)
 
 
 def outline_of(value: Any) -> list[Any]:
     """Its summary, which part that is of, and a few values by which a rank with another part can know the whole."""
-    if not (_is_tensor(value) and value.is_floating_point() and value.layout == torch.strided):
+    if not (has_values(value) and value.is_floating_point() and value.layout == torch.strided):
         return [summary_of(value), "", []]
     return [summary_of(value), slot_of(value), sample_of(value, _SAMPLED).tolist()]
 
@@ -79,10 +79,6 @@ def agrees(own: list[Any], ranks: list[list[Any]]) -> bool:
         return bool(twin[0] == own[0])
     pairs = (pair for each in ranks for pair in zip(own[2], each[2]))
     return all(mine == theirs or math.isnan(mine + theirs) for mine, theirs in pairs)
-
-
-def _is_tensor(value: Any) -> bool:
-    return isinstance(value, Part) or is_plain(value)
 
 
 class RunState:
@@ -106,7 +102,7 @@ class RunState:
                 for number, optimizer, parameter in self._optimized()
                 for key, value in optimizer.state.get(parameter, {}).items()
                 for name, share in self._shares(number, parameter, value)
-                if _is_tensor(share) or _is_simple(share)
+                if has_values(share) or _is_simple(share)
             },
             "schedule": {name: table[key] for name, table, key in self._schedule()},
             "scaler": {f"scaler {number}": scaler.state_dict() for number, scaler in enumerate(self._scalers)},
@@ -161,7 +157,7 @@ class RunState:
 
     def _own(self, kind: str) -> Values:
         values = {name: shards.part_of(entry) or entry for name, entry in self._entries(kind).items()}
-        return {name: value for name, value in values.items() if _is_tensor(value)}
+        return {name: value for name, value in values.items() if has_values(value)}
 
     def _optimized(self) -> list[tuple[int, Any, Any]]:
         return [
