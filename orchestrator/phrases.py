@@ -22,3 +22,8 @@ def inputs_line(path: Path) -> str:
     name = re.sub(r"\W+", "_", path.name.lstrip(".").partition(".")[0]).strip("_")
     name = name if name.isidentifier() and name not in ("out", "seed", "device") else "data"
     return f"`inputs: {{{name}: {path}}}` to the matrix (or pass `--set inputs.{name}={path}`)"
+
+
+def in_cell(file: str, cell: int | None) -> str:
+    """What stands before `:LINE`. A notebook's cell is written as ruff writes it."""
+    return f"{file}:cell {cell}" if cell else file

@@ -17,15 +17,21 @@ def split_words(words: list[str] | None) -> tuple[Path | None, list[str]]:
     files = words[: len(words) - len(command)]
     if len(files) > 1:
         raise InputError(f"Give one matrix file, or put `--` before the training command: -- {' '.join(files)}")
-    if not words:
+    if not (words or any(word.removeprefix("--axis=").startswith("command=") for word in sys.argv)):
         raise InputError("Give a matrix file, or axes and a command: --axis torch=1.13.1,2.0.1 -- python train.py")
     return Path(files[0]) if files else None, command
 
 
 def matrix_from(
-    words: list[str] | None, settings: list[str] | None, axes: list[str] | None, seeds: str | None
+    words: list[str] | None,
+    settings: list[str] | None,
+    axes: list[str] | None,
+    seeds: str | None,
+    against: str | None = None,
 ) -> "Matrix":
     from orchestrator.matrix.loading import load_matrix
 
+    if against is not None and not words:
+        raise InputError('Give the other program too, as in --against "python reference.py" -- python port.py')
     path, command = split_words(words)
-    return load_matrix(path, settings=settings or (), axes=axes or (), seeds=seeds, command=command)
+    return load_matrix(path, settings=settings or (), axes=axes or (), seeds=seeds, command=command, against=against)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from orchestrator.notebooks import script_name
 from orchestrator.placeholders import fill, placeholders
 from orchestrator.records.tasks import CellTask
 
@@ -41,6 +42,9 @@ def cell_command(task: CellTask, values: Mapping[str, str], copy: Path) -> list[
     for position, word in enumerate(words):
         if position == 0 or word.endswith(_SCRIPT_ENDINGS):
             words[position] = _relocated(word, workdir, copy)
+        elif word.endswith(".ipynb"):
+            script = _relocated(script_name(word), workdir, copy)
+            words[position] = script if os.path.isfile(copy / script) else word
     return words
 
 

@@ -77,6 +77,7 @@ image_name = _matching(r"\w[\w./:@+-]*", "an image's name, such as python:3.11-s
 
 PACKAGE = AxisKind("Versions of a package, or latest.", _version, ("latest",))
 VARIABLE = AxisKind("Values of an environment variable.", values.text)
+COMMAND = AxisKind("Commands, each in place of the key `command`.", values.command)
 PLACEHOLDER = AxisKind("Values that fill {name} in the command.", values.text)
 KINDS = {
     "torch": AxisKind("Versions of torch, or latest.", _version, ("latest",)),
@@ -117,6 +118,7 @@ KINDS = {
 
 # A command that holds one of these names keeps it as its own, with any values.
 KINDS_UNLESS_HELD = {
+    "command": COMMAND,
     "compile": AxisKind("torch.compile on the outermost modules: off, on or a backend.", _compilation, ("off", "on")),
     "interrupt": AxisKind(
         "never, or a step: the run is killed after its next checkpoint, and resumed.", _interruption, ("never", "20")
@@ -145,7 +147,8 @@ def canonical_axis(name: str) -> str:
 
 
 def settings_for(matrix: Matrix, cell: Cell) -> CellSettings:
-    held = {name: canonical_axis(name) for name in placeholders(matrix.command)}
+    command = matrix.command_for(cell.axes)
+    held = {name: canonical_axis(name) for name in placeholders(command)}
     axes = matrix.spelled_out(cell.axes)
     word = {axis: value.strip() for axis, value in axes.items()}
     lower = {axis: value.lower() for axis, value in word.items()}
@@ -154,7 +157,7 @@ def settings_for(matrix: Matrix, cell: Cell) -> CellSettings:
     asked |= {axis: lower.get(axis) for axis in ("python", "backend")}
     asked |= {axis: _whole(word.get(axis, "")) for axis in ("threads", "world_size")}
     asked["precision"] = lower["precision"] if lower.get("precision") in PRECISIONS else None
-    names = placeholders(matrix.command_words)
+    names = placeholders([*command, *matrix.resume])
     filling = {name: axes[axis] for name in names if (axis := canonical_axis(name)) in axes}
     applied = {axis: word[axis] for axis in KINDS_UNLESS_HELD if axis in word and axis not in (*names, *matrix.groups)}
     return CellSettings(
@@ -169,13 +172,13 @@ def settings_for(matrix: Matrix, cell: Cell) -> CellSettings:
         ),
         nonsense=_nonsense(asked),
         compile=_compiler(applied.get("compile", "off")),
-        interruption=_interruption_at(_whole(applied.get("interrupt", "")), matrix, filling),
+        interruption=_interruption_at(_whole(applied.get("interrupt", "")), matrix.resume or command, filling),
         start=matrix.checkpoint,
     )
 
 
-def _interruption_at(step: int | None, matrix: Matrix, filling: dict[str, str]) -> Interruption | None:
-    return Interruption(step=step, resume=matrix.resume or matrix.command, values=filling) if step else None
+def _interruption_at(step: int | None, resume: tuple[str, ...], filling: dict[str, str]) -> Interruption | None:
+    return Interruption(step=step, resume=resume, values=filling) if step else None
 
 
 def environment_of(matrix: Matrix, value: str) -> Path:

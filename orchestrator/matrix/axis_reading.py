@@ -1,15 +1,26 @@
 """Reads `axes`, `include` and `exclude`, which share their names and values."""
 
+import hashlib
+import os
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InputError, suggestion
 from orchestrator.matrix import values
-from orchestrator.matrix.axes import KINDS, KINDS_UNLESS_HELD, PACKAGE, PLACEHOLDER, VARIABLE, canonical_axis, kind_of
+from orchestrator.matrix.axes import (
+    COMMAND,
+    KINDS,
+    KINDS_UNLESS_HELD,
+    PACKAGE,
+    PLACEHOLDER,
+    VARIABLE,
+    canonical_axis,
+    kind_of,
+)
 from orchestrator.matrix.keys import KEYS, VARIABLE_NAME
-from orchestrator.redaction import is_secret_name, secret_values
+from orchestrator.redaction import MASK, is_secret_name, redact, secret_values
 from orchestrator.yaml_tree import YamlNode, shown
 
 MAX_AXES = 100
@@ -26,8 +37,23 @@ def spelled_as_held(name: str, held: Sequence[str]) -> str:
     return name if name in held else next((other for other in held if other.lower() == name.lower()), name)
 
 
+def varied_commands(keys: Mapping[str, YamlNode]) -> list[tuple[str, ...]]:
+    """Those that axes and `include` give. They are read first, since their placeholders say what other axes mean."""
+
+    def within(node: YamlNode, name: str = "") -> Iterator[tuple[str, ...]]:
+        if isinstance(node.value, dict):
+            yield from (found for key, item in node.value.items() for found in within(item, key))
+        elif isinstance(node.value, list):
+            yield from (found for item in node.value for found in within(item, name))
+        elif name.lower() == "command":
+            yield values.command(node, name)
+
+    return [found for key in ("axes", "include") if key in keys for found in within(keys[key])]
+
+
 class AxisReader:
-    def __init__(self, placeholders: Sequence[str]) -> None:
+    def __init__(self, placeholders: Sequence[str], secrets: Sequence[str] = ()) -> None:
+        self._secrets = list(secrets)
         self._held = list(dict.fromkeys(canonical_axis(name) for name in placeholders))
         self._spellings: dict[str, dict[Hashable, str]] = {}
         self._known: set[tuple[str, str]] = set()
@@ -43,7 +69,9 @@ class AxisReader:
         exclude = [self._exclusion(rule, axes) for rule in self._rules(keys, "exclude") if gone.isdisjoint(rule)]
         self._check_set_once([listed, *self._rules(keys, "include")])
         environments = self._spellings.get("environment", {})
+        commands = self._spellings.get("command", {})
         return {
+            "commands": {value: words for words, value in commands.items() if isinstance(words, tuple)},
             "axes": axes,
             "groups": self._groups,
             "include": tuple(include),
@@ -113,9 +141,18 @@ class AxisReader:
             if not (kind.script_may_apply and axis in self._held):
                 raise
             meaning = word
+        if kind is COMMAND:
+            word = self._label(values.command(node, axis))
         first = self._spellings[axis].setdefault(meaning, word)
         self._known.add((axis, first))
         return first
+
+    def _label(self, command: tuple[str, ...]) -> str:
+        """Values are shown everywhere, so a secret is known by a stand-in."""
+        words = [redact(word, self._secrets) for word in command]
+        mark = hashlib.sha256(os.fsencode("\0".join(command))).hexdigest()[:4]
+        line = values.command_line(words)
+        return line if tuple(words) == command else line.replace(MASK, f"{MASK}#{mark}")
 
     def _declare(self, axis: str, node: YamlNode) -> None:
         if axis in self._spellings:

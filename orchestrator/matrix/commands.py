@@ -21,6 +21,7 @@ BUILT_IN = ("seed", "device", "out")
 _PYTHON = re.compile(r"python[\d.]*")
 _SHELLS = ("sh", "bash", "zsh", "dash")
 _LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "uv", "poetry", "env", "nice", "time", "srun", "mpirun")
+_NOTEBOOK_RUNNERS = ("papermill", "jupyter", "ipython")
 _SHELL_OPERATORS = ("&&", "||", "|", ";", ">", ">>", "<", "2>&1")
 _SHELL_FIX = "No shell sees the command: put such steps in a script, and run that."
 
@@ -53,7 +54,9 @@ def script_of(command: Sequence[str]) -> str | None:
     """The word that names the script, where the command's program is one whose arguments orch knows."""
     program = os.path.basename(command[0])
     if program in _LAUNCHERS:
-        scripts = (word for word in command[1:] if word.endswith(".py") and not re.search("^-|=", word))
+        if any(os.path.basename(word) in _NOTEBOOK_RUNNERS for word in command):
+            return None
+        scripts = (word for word in command[1:] if word.endswith((".py", ".ipynb")) and not re.search("^-|=", word))
         return None if {"-m", "--module", "-c", "-C", "--directory"} & set(command) else next(scripts, None)
     if not _PYTHON.fullmatch(program) and program not in _SHELLS:
         return None
@@ -66,6 +69,12 @@ def script_of(command: Sequence[str]) -> str | None:
         if re.fullmatch(r"-[a-zA-Z]*[XWo]|--check-hash-based-pycs", word):
             next(words, None)
     return None
+
+
+def notebooks_of(matrix: Matrix, configurations: Sequence[dict[str, str]]) -> list[str]:
+    """One that is only an argument, as to papermill, is that program's to run."""
+    scripts = _fillings(script_of(matrix.command) or "", matrix, configurations)
+    return [script for script in scripts if script.endswith(".ipynb")]
 
 
 def check_script(matrix: Matrix, configurations: Sequence[dict[str, str]], place: YamlNode) -> None:

@@ -1,7 +1,6 @@
 """The keys of a matrix file. The reader, `--set` and the JSON Schema all come from this one table."""
 
 import re
-import shlex
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,14 +16,11 @@ from orchestrator.records.runs import COST_METRICS
 from orchestrator.yaml_tree import YamlNode, shown
 
 AUTO_SEED_CAP = 20
-MAX_COMMAND = 100_000
 RUNTIMES = ("process", "container", "auto")
 DESIGNS = ("full", "auto", "one-at-a-time")
 DIRECTIONS = ("higher", "lower")
 NAME = re.compile(r"[^\W\d][\w.-]*")
 VARIABLE_NAME = re.compile(r"[^\s=]+")
-
-_QUOTED_OR_CONTINUATION = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*"|\\[^\s])|(?<=\s)\\\s|\\\n""")
 
 
 @dataclass(frozen=True)
@@ -49,29 +45,6 @@ def _workdir(node: YamlNode, what: str) -> Path:
     if not folder.is_dir():
         raise node.error(f"'{what}' names the file {folder}. Give the folder that holds the code.")
     return folder.resolve()
-
-
-def _command(node: YamlNode, what: str) -> tuple[str, ...]:
-    if isinstance(node.value, list):
-        words = [_word(item) for item in node.value]
-    else:
-        line = values.text(node, what)
-        if len(line) > MAX_COMMAND:
-            raise node.error(f"the command is over the limit of {MAX_COMMAND:,} characters. Put it in a script.")
-        try:
-            words = shlex.split(_QUOTED_OR_CONTINUATION.sub(lambda match: match[1] or " ", line))
-        except ValueError as error:
-            raise node.error(f"the command can't be split ({error}). Check its quotes and backslashes.") from error
-    if not words or not words[0]:
-        raise node.error("the command names no program. Write it as in `python train.py --seed {seed}`.")
-    return tuple(words)
-
-
-def _word(node: YamlNode) -> str:
-    # In a list, YAML takes an unquoted {seed} for a mapping.
-    if isinstance(node.value, dict) and [item.value for item in node.value.values()] == [""]:
-        return f"{{{next(iter(node.value))}}}"
-    return values.text(node, "command")
 
 
 def read_checkpoint(node: YamlNode) -> tuple[Path, JobStart]:
@@ -232,12 +205,14 @@ KEYS = {
     "name": Key("Names the sweeps and the MLflow experiment. Default: the file's name.", SCALAR, _name),
     "workdir": Key("The folder that each cell gets a copy of. Default: this file's folder.", _TEXT, _workdir),
     "command": Key(
-        "The training command, with {placeholders}. No shell sees it.", _either(_TEXT, _list_of(SCALAR)), _command
+        "The training command, with {placeholders}. No shell sees it.",
+        _either(_TEXT, _list_of(SCALAR)),
+        values.command,
     ),
     "resume": Key(
         "The command that goes on from a checkpoint. Default: the same command.",
         _either(_TEXT, _list_of(SCALAR)),
-        _command,
+        values.command,
     ),
     "checkpoint": Key(
         "A long job's checkpoint, from which every cell starts with the `resume` command.",

@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.errors import InputError, suggestion
 from orchestrator.matrix import commands, values
-from orchestrator.matrix.axis_reading import AxisReader, spelled_as_held
+from orchestrator.matrix.axis_reading import AxisReader, spelled_as_held, varied_commands
 from orchestrator.matrix.cells import configurations, setting_names
 from orchestrator.matrix.keys import KEYS, read_checkpoint, read_design, read_seeds
 from orchestrator.matrix.overrides import Overrides, key_spelling, unknown_key
@@ -16,6 +16,7 @@ from orchestrator.placeholders import placeholders
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.notes import Note
 from orchestrator.records.runs import COST_METRICS
+from orchestrator.redaction import command_secrets, secret_values
 from orchestrator.text import pasted_lines, read_text
 from orchestrator.yaml_tree import YamlNode, parse, shown
 
@@ -32,8 +33,9 @@ def load_matrix(
     axes: Sequence[str] = (),
     seeds: str | None = None,
     command: Sequence[str] = (),
+    against: str | None = None,
 ) -> Matrix:
-    """`settings`, `axes`, `seeds` and `command` are the words of `--set`, `--axis`, `--seeds` and `--`."""
+    """The keywords take the words of `--set`, `--axis`, `--seeds`, `--` and `--against`."""
     overrides = Overrides(_read_file(path) if path else {}, command)
     overrides.add_axes(axes)
     for setting in settings:
@@ -46,11 +48,15 @@ def load_matrix(
         keys["command"] = after_dashes.holding([after_dashes.holding(word) for word in command])
     if "checkpoint" in keys and "resume" in keys:
         keys["command"] = keys.pop("resume")
-    if "command" not in keys:
-        raise _no_command(path)
+    if against is not None:
+        against = overrides.hold_against(against)
     matrix = _build(path, keys, overrides.removed_axes)
-    _check(matrix, keys)
-    invocation = _invocation(path, [*settings, *([] if seeds is None else [f"seeds={seeds}"])], axes, command)
+    found = [matrix.spelled_out(axes) for axes in configurations(matrix)]
+    _check(matrix, keys, found)
+    if command and all(matrix.command_for(axes) != matrix.command for axes in found):
+        raise keys["command"].error("every cell has a command of its own, so none would run this one. Remove it.")
+    matrix = replace(matrix, notebooks=_checked_commands(matrix, keys, found))
+    invocation = _invocation(path, [*settings, *([] if seeds is None else [f"seeds={seeds}"])], axes, against, command)
     return replace(matrix, invocation=invocation, warnings=_warnings(matrix, keys))
 
 
@@ -61,6 +67,8 @@ def _no_command(path: Path | None) -> InputError:
 
 
 def _read_file(path: Path) -> dict[str, YamlNode]:
+    if path.suffix == ".ipynb":
+        raise InputError(f"{path} is a notebook, not a matrix. Put it after --, as in `-- {path}`.")
     if path.suffix in (".py", ".sh"):
         raise InputError(f"{path} is a script, not a matrix. Put its command after --, as in `-- python train.py`.")
     text = _without_title(pasted_lines(read_text(path, limit=MAX_FILE_BYTES, what="a matrix file")))
@@ -85,9 +93,14 @@ def _without_title(lines: list[str]) -> str:
 
 def _build(path: Path | None, keys: Mapping[str, YamlNode], removed_axes: Sequence[str]) -> Matrix:
     fields: dict[str, Any] = {name: read(node, name) for name, node in keys.items() if (read := KEYS[name].read)}
-    held = placeholders([*fields["command"], *fields.get("resume", ())])
+    words = [*fields.get("command", ()), *fields.get("resume", ())]
+    varied = [] if "command" in map(str.lower, placeholders(words)) else varied_commands(keys)
+    if not fields.setdefault("command", varied[0] if varied else ()):
+        raise _no_command(path)
+    words += [word for command in varied for word in command]
+    held = placeholders(words)
     if len(held) > MAX_PLACEHOLDERS:
-        raise keys["command"].error(f"the command is over the limit of {MAX_PLACEHOLDERS} placeholders. Use fewer.")
+        raise _place(keys).error(f"the command is over the limit of {MAX_PLACEHOLDERS} placeholders. Use fewer.")
     if "inputs" in keys:
         names = values.entries(keys["inputs"], "inputs", lambda name: spelled_as_held(name, held))
         fields["inputs"] = dict(zip(names, fields["inputs"].values(), strict=True))
@@ -98,7 +111,7 @@ def _build(path: Path | None, keys: Mapping[str, YamlNode], removed_axes: Sequen
         fields["inputs"] = {**fields.get("inputs", {}), "checkpoint": str(location)}
     fields |= read_seeds(keys["seeds"]) if "seeds" in keys else {}
     fields |= read_design(keys["design"]) if "design" in keys else {}
-    fields |= AxisReader(held).fields(keys, removed_axes)
+    fields |= AxisReader(held, secret_values(fields.get("env")) + command_secrets(words)).fields(keys, removed_axes)
     folder = path.parent.resolve() if path else Path.cwd()
     name = path.stem if path else Path(commands.script_of(fields["command"]) or "").stem or folder.name or "sweep"
     matrix = Matrix(**{"name": name, "workdir": folder, "source": folder / path.name if path else None, **fields})
@@ -107,19 +120,35 @@ def _build(path: Path | None, keys: Mapping[str, YamlNode], removed_axes: Sequen
     )
 
 
-def _check(matrix: Matrix, keys: Mapping[str, YamlNode]) -> None:
+def _place(keys: Mapping[str, YamlNode], *first: str) -> YamlNode:
+    return next(keys[key] for key in (*first, "command", "axes", "include") if key in keys)
+
+
+def _check(matrix: Matrix, keys: Mapping[str, YamlNode], found: Sequence[dict[str, str]]) -> None:
     if "image" in setting_names(matrix) and matrix.runtime == "process":
         raise keys["runtime"].error("an `image` axis needs containers. Remove `runtime: process`.")
     if "inputs" in keys:
         _check_inputs(matrix, keys["inputs"])
     _check_metric_names(matrix, keys)
-    found = [matrix.spelled_out(axes) for axes in configurations(matrix)]
-    for key, command in (("command", matrix.command), ("resume", matrix.resume)):
-        if command:
-            commands.check_placeholders(replace(matrix, command=command), found, keys[key])
-            commands.check_script(replace(matrix, command=command), found, keys[key])
+    if "command" not in keys and (lacking := [axes for axes in found if axes.get("command") not in matrix.commands]):
+        cell = " ".join(f"{key}={value}" for key, value in lacking[0].items())
+        raise _place(keys).error(f"the cell {cell} has no command. Give it one, or add the key `command`.")
     if matrix.checkpoint:
         _check_checkpoint(matrix, keys["checkpoint"])
+
+
+def _checked_commands(matrix: Matrix, keys: Mapping[str, YamlNode], found: Sequence[dict[str, str]]) -> tuple[str, ...]:
+    """Checks each command for the cells that run it, and returns the notebooks among their scripts."""
+    uses = [(matrix.resume, list(found), keys["resume"])] if matrix.resume else []
+    for command in reversed(matrix.every_command):
+        place = _place(keys) if command == matrix.command else _place(keys, "axes", "include")
+        uses.insert(0, (command, [axes for axes in found if matrix.command_for(axes) == command], place))
+    scripts = []
+    for command, cells, place in (use for use in uses if use[1]):
+        commands.check_placeholders(one := replace(matrix, command=command), cells, place)
+        commands.check_script(one, cells, place)
+        scripts += commands.notebooks_of(one, cells)
+    return tuple(dict.fromkeys(scripts))
 
 
 def _check_checkpoint(matrix: Matrix, node: YamlNode) -> None:
@@ -127,7 +156,8 @@ def _check_checkpoint(matrix: Matrix, node: YamlNode) -> None:
     if "checkpoint" in setting_names(matrix):
         raise node.error("an axis is named 'checkpoint' too, and this key fills {checkpoint}. Rename the axis.")
     location = Path(matrix.inputs["checkpoint"])
-    if "checkpoint" not in placeholders(matrix.command) and matrix.workdir not in location.parents:
+    is_taken = all("checkpoint" in placeholders(command) for command in matrix.every_command)
+    if not is_taken and matrix.workdir not in location.parents:
         raise node.error(
             "the checkpoint lies outside the workdir, so the `resume` command must take each cell's copy of it. "
             "Write {checkpoint} there in place of its path."
@@ -158,7 +188,7 @@ def _check_inputs(matrix: Matrix, node: YamlNode) -> None:
 
 
 def _warnings(matrix: Matrix, keys: Mapping[str, YamlNode]) -> tuple[Note, ...]:
-    found = commands.command_warnings(matrix.command)
+    found = [note for command in matrix.every_command for note in commands.command_warnings(command)]
     if matrix.image and "runtime" not in keys and matrix.runtime == "process":
         found.append(Note("image-unused"))
     if matrix.resume and "interrupt" not in setting_names(matrix):
@@ -170,9 +200,10 @@ def _warnings(matrix: Matrix, keys: Mapping[str, YamlNode]) -> tuple[Note, ...]:
 
 
 def _invocation(
-    path: Path | None, settings: Sequence[str], axes: Sequence[str], command: Sequence[str]
+    path: Path | None, settings: Sequence[str], axes: Sequence[str], against: str | None, command: Sequence[str]
 ) -> tuple[str, ...]:
     """Seeds stand here as a setting, so that a `--seeds` or `--set` added to these words wins."""
     flags = [*(("--axis", axis) for axis in axes), *(("--set", setting) for setting in settings)]
+    flags += [("--against", against)] if against else []
     words = [*([str(path)] if path else []), *(word for flag in flags for word in flag)]
     return (*words, "--", *command) if command else tuple(words)

@@ -38,6 +38,20 @@ class Overrides:
             name, node = _split("--axis", flag, "torch=1.13.1,2.0.1")
             self._set_axis(name, node, listed.setdefault(canonical_axis(name), []))
 
+    def hold_against(self, other: str) -> str:
+        """Makes the first axis of `other` and the matrix's own command. Returns `other` in its usual spelling."""
+        node, axes = YamlNode(other, "--against", Path.cwd(), quoted=True), self._entries("axes")
+        if "command" not in self.keys or _existing_name("axes", "command", axes) in axes:
+            raise node.error("it needs one command to compare. Give that after --, and no `command` axis.")
+        first, second = (values.command_line(values.command(each, "command")) for each in (node, self.keys["command"]))
+        if first == second:
+            raise node.error("the two commands are the same. Give it the other program, which is taken to be right.")
+        if "{command}" in f"{first} {second}".lower():
+            raise node.error("it varies the axis `command`, so no command can hold {command}. Rename the placeholder.")
+        sides = node.holding([node.holding(first), self.keys["command"].holding(second)])
+        self.keys["axes"] = node.holding({"command": sides} | axes)
+        return first
+
     def _fills_command(self, name: str) -> bool:
         """A placeholder's value is text, whatever brackets it has."""
         return any(f"{{{name}}}".lower() in word.lower() for word in self._command)

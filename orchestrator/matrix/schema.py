@@ -23,7 +23,7 @@ def json_schema() -> dict[str, Any]:
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "orch matrix",
         "type": "object",
-        "required": ["command"],
+        "anyOf": [{"required": [key]} for key in ("command", "axes", "include")],
         "properties": properties,
         "additionalProperties": False,
     }

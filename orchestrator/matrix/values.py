@@ -1,14 +1,18 @@
-"""Reads a node as text, a number, a size, a path, a list or a mapping. `what` is the key, for messages."""
+"""Reads a node as text, a number, a size, a command, a path, a list or a mapping. `what` is the key, for messages."""
 
 import math
 import os
 import re
-from collections.abc import Callable, Collection
+import shlex
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from orchestrator.errors import InputError, suggestion
 from orchestrator.yaml_tree import YamlNode, repeated_key, shown
 
+MAX_COMMAND = 100_000
+
+_QUOTED_OR_CONTINUATION = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*"|\\[^\s])|(?<=\s)\\\s|\\\n""")
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d+)?(?:e\+?\d{1,2})?) *(?:([kmgt])i?)?(b)?", re.IGNORECASE | re.ASCII)
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
@@ -64,6 +68,35 @@ def size(node: YamlNode, what: str) -> int:
     if not match or count < (1 if match[2] or match[3] else 2**20):
         raise wrong(node, what, "a size with its unit, such as 500MB or 8GB")
     return count
+
+
+def command(node: YamlNode, what: str) -> tuple[str, ...]:
+    if isinstance(node.value, list):
+        words = [_word(item) for item in node.value]
+    else:
+        line = text(node, what)
+        if len(line) > MAX_COMMAND:
+            raise node.error(f"the command is over the limit of {MAX_COMMAND:,} characters. Put it in a script.")
+        try:
+            words = shlex.split(_QUOTED_OR_CONTINUATION.sub(lambda match: match[1] or " ", line))
+        except ValueError as error:
+            raise node.error(f"the command can't be split ({error}). Check its quotes and backslashes.") from error
+    if not words or not words[0]:
+        raise node.error("the command names no program. Write it as in `python train.py --seed {seed}`.")
+    return ("python", *words) if words[0].endswith(".ipynb") else tuple(words)
+
+
+def _word(node: YamlNode) -> str:
+    # In a list, YAML takes an unquoted {seed} for a mapping.
+    if isinstance(node.value, dict) and [item.value for item in node.value.values()] == [""]:
+        return f"{{{next(iter(node.value))}}}"
+    return text(node, "command")
+
+
+def command_line(words: Sequence[str]) -> str:
+    """The text that `command` reads as these words. Braces alone need no quotes."""
+    bare = (word.replace("{", "x").replace("}", "x") for word in words)
+    return " ".join(word if shlex.quote(x) == x else shlex.quote(word) for word, x in zip(words, bare, strict=True))
 
 
 def location(node: YamlNode, what: str) -> Path:

@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from orchestrator.matrix.axes import environment_of
+from orchestrator.matrix.values import command_line
 from orchestrator.records.matrix import Matrix
 from orchestrator.redaction import is_secret_name, redact_data, secret_values
 
@@ -66,8 +67,8 @@ def _document(matrix: Matrix, folder: Path) -> dict[str, Any]:
     return {
         "name": matrix.name,
         "workdir": _relative(matrix.workdir, folder),
-        "command": " ".join(map(_quoted, matrix.command)),
-        "resume": " ".join(map(_quoted, matrix.resume)),
+        "command": command_line(matrix.command),
+        "resume": command_line(matrix.resume),
         "checkpoint": checkpoint,
         "inputs": inputs,
         "packages": list(matrix.packages),
@@ -102,11 +103,6 @@ def _slurm(matrix: Matrix) -> dict[str, Any]:
 
 def _is_secret(name: str, value: str) -> bool:
     return is_secret_name(name) and value in secret_values({name: value})
-
-
-def _quoted(word: str) -> str:
-    bare = word.replace("{", "x").replace("}", "x")
-    return word if shlex.quote(bare) == bare else shlex.quote(word)
 
 
 def _relative(path: Path, folder: Path) -> str:

@@ -37,6 +37,8 @@ class SnapshotRequest:
     workdir_limit: int  # bytes
     matrix_file: Path | None
     matrix_keys: tuple[str, ...]  # by which other matrix files are known
+    other_commands: tuple[tuple[str, ...], ...] = ()
+    notebooks: tuple[str, ...] = ()  # to be packed as scripts
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ class SourceLine:
     line: int
     code: str = ""
     function: str = ""
+    cell: int | None = None  # of a notebook, among those that hold code, from 1; `line` then counts within it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +45,7 @@ class Change:
     versions: tuple[str, str] | None = None  # of that package
     file: str | None = None  # relative to the workdir, or to where the package is installed
     line: int | None = None  # on the second side; for a deleted line, where it would stand
+    cell: int | None = None  # as in SourceLine
     function: str | None = None
     key: str | None = None  # of a setting, a variable or a default
     good: str | None = None  # its values; None on a side that lacks it
@@ -62,6 +64,7 @@ class Explanation:
     stage: Stage
     cause: Cause
     summary: Note = NOTHING  # what happens on the line, in a sentence
+    cell: int | None = None  # as in SourceLine
     call: str | None = None  # the library function to blame
     operator: str | None = None  # such as aten.cumsum
     backward: bool = False  # the operator ran in the backward pass

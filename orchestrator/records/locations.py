@@ -35,6 +35,7 @@ class Location:
     call: int = 0  # how often its step had met it before
     file: str | None = None
     line: int | None = None
+    cell: int | None = None  # of a notebook, in a result; `line` then counts within it
 
     @cached_property
     def identity(self) -> Identity:

@@ -14,9 +14,9 @@ class Matrix:
 
     name: str
     workdir: Path
-    command: tuple[str, ...]  # split, with its placeholders unfilled
+    command: tuple[str, ...]  # split, with its placeholders unfilled; see `command_for`
     source: Path | None = None  # None for the form with no file
-    invocation: tuple[str, ...] = ()  # the words after `orch run` that give this matrix
+    invocation: tuple[str, ...] = ()  # the words after `orch run` or `orch verify` that give this matrix
     inputs: dict[str, str] = field(default_factory=dict)  # a path, URL#sha256=..., or "" where left empty
     packages: tuple[str, ...] = ()
     base: Path | None = None
@@ -46,10 +46,19 @@ class Matrix:
     groups: dict[str, dict[str, dict[str, str]]] = field(default_factory=dict)  # axis -> value -> all that it sets
     resume: tuple[str, ...] = ()  # what goes on after an interruption; empty for `command` itself
     checkpoint: JobStart | None = None  # with one, `command` is the `resume` command
+    commands: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the words for each value of that axis
+    notebooks: tuple[str, ...] = ()  # those that commands run, as they name them
+
+    def command_for(self, axes: dict[str, str]) -> tuple[str, ...]:
+        return self.commands.get(self.spelled_out(axes).get("command", ""), self.command)
+
+    @property
+    def every_command(self) -> tuple[tuple[str, ...], ...]:
+        return tuple(dict.fromkeys([*self.commands.values(), self.command]))
 
     @property
     def command_words(self) -> tuple[str, ...]:
-        return (*self.command, *self.resume)
+        return tuple(word for command in (*self.every_command, self.resume) for word in command)
 
     def spelled_out(self, axes: dict[str, str]) -> dict[str, str]:
         """A cell's axes, with all that their values set."""
@@ -65,4 +74,7 @@ class Matrix:
     @property
     def snapshot_request(self) -> SnapshotRequest:
         keys = (*self.__dataclass_fields__, "design")
-        return SnapshotRequest(self.workdir, self.command, self.inputs, self.workdir_limit, self.source, keys)
+        others = tuple(self.commands.values())
+        return SnapshotRequest(
+            self.workdir, self.command, self.inputs, self.workdir_limit, self.source, keys, others, self.notebooks
+        )

@@ -11,6 +11,7 @@ from orchestrator.analysis.causes.mixes import Aspect, Mix, aspects_of
 from orchestrator.analysis.causes.releases import Releases
 from orchestrator.analysis.causes.trials import Lab
 from orchestrator.analysis.causes.value_sites import ValueSite, ValueSites
+from orchestrator.notebooks import script_name
 from orchestrator.placeholders import fill, placeholders
 from orchestrator.records.tasks import CellTask
 from orchestrator.redaction import is_private, is_secret_name
@@ -36,12 +37,15 @@ class Candidates:
 
     def is_in_files(self, aspect: Aspect) -> bool:
         words = [word for word in self._tasks[1].command if aspect.name in placeholders([word])]
+        if aspect == Aspect("machine", "command"):
+            return any(self._named_paths(self._tasks[1].command))
         return aspect.kind == "files" or (aspect.kind == "argument" and any(self._named_paths(words)))
 
     def _named_paths(self, words: Sequence[str]) -> Iterator[tuple[str, str]]:
-        for word in words:
-            if all(name in task.settings.values for task in self._tasks for name in placeholders([word])):
-                filled = (fill([word], task.settings.values)[0] for task in self._tasks)
+        for pair in zip(*(task.command for task in self._tasks), strict=False):
+            sides = [(word, task.settings.values) for word, task in zip(pair, self._tasks, strict=True)]
+            if pair[1] in words and all(name in values for word, values in sides for name in placeholders([word])):
+                filled = (script_name(fill([word], values)[0]) for word, values in sides)
                 one, other = (each.rpartition("=")[2].removeprefix("./").rstrip("/").split("/") for each in filled)
                 while one[1:] and other[1:] and one[-1] == other[-1]:
                     one, other = one[:-1], other[:-1]

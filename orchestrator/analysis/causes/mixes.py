@@ -33,15 +33,20 @@ class Mix:
 
 def aspects_of(good: CellTask, bad: CellTask) -> Iterator[Aspect]:
     one, other = good.settings, bad.settings
-    names = [name for name in placeholders(bad.command) if name != "seed"]
+    names = [name for name in placeholders(bad.command) if name != "seed" and name in one.values]
     yield from (Aspect("argument", name) for name in names if one.values.get(name) != other.values.get(name))
     names = sorted(one.env.keys() | other.env.keys())
     yield from (Aspect("variable", name) for name in names if one.env.get(name) != other.env.get(name))
     yield from [Aspect("files")] * (good.snapshot.digest != bad.snapshot.digest)
     yield from [Aspect("environment")] * (good.environment.key != bad.environment.key)
     names = [name for name in _OF_A_MACHINE if getattr(one, name) != getattr(other, name)]
+    names += ["command"] * are_two_commands(good, bad)
     if names or (good.inputs, good.command[1:]) != (bad.inputs, bad.command[1:]):
         yield Aspect("machine", " and ".join(names))
+
+
+def are_two_commands(good: CellTask, bad: CellTask) -> bool:
+    return good.command != bad.command and good.settings.values.get("command") != bad.settings.values.get("command")
 
 
 def mixed(good: CellTask, bad: CellTask, aspects: Collection[Aspect]) -> CellTask:
@@ -57,12 +62,12 @@ def mixed(good: CellTask, bad: CellTask, aspects: Collection[Aspect]) -> CellTas
     machine, packages = side("machine"), side("environment")
     settings = replace(
         machine.settings,
-        values=taken("argument", good.settings.values, bad.settings.values),
+        values=machine.settings.values | taken("argument", good.settings.values, bad.settings.values),
         env=taken("variable", good.settings.env, bad.settings.env),
         revision=side("files").settings.revision,
         **{name: getattr(packages.settings, name) for name in _OF_AN_ENVIRONMENT},
     )
-    command = (packages.command[0], *machine.command[1:])
+    command = machine.command if are_two_commands(good, bad) else (packages.command[0], *machine.command[1:])
     task = replace(machine, cell=bad.cell, settings=settings, command=command)
     return replace(task, snapshot=side("files").snapshot, environment=packages.environment)
 

@@ -16,6 +16,10 @@ def verify(
     words: options.Words = None,
     settings: options.Settings = None,
     axes: options.Axes = None,
+    against: Annotated[
+        str | None,
+        typer.Option("--against", metavar="COMMAND", help="Another program, in quotes, which is taken to be right."),
+    ] = None,
     resume_at: Annotated[
         int | None,
         typer.Option("--resume-at", min=1, metavar="STEP", help="Kill a run after its next checkpoint, and resume it."),
@@ -49,12 +53,14 @@ def verify(
     It also takes two recordings. The status is 0 for same, 1 for different and 3 for inconclusive.
     """
     if words and "--" not in sys.argv and any(is_recording(word) or ".orch:" in word for word in words):
+        if against is not None:
+            raise InputError("--against takes a command that orch runs. Name two recordings without it: A.orch B.orch.")
         if settings or axes or resume_at or resume:
             raise InputError("--set, --axis and --resume are for runs that orch makes. Recordings take only --steps.")
         _verify_recordings(words, steps, tolerance, junit, as_json=as_json, explain=not no_explain)
     given = {"resume": resume, "steps": steps, "axes.interrupt": resume_at and f"never,{resume_at}"}
     flags = [f"{key}={value}" for key, value in given.items() if value is not None]
-    matrix = matrix_from(words, [*(settings or ()), *flags], axes, None)
+    matrix = matrix_from(words, [*(settings or ()), *flags], axes, None, against)
 
     from orchestrator.report.exports.formats import write_to_file
     from orchestrator.report.exports.verification_junit import render_verification

@@ -15,13 +15,16 @@ from orchestrator.execution.workdir.archives import Packer
 from orchestrator.execution.workdir.git import export_revision
 from orchestrator.execution.workdir.inputs import place_inside
 from orchestrator.execution.workdir.listing import Listing, list_files
+from orchestrator.execution.workdir.notebook_scripts import read_notebook, script_of
 from orchestrator.files import cache_folder, home_folder
+from orchestrator.notebooks import script_name
 from orchestrator.owned_folders import OwnedFolder
 from orchestrator.phrases import inputs_line
 from orchestrator.records.cells import SnapshotRequest
 from orchestrator.records.tasks import Snapshot
 
 _TOP_LEVEL_KEY = re.compile(rb"^(?:\xef\xbb\xbf)?([A-Za-z_][\w.-]*)[ \t]*:", re.MULTILINE)
+_COMMAND_KEY = re.compile(rb"\bcommand[ \t]*:", re.IGNORECASE)  # at the top, or on an axis
 _OWN_RESULT = re.compile(rb'\{\s*"format": \d+,\s*"(sweep|verdict|results|cells|suspects)"')
 # The line with which a sweep starts on stderr, and the one with which it ends on stdout.
 _OWN_LINE = re.compile(
@@ -43,13 +46,14 @@ def take_snapshot(request: SnapshotRequest, *, revision: str | None = None, leav
             workdir, without=without + [workdir / name for name in inputs], limit=request.workdir_limit
         )
         _drop_own_output(listing)
-        _add_ignored_script(request, workdir, listing)
+        _add_ignored_scripts(request, workdir, listing)
         return _pack(request, workdir, listing)
     with OwnedFolder("orch-revision-") as scratch:
         (root := scratch.resolve() / "files").mkdir()
         export_revision(workdir, revision, root)
         without = [root / name for name in inputs]
-        return _pack(request, root, list_files(root, without=without, limit=request.workdir_limit, use_ignores=False))
+        listing = list_files(root, without=without, limit=request.workdir_limit, use_ignores=False)
+        return _pack(request, root, listing, revision)
 
 
 def _drop_own_output(listing: Listing) -> None:
@@ -75,25 +79,53 @@ def _files_of_tee() -> list[os.stat_result]:
     return files
 
 
-def _script(request: SnapshotRequest) -> Path | None:
-    position = script_position(request.command, request.workdir)
-    return None if position is None else (request.workdir / request.command[position]).resolve()
+def _scripts(request: SnapshotRequest) -> Iterator[Path]:
+    for command in dict.fromkeys([request.command, *request.other_commands]):
+        if (position := script_position(command, request.workdir)) is not None:
+            yield (request.workdir / command[position]).resolve()
 
 
-def _add_ignored_script(request: SnapshotRequest, workdir: Path, listing: Listing) -> None:
-    if (script := _script(request)) and script.is_relative_to(workdir):
-        listing.files.setdefault(script.relative_to(workdir).as_posix(), script.stat())
+def _add_ignored_scripts(request: SnapshotRequest, workdir: Path, listing: Listing) -> None:
+    for script in _scripts(request):
+        if script.is_relative_to(workdir):
+            listing.files.setdefault(script.relative_to(workdir).as_posix(), script.stat())
 
 
-def _pack(request: SnapshotRequest, root: Path, listing: Listing) -> Snapshot:
+def _notebooks_as_scripts(
+    request: SnapshotRequest, root: Path, listing: Listing, revision: str | None
+) -> dict[str, bytes]:
+    """They take the notebooks' places in the listing, so that outputs are no part of the code."""
+    scripts, workdir = {}, request.workdir.resolve()
+    for word in request.notebooks:
+        path = Path(os.path.normpath(workdir / word))
+        inside = [each for each in (path.parent.resolve() / path.name, path) if each.is_relative_to(workdir)]
+        if not inside:
+            raise InputError(f"{word} lies outside the workdir {workdir}. Run orch in its folder, or set `workdir`.")
+        name = inside[0].relative_to(workdir).as_posix()
+        shown = f"{name} at {revision}" if revision else name
+        try:
+            script = script_of(read_notebook(root / name, shown), shown)
+        except InputError as error:
+            if not revision and os.path.exists(root / name):
+                raise
+            script = f"raise RuntimeError({str(error)!r})\n"  # it fails its own cells alone, as a script would
+        listing.files.pop(name, None)
+        listing.links.pop(name, None)
+        listing.files[script_name(name)] = os.stat(root / name if os.path.isfile(root / name) else __file__)
+        scripts[script_name(name)] = script.encode()
+    return scripts
+
+
+def _pack(request: SnapshotRequest, root: Path, listing: Listing, revision: str | None = None) -> Snapshot:
     if listing.size > request.workdir_limit:
         raise InputError(_too_large(request, listing))
+    scripts = _notebooks_as_scripts(request, root, listing, revision)
     packer, code, not_code = Packer(), hashlib.sha256(), []
     for name in listing.folders:
         packer.add_folder(name)
     for name, status in listing.files.items():
         try:
-            content = (root / name).read_bytes()
+            content = scripts.get(name) or (root / name).read_bytes()
         except FileNotFoundError:
             continue
         except OSError as error:
@@ -120,11 +152,11 @@ def _pack(request: SnapshotRequest, root: Path, listing: Listing) -> Snapshot:
 
 def _outside_code(request: SnapshotRequest) -> Iterator[tuple[Path, bytes]]:
     """A script outside the workdir runs where it is, and imports the modules beside it."""
-    script = _script(request)
-    if script and not script.is_relative_to(request.workdir.resolve()):
-        for path in [script, *sorted(script.parent.glob("*.py"))]:
-            with contextlib.suppress(OSError):
-                yield path, path.read_bytes()
+    for script in _scripts(request):
+        if not script.is_relative_to(request.workdir.resolve()):
+            for path in [script, *sorted(script.parent.glob("*.py"))]:
+                with contextlib.suppress(OSError):
+                    yield path, path.read_bytes()
 
 
 def _is_about_the_sweep(request: SnapshotRequest, name: str, content: bytes) -> bool:
@@ -133,12 +165,14 @@ def _is_about_the_sweep(request: SnapshotRequest, name: str, content: bytes) -> 
         return True
     if name.endswith(".json"):
         return bool(_OWN_RESULT.match(content))
-    if os.path.splitext(name)[1] in _LOG_ENDINGS and not any(name in word for word in request.command):
+    is_named = any(name in word for command in (request.command, *request.other_commands) for word in command)
+    if os.path.splitext(name)[1] in _LOG_ENDINGS and not is_named:
         return bool(_OWN_LINE.search(content[:4096]) or _OWN_LINE.search(content[-4096:]))
-    if not name.endswith((".yaml", ".yml")) or any(name in word for word in request.command):
+    if not name.endswith((".yaml", ".yml")) or is_named:
         return False
+    has_command = bool(_COMMAND_KEY.search(content))
     keys = {key.decode().lower() for key in _TOP_LEVEL_KEY.findall(content)}
-    return "command" in keys and keys <= set(request.matrix_keys)
+    return has_command and keys <= set(request.matrix_keys)
 
 
 def _too_large(request: SnapshotRequest, listing: Listing) -> str:

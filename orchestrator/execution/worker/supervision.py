@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 import os
+import re
 import select
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -27,6 +28,8 @@ from orchestrator.execution.worker.reads.noting import Noting
 from orchestrator.execution.worker.scratch import Scratch
 from orchestrator.execution.worker.warm_start import start_warm
 from orchestrator.files import FORMAT
+from orchestrator.notebooks import CELL_START, cell_and_line, notebook_name
+from orchestrator.phrases import in_cell
 from orchestrator.records.notes import Note
 from orchestrator.records.reads import READS_FILE
 from orchestrator.records.tasks import CellResult, CellTask, Node
@@ -36,6 +39,7 @@ Data = tuple[str, bytes]  # to append to that file of the cell's folder
 
 _SEND_SECONDS = 0.5
 _TICK_SECONDS = 0.1
+_NOTEBOOK_FRAME = re.compile(r'File "(?:\./)*([^"]+\.ipynb\.py)", line (\d+)')
 
 
 def run_cell(
@@ -54,7 +58,7 @@ def run_cell(
             if handed := linked_folder(task, node):
                 (scratch.traces / HANDED).symlink_to(handed)
             command = cell_command(task, paths, scratch.copy)
-            shown = tuple(redact(scratch.as_the_user_knows(word), secrets) for word in command)
+            shown = tuple(redact(notebook_name(scratch.as_the_user_knows(word)), secrets) for word in command)
             launch = _launch(task, node, scratch, command, outer, gpus)
             noting = Noting(task, scratch, outer, key)
 
@@ -129,7 +133,16 @@ class _Supervisor:
         failure, reason = classify(status, tail, short_of_memory=short)
         if failure == "crash" and needs_launcher(self.task, self.scratch.copy) and not self.scratch.a_rank_started():
             failure, reason = "environment", f"torchrun failed before it started the command: {reason}"
-        return replace(result, status="failed", failure=failure, reason=reason)
+        return replace(result, status="failed", failure=failure, reason=reason + self._cell_at_fault(tail))
+
+    def _cell_at_fault(self, tail: str) -> str:
+        """A traceback counts the lines of the notebook's script."""
+        for file, number in _NOTEBOOK_FRAME.findall(tail.rpartition("Traceback (most recent call last)")[2])[-1:]:
+            with contextlib.suppress(OSError):
+                if CELL_START in (script := (self.scratch.copy / file).read_text("utf-8", "replace")):
+                    cell, line = cell_and_line(script, int(number))
+                    return f" (at {in_cell(notebook_name(file), cell)}:{line})"
+        return ""
 
     def _kill(self, process: Guarded) -> None:
         """What a launcher prints as it dies is no part of the run."""

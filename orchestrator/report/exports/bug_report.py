@@ -8,7 +8,7 @@ from orchestrator.records.differences import Difference
 from orchestrator.records.explanations import Explanation
 from orchestrator.report.escaping import markdown_block, markdown_text
 from orchestrator.report.exports.markdown import markdown_table
-from orchestrator.report.text import changes, comparisons
+from orchestrator.report.text import changes, comparisons, explanations
 
 
 def render_bug_report(
@@ -45,7 +45,7 @@ def render_bug_report(
                 f"This script exits with 0 under {good}, and with 1 under {bad}. It reads the attached files."
             )
         else:
-            yield markdown_text(f"Run this under each version. {found.file}:{found.line} leads to the code above.")
+            yield markdown_text(f"Run this under each version. {explanations.place(found)} leads to the code above.")
             yield markdown_block(shlex.join(command), "sh")
         yield markdown_block((script or found.code).rstrip("\n"), "python")
         yield "## Expected and got"

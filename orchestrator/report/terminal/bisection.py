@@ -5,6 +5,7 @@ from orchestrator.report.terminal.explanations import print_explanation
 from orchestrator.report.terminal.screen import Screen
 from orchestrator.report.text import bisection as phrases
 from orchestrator.report.text import comparisons
+from orchestrator.report.text.explanations import place
 
 _STYLES = {"found": "bold red", "no-difference": "bold green", "inconclusive": "bold yellow"}
 
@@ -37,8 +38,8 @@ def print_bisection(result: Bisection) -> None:
     screen.line(f"Report: {result.report}")
 
 
-def _place(culprit: Culprit) -> tuple[str, int] | None:
-    return (culprit.explanation.file, culprit.explanation.line) if culprit.explanation else None
+def _place(culprit: Culprit) -> str | None:
+    return place(culprit.explanation) if culprit.explanation else None
 
 
 def _print_culprit(screen: Screen, culprit: Culprit, *, mends: bool) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from orchestrator.phrases import counted, listed
+from orchestrator.phrases import counted, in_cell, listed
 from orchestrator.records.explanations import Change
 from orchestrator.report.text.notes import Catalogue
 
@@ -67,7 +67,7 @@ SENTENCES: Catalogue = {
 
 
 def sentence(change: Change) -> str:
-    place = f"{change.file}:{change.line}" if change.line else change.file
+    place = f"{in_cell(change.file or '', change.cell)}:{change.line}" if change.line else change.file
     values = ["unset" if value is None else value for value in (change.good, change.bad)]
     moved = f"changed from {values[0]} to {values[1]}" if change.good or change.bad else "changed"
     if change.kind == "library":

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from orchestrator.phrases import counted
+from orchestrator.phrases import counted, in_cell
 from orchestrator.records.explanations import Explanation, ShownValue, SourceLine
 from orchestrator.report.text.changes import sentence as change_sentence
 from orchestrator.report.text.notes import Catalogue, words
@@ -81,7 +81,7 @@ def reproducer_intro(found: Explanation) -> str:
 
 
 def place(line: Explanation | SourceLine) -> str:
-    return f"{line.file}:{line.line}"
+    return f"{in_cell(line.file, line.cell)}:{line.line}"
 
 
 def title(found: Explanation) -> str:

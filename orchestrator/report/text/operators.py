@@ -4,14 +4,11 @@ from collections.abc import Sequence
 
 from orchestrator.phrases import counted, listed
 from orchestrator.records.explanations import SourceLine
+from orchestrator.report.text.explanations import place
 from orchestrator.report.text.formatting import number, percent
 from orchestrator.report.text.notes import Catalogue
 
 _ENDS = {"output": "the output of {}", "gradient": "the gradient of {}"}
-
-
-def _place(at: SourceLine) -> str:
-    return f"{at.file}:{at.line}"
 
 
 def _non_finite(label: str, operator: str, nans: int, infinities: int, dtype: str, finite_in_float64: bool) -> str:
@@ -25,7 +22,7 @@ def _loses_bits(
 ) -> str:
     rounds = "rounds its operands to TF32" if tf32 else f"rounds to {dtype}"
     return (
-        f"With {label}, {operator} {rounds}. It rounds correctly, but {later} at {_place(at)} needs the bits that are "
+        f"With {label}, {operator} {rounds}. It rounds correctly, but {later} at {place(at)} needs the bits that are "
         f"lost: its result is {percent(error)} off float64, and {effect}."
     )
 
@@ -36,10 +33,10 @@ def _cuts_gradient(
     lost = f"{listed(parameters)} {'gets' if len(parameters) == 1 else 'get'} no gradient"
     if is_cast and under_no_grad:
         return (
-            f"With {label}, {operator} casts a weight here under no_grad, and {_place(at)} uses that copy again, as "
+            f"With {label}, {operator} casts a weight here under no_grad, and {place(at)} uses that copy again, as "
             f"autocast's cache does. The copy is outside the graph, so {lost}."
         )
-    return f"With {label}, {operator} gives a result outside the graph, and {_place(at)} goes on with it, so {lost}."
+    return f"With {label}, {operator} gives a result outside the graph, and {place(at)} goes on with it, so {lost}."
 
 
 def _differ(first: Sequence[str], second: Sequence[str], backward: bool) -> str:
@@ -53,7 +50,7 @@ SENTENCES: Catalogue = {
     "operator-backward": "the backward pass of {name}",
     "off-from-float64": lambda role, name, error: f"{_ENDS[role].format(name)} ends up {percent(error)} off",
     "operator-makes-non-finite": _non_finite,
-    "first-non-finite": lambda at, made: f"{made} That is at {_place(at)}, but its inputs differ already.",
+    "first-non-finite": lambda at, made: f"{made} That is at {place(at)}, but its inputs differ already.",
     "operator-loses-bits": _loses_bits,
     "operator-overflows": "With {label}, {operator} overflows {dtype}, and {effect}.",
     "operator-underflows": "With {label}, the result of {operator} is too small for {dtype}, and {effect}.",

@@ -110,7 +110,8 @@ def _completed(
     pairs = [[_with_included(matrix, choice, axes) for axes in own] for choice in choices]
     runnable = (pair for pair in pairs if not any(p.skipped for *_, p in session.place(matrix, list(map(Cell, pair)))))
     good, bad = next(runnable, pairs[0])
-    if missing := [axis for axis in good.keys() ^ bad.keys() if any(f"{{{axis}}}" in word for word in matrix.command)]:
+    lacking = [(axis, good if axis in bad else bad) for axis in good.keys() ^ bad.keys()]
+    if missing := [axis for axis, end in lacking if any(f"{{{axis}}}" in word for word in matrix.command_for(end))]:
         raise InputError(f"The command holds {{{missing[0]}}}, so both --good and --bad need a value for it.")
     unnamed = [axis for axis in good if axis not in own[0] and axis not in own[1] and good[axis] == bad.get(axis)]
     held = {axis: good[axis] for axis in unnamed if len(matrix.axes.get(axis, ())) > 1}

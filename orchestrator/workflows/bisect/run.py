@@ -151,7 +151,9 @@ def _next_step(result: Bisection, matrix: Matrix, arguments: Sequence[str], dead
     end = arguments.index("--") if "--" in arguments else len(arguments)
     flags = [word for word in arguments[:end] if word != "--fresh"]
     more = ["--seeds", str(result.seeds)] if result.seeds else []
-    return redact(shlex.join(["orch", "bisect", *flags, *more, *arguments[end:]]), command_secrets(matrix.command))
+    return redact(
+        shlex.join(["orch", "bisect", *flags, *more, *arguments[end:]]), command_secrets(matrix.command_words)
+    )
 
 
 def _published(

@@ -16,6 +16,7 @@ from orchestrator.records.tasks import CellTask, StoredCell
 from orchestrator.report.text.notes import worded
 from orchestrator.store.sweeps import Sweep
 from orchestrator.store.traces import read_lines, read_trace
+from orchestrator.workflows.sweep.notebook_lines import NotebookLines
 from orchestrator.workflows.sweep.replays import Replays, following, leading
 from orchestrator.workflows.sweep.session import Session
 from orchestrator.workflows.sweep.views import run_of
@@ -46,7 +47,9 @@ def with_proof(
     name = "loss" if findings is None else (findings.metric or "loss") if findings.verdict == "diverged" else None
     metric = rules.describe(name) if name else None
     lab = _Lab(session, sweep, by_id)
-    return worded(prove(lab, found, (one, other), metric, findings.aspect if findings else "final"))
+    lines = NotebookLines(session, sweep, [by_id[cell_id].task for cell_id in found.cells])
+    proved = prove(lab, lines.in_script(found), (one, other), metric, findings.aspect if findings else "final")
+    return worded(lines.in_cells(proved))
 
 
 def _configuration(label: str, cells: Sequence[StoredCell]) -> ProofSide:

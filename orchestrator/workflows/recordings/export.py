@@ -54,7 +54,7 @@ def export(session: Session, name: str | None, out: Path, *, holds: Sequence[str
         ]
         code = {file["file"]: file["digest"] for look in looks for file in surroundings_of(look.folder, "code")}
         matrix = sweep.matrix
-        reads = [files_read([look.folder], matrix.command, with_values="values" in holds) for look in looks]
+        reads = [files_read([look.folder], matrix.command_words, with_values="values" in holds) for look in looks]
         shared = [ReadFile(**file) for first in reads[:1] for file in first if all(file in each for each in reads)]
         recording = Recording(
             id=uuid.uuid4().hex,
@@ -74,7 +74,7 @@ def export(session: Session, name: str | None, out: Path, *, holds: Sequence[str
             auto_seeds=matrix.auto_seeds,
             search=_search_of(sweep),
         )
-        scrubber = Scrubber(matrix.command, matrix.workdir, keeps_log="log" in holds)
+        scrubber = Scrubber(matrix.command_words, matrix.workdir, keeps_log="log" in holds)
         folders = {run.name: stored.folder for run, stored in zip(runs, everything, strict=True)}
         sources = _sources(sweep, cells, list(code)) if "source" in holds else {}
         write_recording(out, encode(recording), folders, scrubber, sources=sources)

@@ -20,6 +20,7 @@ from orchestrator.store.mlflow.ledger import attempt_of
 from orchestrator.store.sweeps import Sweep
 from orchestrator.workflows.sweep.identity import without_secrets
 from orchestrator.workflows.sweep.next_commands import next_command, run_command
+from orchestrator.workflows.sweep.notebook_lines import NotebookLines
 from orchestrator.workflows.sweep.session import Session
 from orchestrator.workflows.sweep.views import read_traces, rules_of, spent_on, table_of, view_of
 
@@ -114,4 +115,7 @@ def draw_findings(
         steps.append(NextStep(reason=Note("bisect-for-release"), command=command))
     from_cells = [warning for stored in cells for warning in stored.result.warnings]
     warnings = dict.fromkeys(worded([*findings.warnings, *sweep.manifest.warnings, *from_cells]))
-    return worded(replace(findings, next_steps=tuple(steps), warnings=tuple(warnings)))
+    tasks = {stored.id: stored.task for stored in cells}
+    pair = findings.comparison.cells if findings.comparison else [next(iter(tasks), "")] * 2
+    lines = NotebookLines(session, sweep, [tasks.get(cell_id) for cell_id in pair])
+    return worded(lines.in_cells(replace(findings, next_steps=tuple(steps), warnings=tuple(warnings))))

@@ -21,6 +21,7 @@ from orchestrator.workflows.sweep.causes.answer import find_cause
 from orchestrator.workflows.sweep.causes.lab import PairLab
 from orchestrator.workflows.sweep.investigating import Investigation
 from orchestrator.workflows.sweep.long_jobs import start_of
+from orchestrator.workflows.sweep.notebook_lines import NotebookLines
 from orchestrator.workflows.sweep.session import Session
 
 
@@ -48,6 +49,7 @@ def explain_pair(
                 return find_cause(PairLab(session, sweep, replays, cells, homes), suspect, question)
 
             found = explain(replays, cells, comparison, diverged=diverged, by_experiment=by_experiment)
+            found = NotebookLines(session, sweep, [stored.task for stored in cells]).in_cells(found)
             return worded(as_the_job_counts(found, start_of(cells)))
     except Exception as error:
         reason = str(error) if isinstance(error, OrchError) else f"{type(error).__name__}: {error}"

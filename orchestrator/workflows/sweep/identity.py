@@ -100,9 +100,9 @@ def with_secrets(task: CellTask, stored: Callable[[], Matrix]) -> CellTask:
         if source := stored().source:
             matrix = load_matrix(source)
             sources.insert(0, matrix.env)
-            secrets = secret_values(matrix.env) + command_secrets(matrix.command)
-            if tuple(redact(word, secrets) for word in matrix.command) == command:
-                command = matrix.command
+            secrets = secret_values(matrix.env) + command_secrets(own := matrix.command_for(task.cell.axes))
+            if tuple(redact(word, secrets) for word in own) == command:
+                command = own
     variables = dict(task.settings.env)
     for name, shown in masked.items():
         given = (source[name] for source in sources if name in source)

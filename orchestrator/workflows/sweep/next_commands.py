@@ -4,13 +4,23 @@ import json
 import shlex
 from collections.abc import Sequence
 
+from orchestrator.matrix.values import command_line
 from orchestrator.records.cells import Cell
 from orchestrator.records.findings import NextStep
 from orchestrator.records.matrix import Matrix
 
 
+def without_against(matrix: Matrix, words: Sequence[str]) -> list[str]:
+    """Only `orch verify` has --against, so other commands get the axis that it stands for."""
+    at = next((at for at, word in enumerate(words) if word in ("--", "--against")), None)
+    if at is None or words[at] == "--":
+        return list(words)
+    sides = [command_line(command) for command in matrix.commands.values()]
+    return [*words[:at], "--axis", f"command={json.dumps(sides, ensure_ascii=False)}", *words[at + 2 :]]
+
+
 def run_command(matrix: Matrix, extra: Sequence[str] = ()) -> str:
-    words = list(matrix.invocation)
+    words = without_against(matrix, matrix.invocation)
     before_command = words.index("--") if "--" in words else len(words)
     words[before_command:before_command] = extra
     return shlex.join(["orch", "run", *words])

@@ -36,7 +36,7 @@ def environment_request(matrix: Matrix, settings: CellSettings, placement: Place
     return EnvironmentRequest(
         platform=placement.nodes[0].platform,
         workdir=matrix.workdir,
-        program=matrix.command[0],
+        program=matrix.command_for(settings.values)[0],
         packages=matrix.packages,
         base=matrix.base,
         environment=settings.environment,
@@ -75,7 +75,7 @@ def make_plan(
             id="",
             cell=without_secrets(cell),
             settings=settings,
-            command=_command_in(environment, matrix.command),
+            command=_command_in(environment, matrix.command_for(cell.axes)),
             snapshot=snapshots[settings.revision],
             environment=environment,
             placement=replace(placement, skipped=worded(placement.skipped), note=worded(placement.note)),

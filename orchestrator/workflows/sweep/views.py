@@ -83,7 +83,7 @@ def view_of(sweep: Sweep, cells: Sequence[StoredCell], traces: Mapping[str, Trac
 def origin_of(sweep: Sweep, cells: Iterable[StoredCell]) -> Origin:
     cells = list(cells)
     return Origin(
-        command=" ".join(sweep.matrix.command),
+        command=" and ".join(map(" ".join, sweep.matrix.commands.values() or [sweep.matrix.command])),
         project=sweep.matrix.workdir.name,
         started=min([sweep.manifest.created, *(stored.result.started for stored in cells if stored.is_recorded)]),
         machines=tuple(dict.fromkeys(stored.result.node for stored in cells if stored.result.node)),

@@ -14,6 +14,7 @@ from orchestrator.report.pages.verification import render_verification_page
 from orchestrator.report.text.notes import worded
 from orchestrator.store.cells import LOG_FILE
 from orchestrator.store.sweeps import Sweep
+from orchestrator.workflows.sweep.next_commands import without_against
 from orchestrator.workflows.sweep.views import origin_of
 
 _LONGER = 10  # times the steps
@@ -44,4 +45,5 @@ def _next_steps(result: Verification, sweep: Sweep) -> tuple[NextStep, ...]:
         return (step("verify-after-changes", "verify", *words[:end]),)
     again = step("verify-once-mended", "verify", *words[:end])
     is_measurable = result.verdict == "different" and not result.logs
-    return (again, step("see-whether-it-matters", "run", *flags)) if is_measurable else (again,)
+    measure = step("see-whether-it-matters", "run", *without_against(sweep.matrix, flags))
+    return (again, measure) if is_measurable else (again,)

@@ -21,6 +21,7 @@ from orchestrator.records.tasks import CellTask
 from orchestrator.records.verification import Equivalence, Verification
 from orchestrator.report.text.notes import worded
 from orchestrator.workflows.sweep.identity import identify, work_of
+from orchestrator.workflows.sweep.notebook_lines import NotebookLines
 from orchestrator.workflows.sweep.session import Session
 from orchestrator.workflows.verify.checks import Checks
 from orchestrator.workflows.verify.publishing import published
@@ -66,19 +67,22 @@ def verify_matrix(
     cells = [Cell(axes, matrix.seeds[0]) for axes in configurations(matrix)]
     if len(cells) == 1 and not settings_for(matrix, cells[0]).interruption:
         raise InputError(
-            "There is nothing to compare. Give --resume-at STEP, or an axis with two values such as "
-            "--axis compile=off,on. With neither, orch holds uncommitted changes against the last commit."
+            "There is nothing to compare. Give --resume-at STEP, --against COMMAND, or an axis with two values such as "
+            "--axis compile=off,on. With none, orch holds uncommitted changes against the last commit."
         )
     session.cluster.start()
     plan = session.plan(matrix, cells, refresh=fresh)
     sweep = session.open_sweep(matrix, kind="verify", fresh=fresh, tasks=plan.tasks)
+    pairs = pairs_of(plan.tasks)
+    lines = [NotebookLines(session, sweep, pair) for pair in pairs]
     with Checks(session, sweep, replace(question, steps=matrix.steps)) as checks:
 
         def whole(answers: Sequence[Equivalence]) -> Verification:
+            answers = [own.in_cells(answer) for own, answer in zip(lines, answers, strict=True)]
             found = replace(overall(answers), sweep=sweep.id, started_at=checks.started_at, warnings=plan.warnings)
             return as_the_job_counts(found, checks.started_at)
 
-        checked = [checks.compare(one, other) for one, other in pairs_of(plan.tasks)]
+        checked = [checks.compare(one, other) for one, other in pairs]
         answers = [pair.answer for pair in checked]
         announce(worded(whole(answers)))
         return published(whole(list(map(checks.explained, checked)) if explain else answers), sweep, checks.ran)

@@ -14,6 +14,7 @@ from orchestrator.analysis.causes.statements import lines_of
 from orchestrator.analysis.causes.value_sites import ValueSite
 from orchestrator.analysis.explain.replaying import Answer, Suspect
 from orchestrator.files import digest, write_atomically
+from orchestrator.notebooks import SCRIPT_ENDING, script_name
 from orchestrator.phrases import counted
 from orchestrator.records.explanations import Change, Explanation, SourceLine
 from orchestrator.records.lockstep import Question
@@ -25,6 +26,7 @@ from orchestrator.store.code import may_hold_secret
 from orchestrator.workflows.sweep.causes.commits import with_commit, with_library_commit
 from orchestrator.workflows.sweep.causes.lab import PairLab
 from orchestrator.workflows.sweep.causes.patches import masked, patch_for, without_secrets
+from orchestrator.workflows.sweep.notebook_lines import NotebookLines
 
 _MOST_SUSPECTS = 5
 _LONGEST_SCRIPT = 120  # lines, in a bug report
@@ -44,7 +46,7 @@ def find_cause(lab: PairLab, suspect: Suspect, question: Question) -> Answer:
 class _WriteUp:
     def __init__(self, lab: PairLab, suspect: Suspect, search: CauseSearch) -> None:
         self._lab, self._suspect, self._search, self._outcome = lab, suspect, search, search.outcome
-        variables, command = lab.tasks[1].settings.env, lab.tasks[1].command
+        variables, command = lab.tasks[1].settings.env, (*lab.tasks[0].command, *lab.tasks[1].command)
         self._secrets = secret_values(variables) + command_secrets(command)
         self._secrets += private_values(variables, lab.tasks[1].cell.axes, words=False)
 
@@ -131,7 +133,10 @@ class _WriteUp:
         )
         cause = found.cause if found.cause == "precision-lost" else "code-differs"
         found = replace(found, cause=cause, changes=tuple(changes), other_line=other)
-        if patch := patch_for(snapshot.workdir, files.bad, files.undone(edits), self._secrets):
+        mended = files.undone(edits)
+        if any(name.endswith(SCRIPT_ENDING) for name in mended):  # a patch of the script wouldn't fit the notebook
+            return found
+        if patch := patch_for(snapshot.workdir, files.bad, mended, self._secrets):
             return replace(found, patch=self._written("fix.patch", patch))
         return replace(found, notes=(Note("no-patch"),))
 
@@ -142,7 +147,7 @@ class _WriteUp:
         trail = self._search.proposed and self._search.proposed.explanation
         if trail and ((trail.file, trail.line) in callers or not callers):
             return replace(trail, summary=summary)
-        script = next((word for word in self._lab.tasks[1].command if word in self._lab.files(1)), "")
+        script = next((word for word in map(script_name, self._lab.tasks[1].command) if word in self._lab.files(1)), "")
         file, line = callers[0] if callers else (script, 1)
         code = "".join(lines_of(text_of(self._lab.files(1).get(file, b"")))[line - 1 : line]).strip()
         return self._at(SourceLine(file=file, line=line, code=code), summary)
@@ -168,7 +173,7 @@ class _WriteUp:
         script = Path(found.reproducer).read_bytes() if found.reproducer else self._lab.files(1).get(found.file, b"")
         is_shown = script.count(b"\n") <= _LONGEST_SCRIPT and not may_hold_secret(found.file, script, self._secrets)
         report = render_bug_report(
-            worded(found),
+            worded(NotebookLines(self._lab.session, self._lab.sweep, self._lab.tasks).in_cells(found)),
             worded(self._suspect.difference),
             diffs=[library.whole_diff(edits[0]) for edits in library.as_changes(laid)],
             versions=library.releases.versions(),

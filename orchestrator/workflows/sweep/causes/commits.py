@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.analysis.causes.statements import WORD
+from orchestrator.errors import InputError
 from orchestrator.execution.workdir.git import commit_subject, run_git
+from orchestrator.execution.workdir.notebook_scripts import script_of
+from orchestrator.notebooks import notebook_name
 from orchestrator.owned_folders import OwnedFolder
 from orchestrator.records.explanations import Change
 
@@ -21,7 +25,7 @@ def with_commit(
     `renamed` names may have been otherwise at that time. The second side's text may not be committed at all.
     """
     good, bad = (revision or "HEAD" for revision in revisions)
-    path, diff = f"./{change.file}", change.diff or ""
+    path, diff = f"./{notebook_name(change.file or '')}", change.diff or ""
     listing = run_git(
         folder, "rev-list", "--no-merges", "--topo-order", "--end-of-options", f"{good}..{bad}", "--", path
     )
@@ -36,12 +40,17 @@ def with_commit(
         counts = [[len(pattern.findall(text or "")) for text in (before, after)] for pattern in patterns]
         return any(new > old if sign == "+" else new < old for old, new in counts) if counts else before != after
 
+    def code_in(text: str | None) -> str | None:
+        with suppress(InputError):
+            return script_of(text, path) if text and path != f"./{change.file}" else text
+        return None
+
     def text_at(revision: str) -> str | None:
-        return run_git(folder, "cat-file", "blob", f"{revision}:{path}")
+        return code_in(run_git(folder, "cat-file", "blob", f"{revision}:{path}"))
 
     if revisions[1] is None and run_git(folder, "diff", "--quiet", "HEAD", "--", path) is None:
         own = (folder / path).read_bytes().decode(errors="surrogateescape") if (folder / path).is_file() else None
-        if makes_it(text_at("HEAD"), own) or not patterns:
+        if makes_it(text_at("HEAD"), code_in(own)) or not patterns:
             return change
     commits = (listing or "").split()[:_MOST_COMMITS]
     found = next((each for each in commits if makes_it(text_at(f"{each}^"), text_at(each))), None)
