@@ -69,13 +69,13 @@ def chosen(options: argparse.Namespace) -> list[Case]:
 
 
 @cache
-def bench_in(folder: Path):
+def bench_in(folder: Path, projects: frozenset[str]):
     """One for each process. Its server ends with that process, whose pipe it reads."""
-    return new_bench(folder, [case.pair for case in chosen(parse_options())])
+    return new_bench(folder, projects)
 
 
-def ask(folder: Path, case: Case) -> Answer:
-    bench, commands = bench_in(folder), (case.pair.reference, case.pair.candidate)
+def ask(folder: Path, projects: frozenset[str], case: Case) -> Answer:
+    bench, commands = bench_in(folder, projects), (case.pair.reference, case.pair.candidate)
     with project_of(bench, case.pair, case.mutant) as project:
         tasks = [bench.task(*command.split(), axes={"command": command}, project=project) for command in commands]
         tasks = [replace(task, snapshot=replace(task.snapshot, digest=case.name)) for task in tasks]
@@ -132,10 +132,14 @@ def timing_row() -> tuple[str, str, str, bool]:
 
 def main() -> None:
     options, answers, start = parse_options(), [], time.monotonic()
+    cases = chosen(options)
+    projects = frozenset(case.pair.project for case in cases)
+    if not cases and options.only != "timing":
+        sys.exit("No case of that set has such a name.")
     if options.keep:
         options.keep.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder, multiprocessing.get_context("fork").Pool(options.jobs) as pool:
-        for answer in pool.imap(partial(ask, Path(options.keep or folder).resolve()), chosen(options)):
+        for answer in pool.imap(partial(ask, Path(options.keep or folder).resolve(), projects), cases):
             show(answer, options.verbose)
             answers.append(answer)
     table = rows(answers)

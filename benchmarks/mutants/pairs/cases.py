@@ -5,7 +5,7 @@ import json
 import shutil
 import tempfile
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,6 +29,7 @@ class Pair:
     result: str  # the variable that holds the whole output, in both programs
     tolerance: float = 2e-5
     slips: dict[str, list[str]] = field(default_factory=dict)  # old text, new text, then texts of its first uses
+    uses: dict[str, list[str]] = field(default_factory=dict)  # the same texts, for a mutant of the mutator's
 
     @property
     def project(self) -> str:
@@ -68,8 +69,7 @@ def mutants_of(name: str) -> dict[str, list[Mutant]]:
     return found
 
 
-def new_bench(folder: Path, pairs: list[Pair]) -> ResumingBench:
-    projects = {pair.project for pair in pairs}
+def new_bench(folder: Path, projects: Collection[str]) -> ResumingBench:
     imports = [f"transformers.models.{name}.modeling_{name}" for name in MODELS if name in projects]
     imports += ["peft"] * ("llama" in projects) + ["torch.onnx", "torch.export._trace"]
     return ResumingBench(tempfile.mkdtemp(dir=folder), imports=imports)

@@ -29,7 +29,7 @@ def main():
     def trace(frame, event, _):
         file = files.get(frame.f_code.co_filename)
         if file and event == "line":
-            lines.append((file, frame.f_lineno, frame.f_code.co_name))
+            lines.append((file, frame.f_lineno, frame.f_code.co_name, None))
         elif file and event == "return":
             if name in frame.f_locals:
                 values.append(frame.f_locals[name])
@@ -37,7 +37,8 @@ def main():
             while caller and caller.f_code.co_filename not in files:
                 caller = caller.f_back
             if caller:
-                lines.append((files[caller.f_code.co_filename], caller.f_lineno, caller.f_code.co_name))
+                code = caller.f_code
+                lines.append((files[code.co_filename], caller.f_lineno, code.co_name, frame.f_code.co_name))
         return trace if file else None
 
     signal.alarm(60)

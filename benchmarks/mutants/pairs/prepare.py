@@ -36,6 +36,7 @@ def lm():
     from model import GPT
 
     state = stirred(GPT()).state_dict()
+    state["pos.weight"] *= 5  # or it would repeat one token, at any position
     torch.save(state, "gpt.pt")
     save_file({key: value for key, value in state.items() if key != "head.weight"}, "gpt.safetensors")
     names = [f"blocks.{index}.attn.proj" for index in range(2)]

@@ -20,10 +20,10 @@ from benchmarks.mutants.pairs.cases import HERE, SETS, Mutant, Pair, mutants_of,
 from benchmarks.mutants.pairs.observe import OBSERVED
 
 LEAST_CHANGE, MOST_DRAWS = 1e-3, 16
-DRAWN = {"port": 3}  # how many mutants the mutator gives a pair of each kind, if not 1
+DRAWN = {"port": 4, "cache": 2}  # how many mutants the mutator gives a pair of each kind, if not 1
 NUMBER = re.compile(r"(?<![\w.])-?\d+(?:\.\d*)?(?:e[-+]?\d+)?|\bnan\b")
 PROGRESS = re.compile(r"it/s|s/it|Warning|\[transformers\]")
-Line = tuple[str, int, str]  # the file, the number and the function
+Line = tuple[str, int, str, str | None]  # the file, the number, the function, and the one that has just returned to it
 
 
 class Run(NamedTuple):
@@ -86,7 +86,7 @@ def name_of(node: ast.AST) -> str | None:
 
 
 def first_use(parsed: dict, file: str, line: int, lines: list[Line]) -> tuple[str, int] | None:
-    """The next statement to run that reads what this one sets; after a `return` or an `if`, simply the next."""
+    """The next statement to run that reads what this one sets; for a `return`, the caller; for an `if`, the next."""
     span, nodes = parsed[file][line]
     names = {name_of(node) for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store)}
     if isinstance(nodes[0], ast.Expr) and isinstance(method := getattr(nodes[1], "func", None), ast.Attribute):
@@ -95,8 +95,8 @@ def first_use(parsed: dict, file: str, line: int, lines: list[Line]) -> tuple[st
         names = set()
     elif not names:
         return None
-    start = next((index for index, (f, number, _) in enumerate(lines) if f == file and number in span), len(lines))
-    for other, number, function in lines[start:]:
+    start = next((index for index, (f, number, *_) in enumerate(lines) if f == file and number in span), len(lines))
+    for other, number, function, returned in lines[start:]:
         scope = lines[start][2]
         if (other == file and number in span) or number not in parsed[other]:
             continue
@@ -106,14 +106,9 @@ def first_use(parsed: dict, file: str, line: int, lines: list[Line]) -> tuple[st
         visible = other == file and scope in (function, "<module>")
         if any(name and (visible or name[0] == ".") for name in names & read):
             return other, number
-        if not names and (isinstance(nodes[0], ast.If) or is_caller(lines, start, function)):
+        if not names and (isinstance(nodes[0], ast.If) or returned == scope):
             return other, number
     return None
-
-
-def is_caller(lines: list[Line], start: int, function: str) -> bool:
-    """Whether that function began before the one that holds this line did, and so isn't one that the line calls."""
-    return any(earlier == function for *_, earlier in lines[:start])
 
 
 def accepted(sources: dict[str, str], mutant: Mutant, lines: list[Line], uses: list[str]) -> list[str]:
@@ -153,6 +148,7 @@ def examine(bench, pair: Pair, mutate: bool) -> Iterator[Mutant]:
     if not mutate:
         return
     sources = {file: pair.sources()[file].read_text() for file, *_ in candidate.lines}
+    outputs = set()
 
     def kept(mutant: Mutant, uses: list[str]) -> Mutant | None:
         try:
@@ -162,6 +158,9 @@ def examine(bench, pair: Pair, mutate: bool) -> Iterator[Mutant]:
         size = distance(reference.output, changed.output)
         if size <= max(LEAST_CHANGE, 5 * pair.tolerance) or changed.left in (reference.left, candidate.left):
             return None
+        if changed.output.tobytes() in outputs:  # the same fault in other words
+            return None
+        outputs.add(changed.output.tobytes())
         lines = accepted(sources, mutant, candidate.lines, uses)
         return replace(mutant, distance=float(f"{min(size, 1e9):.2g}"), accepted=lines)
 
@@ -172,7 +171,8 @@ def examine(bench, pair: Pair, mutate: bool) -> Iterator[Mutant]:
             print(f"    {name} crashes, or changes too little")
     names = set()
     for mutant in drawn(pair, sources, {line[:2] for line in candidate.lines} - {line[:2] for line in reference.lines}):
-        if len(names) < DRAWN.get(pair.kind, 1) and mutant.name not in names and (mutant := kept(mutant, [])):
+        wanted = len(names) < DRAWN.get(pair.kind, 1) and mutant.name not in names
+        if wanted and (mutant := kept(mutant, pair.uses.get(mutant.name, []))):
             names.add(mutant.name)
             yield mutant
 
@@ -184,7 +184,7 @@ def main() -> None:
     options, failed = parser.parse_args(), False
     pairs = [pair for name in SETS for pair in pairs_of(name) if any(t in pair.name for t in options.names or [""])]
     with tempfile.TemporaryDirectory() as folder:
-        bench = new_bench(Path(folder), pairs)
+        bench = new_bench(Path(folder), {pair.project for pair in pairs})
         for pair in pairs:
             try:
                 found = {pair.name: list(examine(bench, pair, mutate=not options.check))}

@@ -20,8 +20,8 @@ def step(model, idx, start, cache):
 
 
 model = load()
-tokens = torch.from_numpy(np.load("tokens.npy"))[:2, :5]
-cache = [(torch.zeros(2, 4, 16, 8), torch.zeros(2, 4, 16, 8)) for _ in model.blocks]
+tokens = torch.from_numpy(np.load("tokens.npy"))[:, :5]
+cache = [(torch.zeros(4, 4, 16, 8), torch.zeros(4, 4, 16, 8)) for _ in model.blocks]
 new, start = tokens, 0
 with torch.no_grad():
     for _ in range(8):
