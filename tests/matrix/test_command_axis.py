@@ -90,7 +90,8 @@ def test_a_trial_takes_a_command_whole_with_what_fills_it(load, order):
         )
         for cell in first_cells(matrix)
     ][::order]
-    assert (aspects := list(aspects_of(good, bad))) == [Aspect("machine", "command")]
+    aspects = list(aspects_of(good, bad))
+    assert aspects == [Aspect("machine", "command")]
     undone = mixed(good, bad, aspects)
     assert undone.command == good.command and undone.settings.values.keys() >= good.settings.values.keys()
 

@@ -67,7 +67,8 @@ def test_the_reference_has_every_key_and_axis_and_its_examples_load(load):
     page = (ROOT / "docs/matrix.md").read_text()
     first_columns = "".join(re.findall(r"(?m)^\|[^|]*", page))
     assert [name for name in [*KEYS, *KINDS] if f"`{name}`" not in first_columns] == []
-    whole, groups, metrics, rules = re.findall(r"(?s)```yaml\n(.*?)```", page)
+    whole, groups, commands, programs, metrics, rules = re.findall(r"(?s)```yaml\n(.*?)```", page)
+    assert [len(load(re.sub(r"\w+\.py", "train.py", text)).commands) for text in (commands, programs)] == [2, 1]
     assert load(whole, f"workdir={ROOT / 'jobs'}").name == "mann"
     assert [cell.axes["batching"] for cell in expand(load(groups, "seeds=1"))] == ["whole", "split", "ranks"]
     assert list(load(metrics).metrics) == ["accuracy", "top5"]

@@ -24,7 +24,7 @@ from orchestrator.records.cells import SnapshotRequest
 from orchestrator.records.tasks import Snapshot
 
 _TOP_LEVEL_KEY = re.compile(rb"^(?:\xef\xbb\xbf)?([A-Za-z_][\w.-]*)[ \t]*:", re.MULTILINE)
-_COMMAND_KEY = re.compile(rb"\bcommand[ \t]*:", re.IGNORECASE)  # at the top, or on an axis
+_COMMAND_KEY = re.compile(rb"\bcommand[ \t]*:", re.IGNORECASE)
 _OWN_RESULT = re.compile(rb'\{\s*"format": \d+,\s*"(sweep|verdict|results|cells|suspects)"')
 # The line with which a sweep starts on stderr, and the one with which it ends on stdout.
 _OWN_LINE = re.compile(
@@ -170,8 +170,8 @@ def _is_about_the_sweep(request: SnapshotRequest, name: str, content: bytes) -> 
         return bool(_OWN_LINE.search(content[:4096]) or _OWN_LINE.search(content[-4096:]))
     if not name.endswith((".yaml", ".yml")) or is_named:
         return False
-    has_command = bool(_COMMAND_KEY.search(content))
     keys = {key.decode().lower() for key in _TOP_LEVEL_KEY.findall(content)}
+    has_command = "command" in keys or bool(keys & {"axes", "include"} and _COMMAND_KEY.search(content))
     return has_command and keys <= set(request.matrix_keys)
 
 
