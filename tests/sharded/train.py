@@ -147,6 +147,8 @@ if "load" in words:
         model.load_state_dict(saved["model"])
     else:
         set_state_dict(model, optimizer, model_state_dict=saved["model"], optim_state_dict=saved["optimizer"])
+    if "drops-one" in words:
+        del optimizer.state[next(iter(optimizer.state))]
     first = saved["step"]
 
 for step in range(first, STEPS):

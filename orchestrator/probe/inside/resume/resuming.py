@@ -7,6 +7,7 @@ import zlib
 from typing import Any
 
 from ..inspection import random_streams
+from ..inspection.shards import world_size
 from ..process import trace
 from ..recording.recorder import Recorder
 from .averages import RestartedAverages
@@ -43,7 +44,11 @@ class Resuming(ResumeWatcher):
         self._event = self._event or self._arrive(recorder)
         self._state = state = RunState(recorder)
         if ranks := self._handover.read_all(f"state-{recorder.step}"):
-            found = {kind: _unrestored(kind, [each[kind] for each in ranks], own) for kind, own in state.read().items()}
+            stepped = None if len(ranks) == world_size() else state.stepped()
+            found = {
+                kind: _unrestored(kind, [each[kind] for each in ranks], own, stepped)
+                for kind, own in state.read().items()
+            }
             self._event["unrestored"] = {kind: names[:_MOST_NAMES] for kind, names in found.items() if names}
         for kind in self._orders["put_back"]:
             if kind != "random-at-load" and (values := self._handover.read_values(kind)):
@@ -90,8 +95,15 @@ class Resuming(ResumeWatcher):
         trace.append(path, {"type": "resumed-state", **facts, "draws": len(self._streams) > _STEPS_THAT_MAY_DRAW})
 
 
-def _unrestored(kind: str, ranks: list[dict[str, Any]], values: Values) -> list[str]:
-    """Only an optimizer's state can be missing. A module or a stream that one process lacks is none of training's."""
-    names = [name for name in ranks[0] if name in values or (kind == "optimizer" and not (values and len(ranks) > 1))]
-    known = {name: [each[name] for each in ranks if name in each] for name in names}
-    return [name for name in names if name not in values or not agrees(outline_of(values[name]), known[name])]
+def _unrestored(kind: str, ranks: list[dict[str, Any]], values: Values, stepped: set[str] | None) -> list[str]:
+    """Only an optimizer's state can be missing. A module or a stream that one process lacks is none of training's.
+
+    `stepped` is given if the ranks are of another number now, and so may have divided the parameters anew.
+    """
+
+    def is_due(name: str) -> bool:
+        return kind == "optimizer" and (stepped is None or name.partition(" of ")[2] in stepped)
+
+    before = dict.fromkeys(name for each in (ranks[:1] if stepped is None else ranks) for name in each)
+    known = {name: [each[name] for each in ranks if name in each] for name in before if name in values or is_due(name)}
+    return [name for name in known if name not in values or not agrees(outline_of(values[name]), known[name])]

@@ -110,6 +110,16 @@ class RunState:
             "mode": {name: module.training for name, module in self._modules.items()},
         }
 
+    def stepped(self) -> set[str]:
+        """The parameters of which this rank updates some values."""
+        return {
+            name
+            for number, optimizer, parameter in self._optimized()
+            if not hasattr(optimizer, "optim")  # ZeroRedundancyOptimizer lists them all, and that one has its share
+            for name, share in self._shares(number, parameter, parameter)
+            if has_values(share) and share.numel()
+        }
+
     def put_back(self, kind: str, values: Values) -> None:
         if kind == "random":
             set_random_states(values)
