@@ -83,11 +83,17 @@ class _WriteUp:
             notes = (*notes, Note("suspects-left", count=len(left), places=places, trials=self._search.trials))
         proposal = self._search.proposed or Answer()
         if found := proposal.explanation:
+            other = found.other_line and self._masked(found.other_line)
+            found = replace(found, code=masked(found.code, found.file, self._secrets), other_line=other)
+            found = replace(found, cells=(self._suspect.cells[0].id, self._suspect.cells[1].id))
             found = replace(found, changes=tuple(settings), trials=self._search.trials, notes=(*found.notes, *notes))
             return replace(proposal, explanation=found)
         reasons = (*proposal.notes, *notes) or (Note("no-line-found"),)
         enough = [Note("settings-suffice", keys=tuple(each.key for each in settings))]
         return Answer(notes=(*reasons, *enough * bool(settings and self._search.trials)))
+
+    def _masked(self, line: SourceLine) -> SourceLine:
+        return replace(line, code=masked(line.code, line.file, self._secrets))
 
     def _place_of(self, item: Item) -> str | None:
         if isinstance(item, Edit | FileEdit):
@@ -128,9 +134,7 @@ class _WriteUp:
         ]
         lead = next(iter(named.values()))
         found = self._at(lead.shown, Note("undoing-ends-it", count=len(changes)))
-        other = lead.other_line and replace(
-            lead.other_line, code=masked(lead.other_line.code, found.file, self._secrets)
-        )
+        other = lead.other_line and self._masked(lead.other_line)
         cause = found.cause if found.cause == "precision-lost" else "code-differs"
         found = replace(found, cause=cause, changes=tuple(changes), other_line=other)
         mended = files.undone(edits)
@@ -172,8 +176,11 @@ class _WriteUp:
         task = self._lab.tasks[1]
         script = Path(found.reproducer).read_bytes() if found.reproducer else self._lab.files(1).get(found.file, b"")
         is_shown = script.count(b"\n") <= _LONGEST_SCRIPT and not may_hold_secret(found.file, script, self._secrets)
+        shown = found
+        if found.file.endswith(SCRIPT_ENDING):
+            shown = NotebookLines(self._lab.session, self._lab.sweep, self._lab.tasks).in_cells(found)
         report = render_bug_report(
-            worded(NotebookLines(self._lab.session, self._lab.sweep, self._lab.tasks).in_cells(found)),
+            worded(shown),
             worded(self._suspect.difference),
             diffs=[library.whole_diff(edits[0]) for edits in library.as_changes(laid)],
             versions=library.releases.versions(),
