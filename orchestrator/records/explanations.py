@@ -67,6 +67,7 @@ class Explanation:
     cell: int | None = None  # as in SourceLine
     call: str | None = None  # the library function to blame
     operator: str | None = None  # such as aten.cumsum
+    node: str | None = None  # of an ONNX model
     backward: bool = False  # the operator ran in the backward pass
     module: str | None = None  # its path in the model
     module_class: str | None = None

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from orchestrator.records.differences import Difference
+from orchestrator.records.explanations import Explanation
 from orchestrator.records.notes import Note
 
 SEED = frozenset({"init", "random"})
@@ -58,3 +59,5 @@ class LockstepResult:
     training_same: bool | None = None
     notes: tuple[Note, ...] = ()
     hold: Hold = field(default_factory=Hold)  # under which the first difference shows
+    is_of_programs: bool = False  # a side doesn't train, so the two were compared by what leaves them
+    first_seen: Explanation | None = None  # where the values of such programs part

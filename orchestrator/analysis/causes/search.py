@@ -3,17 +3,18 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from orchestrator.analysis.causes.candidates import Candidates, Item
 from orchestrator.analysis.causes.code_rows import Edit
 from orchestrator.analysis.causes.file_edits import FileEdit
 from orchestrator.analysis.causes.library_edits import LibraryEdit
 from orchestrator.analysis.causes.mixes import Aspect, Mix
-from orchestrator.analysis.causes.trials import Lab, MixTrials, OutOfTime
+from orchestrator.analysis.causes.trials import Lab, MixTrials, OutOfTime, ProgramTrials
 from orchestrator.analysis.causes.value_sites import ValueSites
 from orchestrator.analysis.explain.replaying import OTHER_RANKS, Answer, Suspect
 from orchestrator.analysis.lockstep.observations import NoReplay
-from orchestrator.analysis.lockstep.reach import compare_runs
+from orchestrator.analysis.programs.deciding import compare_programs, compare_tasks
 from orchestrator.analysis.shrinking.subsets import Shrinker
 from orchestrator.records.explanations import Explanation
 from orchestrator.records.lockstep import Question
@@ -41,7 +42,7 @@ class CauseSearch:
         assert good and bad
         self.candidates, self.outcome = Candidates(lab, good, bad), Outcome()
         self.proposed: Answer | None = None
-        self._rounds: list[MixTrials] = []
+        self._rounds: list[MixTrials | ProgramTrials] = []
         self._is_warm = True
 
     @property
@@ -54,7 +55,9 @@ class CauseSearch:
             with suppress(NoReplay):
                 self._find_changes()
             outcome.suspects = ()
-            if not _have_a_place(outcome.undone):
+            if self._suspect.is_of_programs:
+                self._propose()
+            elif not _have_a_place(outcome.undone):
                 with suppress(NoReplay):
                     self._find_value(self._propose())
             elif self._suspect.difference.stage in ("init", "data") and isinstance(outcome.undone[0], LibraryEdit):
@@ -66,25 +69,28 @@ class CauseSearch:
     def _propose(self) -> Answer:
         """The line at which the trail of differing values begins."""
         first = self._suspect.difference
-        if self.proposed is None:
+        if self._suspect.is_of_programs:
+            self.proposed = Answer(self._suspect.first_seen)
+        elif self.proposed is None:
             self.proposed = self._lab.trail(self._suspect) if first.location and first.stage != "reported" else Answer()
         return self.proposed
 
     def _shrinker(self, suspect: Suspect, start: Mix) -> Shrinker[Item]:
         """Warm processes are used only if they show the same difference."""
         candidates, trials = self.candidates, None
+        kind = ProgramTrials if suspect.is_of_programs else MixTrials
         if self._is_warm and candidates.preload(1):
             with suppress(NoReplay):
-                trials = MixTrials(self._lab, suspect, (candidates.mix(), start), candidates.preload)
+                trials = kind(self._lab, suspect, (candidates.mix(), start), candidates.preload)
             self._is_warm = bool(trials and trials.difference.step == suspect.difference.step)
-        own = (self._is_warm and trials) or MixTrials(self._lab, suspect, (candidates.mix(), start), lambda _: ())
+        own = (self._is_warm and trials) or kind(self._lab, suspect, (candidates.mix(), start), lambda _: ())
         self._rounds.append(own)
 
         def closing(suspects: Sequence[Item]) -> None:
             self.outcome.suspects = suspects
             self._progress(len(suspects), self.trials)
 
-        width = self._lab.width
+        width = 1 if suspect.is_of_programs else self._lab.width
         return Shrinker(lambda sets: own.end_it(list(map(candidates.mix, sets))), width=width, closing=closing)
 
     def _find_changes(self) -> None:
@@ -119,7 +125,8 @@ class CauseSearch:
         outcome.notes, outcome.suspects = [Note("checked-to-first-difference")], ()
         self._lab.check_time()
         self._progress(0, self.trials)
-        result = compare_runs(self._lab.replays, (good, mended), self._question) if good and mended else None
+        compare = partial(compare_programs, explains=False) if suspect.is_of_programs else compare_tasks
+        result = compare(self._lab.replays, (good, mended), self._question) if good and mended else None
         self._rounds[-1].count += 1
         if result is None or not result.steps:
             return None
@@ -128,7 +135,7 @@ class CauseSearch:
             outcome.notes = [Note("later-difference", step=first.step, where=first.where)]
             return replace(suspect, difference=first, hold=result.hold)
         code = "rest-agrees" if result.verdict == "same" else "no-further-difference"
-        outcome.notes = [Note(code, steps=result.steps)]
+        outcome.notes = [Note(code, steps=result.steps)] * (not suspect.is_of_programs)
         return None
 
     def _narrowed(self, shrinker: Shrinker[Item], known: list[Item]) -> list[Item]:
@@ -208,7 +215,9 @@ class CauseSearch:
         if not candidates.values.sites:
             return
         shrinker = self._shrinker(self._suspect, candidates.mix(surveys=True))
-        is_setting = candidates.values.differing(self._lab.replays.records(self._rounds[-1].start.cell, "values.jsonl"))
+        trials = self._rounds[-1]
+        assert isinstance(trials, MixTrials)
+        is_setting = candidates.values.differing(self._lab.replays.records(trials.start.cell, "values.jsonl"))
         own = [each for each in is_setting if line and each.shown.file == line.file and line.line in each.lines]
         inputs = [each for each in own if each.role == "operand" and not is_setting[each]]
         if line and not (inputs and shrinker.trial(inputs)):

@@ -1,5 +1,6 @@
 """A trial replays a mix in lockstep with the first side, as far as one difference, and says whether that is gone."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
@@ -12,6 +13,7 @@ from orchestrator.analysis.lockstep.findings import printed_difference
 from orchestrator.analysis.lockstep.judging import Judge
 from orchestrator.analysis.lockstep.observations import Follower, NoReplay, Observations, Trial, Trials, observe
 from orchestrator.analysis.lockstep.search import EVERYTHING
+from orchestrator.analysis.programs.comparing import Programs
 from orchestrator.records.differences import Difference
 from orchestrator.records.lockstep import Hold, Question
 from orchestrator.records.tasks import StoredCell
@@ -39,6 +41,9 @@ class Lab(Protocol):
 
     def attempt(self, followers: Sequence[Follower], leader: StoredCell) -> list[StoredCell]:
         """Any of them may fail. Raises OutOfTime."""
+
+    def limited(self, stored: StoredCell) -> StoredCell:
+        """With a timeout, since a mix may never end."""
 
     def check_time(self) -> None: ...
 
@@ -106,6 +111,33 @@ class MixTrials:
             found = printed.mismatches(printed.printed_by(leader), printed.printed_by(run))
             return any(printed_difference(each, self._labels) == self.difference for each in found)
         return _bits(run) == _bits(self.start) != _bits(leader)
+
+
+class ProgramTrials:
+    """The same for programs that don't train. A trial runs to the end, and must end every difference."""
+
+    def __init__(
+        self, lab: Lab, suspect: Suspect, sides: tuple[Mix, Mix], preload: Callable[[int], Sequence[str]]
+    ) -> None:
+        self._lab, self._preload, self.count = lab, preload(1), 0
+        good, bad = lab.cell(0, sides[0], preload(0)), lab.cell(1, sides[1], self._preload)
+        if not (good and bad):
+            raise NoReplay
+        self._programs = Programs(lab.replays, (good, bad), suspect.labels)
+        if not (first := self._programs.compare(math.inf, explains=False).first_difference):
+            raise NoReplay
+        self.difference = first
+
+    def end_it(self, mixes: Sequence[Mix]) -> list[bool | None]:
+        return [cell and self._agrees(cell) for cell in (self._lab.cell(1, mix, self._preload) for mix in mixes)]
+
+    def _agrees(self, cell: StoredCell) -> bool | None:
+        self._lab.check_time()
+        self.count += 1
+        programs = self._programs.against(self._lab.limited(cell))
+        verdict = programs.compare(math.inf, explains=False).verdict
+        programs.discard([1])
+        return None if verdict == "inconclusive" else verdict == "same"
 
 
 def _bits(run: Observations) -> list[object]:

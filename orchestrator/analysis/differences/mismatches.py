@@ -25,7 +25,7 @@ class Caveat:
     axes: tuple[str, ...] = ()  # those that it could also make look guilty
 
 
-def mismatches_of(task: CellTask, trace: Trace, finished: bool) -> Iterator[Caveat]:
+def mismatches_of(task: CellTask, trace: Trace, finished: bool, *, must_train: bool = True) -> Iterator[Caveat]:
     observed, settings = trace.observed, task.settings
     applied = [name for name in ("precision", "deterministic") if getattr(settings, name) is not None]
     applied = [name for name in applied if name not in settings.script_applies]
@@ -42,7 +42,7 @@ def mismatches_of(task: CellTask, trace: Trace, finished: bool) -> Iterator[Cave
     yield from _versions(task, observed)
     if any(event.note.code == "steps-in-cuda-graph" for event in trace.all(ProbeWarning)):
         yield Caveat(Note("graph-steps-unseen"), Note("turn-graphs-off"))
-    if not trace.steps:
+    if must_train and not trace.steps:
         if finished:
             yield Caveat(Note("no-training-step"), Note("check-script-trains"))
         return

@@ -1,14 +1,14 @@
 """What the search for an explanation starts from, and how it asks for replays."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from orchestrator.analysis.differences.tensors.pairs import Window
-from orchestrator.analysis.lockstep.observations import LockstepReplayer
+from orchestrator.analysis.programs.deciding import AnyReplayer
 from orchestrator.records.differences import Difference
 from orchestrator.records.explanations import Explanation
-from orchestrator.records.lockstep import Hold
+from orchestrator.records.lockstep import Hold, LockstepResult
 from orchestrator.records.notes import Note
 from orchestrator.records.tasks import StoredCell
 
@@ -27,6 +27,11 @@ class Suspect:
     are_repeats: bool = False  # the same work, which didn't match itself
     stepped_over: tuple[Note, ...] = ()
     hold: Hold | None = None  # the difference shows only in lockstep, with this held
+    is_of_programs: bool = False
+    first_seen: Explanation | None = None  # where the values of two programs part
+
+    def as_shown_by(self, result: LockstepResult) -> "Suspect":
+        return replace(self, hold=result.hold, is_of_programs=result.is_of_programs, first_seen=result.first_seen)
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ class Reproducer:
     first_arguments: tuple[str, ...] = ()  # for the first side's run, where the script itself holds the fault
 
 
-class Investigator(LockstepReplayer, Protocol):
+class Investigator(AnyReplayer, Protocol):
     """Where a method gives None, `problem` says why."""
 
     def replay(self, requests: Sequence[ReplayRequest], why: str) -> list[StoredCell] | None: ...

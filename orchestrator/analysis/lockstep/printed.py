@@ -18,12 +18,12 @@ from orchestrator.analysis.metrics import direction, is_cost, is_held_out
 SCRAMBLE = 4.0
 _MOST_OFFERED = 200
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_NO_RESULT = re.compile(
+NO_RESULT = re.compile(
     r"\x1b\[[\d;]*[A-Za-z]|(?<![\w)])\.{0,2}/[\w.-]+/\S*|0x[0-9a-f]+|\d{4}-\d\d-\d\d"
     r"|(?<![\d.])(?:\d+:\d\d:\d\d(?:[.,]\d+)?|\d\d:\d\d(?![.\d]))"
     rf"|{_NUMBER} ?(?:[mµun]?s|secs?|seconds|min|minutes|[kKMG]i?B|\w+/s(?:ec)?|s/\w+)\b"
 )
-_VALUE = re.compile(rf"(?<![\w.])(?:{_NUMBER}|[-+]?(?i:nan|inf|infinity))(?:%|(?!\w))")
+VALUE = re.compile(rf"(?<![\w.])(?:{_NUMBER}|[-+]?(?i:nan|inf|infinity))(?:%|(?!\w))")
 _LABEL = re.compile(r"[^\W\d][\w/@. -]*")
 
 Place = tuple[str, str, int, int, int]  # the file, the line less its numbers, the step, its turn, and which number
@@ -108,15 +108,15 @@ def printed_by(run: Observations) -> dict[Place, Printed]:
         step, source, lines = max(event["step"] - 1, 0), event["source"], event["lines"]
         header = lines[0].replace("\t", ",").split(",") if lines and source.endswith((".csv", ".tsv")) else None
         for text in lines:
-            line = " ".join(_NO_RESULT.sub("", text.replace("\t", ",") if header else text).split())
+            line = " ".join(NO_RESULT.sub("", text.replace("\t", ",") if header else text).split())
             if not line:
                 continue
-            file, words = re.sub(r"\d+", "", source), _VALUE.sub("#", line)
+            file, words = re.sub(r"\d+", "", source), VALUE.sub("#", line)
             # A file's lines keep their order, so its words pair up by their place, as predicted labels must.
             own, where = (file, words, step), (file, "" if source else words, step)
             turns.update({own, where})
             found[*where, turns[where], -1] = Printed((*where, turns[where], -1), source, "line", words, False)
-            for index, (label, text, context) in enumerate(_numbers_in(line, header)):
+            for index, (label, text, context) in enumerate(numbers_in(line, header)):
                 is_named = re.search(r"(?i)loss|train", label)
                 is_of_training = bool(is_named or not (source or step in run.evaluates_at)) and not is_held_out(context)
                 if not is_cost(label):
@@ -126,10 +126,10 @@ def printed_by(run: Observations) -> dict[Place, Printed]:
     return found
 
 
-def _numbers_in(line: str, header: Sequence[str] | None) -> Iterator[tuple[str, str, str]]:
+def numbers_in(line: str, header: Sequence[str] | None) -> Iterator[tuple[str, str, str]]:
     """Each with its label before it, and after it all the words that lead up to it."""
     label, end = "", 0
-    for number in _VALUE.finditer(line):
+    for number in VALUE.finditer(line):
         words = _LABEL.findall(line, end, number.start())
         label, end = words[-1].strip(" .-") if words else label, number.end()
         label = header[min(line.count(",", 0, end), len(header) - 1)] if header else label

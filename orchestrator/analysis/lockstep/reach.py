@@ -9,7 +9,7 @@ from orchestrator.analysis.differences.tensors.step_faults import wholes_of
 from orchestrator.analysis.lockstep.changed_code import Statements
 from orchestrator.analysis.lockstep.judging import Judge
 from orchestrator.analysis.lockstep.observations import LockstepReplayer
-from orchestrator.analysis.lockstep.search import EVERYTHING, Search
+from orchestrator.analysis.lockstep.search import EVERYTHING, NoTraining, Search
 from orchestrator.records.lockstep import Hold, LockstepResult, Question
 from orchestrator.records.notes import Note
 
@@ -24,7 +24,7 @@ def compare_runs(
     replays: LockstepReplayer, cells: Cells, question: Question, changed: Sequence[Statements] = ({}, {})
 ) -> LockstepResult:
     """`changed` has each side's own statements. Other samples are a difference here, unless other initial draws or
-    masks have only moved the one random stream that picks them."""
+    masks have only moved the one random stream that picks them. Raises NoTraining."""
     search, most = Search(replays, cells, question), question.steps or _MOST_STEPS
     hold = Hold(kinds=EVERYTHING | {"copies", "results"}, steps=((0, most - 1),))
     seconds = min(_FIRST_SECONDS, question.budget)
@@ -37,6 +37,8 @@ def compare_runs(
             result = search.run(hold, {"reach": reach})
         result = search.with_own_order(result) if result.verdict == "same" else result
         judged = search.last
+        if judged and _is_a_port(judged, cells):
+            raise NoTraining
         if judged is None or judged.finding or result.first_difference or not judged.ran[0].was_stopped:
             break
         steps = judged.ran[0].steps
@@ -63,6 +65,13 @@ def compare_runs(
     if result.verdict == "same" and not question.steps and (unrun := _first_unrun(judged, changed, search.labels)):
         return replace(result, verdict="inconclusive", notes=(unrun, *result.notes))
     return _in_detail(search, judged, result)
+
+
+def _is_a_port(judged: Judge, cells: Cells) -> bool:
+    """Another program that trains without torch's optimizers can be held against a whole run."""
+    leader, follower = judged.ran
+    commands = {stored.task and stored.task.command[1:] for stored in cells}
+    return len(commands) > 1 and follower.cell.result.status == "done" and not (follower.steps or leader.was_stopped)
 
 
 def _shorter_epoch(judged: Judge, affordable_steps: float) -> tuple[int, int] | None:

@@ -20,6 +20,10 @@ _VALUES_A_REPLAY = 5e9
 _MOST_LEAPS = 12
 
 
+class NoTraining(Exception):
+    """The first side ended without a step."""
+
+
 def find_fault(replays: LockstepReplayer, cells: Cells) -> LockstepResult:
     """The first difference between two stored runs that is neither rounding nor another seed."""
     search = Search(replays, cells, Question())
@@ -65,6 +69,8 @@ class Search:
         if (leader := self._replays.lead(self._cells[0], windows, hold, orders)) is None:
             raise NoReplay
         self._trials = Trials(self._replays, self._cells, observe(self._replays, leader), windows, hold)
+        if orders and not self._trials.leader.steps and leader.result.status == "done":
+            raise NoTraining
         glance = self._judge(self._trials, glance=True)
         if _to_be_copied(glance, hold):
             return glance

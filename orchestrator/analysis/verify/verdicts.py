@@ -18,7 +18,10 @@ _GRAVITY = ("different", "inconclusive", "same")
 
 def from_lockstep(result: LockstepResult, labels: tuple[str, str]) -> Equivalence:
     notes, first = result.notes, result.first_difference
-    if result.verdict == "same":
+    if result.is_of_programs and result.verdict != "inconclusive":
+        summary = Note("programs-different", labels=labels)
+        summary = summary if first else Note("programs-same", labels=labels, could_miss=result.could_miss)
+    elif result.verdict == "same":
         notes = (Note("phases-reached", phases=result.phases), *notes) if result.phases else notes
         summary = Note("lockstep-same", labels=labels, steps=result.steps, could_miss=result.could_miss)
     elif result.verdict == "different" and first:
@@ -41,13 +44,13 @@ def from_lockstep(result: LockstepResult, labels: tuple[str, str]) -> Equivalenc
     )
 
 
-def held_to_what_ran(answer: Equivalence, runs: Sequence[tuple[StoredCell, Trace]]) -> Equivalence:
+def held_to_what_ran(answer: Equivalence, runs: Sequence[tuple[StoredCell, Trace]], *, must_train: bool = True) -> Equivalence:
     """Two runs that agree because a setting never took effect, or because the probe was blind, aren't `same`."""
     doubts: list[Note] = []
     warnings = [event.note for _, trace in runs for event in trace.all(ProbeWarning)]
     for stored, trace in runs:
         if stored.task and stored.result.status == "done":
-            caveats = (*mismatches_of(stored.task, trace, True), *unapplied_axes(stored, trace))
+            caveats = (*mismatches_of(stored.task, trace, True, must_train=must_train), *unapplied_axes(stored, trace))
             doubts += [Note("agreement-shows-nothing", what=caveat.what, remedy=caveat.remedy) for caveat in caveats]
     doubts += [note for note in warnings if note.code in BLINDING]
     if doubts and answer.verdict == "same":

@@ -43,6 +43,10 @@ PLACES = {
     "MapFetcher": "torch.utils.data._utils.fetch:_MapDatasetFetcher",
     "StreamFetcher": "torch.utils.data._utils.fetch:_IterableDatasetFetcher",
     "StageBase": "torch.distributed.pipelining.stage:_PipelineStageBase",
+    "decompositions": "torch._decomp:decomposition_table",
+    "is_wrapped": "torch:_C._functorch.is_functorch_wrapped_tensor",
+    "running_node": "torch:_C._current_autograd_node",
+    "next_node_number": "torch:_C._autograd._get_sequence_nr",
     "graph_break": f"{DYNAMO}:graph_break",
     "compile_counters": f"{DYNAMO}.utils:counters",
     "DynamoContext": f"{DYNAMO_FRAMES}:_TorchDynamoContext",
@@ -61,6 +65,7 @@ ATTRIBUTES = {
     "scale_of": "_scale",
     "identity_of": "_cdata",  # of a tensor or a storage, whichever Python object stands for it
     "schema_of": "_schema",
+    "number_of": "_sequence_nr",  # of an autograd node
     "local_part_of": "_local_tensor",
     "is_flattened": "_fsdp_flattened",
     "handle_of": "_handle",  # of FSDP1's wrapper, and the next six of its flat parameter

@@ -46,6 +46,10 @@ def start() -> None:
 
         trial.start()
     after_import("torch", _attach)
+    if '"flow": {' in os.environ.get("ORCH_PROBE", ""):
+        from .flow import starting as flow
+
+        flow.start()
     if os.environ.get("ORCH_PROBE_MEETING"):
         from .process import rendezvous
 

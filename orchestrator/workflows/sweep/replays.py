@@ -7,9 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 from orchestrator.analysis.differences.tensors.pairs import TensorTrace, Window, read_tensor_trace
 from orchestrator.analysis.differences.tensors.shards import assembled
 from orchestrator.analysis.lockstep.observations import Follower
+from orchestrator.analysis.programs.comparing import Followed
+from orchestrator.analysis.programs.flows import Flow
 from orchestrator.errors import OrchError
 from orchestrator.execution.workdir.handed_files import HANDED, SENT, handed_folder
 from orchestrator.files import DamagedFile
@@ -62,6 +66,18 @@ def watching(task: CellTask, windows: Sequence[Window]) -> CellTask:
     watch: dict[str, Any] = {"steps": [list(window) for window in windows]}
     timeout = task.timeout and task.timeout * (1 if task.watch else _SLOWER)  # a replay has that time already
     return replace(task, steps=min(steps, task.steps or steps), watch=watch, timeout=timeout)
+
+
+def _with_flow(task: CellTask, orders: Mapping[str, Any]) -> CellTask:
+    return replace(watching(task, [(0, 0)]), steps=None, watch={"steps": [], "flow": dict(orders)})
+
+
+def flow_of(stored: StoredCell) -> Flow:
+    def mapped(path: Path) -> Any:
+        return np.memmap(path, mode="r") if path.stat().st_size else b""
+
+    paths = sorted(files_of(stored).glob("flow/*.json"))
+    return Flow((json.loads(path.read_bytes()), mapped(path.with_suffix(".bin"))) for path in paths)
 
 
 def files_of(stored: StoredCell) -> Path:
@@ -157,6 +173,14 @@ class Replays:
         ]
         return (self.attempt if may_fail else self.execute)(cells, tasks, why) if len(tasks) == len(cells) else None
 
+    def follow_values(
+        self, runs: Sequence[tuple[StoredCell, Mapping[str, Any]]], leader: StoredCell | None, why: str
+    ) -> list[Followed] | None:
+        tasks = [_with_flow(stored.task, orders) for stored, orders in runs if stored.task]
+        tasks = [handing(task, files_of(leader) / "choices") for task in tasks] if leader else tasks
+        ran = self.attempt([stored for stored, _ in runs], tasks, why) if len(tasks) == len(runs) else None
+        return ran and [Followed(replay, flow_of(replay)) for replay in ran]
+
     def reported(self, stored: StoredCell) -> Iterator[dict[str, Any]]:
         """What the first rank of a replay in lockstep printed and wrote, and the phases that it went through.
 
@@ -215,9 +239,9 @@ class Replays:
         """Any of them may fail."""
         steps = max(task.steps or 0 for task in tasks)
         seconds = (tasks[0].watch or {}).get("reach", {}).get("seconds")
-        length = f"up to {seconds:.0f} s" if seconds else counted(steps, "step")
+        length = f" for up to {seconds:.0f} s" if seconds else f" for {counted(steps, 'step')}" * bool(steps)
         if not self.is_quiet:
-            self._session.say(f"Replaying {counted(len(tasks), 'run')} for {length}, {why}.")
+            self._session.say(f"Replaying {counted(len(tasks), 'run')}{length}, {why}.")
         homes = [self._homes.get(stored.folder, self._sweep) for stored in cells]
         try:
             if all(home is homes[0] for home in homes):

@@ -7,7 +7,8 @@ from typing import cast
 from orchestrator.analysis.differences.locating import labels_of
 from orchestrator.analysis.explain.replaying import Answer, Suspect
 from orchestrator.analysis.lockstep.changed_code import Statements, changed_statements
-from orchestrator.analysis.lockstep.reach import LEAST_STEPS, compare_runs
+from orchestrator.analysis.lockstep.reach import LEAST_STEPS
+from orchestrator.analysis.programs.deciding import compare_tasks
 from orchestrator.analysis.verify.compilation import smallest_module
 from orchestrator.analysis.verify.job_steps import job_start
 from orchestrator.analysis.verify.resume import STEPS_PAST_A_RESUME, check_resume, killed_at, without_a_resume
@@ -85,7 +86,7 @@ class Checks:
         if other.settings.interruption:
             answer = self._resumed(one, other, labels)
         else:
-            result = compare_runs(self._replays, cells, self._question, _changed_code(one, other))
+            result = compare_tasks(self._replays, cells, self._question, _changed_code(one, other))
             answer = self._held_to_what_ran(result, cells, labels)
         self.started_at = self.started_at or job_start(trace for _, trace in self._witness.runs)
         self.ran += [stored for stored, _ in self._witness.runs]
@@ -101,7 +102,7 @@ class Checks:
         if self._was_stopped:
             return replace(answer, explanation_notes=(Note("search-stopped"),))
         backends = [stored.task and stored.task.settings.compile for stored in checked.cells]
-        if backends[0] != backends[1]:
+        if backends[0] != backends[1] and not result.is_of_programs:
             is_in_the_model = first.location and first.stage != "reported"
             return self._narrowed(checked, int(bool(backends[1])), first.step) if is_in_the_model else answer
         found = self._explanation(checked.cells, result)
@@ -139,7 +140,7 @@ class Checks:
         runs = [
             (stored, trace) for stored, trace in self._witness.runs if not any(map(_lockstep_of(stored).get, _CHANGES))
         ]
-        answer = held_to_what_ran(from_lockstep(result, labels), runs)
+        answer = held_to_what_ran(from_lockstep(result, labels), runs, must_train=not result.is_of_programs)
         failed = [trace.steps for stored, trace in runs if stored.result.failure not in (None, "timeout")]
         if answer.verdict == "inconclusive" and failed:
             return with_failure(answer, self._left_alone(cells, self._question.steps or max(failed) + 2), labels)
@@ -158,7 +159,7 @@ class Checks:
         try:
             suspect = Suspect(cells=cells, labels=labels_of(cells), difference=first, stepped_over=result.stepped_over)
             lab = PairLab(self._session, self._sweep, self._replays, cells)
-            answer = find_cause(lab, replace(suspect, hold=result.hold), self._question)
+            answer = find_cause(lab, suspect.as_shown_by(result), self._question)
             self._was_stopped = Note("search-stopped") in answer.notes
             return answer
         except Exception as error:
@@ -179,7 +180,7 @@ class Checks:
                 identify(replace(task, settings=replace(task.settings, compile_only=tuple(chosen))))
             )
             pair = (cells[0], partly) if side else (partly, cells[1])
-            verdict = compare_runs(self._replays, pair, replace(self._question, steps=step + 1)).verdict
+            verdict = compare_tasks(self._replays, pair, replace(self._question, steps=step + 1)).verdict
             return None if verdict == "inconclusive" else verdict == "different"
 
         module, is_settled = smallest_module(modules, shows)
@@ -190,7 +191,7 @@ class Checks:
 
 
 def _lockstep_of(stored: StoredCell) -> dict[str, object]:
-    return dict(stored.watch.get("lockstep", {}))
+    return dict(stored.watch.get("lockstep") or stored.watch.get("flow", {}))
 
 
 def _changed_code(one: CellTask, other: CellTask) -> tuple[Statements, Statements]:

@@ -18,9 +18,10 @@ _HAS_MODES = torch_release() >= (1, 13)
 
 def attach(recorder: Recorder) -> Stepping | None:
     """Gives the Stepping to use instead of the plain one, if operators are watched."""
-    orders = (recorder.orders.get("watch") or {}).get("operators") or {}
+    watch = recorder.orders.get("watch") or {}
+    orders = watch.get("operators") or {}
     emulation = None
-    is_lifted = (recorder.orders.get("watch") or {}).get("lockstep", {}).get("lifted")
+    is_lifted = watch.get("lockstep", {}).get("lifted")
     if is_lifted:
         if not _HAS_MODES:
             faults.fail(f"torch {torch.__version__} can't be lifted to float32; that takes torch 1.13")
@@ -30,7 +31,7 @@ def attach(recorder: Recorder) -> Stepping | None:
         widening.keep_shards_wide()
         assert recorder.closeup.lockstep
         recorder.closeup.lockstep.widen_with(widening.Widening().start)
-    elif recorder.orders.get("precision") == "tf32-emulated":
+    elif recorder.orders.get("precision") == "tf32-emulated" and not watch.get("flow", {}).get("lifted"):
         if not _HAS_MODES:
             faults.fail(f"torch {torch.__version__} can't emulate TF32; that takes torch 1.13")
         from ..operators.tf32 import EmulatedTF32

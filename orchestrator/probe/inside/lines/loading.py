@@ -11,7 +11,7 @@ import os
 import runpy
 import sys
 import warnings
-from typing import Any
+from typing import Any, Callable
 
 from ..process import portable, trace
 from ..process.installed import is_installed
@@ -20,12 +20,20 @@ from .rewriting import HOOKS, rewritten
 
 _PROBE = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
 _roots: list[str] = []
+_rewrite: Callable[[str, str], Any]
 is_rewriting = True
 hooks_are_global = False
 REWRITTEN: dict[str, str] = {}  # each file's path, and the same relative to the workdir
 
 
-def rewrite_files_in(workdir: str) -> None:
+def _with_hooks(source: str, relative: str) -> Any:
+    return rewritten(source, relative, hooks_are_global)
+
+
+def rewrite_files_in(workdir: str, rewrite: Callable[[str, str], Any] = _with_hooks) -> None:
+    """`rewrite` gets a file's text and its path, and gives its tree, or None to leave it as it is."""
+    global _rewrite
+    _rewrite = rewrite
     _roots.append(os.path.realpath(workdir))
     loader: Any = importlib.machinery.SourceFileLoader
     get_code, from_file = loader.get_code, runpy._get_code_from_file  # type: ignore[attr-defined]
@@ -93,9 +101,9 @@ def _code_of(path: str, is_script: bool = False) -> Any:
         with open(path, "rb") as file:
             source = importlib.util.decode_source(file.read())
         portable.note("code", file=relative, path=os.path.abspath(path), digest=portable.code_digest(source))
-        if not is_rewriting:
+        if not (is_rewriting and (tree := _rewrite(source, relative))):
             return None
-        code = compile(rewritten(source, relative, hooks_are_global), path, "exec", dont_inherit=True)
+        code = compile(tree, path, "exec", dont_inherit=True)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the compiler has just given them
             originals.pair_up(code, compile(source, path, "exec", dont_inherit=True))

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
-from collections.abc import Mapping
 from typing import Any, Iterator
 
 import torch
 
 from ..inspection.shards import part_of
 from ..inspection.tensors import has_values
+from .outlets import parts_of
 
 _DEEPEST = 16
 _LONGEST_LIST = 16  # of numbers that stay single ones
@@ -41,18 +40,5 @@ def leaves(value: Any, key: str = "", seen: dict[int, Any] | None = None, depth:
         yield key, part if part.place.slot else part.values
     elif depth < _DEEPEST and id(value) not in seen and not isinstance(value, (bytes, type, torch.Tensor)):
         seen[id(value)] = value
-        for name, part in _parts_of(value):
+        for name, part in parts_of(value):
             yield from leaves(part, f"{key}.{name}".strip("."), seen, depth + 1)
-
-
-def _parts_of(value: Any) -> list[tuple[Any, Any]]:
-    if isinstance(value, torch.nn.Module):
-        return [*value.named_parameters(), *value.named_buffers()]
-    if isinstance(value, Mapping):
-        return list(value.items())
-    if isinstance(value, (list, tuple)):
-        return list(enumerate(value))
-    if not isinstance(value, (set, frozenset)):  # whose order differs between runs
-        with contextlib.suppress(Exception):  # as for a function, which is saved by its name
-            return [("", part) for part in value.__reduce_ex__(2)[1:3]]
-    return []

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import mmap
 import os
 import time
 import zipfile
-from typing import Any, Dict, Tuple
+from typing import Any
 
 import torch
 
 from ..inspection.fingerprints import flat
-from ..overlay.places import written
+from ..process.changed_files import ChangedFiles, Listing
 
-_Listing = Dict[str, Tuple[int, int]]  # path -> size and time of change
 _SAMPLED_PARAMETERS, _SAMPLED_VALUES = 6, 16
 _QUIET_SECONDS = 0.3
 _PACKED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
@@ -38,23 +36,11 @@ def as_bytes(sample: list[Any]) -> set[bytes]:
     return found
 
 
-class Writes:
-    """The files that have changed in the cell's folders, and those that it wrote anywhere else."""
-
-    def __init__(self, own_folders: list[str]) -> None:
-        self._own = own_folders
-        self._known = self._listing()
-
-    def forget(self) -> None:
-        self._known = self._listing()
-
-    def changed(self) -> list[str]:
-        return sorted(path for path, status in self._listing().items() if self._known.get(path) != status)
-
+class Writes(ChangedFiles):
     def new_checkpoints(self, parameter_bytes: set[bytes], named: list[str], outdated_bytes: set[bytes]) -> list[str]:
         """Once nothing more is being written. A file that `resume` names counts unless it is known to be outdated."""
 
-        def among(listing: _Listing) -> list[str]:
+        def among(listing: Listing) -> list[str]:
             changed = [path for path, status in listing.items() if self._known.get(path) != status and status[0]]
             return sorted(path for path in changed if path in named or _holds(path, parameter_bytes))
 
@@ -65,22 +51,13 @@ class Writes:
         self._known = listing
         return [path for path in found if _holds(path, parameter_bytes) or not _holds(path, outdated_bytes)]
 
-    def _when_quiet(self, listing: _Listing) -> _Listing:
+    def _when_quiet(self, listing: Listing) -> Listing:
         """A thread may still be writing. A log that never rests is given up on."""
         for _ in range(200):
             time.sleep(_QUIET_SECONDS)
             earlier, listing = listing, self._listing()
             if listing == earlier:
                 break
-        return listing
-
-    def _listing(self) -> _Listing:
-        walked = (os.path.join(at, name) for own in self._own for at, _, names in os.walk(own) for name in names)
-        listing = {}
-        for path in (*walked, *written()):
-            with contextlib.suppress(OSError):
-                status = os.lstat(path)
-                listing[path] = (status.st_size, status.st_mtime_ns)
         return listing
 
 

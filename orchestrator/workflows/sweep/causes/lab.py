@@ -45,7 +45,7 @@ class PairLab:
         self.tasks = [self._whole(stored, (homes or {}).get(stored.folder, sweep)) for stored in cells]
         self.width = max(1, min(session.slots(self.tasks[1].placement), _WIDEST))
         self._deadline = time.monotonic() + session.explain_budget
-        self._files = cache(archived_files)
+        self._files, self.limited = cache(archived_files), replays.limited
 
     def _whole(self, stored: StoredCell, home: Sweep) -> CellTask:
         assert stored.task

@@ -1,0 +1,1 @@
+"""Compares two programs by what leaves them. They need share no names or lines, and need not train."""

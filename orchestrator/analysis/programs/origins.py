@@ -1,0 +1,147 @@
+"""Follows a result that differs back to the first value that has no counterpart although its inputs have."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+import numpy as np
+
+from orchestrator.analysis.programs.findings import Flows, Values
+from orchestrator.analysis.programs.flows import Value
+from orchestrator.analysis.programs.matching import Match, Pool, gap_in_order
+
+_LOOK_AHEAD = 48  # values
+_COPIES = ("view", "output", "saved", "part")
+_MOST_RIVALS = 200
+
+
+class Origins:
+    def __init__(self, flows: Flows, tolerance: float) -> None:
+        self._flows, self._tolerance = flows, tolerance
+        self._pools = [Pool(flow.values, drops_masks=True) for flow in flows]
+        self._match = cache(self._find)
+
+    def _find(self, value: Value, side: int) -> Match:
+        pool = self._pools[1 - side]
+        if twins := pool.wholes(value, self._tolerance):
+            return Match(np.zeros(1), tuple(twins))
+        return pool.rows(value, self._tolerance, any_layout=True)
+
+    def is_found(self, value: Value, side: int) -> bool:
+        return self._match(value, side).share(self._tolerance) == 1
+
+    def roots(self, known: Values) -> Values:
+        """A side with no tensor to start from starts at the first thing that left it and has no counterpart."""
+
+        def root(side: int) -> Value | None:
+            flow = self._flows[side]
+            results = sorted([*(each.value for each in flow.outputs), *flow.leaving], key=lambda each: each.number)
+            lone = [each for each in results[:2000] if each.inputs and not self.is_found(each, side)]
+            least = min(max((each.depth for each in lone), default=0) / 2, 12)
+            return next((each for each in lone if each.depth >= least and not self._is_innocent(each, side)), None)
+
+        return known[0] or root(0), known[1] or root(1)
+
+    def of(self, roots: Values) -> Values:
+        """Each side's origin, which lies no earlier than the last values on which the other side still agrees."""
+        trails = [self._trail(root, side) if root else [] for side, root in enumerate(roots)]
+        agreeing = [self._last_agreeing(trails[1 - side], 1 - side) for side in (0, 1)]
+        for side, trail in enumerate(trails):
+            cut = next((at for at, each in enumerate(trail) if at and each in agreeing[side]), None)
+            trails[side] = trail[:cut]
+        ends = [trail[-1] if trail else None for trail in trails]
+        one, other = (end and self._within_inputs(end, side, ends[1 - side]) for side, end in enumerate(ends))
+        return one, other
+
+    def _last_agreeing(self, trail: Sequence[Value], side: int) -> set[Value]:
+        found = [each for each in trail[-1].inputs if each.is_float and self.is_found(each, side)] if trail else []
+        twins = set(self._match(max(found, key=_weight), side).twins if found else ())
+        for _ in range(3):  # the same numbers, as the program passes them on
+            twins |= {user for each in twins for user in each.users if user.op in _COPIES or user.op == "clone"}
+        return twins
+
+    def _trail(self, root: Value, side: int) -> list[Value]:
+        """Along the main stream of the computation. Weights, masks and tables feed it from the side."""
+        trail = [root]
+        while True:
+            inputs = trail[-1].inputs or self._earlier_copy(trail[-1], side)
+            floats = [each for each in inputs if each.is_float] or inputs
+            heaviest = max(floats, key=_weight, default=None)
+            main = [
+                each for each in floats if heaviest and 2 * each.depth > heaviest.depth and _is_like(each, heaviest)
+            ]
+            lone = (each for each in sorted(main, key=_weight, reverse=True) if self._is_suspect(each, side))
+            if (step := next(lone, None)) is None:
+                return trail
+            trail.append(step)
+
+    def _earlier_copy(self, leaf: Value, side: int) -> list[Value]:
+        """What was read from a file may have been computed by the same program."""
+        if leaf.op not in ("leaf", "copy_") or not leaf.is_float or leaf.size < 8:
+            return []
+        twins = [each for each in self._pools[side].wholes(leaf, 1e-9) if each.number < leaf.number]
+        return sorted(twins, key=lambda each: each.number)[:1]
+
+    def _is_suspect(self, value: Value, side: int) -> bool:
+        return not self.is_found(value, side) and not self._is_innocent(value, side)
+
+    def _is_innocent(self, value: Value, side: int) -> bool:
+        """Whether it is only this program's way to a value that the other has too."""
+        waiting, seen = [value], {value}
+        for each in waiting:
+            if len(seen) > _LOOK_AHEAD:
+                break
+            if each is not value and each.op not in _COPIES and self._tells(each, value) and self.is_found(each, side):
+                return True
+            new = [user for user in each.users if user not in seen and user.is_float and user.op not in _COPIES]
+            waiting += new
+            seen.update(new)
+        return False
+
+    @staticmethod
+    def _tells(later: Value, value: Value) -> bool:
+        """A few numbers, or the same ones over and over, may agree whatever they came from."""
+        is_varied = later.array is None or len(np.unique(later.array.ravel()[:4096])) > 8
+        return is_varied and 2 * later.size >= min(value.size, 256) and later.op not in ("index", "cat", "concatenate")
+
+    def _within_inputs(self, end: Value, side: int, other_end: Value | None) -> Value:
+        """Goes on into a weight or a table, if the other side has one like it or the user's line only calls a layer."""
+        for _ in range(8):
+            lone = [each for each in end.inputs if self._is_suspect(each, side)]
+            fed = [each for each in lone if self._has_rival(each, side, other_end)]
+            fed = fed or [each for each in lone if not end.site.is_direct and _is_varied(each)]
+            if not fed:
+                break
+            deeper = self._trail(max(fed, key=_weight), side)[-1]
+            if deeper.op == "leaf" and "node" not in deeper.facts:  # it has no line of its own
+                break
+            end = deeper
+        return end
+
+    def _has_rival(self, value: Value, side: int, other_end: Value | None) -> bool:
+        for each in _near(other_end) if other_end else ():
+            is_alike = each.size == value.size and each.is_float == value.is_float
+            if (
+                is_alike
+                and not self.is_found(each, 1 - side)
+                and (each.shape == value.shape or gap_in_order(value, each) < 1)
+            ):
+                return True
+        return False
+
+
+def _near(end: Value) -> Iterator[Value]:
+    yield from end.inputs
+    yield from (each for source in end.inputs for each in source.inputs[:_MOST_RIVALS])
+
+
+def _is_varied(value: Value) -> bool:
+    """Unlike a mask, which every program makes in its own way."""
+    return value.array is None or len(np.unique(value.array.ravel()[:4096])) > 2
+
+
+def _is_like(value: Value, heaviest: Value) -> bool:
+    return (value.call is None) == (heaviest.call is None)
+
+
+def _weight(value: Value) -> tuple[bool, int]:
+    return value.call is not None and value.op != "leaf", value.depth

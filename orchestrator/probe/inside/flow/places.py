@@ -1,0 +1,63 @@
+"""Says from which of the user's lines a call comes."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+from typing import Any
+
+from ..process.installed import is_installed
+
+_PROBE = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
+_MEASURING = (f"{_PROBE}recording", f"{_PROBE}inspection")
+_MOST_CALLERS = 5
+_FUNCTIONS_OF_TORCH = ("torch.nn.functional", "torch.functional", "torch._", "torch.utils._", "torch.overrides")
+
+
+class Places:
+    def __init__(self, workdir: str) -> None:
+        self._root = os.path.realpath(workdir)
+        self._files: dict[str, tuple[str, str]] = {}
+        self._numbers: dict[tuple[Any, ...], int] = {}
+
+    def here(self) -> int | None:
+        """The number of a site. None for the probe's own measuring."""
+        frame: Any = sys._getframe(1)
+        lines: list[tuple[str, int, str]] = []
+        is_direct, library = True, ""
+        while frame is not None and len(lines) < _MOST_CALLERS:
+            code = frame.f_code
+            kind = (self._files.get(code.co_filename) or self._learn(code.co_filename))[0]
+            if kind == "own":
+                lines.append((code.co_filename, frame.f_lineno, code.co_name))
+            elif kind == "measuring" and not lines:
+                return None
+            elif kind == "library" and not lines:
+                module = frame.f_globals.get("__name__") or ""
+                is_direct = is_direct and module.startswith(_FUNCTIONS_OF_TORCH)
+                if not (library or module.startswith("torch.")):
+                    library = f"{module}.{getattr(code, 'co_qualname', code.co_name)}"
+            frame = frame.f_back
+        return self._numbers.setdefault((is_direct, library, *lines), len(self._numbers))
+
+    def _learn(self, file: str) -> tuple[str, str]:
+        real = os.path.realpath(file)
+        if real.startswith(_PROBE):
+            kind = "measuring" if real.startswith(_MEASURING) else "probe"
+        else:
+            is_code = os.path.isfile(real) or file in linecache.cache  # a notebook's cell is only there
+            kind = "own" if is_code and file[:5] != "<eval" and not is_installed(real, self._root) else "library"
+        is_within = real.startswith(self._root + os.sep) and os.path.isfile(real)
+        self._files[file] = kind, os.path.relpath(real, self._root) if is_within else file
+        return self._files[file]
+
+    def records(self) -> list[dict[str, Any]]:
+        def shown(file: str, line: int, function: str) -> dict[str, Any]:
+            code = linecache.getline(file, line or 0).strip()[:300]
+            return {"file": self._files[file][1], "line": line or 0, "function": function, "code": code}
+
+        return [
+            {"type": "site", "is_direct": is_direct, "library": library, "lines": [shown(*each) for each in lines]}
+            for is_direct, library, *lines in self._numbers
+        ]
