@@ -13,6 +13,7 @@ from orchestrator.records.plain import strict_json
 from orchestrator.report.text.notes import worded, words
 from orchestrator.store.traces import read_trace
 from orchestrator.workflows.sweep.long_jobs import start_of
+from orchestrator.workflows.sweep.notebook_lines import NotebookLines
 from orchestrator.workflows.sweep.replays import Replays
 from orchestrator.workflows.sweep.session import Session
 
@@ -32,6 +33,7 @@ def compare(session: Session, one: str, other: str) -> Comparison:
     homes = {} if other_sweep.id == sweep.id else {second.folder: other_sweep}
     witnesses = [stored for stored in sweep.cells() if stored.task and stored.cell.seed == first.cell.seed]
     comparison = compare_cells(Replays(session, sweep, homes), (first, second), witnesses)
+    comparison = NotebookLines(session, sweep, [first.task, second.task]).in_cells(comparison)
     return worded(as_the_job_counts(comparison, start_of((first, second))))
 
 

@@ -35,6 +35,10 @@ class Candidates:
             good = {name: content for name, content in good.items() if not _lies_in(name, own)} | named
         return FileEdits(good, self._lab.files(1))
 
+    @property
+    def are_two_scripts(self) -> bool:
+        return any(path.endswith(".py") for path, _ in self._named_paths(self._tasks[1].command))
+
     def is_in_files(self, aspect: Aspect) -> bool:
         words = [word for word in self._tasks[1].command if aspect.name in placeholders([word])]
         if aspect == Aspect("machine", "command"):

@@ -96,6 +96,8 @@ class CauseSearch:
     def _find_changes(self) -> None:
         """One difference after another, each with the earlier ones' causes undone."""
         suspect, outcome, aspects = self._suspect, self.outcome, self.candidates.aspects
+        if suspect.is_of_programs and self.candidates.are_two_scripts:  # one can't be made of the other's statements
+            return
         has_libraries = any(each.may_bring_libraries for each in aspects)
         if len(aspects) < 2 and not has_libraries and not any(map(self.candidates.is_in_files, aspects)):
             outcome.undone = list(aspects)

@@ -129,7 +129,7 @@ class ProgramTrials:
         self.difference = first
 
     def end_it(self, mixes: Sequence[Mix]) -> list[bool | None]:
-        return [cell and self._agrees(cell) for cell in (self._lab.cell(1, mix, self._preload) for mix in mixes)]
+        return [self._agrees(cell) if (cell := self._lab.cell(1, mix, self._preload)) else None for mix in mixes]
 
     def _agrees(self, cell: StoredCell) -> bool | None:
         self._lab.check_time()

@@ -9,10 +9,18 @@ from orchestrator.analysis.differences.tensors.describing import Labels
 from orchestrator.analysis.lockstep.gaps import LEAST
 from orchestrator.analysis.programs import remarks
 from orchestrator.analysis.programs.explaining import explanation_of
-from orchestrator.analysis.programs.findings import Evidence, Finding, Flows, Values, tensor_finding
+from orchestrator.analysis.programs.findings import (
+    FAR_MORE,
+    LEAST_LOSS,
+    Evidence,
+    Finding,
+    Flows,
+    Values,
+    tensor_finding,
+)
 from orchestrator.analysis.programs.flows import Flow
 from orchestrator.analysis.programs.matching import gap_in_order
-from orchestrator.analysis.programs.origins import Origins
+from orchestrator.analysis.programs.origins import Origins, tolerance_for
 from orchestrator.analysis.programs.outputs import OutputJudge
 from orchestrator.analysis.programs.saved import judge_saved
 from orchestrator.analysis.programs.texts import TextJudge
@@ -21,7 +29,7 @@ from orchestrator.records.notes import Note
 from orchestrator.records.tasks import StoredCell
 
 Orders = Mapping[str, Any]
-_FAR_MORE, _LEAST_LOSS = 4, 0.1  # as for a training run
+_BEYOND_DRAWS = ("in-training-mode", "keys-passed-over", "weights-untied")
 _PRODUCT = re.compile(r"mm$|matmul|dot$|einsum|^@$|conv")
 
 
@@ -157,45 +165,50 @@ class Programs:
         return evidence
 
     def _different(self, result: LockstepResult, flows: Flows, finding: Finding, explains: bool) -> LockstepResult:
-        tolerance = min(max((finding.difference.distance or 1) / 10, LEAST / 8), LEAST)
-        origins = Origins(flows, tolerance)
+        origins = Origins(flows, tolerance_for(finding.difference.distance))
         roots = origins.roots(finding.values)
         notes = [
             *remarks.of_generation(flows, finding, roots),
             *remarks.remarks_on(flows, origins, roots, self._labels),
         ]
-        is_known = any(note.code in ("in-training-mode", "keys-passed-over", "weights-untied") for note in notes)
-        if not is_known and (doubt := remarks.other_draws(flows, origins, roots)):
+        codes = {note.code for note in notes}
+        if codes.isdisjoint(_BEYOND_DRAWS) and (doubt := remarks.other_draws(flows, origins, roots)):
             return replace(result, notes=(doubt, *result.notes))
-        first = replace(finding.difference, notes=tuple(notes))
-        result = replace(result, verdict="different", first_difference=first)
+        result = replace(result, verdict="different", first_difference=replace(finding.difference, notes=tuple(notes)))
         if not explains:
             return result
-        is_one_script = (
-            self._cells[0].task and self._cells[1].task and self._cells[0].task.command == self._cells[1].task.command
-        )
-        if any(flow.facts & ({"jit", "onnx"} if is_one_script else {"jit", "onnx", "fused"}) for flow in flows):
-            one, other = (each.flow for each in self._run("in detail", may_fail=True, detailed=True))
-            evidence = Evidence()
-            OutputJudge((one, other), None, self._labels).judge(evidence)
-            if (one.leaving and other.leaving) or (one.outputs and other.outputs):
-                flows, origins = (one, other), Origins((one, other), tolerance)
-                roots = origins.roots(
-                    evidence.finding.values if evidence.finding and first.stage == "evaluation" else (None, None)
-                )
-        return replace(result, first_seen=explanation_of(flows, finding, origins.of(roots), self._labels))
+        if "other-tokens" in codes and (tokens := remarks.tokens_given(flows[1], roots[1])):
+            parted: Values = remarks.tokens_given(flows[0], roots[0]), tokens
+        else:
+            flows, origins, roots = self._in_detail(flows, finding) or (flows, origins, roots)
+            parted = origins.of(roots)
+        return replace(result, first_seen=explanation_of(flows, finding, parted, self._labels))
+
+    def _in_detail(self, flows: Flows, finding: Finding) -> tuple[Flows, Origins, Values] | None:
+        """With the steps inside jitted functions, ONNX models and, between two scripts, torch's fused operators."""
+        commands = {stored.task and stored.task.command for stored in self._cells}
+        if not any(flow.facts & {"jit", "onnx", *["fused"] * (len(commands) > 1)} for flow in flows):
+            return None
+        one, other = self._run("in detail", may_fail=True, detailed=True)
+        if {one.replay.result.status, other.replay.result.status} != {"done"}:
+            return None
+        flows, evidence = (one.flow, other.flow), Evidence()
+        if finding.difference.stage == "evaluation":
+            OutputJudge(flows, None, self._labels).judge(evidence)
+        origins = Origins(flows, tolerance_for(finding.difference.distance))
+        return flows, origins, origins.roots(evidence.finding.values if evidence.finding else (None, None))
 
     def _precision_lost(self, result: LockstepResult, as_ran: Flows, lifted: Flows) -> LockstepResult | None:
         losses = [_first_loss(*pair) for pair in zip(lifted, as_ran, strict=True)]
         side = int(losses[1][0] > losses[0][0])
         (loss, values), label = losses[side], self._labels[side]
-        if loss <= max(_LEAST_LOSS, _FAR_MORE * losses[1 - side][0]) or not values[1]:
+        if loss <= max(LEAST_LOSS, FAR_MORE * losses[1 - side][0]) or not values[1]:
             return None
         ran: Values = (losses[0][1][1], losses[1][1][1])
         found = tensor_finding(ran, Note("first-results"), values[1].call or 0, "evaluation", loss, self._labels)
         first = replace(found.difference, notes=(Note("precision-lost", label=label),))
         flows = (lifted[side], as_ran[side])
-        origin = Origins(flows, _LEAST_LOSS).of((None, values[1]))
+        origin = Origins(flows, LEAST_LOSS).of((None, values[1]))
         line = explanation_of(flows, Finding(first), origin, self._labels)
         line = line and replace(line, summary=Note("loses-precision-here", label=label))
         return replace(result, verdict="different", first_difference=first, first_seen=line)

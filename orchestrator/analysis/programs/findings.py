@@ -10,6 +10,7 @@ from orchestrator.records.notes import Note
 Flows = tuple[Flow, Flow]
 Values = tuple[Value | None, Value | None]
 MARGIN = 16  # times what a control moves a result
+LEAST_LOSS, FAR_MORE = 0.1, 4  # a side has lost precision beyond this share, and this many times the other's loss
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,11 @@ def in_order(side: int, own: Value, other: Value | None) -> Values:
 
 
 def tensor_finding(values: Values, where: Note, step: int, stage: Stage, gap: float | None, labels: Labels) -> Finding:
-    one, other = (value and value.summary for value in values)
+    one, other = (value.summary if value else None for value in values)
     description = Note("result-differs-by", tensor=where, distance=gap)
-    if gap is None:
+    if one and other and one.shape != other.shape and stage != "evaluation":
+        description = Note("shapes-differ", tensor=where, shapes=(one.shape, other.shape), labels=labels)
+    elif gap is None:
         description = Note("result-has-no-counterpart", tensor=where, label=labels[bool(other)])
     first = Difference(
         step=step, stage=stage, where=where, kind="material", description=description, distance=gap, sides=(one, other)

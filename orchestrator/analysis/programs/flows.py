@@ -127,6 +127,10 @@ class Flow:
         return {value: None for event in self.events if event["type"] in kinds for value in event["values"]}
 
     @cached_property
+    def weights(self) -> set[Value]:
+        return {value for event in self.all("state") for value in event["state"].values()}
+
+    @cached_property
     def live(self) -> set[Value]:
         return ancestors([*self.leaving, *(each.value for each in self.outputs)])
 

@@ -12,17 +12,17 @@ from orchestrator.analysis.programs.flows import Value
 _TELLING_WIDTH = 8  # narrower rows would match by chance if wider ones were cut into them
 _PROJECTIONS, _NEIGHBOURS = 10, 3
 _MOST_IN_AN_INDEX = 2**27
-_MASKED = -9e3
+MASKED, _ASTRAY = -9e3, 1.2345e9
 
 
 def numbers(value: Value, *, drops_masks: bool = False) -> np.ndarray:
-    """Programs mask a score with any large negative number."""
+    """Programs mask a score with any large negative number. Beside that, NaN and infinity stand out."""
     array = value.array
     assert array is not None
     if not value.is_float:
         return array.astype(float)
-    is_kept = np.isfinite(array) & (array > (_MASKED if drops_masks else -1e30)) & (array < 1e30)
-    return array if is_kept.all() else np.where(is_kept, array, 0)
+    is_kept = np.isfinite(array) & (array > (MASKED if drops_masks else -1e30)) & (array < 1e30)
+    return array if is_kept.all() else np.where(is_kept, array, _ASTRAY * (drops_masks & ~(array < 0)))
 
 
 def distance(one: np.ndarray, other: np.ndarray) -> float:
@@ -121,6 +121,8 @@ class Pool:
         if array.size == last and value.is_float and not any_layout:  # a score for each example
             yield array.reshape(-1, 1)
         if any_layout and value.is_float:
+            if 1 < len(used := np.flatnonzero(array.reshape(-1, last).any(axis=0))) < last:  # a cache with room left
+                yield array.reshape(-1, last)[:, used[0] : used[-1] + 1]
             widths = sorted(each for each in self._widths if _TELLING_WIDTH <= each < last and not last % each)
             yield from (array.reshape(-1, width) for width in widths[:-4:-1])
             for axis, length in enumerate(array.shape[:-1]):

@@ -1,16 +1,19 @@
 """Follows a result that differs back to the first value that has no counterpart although its inputs have."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
+from orchestrator.analysis.lockstep.gaps import LEAST
 from orchestrator.analysis.programs.findings import Flows, Values
 from orchestrator.analysis.programs.flows import Value
-from orchestrator.analysis.programs.matching import Match, Pool, gap_in_order
+from orchestrator.analysis.programs.matching import MASKED, Match, Pool, gap_in_order
 
 _LOOK_AHEAD = 48  # values
 _COPIES = ("view", "output", "saved", "part")
+_MOVES = (*_COPIES, "_to_copy", "copy_", "clone", "leaf", "cat")
 _MOST_RIVALS = 200
 
 
@@ -22,6 +25,8 @@ class Origins:
 
     def _find(self, value: Value, side: int) -> Match:
         pool = self._pools[1 - side]
+        if value.is_float and value.array is not None and value.size > 8 and value.array.max() < MASKED:
+            return Match(np.ones(1), ())  # nothing of it is left to compare
         if twins := pool.wholes(value, self._tolerance):
             return Match(np.zeros(1), tuple(twins))
         return pool.rows(value, self._tolerance, any_layout=True)
@@ -50,7 +55,8 @@ class Origins:
             trails[side] = trail[:cut]
         ends = [trail[-1] if trail else None for trail in trails]
         one, other = (end and self._within_inputs(end, side, ends[1 - side]) for side, end in enumerate(ends))
-        return one, other
+        is_backward = any(each and "forward" in each.facts for each in (one, other))
+        return one, self._in_forward_pass(other, one) if other and is_backward else other
 
     def _last_agreeing(self, trail: Sequence[Value], side: int) -> set[Value]:
         found = [each for each in trail[-1].inputs if each.is_float and self.is_found(each, side)] if trail else []
@@ -64,6 +70,7 @@ class Origins:
         trail = [root]
         while True:
             inputs = trail[-1].inputs or self._earlier_copy(trail[-1], side)
+            inputs = [each for each in inputs if trail[-1].call is None or each not in self._flows[side].weights]
             floats = [each for each in inputs if each.is_float] or inputs
             heaviest = max(floats, key=_weight, default=None)
             main = [
@@ -104,29 +111,54 @@ class Origins:
         return is_varied and 2 * later.size >= min(value.size, 256) and later.op not in ("index", "cat", "concatenate")
 
     def _within_inputs(self, end: Value, side: int, other_end: Value | None) -> Value:
-        """Goes on into a weight or a table, if the other side has one like it or the user's line only calls a layer."""
+        """Goes on into a weight or a table, if the other side has one like it or the user's line only calls a layer.
+
+        The steps of a merge have no counterparts even where they are right, so there it stops at the last.
+        """
         for _ in range(8):
             lone = [each for each in end.inputs if self._is_suspect(each, side)]
-            fed = [each for each in lone if self._has_rival(each, side, other_end)]
-            fed = fed or [each for each in lone if not end.site.is_direct and _is_varied(each)]
+            rivalled = [each for each in lone if other_end and self._has_rival(each, side, other_end)]
+            fed = rivalled or [each for each in lone if not end.site.is_direct and _is_varied(each)]
             if not fed:
                 break
-            deeper = self._trail(max(fed, key=_weight), side)[-1]
+            trail = self._trail(max(fed, key=_weight), side)
+            is_merge = trail[0].call is None and end.call is not None
+            deeper = next((each for each in trail if is_merge and each.op not in _MOVES), trail[-1])
             if deeper.op == "leaf" and "node" not in deeper.facts:  # it has no line of its own
                 break
+            if is_merge:
+                return deeper
             end = deeper
         return end
 
-    def _has_rival(self, value: Value, side: int, other_end: Value | None) -> bool:
-        for each in _near(other_end) if other_end else ():
-            is_alike = each.size == value.size and each.is_float == value.is_float
-            if (
-                is_alike
-                and not self.is_found(each, 1 - side)
-                and (each.shape == value.shape or gap_in_order(value, each) < 1)
-            ):
-                return True
-        return False
+    def _has_rival(self, value: Value, side: int, other_end: Value) -> bool:
+        alike = (each for each in _near(other_end) if (each.size, each.is_float) == (value.size, value.is_float))
+        return any(
+            not self.is_found(each, 1 - side) and (each.shape == value.shape or gap_in_order(value, each) < 1)
+            for each in alike
+        )
+
+    def _in_forward_pass(self, own: Value, theirs: Value | None) -> Value:
+        """A gradient that was cut off shows on the other side, in the step that this one no longer takes."""
+        made = [
+            self._flows[side].values[each.facts["forward"]] if each and each.facts.get("forward", -1) >= 0 else None
+            for side, each in enumerate((theirs, own))
+        ]
+        if any(line.function == "backward" for line in own.site.lines):
+            return own
+        twins = [each for each in (self._match(made[0], 0).twins if made[0] else ()) if "forward" not in each.facts]
+        real = [each for each in twins if not each.facts.get("is_shadow") and each.op not in _COPIES]
+        last = max(filter(None, [made[1], *sorted(real, key=_number)[:1]]), key=_number, default=None)
+        return replace(last, facts={**last.facts, "forward": -1}) if last else own
+
+
+def tolerance_for(gap: float | None) -> float:
+    """Within which a value has a counterpart, on the way to a result that is off by `gap`."""
+    return min(max((gap or 1) / 10, LEAST / 8), LEAST)
+
+
+def _number(value: Value) -> int:
+    return value.number
 
 
 def _near(end: Value) -> Iterator[Value]:

@@ -1,5 +1,6 @@
 """Holds the outputs of each program's models against all that the other computed on the way to its results."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from orchestrator.analysis.programs.matching import Pool, gap_in_order, numbers,
 from orchestrator.records.notes import Note
 
 _NEAR = 0.5  # a value this near to one that has no counterpart was meant to be it
+_MOST_RIVALS = 256
 _FURTHEST_COVER = 24  # operations
 
 
@@ -87,25 +89,25 @@ class OutputJudge:
 
     def _twin_of(self, own: _Lone, theirs: Sequence[_Lone]) -> Finding | None:
         """A value of the same size that has no counterpart either."""
-        side, has_models = own.side, bool(self._flows[1 - own.side].outputs)
-        values = [each.value for each in theirs if each.value.shape == own.value.shape]
-        values = (
-            values if has_models else [each for each in self.pools[1 - side].of_size(own.value.size) if each.is_float]
-        )
-        gap, twin = min(((gap_in_order(own.value, each), each) for each in values), key=_first, default=(0.0, None))
-        if twin is None or not (has_models or (gap < _NEAR and twin.size > 1 and not self.is_found(twin, 1 - side))):
+        side, value = own.side, own.value
+        twins = [each.value for each in theirs if each.value.shape == value.shape]
+        others = [each for each in self.pools[1 - side].of_size(value.size) if each.is_float]
+        gap, near = _nearest(value, others)
+        is_near = bool(near and gap < _NEAR and near.size > 1 and not self.is_found(near, 1 - side))
+        if not (twins or (is_near and not self._flows[1 - side].outputs)):
             return None
-        return self._finding(own, twin, gap)
+        best, twin = _nearest(value, twins)
+        return self._finding(own, near, gap) if is_near and gap < best else self._finding(own, twin, best)
 
     def _rival_of(self, own: _Lone, theirs: Sequence[_Lone] | None) -> Finding | None:
         """Where the programs split their work otherwise. `theirs` is None for an output that needs no counterpart."""
         if theirs is None or own.value.array is None:
             return None
         gaps = own.gaps[own.is_lone]
-        gap = float(np.median(gaps)) if np.median(gaps) < _NEAR else None
+        gap = None if (gaps == 1).all() else float(np.median(gaps))
         if self._flows[1 - own.side].outputs:
             other = next((each.value for each in theirs if each.value.array is not None), None)
-            return other and self._finding(own, other, gap)
+            return self._finding(own, other, gap) if other else None
         near = self.pools[1 - own.side].rows(own.value, _NEAR).twins if gap and own.value.shape[-1:] > (7,) else ()
         rival = next((each for each in near[::-1] if not self.is_found(each, 1 - own.side)), None)
         is_close = rival and Pool([rival]).rows(own.value, _NEAR).gaps[own.is_lone].min() < _NEAR / 5
@@ -122,7 +124,7 @@ class OutputJudge:
         """A program may evaluate more than the other. What it ends with must have a counterpart."""
         unpaired = [each.output for each in lone if each.is_lone.all()]
         facts = {"label": self._labels[side]}
-        is_open = unpaired and (unpaired[-1].call is self._flows[side].outputs[-1].call or not evidence.bounds)
+        is_open = unpaired and (unpaired[-1] in self._flows[side].outputs[-1:] or not evidence.bounds)
         if is_open or any(each.value.array is None for each in unpaired):
             evidence.doubts.append(Note("output-unpaired", model=unpaired[-1].call["model"], **facts))
         elif lone:
@@ -130,8 +132,9 @@ class OutputJudge:
             evidence.notes.append(Note("outputs-on-one-side", rows=rows, **facts))
 
 
-def _first(pair: tuple[float, Value]) -> float:
-    return pair[0]
+def _nearest(value: Value, others: Sequence[Value]) -> tuple[float, Value | None]:
+    gaps = ((gap_in_order(value, each), each) for each in others[:_MOST_RIVALS])
+    return min(gaps, key=lambda pair: pair[0], default=(math.inf, None))
 
 
 def _has_nan(value: Value) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from orchestrator.analysis.differences.tensors.describing import Labels
 from orchestrator.analysis.programs.findings import Finding, Flows, Values
 from orchestrator.analysis.programs.flows import Flow, Record, Value, ancestors
+from orchestrator.analysis.programs.matching import gap_in_order
 from orchestrator.analysis.programs.origins import Origins
 from orchestrator.records.notes import Note
 
@@ -13,11 +14,15 @@ _SHOWN_TOKENS = 6
 
 
 def passed_over(flows: Flows, labels: Labels) -> Iterator[Note]:
+    """A weight that is tied to one that was loaded isn't missing."""
     for flow, label in zip(flows, labels, strict=True):
+        state = {name: value for event in flow.all("state") for name, value in event["state"].items()}
         for load in flow.all("load"):
-            if (load["missing"] or load["unexpected"]) and load["site"].lines:
-                keys = {name: tuple(load[name]) for name in ("missing", "unexpected")}
-                yield Note("keys-passed-over", label=label, line=load["site"].lines[0], **keys)
+            loaded = {value for name, value in state.items() if name not in load["missing"]}
+            missing = tuple(name for name in load["missing"] if state.get(name) not in loaded)
+            if (missing or load["unexpected"]) and (lines := load["site"].lines):
+                unexpected = tuple(load["unexpected"])
+                yield Note("keys-passed-over", label=label, line=lines[0], missing=missing, unexpected=unexpected)
 
 
 def remarks_on(flows: Flows, origins: Origins, roots: Values, labels: Labels) -> Iterator[Note]:
@@ -86,13 +91,32 @@ def _other_tokens(flows: Flows, calls: list[Record], labels: Labels) -> Iterator
     if not (own and theirs):
         return
     twin = max(theirs, key=lambda row: len(set(row) & set(own)) - abs(len(row) - len(own)) / 2)
+    pads = len(own) - len(twin)
+    is_padded = any(
+        rest == twin and len(set(pad)) == 1 for pad, rest in ((own[:pads], own[pads:]), (own[-pads:], own[:-pads]))
+    )
+    if is_padded and any(row in theirs for row in _prompts(flows[1], calls[1])):
+        yield Note("padding-not-masked", label=labels[1])
+        return
     at = next(
         (at for at, pair in enumerate(zip(twin, own, strict=False)) if len(set(pair)) > 1), min(len(twin), len(own))
     )
-    words = [flow.all("vocabulary")[0]["words"] if flow.all("vocabulary") else {} for flow in flows]
+    words: list[Mapping[str, str]] = [
+        flow.all("vocabulary")[0]["words"] if flow.all("vocabulary") else {} for flow in flows
+    ]
     shown = [row[at : at + _SHOWN_TOKENS] for row in (twin, own)]
     texts = ["".join(each.get(str(token), "") for token in row) for each, row in zip(words, shown, strict=True)]
     yield Note("other-tokens", position=at, tokens=tuple(map(tuple, shown)), texts=tuple(texts), labels=labels)
+
+
+def tokens_given(flow: Flow, root: Value | None) -> Value | None:
+    """The tensor with the tokens of that call, as the user's line first had it."""
+    tokens = next((each for each in _call_at(flow, root).get("values", ()) if each.size > 1), None)
+    while tokens and (source := next((each for each in tokens.inputs if each.size == tokens.size), None)):
+        if source.is_float or gap_in_order(tokens, source):
+            break
+        tokens = source
+    return tokens
 
 
 def picks_of(flow: Flow, kind: str = "own") -> list[list[int]]:

@@ -52,9 +52,8 @@ def _weights_of(flow: Flow) -> list[Record]:
     for value in flow.values:
         if (value.call is not None and value.op != "leaf") or is_made.intersection(value.inputs):
             is_made.add(value)
-    state = {value for event in flow.all("state") for value in event["state"].values()}
     events = [(each, _value(each).inputs[0]) for each in flow.all("saved")]
-    return [each for each, origin in events if origin in state or (each["is_tensor"] and origin not in is_made)]
+    return [each for each, origin in events if origin in flow.weights or (each["is_tensor"] and origin not in is_made)]
 
 
 def _results_of(flow: Flow) -> list[Record]:
@@ -75,7 +74,8 @@ def _gap_to_the_nearest(value: Value, pool: Pool, bar: float) -> float:
 def _first_pair(lone: list[list[Record]], saved: list[list[Record]], labels: Labels) -> Finding | None:
     """What is saved under one name belongs together, and else what has one size."""
     named = [{(each["source"], each["key"]): each for each in own} for own in saved]
-    pairs = [(named[0].get(name := (each["source"], each["key"])), named[1][name]) for each in lone[1]]
+    pairs: list[tuple[Record | None, Record | None]]
+    pairs = [(named[0].get((each["source"], each["key"])), each) for each in lone[1]]
     pairs += [(each, named[1].get((each["source"], each["key"]))) for each in lone[0]]
     for other in lone[1][:_MOST_RIVALS]:
         alike = [each for each in lone[0] if _form(each) == _form(other)][:_MOST_RIVALS]

@@ -42,6 +42,8 @@ class TextJudge:
                 self._results.add(token)
             elif at not in kept:
                 (self._results if is_whole else self._unsure).add(token)
+        lists = {(each.line, each.label) for each in own if each in self._results and each.is_number}
+        self._results.update(each for each in own if each.is_number and (each.line, each.label) in lists)
 
     def learn_floor(self, side: int, control: Flow) -> None:
         own, again = (
@@ -69,7 +71,7 @@ class TextJudge:
         settled = self._moved_lines(gaps)
         unpaired: list[list[Token]] = [[], []]
         for gap in gaps:
-            for side, token in [(side, each) for side in (1, 0) for each in gap[side] if self._counts(each)]:
+            for side, token in [(at, each) for at in (1, 0) for each in gap[at] if self._counts(each)]:
                 if token in settled:
                     continue
                 near = (each for each in gap[1 - side] if each not in settled and self._may_pair(token, each, side))
@@ -84,11 +86,21 @@ class TextJudge:
                         evidence.finding = self._finding(*pair)
                         return
                     evidence.doubts.append(Note("printed-unsure", where=_where(token)))
+        if setting := next(self._other_settings(gaps), None):
+            is_known = all(flow.outputs for flow in self._flows)  # else it may come from a library that isn't watched
+            code = "printed-setting-differs" if is_known else "printed-unexplained"
+            (evidence.notes if is_known else evidence.doubts).append(Note(code, where=_where(setting)))
         for side, own in enumerate(unpaired):
             if own and (unpaired[1 - side] or not evidence.bounds):
                 evidence.doubts.append(Note("printed-unpaired", where=_where(own[0]), label=self._labels[side]))
             elif own:
                 evidence.notes.append(Note("printed-on-one-side", where=_where(own[0]), label=self._labels[side]))
+
+    def _other_settings(self, gaps: Sequence[tuple[Sequence[Token], Sequence[Token]]]) -> Iterator[Token]:
+        for gap in gaps:
+            one, other = ([each for each in own if each.is_rounded and not self._counts(each)] for own in gap)
+            labels = {each.label for each in one if not self._is_noise(each)}
+            yield from (each for each in other if each.label in labels and not self._is_noise(each))
 
     def _counts(self, token: Token) -> bool:
         return token in self._results or token in self._unsure
@@ -153,7 +165,7 @@ class TextJudge:
             description = Note("states-differ", tensor=where, values=(one.text, other.text), labels=self._labels)
         step = max(shown.event["step"] - 1, 0)
         first = Difference(step=step, stage="reported", where=where, kind="material", description=description)
-        return Finding(first, site=other and other.event["site"])
+        return Finding(first, site=other.event["site"] if other else None)
 
 
 def _where(token: Token) -> Note:

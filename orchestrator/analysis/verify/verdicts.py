@@ -13,6 +13,7 @@ from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import StoredCell
 from orchestrator.records.verification import Equivalence, Verification
 
+_OF_TRAINING = ("old-checkpoint", "no-optimizer-step")
 _GRAVITY = ("different", "inconclusive", "same")
 
 
@@ -44,10 +45,13 @@ def from_lockstep(result: LockstepResult, labels: tuple[str, str]) -> Equivalenc
     )
 
 
-def held_to_what_ran(answer: Equivalence, runs: Sequence[tuple[StoredCell, Trace]], *, must_train: bool = True) -> Equivalence:
+def held_to_what_ran(
+    answer: Equivalence, runs: Sequence[tuple[StoredCell, Trace]], *, must_train: bool = True
+) -> Equivalence:
     """Two runs that agree because a setting never took effect, or because the probe was blind, aren't `same`."""
     doubts: list[Note] = []
     warnings = [event.note for _, trace in runs for event in trace.all(ProbeWarning)]
+    warnings = [note for note in warnings if must_train or note.code not in _OF_TRAINING]
     for stored, trace in runs:
         if stored.task and stored.result.status == "done":
             caveats = (*mismatches_of(stored.task, trace, True, must_train=must_train), *unapplied_axes(stored, trace))

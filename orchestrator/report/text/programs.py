@@ -39,8 +39,8 @@ def _logits_part(token: int, distance: float | None, text_parts_at: int | None) 
 
 
 def _within(module: str | None, function: str, operator: str | None) -> str:
-    places = [f"the module {module}" if module else "", function, f"the operator {operator}" if operator else ""]
-    return f"Within that call, it is made by {', '.join(filter(None, places)) or 'a library'}."
+    places = [f"the operator {operator}" if operator else "", function, f"the module {module}" if module else ""]
+    return f"Within that call, it arises in {', in '.join(filter(None, places)) or 'a library'}."
 
 
 SENTENCES: Catalogue = {
@@ -79,6 +79,25 @@ SENTENCES: Catalogue = {
     "weights-differ": "With {label}, these weights differ: {names:and}.",
     "weights-untied": "{names:and} are one tied tensor with {labels[0]}, and have come apart with {labels[1]}.",
     "in-training-mode": "With {label}, {model} runs in training mode. Call its eval().",
+    "padding-not-masked": "With {label}, the model takes the padding for tokens: no mask leaves it out.",
+    "steps-of-a-merge": lambda lines: (
+        f"The other side lacks this weight, so the fault may also lie before, at {listed(list(map(place, lines)))}."
+    ),
+    "printed-setting-differs": "Not counted: {where} differs, but doesn't depend on a model's outputs.",
+    "printed-unexplained": "orch can't tell whether {where}, which differs, is a result or a setting.",
+    "only-stored-runs-differ": "The stored runs print another {name}, but their replays give the same results.",
+    "returned": lambda key: f"the output{key}",
+    "gradient-of": "the gradient of {key}",
+    "nothing-returned": "Nothing can be compared, since {label} returns no tensor, array or number.",
+    "output-counts-differ": "The reference returns {counts[0]:#value}, and the candidate {counts[1]}.",
+    "no-gradient-at-all": "The candidate gives it no gradient. If that is meant, pass gradients=False.",
+    "functions-draw-otherwise": lambda line: (
+        f"The two draw other random numbers, first at {place(line)}. Call eval() on both, or set dropout to 0."
+    ),
+    "gap-within-floor": lambda where, gap, floor: (
+        f"They differ by {number(gap, 2)} in {where}, but a change in the last digits, or a second call, moves that "
+        f"by {number(floor, 2)}. Try other inputs, or float64."
+    ),
     "other-tokens": _other_tokens,
     "logits-part": _logits_part,
     "near-tie": lambda turn, margin, label: (

@@ -5,9 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.analysis.differences.fidelity import unrepeated_in
+from orchestrator.analysis.differences.locating import only_evaluate
 from orchestrator.analysis.explain.replaying import Answer, Suspect
 from orchestrator.analysis.explain.search import explain, is_worth_explaining
 from orchestrator.analysis.lockstep.reach import LEAST_STEPS
+from orchestrator.analysis.programs.deciding import compare_programs
 from orchestrator.analysis.verify.job_steps import as_the_job_counts
 from orchestrator.errors import OrchError
 from orchestrator.records.differences import Comparison
@@ -48,7 +50,14 @@ def explain_pair(
                 question = Question(steps=max(suspect.difference.step + 1, LEAST_STEPS))
                 return find_cause(PairLab(session, sweep, replays, cells, homes), suspect, question)
 
-            found = explain(replays, cells, comparison, diverged=diverged, by_experiment=by_experiment)
+            if only_evaluate(replays, cells):
+                result = compare_programs(replays, cells, Question())
+                found = Answer(notes=result.notes if result.verdict == "inconclusive" else ())
+                if first := result.first_difference:
+                    suspect = Suspect(cells=cells, labels=comparison.labels, difference=first)
+                    found = by_experiment(suspect.as_shown_by(result))
+            else:
+                found = explain(replays, cells, comparison, diverged=diverged, by_experiment=by_experiment)
             found = NotebookLines(session, sweep, [stored.task for stored in cells]).in_cells(found)
             return worded(as_the_job_counts(found, start_of(cells)))
     except Exception as error:

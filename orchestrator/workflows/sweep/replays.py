@@ -9,15 +9,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from orchestrator.analysis.differences.locating import Cells
 from orchestrator.analysis.differences.tensors.pairs import TensorTrace, Window, read_tensor_trace
 from orchestrator.analysis.differences.tensors.shards import assembled
 from orchestrator.analysis.lockstep.observations import Follower
 from orchestrator.analysis.programs.comparing import Followed
+from orchestrator.analysis.programs.deciding import compare_stored
 from orchestrator.analysis.programs.flows import Flow
 from orchestrator.errors import OrchError
 from orchestrator.execution.workdir.handed_files import HANDED, SENT, handed_folder
 from orchestrator.files import DamagedFile
 from orchestrator.phrases import counted
+from orchestrator.records.differences import Comparison
 from orchestrator.records.lockstep import Hold
 from orchestrator.records.notes import Note, quotation
 from orchestrator.records.runs import Trace
@@ -173,13 +176,16 @@ class Replays:
         ]
         return (self.attempt if may_fail else self.execute)(cells, tasks, why) if len(tasks) == len(cells) else None
 
+    def compare_untrained(self, cells: Cells) -> Comparison | None:
+        return None if any(stored.is_recorded for stored in cells) else compare_stored(self, cells)
+
     def follow_values(
         self, runs: Sequence[tuple[StoredCell, Mapping[str, Any]]], leader: StoredCell | None, why: str
     ) -> list[Followed] | None:
         tasks = [_with_flow(stored.task, orders) for stored, orders in runs if stored.task]
         tasks = [handing(task, files_of(leader) / "choices") for task in tasks] if leader else tasks
         ran = self.attempt([stored for stored, _ in runs], tasks, why) if len(tasks) == len(runs) else None
-        return ran and [Followed(replay, flow_of(replay)) for replay in ran]
+        return [Followed(replay, flow_of(replay)) for replay in ran] if ran else None
 
     def reported(self, stored: StoredCell) -> Iterator[dict[str, Any]]:
         """What the first rank of a replay in lockstep printed and wrote, and the phases that it went through.

@@ -17,7 +17,7 @@ from .graph import PRODUCT, Flow
 
 HOOKS = "__orch_flow__"
 _USES_ARRAYS = re.compile(r"\b(numpy|jax|flax|scipy|onnxruntime)\b")
-_SIGNS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.MatMult: "@", ast.Pow: "**"}
+_SIGNS: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.MatMult: "@", ast.Pow: "**"}
 _KEEPING = ("attribute", "len", "isinstance", "append", "extend", "zip", "enumerate", "dict", "type", "run")
 _DRAWING = re.compile(r"^rand|normal$|uniform|choice|categorical|integers|permutation|multinomial|bernoulli|gumbel")
 _MOST_MEMBERS = 4096
@@ -30,7 +30,7 @@ def rewritten(source: str) -> ast.AST | None:
 
 
 def _hook(name: str, at: ast.AST, *arguments: Any) -> Any:
-    nodes = [each if isinstance(each, ast.AST) else ast.Constant(each) for each in arguments]
+    nodes: Any = [each if isinstance(each, ast.AST) else ast.Constant(each) for each in arguments]
     call = ast.Call(ast.Attribute(ast.Name(HOOKS, ast.Load()), name, ast.Load()), nodes, [])
     for node in (call, call.func, call.func.value):  # type: ignore[attr-defined]
         ast.copy_location(node, at)

@@ -81,7 +81,7 @@ class Flow:
             is_due = {"outputs": op == "output", "products": PRODUCT.search(op), "all": op != "leaf"}[where]
             return arrays.scrambled(array) if is_due else array
         is_due = op == "output" or PRODUCT.search(op) or _SUMMING.search(op)
-        return arrays.nudged(array, self.count) if is_due else array
+        return arrays.nudged(array, self.count + self.orders["nudge"]) if is_due else array
 
     def finished(self) -> list[dict[str, Any]]:
         self.is_on = False

@@ -100,10 +100,11 @@ class Models:
                     tensor.data.copy_(flow.disturbed(tensor.data, "output"))
                 outputs[key] = flow.add(tensor, "output", sources, site)
                 tensors.write(tensor, outputs[key])
-        given = (pair for pair in tensors_in(arguments) if has_numbers(pair[1]) and not pair[1].is_floating_point())
-        integers = {key: each.tolist() for key, each in given if each.dim() in (1, 2) and each.numel() <= _MOST_TOKENS}
+        given = {key: each for key, each in tensors_in(arguments) if has_numbers(each) and _may_be_tokens(each)}
+        integers = {key: each.tolist() for key, each in given.items()}
+        values = [] if is_blind else [tensors.read(each, site) for each in given.values()]
         facts = {"outputs": outputs, "integers": integers, "is_blind": is_blind, "is_training": _is_training(module)}
-        flow.note("call", step=flow.call, model=type(module).__name__, site=site, **facts)
+        flow.note("call", step=flow.call, model=type(module).__name__, site=site, values=values, **facts)
         if not is_blind and flow.calls <= _CALLS_WITH_STATE:
             self._note_state(module, site)
 
@@ -133,6 +134,10 @@ def _is_model(module: Any) -> bool:
     """A loss or a single transform is none."""
     is_traced = isinstance(module, torch.jit.ScriptModule)
     return is_traced or next(module.children(), None) is not None or next(module.parameters(), None) is not None
+
+
+def _may_be_tokens(tensor: Any) -> bool:
+    return not tensor.is_floating_point() and tensor.dim() in (1, 2) and tensor.numel() <= _MOST_TOKENS
 
 
 def _is_training(module: Any) -> bool:

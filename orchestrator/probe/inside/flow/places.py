@@ -11,6 +11,8 @@ from ..process.installed import is_installed
 
 _PROBE = os.path.dirname(os.path.dirname(os.path.realpath(__file__))) + os.sep
 _MEASURING = (f"{_PROBE}recording", f"{_PROBE}inspection")
+# In the caller's own process, the probe is a part of orch's package.
+_ORCH = os.path.dirname(os.path.dirname(_PROBE[:-1])) + os.sep if __name__.startswith("orchestrator.") else _PROBE
 _MOST_CALLERS = 5
 _FUNCTIONS_OF_TORCH = ("torch.nn.functional", "torch.functional", "torch._", "torch.utils._", "torch.overrides")
 
@@ -43,7 +45,7 @@ class Places:
 
     def _learn(self, file: str) -> tuple[str, str]:
         real = os.path.realpath(file)
-        if real.startswith(_PROBE):
+        if real.startswith(_ORCH):
             kind = "measuring" if real.startswith(_MEASURING) else "probe"
         else:
             is_code = os.path.isfile(real) or file in linecache.cache  # a notebook's cell is only there
@@ -57,7 +59,12 @@ class Places:
             code = linecache.getline(file, line or 0).strip()[:300]
             return {"file": self._files[file][1], "line": line or 0, "function": function, "code": code}
 
+        def own(lines: Any) -> list[dict[str, Any]]:
+            """Those in the workdir, if there are any."""
+            every = [shown(*each) for each in lines]
+            return [each for each in every if not os.path.isabs(each["file"])] or every
+
         return [
-            {"type": "site", "is_direct": is_direct, "library": library, "lines": [shown(*each) for each in lines]}
+            {"type": "site", "is_direct": is_direct, "library": library, "lines": own(lines)}
             for is_direct, library, *lines in self._numbers
         ]

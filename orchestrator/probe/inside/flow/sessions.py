@@ -18,10 +18,12 @@ _NODE_INPUT, _NODE_OUTPUT, _NODE_NAME, _NODE_TYPE = 1, 2, 3, 4
 
 
 class Sessions:
-    def __init__(self, flow: Flow, runtime: Any) -> None:
-        self._flow, self._runtime = flow, runtime
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
         self._opened: Any = weakref.WeakKeyDictionary()
-        kind = runtime.InferenceSession
+
+    def follow(self, runtime: Any) -> None:
+        self._runtime, flow, kind = runtime, self._flow, runtime.InferenceSession
         create, self._run = kind.__init__, kind.run
 
         @functools.wraps(create)
@@ -65,19 +67,22 @@ class Sessions:
         site, outputs = flow.places.here(), {}
         fed = {name: flow.known(each, site) for name, each in feed.items() if arrays.is_array(each)}
         flow.call, flow.calls = flow.calls, flow.calls + 1
-        made = self._node_values(*self._opened[session], feed, fed, site) if session in self._opened else {}
+        made = self._node_values(self._opened[session], feed, fed, site) if session in self._opened else {}
         for name, result in results.items():
             if arrays.is_array(result):
                 results[name] = result = flow.disturbed(result, "output")
                 value = flow.add(result, "output", [made[name]] if name in made else list(fed.values()), site)
-                flow.by_content[arrays.content_key(result)] = outputs[name] = value
+                flow.by_content[arrays.content_key(result)] = outputs[f"[{name!r}]"] = value
         integers = {key: feed[key].tolist() for key in fed if not arrays.is_float(feed[key]) and 0 < feed[key].ndim < 3}
         facts = {"outputs": outputs, "integers": integers, "is_blind": flow.is_full, "is_training": False}
-        flow.note("call", step=flow.call, model="the ONNX model", site=site, **facts)
+        flow.note(
+            "call", step=flow.call, model="the ONNX model", site=site, values=[fed[key] for key in integers], **facts
+        )
         flow.call = None
         return list(results.values())
 
-    def _node_values(self, session: Any, nodes: Any, feed: Any, fed: dict[str, int], site: Any) -> dict[str, int]:
+    def _node_values(self, opened: Any, feed: Any, fed: dict[str, int], site: Any) -> dict[str, int]:
+        session, nodes = opened
         found = dict(zip((each.name for each in session.get_outputs()), self._run(session, None, feed)))
         values = dict(fed)
         for node in nodes if not self._flow.is_full else ():

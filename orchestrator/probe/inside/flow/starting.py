@@ -47,7 +47,7 @@ class _Program(Outlets):
             setattr(builtins, expressions.HOOKS, expressions.Hooks(flow, self._choices))
             loading.rewrite_files_in(own_folders[0], self._rewritten)
         after_import("torch", self._follow_operators)
-        after_import("onnxruntime", lambda runtime: Sessions(flow, runtime) and None)
+        after_import("onnxruntime", Sessions(flow).follow)
         os.register_at_fork(after_in_child=lambda: setattr(flow, "is_on", False))
         atexit.register(self._end)
 

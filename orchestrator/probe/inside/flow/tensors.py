@@ -26,6 +26,7 @@ _WITHOUT_VALUES = re.compile(r"^(new_)?empty|^(set_|resize_|_unsafe_view|sym_|is
 _OVERWRITING = ("copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "random_", "exponential_")
 # A port spells these out, so a detailed replay computes their steps beside them.
 _FUSED = re.compile(r"_norm|softmax$|gelu$|silu$|attention|addmm|baddbmm|loss(_forward)?$")
+_MOVING = ("_to_copy", "copy_", "clone", "lift_fresh", "cat", "stack")
 _LEAVING = ("__repr__", "tolist", "numpy")
 
 
@@ -134,13 +135,16 @@ class Tensors(OwnMode):
         schema = private.schema_of(func, None)
         if is_busy() or not self.flow.is_on or schema is None or types or settings.is_capturing():
             return func(*args, **kwargs)
-        if hasattr(func, "decompose") and torch.is_inference_mode_enabled():  # where composites arrive whole
+        if hasattr(func, "decompose") and (self._is_shadow or torch.is_inference_mode_enabled()):
+            # There a composite arrives whole.
             with self:
                 if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
         name = name_of(func)
         is_view = any(each.alias_info and not each.alias_info.is_write for each in schema.returns)
         is_idle = (is_view and name != "lift_fresh") or _WITHOUT_VALUES.search(name)
+        if name == "equal":  # TorchScript asks that of numbers, which have lost their wrapping on the way here
+            args = [torch.as_tensor(each) for each in args]
         if is_idle or (site := self.flow.places.here()) is None:
             return func(*args, **kwargs)
         with busy():
@@ -179,7 +183,10 @@ class Tensors(OwnMode):
         made = list(filter(has_numbers, tensors_of(result) or written_by(func, args, kwargs)))
         if not made and isinstance(result, (bool, int, float)) and not self._is_shadow:
             flow.escape(inputs)
-        if made and (made[0].dtype in NARROW or (PRODUCT.search(name) and _is_in_tf32(made[0]))):
+        # Weights that were only stored in a narrow format are other weights, and a lift would hide that.
+        if (made and PRODUCT.search(name) and _is_in_tf32(made[0])) or (
+            made and made[0].dtype in NARROW and name not in _MOVING and inputs
+        ):
             flow.mention("narrow")
         if name in ("argmax", "max", "multinomial") and made and not self._is_shadow:
             self._choose(name, args, kwargs, made[-1], inputs)
@@ -188,7 +195,7 @@ class Tensors(OwnMode):
                 tensor.copy_(changed)
             if not flow.is_full:
                 self.write(tensor, flow.add(tensor, name, inputs, site, **facts))
-        if made and not flow.is_full and torch.is_grad_enabled() and hasattr(private, "next_node_number"):
+        if made and not (flow.is_full or self._is_shadow) and hasattr(private, "next_node_number"):
             self._forward_values.setdefault(private.next_node_number() - 1, flow.count - 1)
 
     def _facts(self, func: Any, name: str, args: Any, kwargs: Any) -> dict[str, Any]:

@@ -14,8 +14,8 @@ import zlib
 from collections.abc import Mapping
 from typing import Any, Callable, Iterator
 
+from ..overlay.changed_files import ChangedFiles
 from ..process import trace
-from ..process.changed_files import ChangedFiles
 from ..process.imports import after_import, is_a
 from ..process.trace import guarded
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from ..inspection.fingerprints import flat
-from ..process.changed_files import ChangedFiles, Listing
+from ..overlay.changed_files import ChangedFiles, Listing
 
 _SAMPLED_PARAMETERS, _SAMPLED_VALUES = 6, 16
 _QUIET_SECONDS = 0.3

@@ -6,7 +6,7 @@ import contextlib
 import os
 from typing import Dict, Tuple
 
-from ..overlay.places import written
+from .places import written
 
 Listing = Dict[str, Tuple[int, int]]  # path -> size and time of change
 
