@@ -165,5 +165,6 @@ def _why_no_steps(observed: dict[str, object]) -> str:
             "No Python 3.8+ reported to the recorder. Put the recorder inside the job script or container, just before "
             "`python`. Don't give that Python -E or -I, and add to PYTHONPATH rather than replacing it."
         )
-    did = "made no optimizer step" if "torch" in observed else "didn't import torch"
-    return f"The command {did}, so there are no curves but those of --metric."
+    if "torch" in observed:
+        return "The command made no optimizer step, so it is compared by its models' outputs and by any --metric."
+    return "The command didn't import torch, so there are no curves but those of --metric."

@@ -54,7 +54,7 @@ class Replayer(Protocol):
     def tensors(self, stored: StoredCell, rank: int = 0) -> TensorTrace: ...
     def log(self, stored: StoredCell) -> str: ...
     def run(self, cells: Sequence[StoredCell], windows: Sequence[Window]) -> list[StoredCell] | None: ...
-    def compare_untrained(self, cells: Cells) -> Comparison | None: ...
+    def compare_untrained(self, cells: Cells) -> Comparison: ...
 
 
 def only_evaluate(replays: Replayer, cells: Cells) -> bool:
@@ -74,8 +74,8 @@ def compare_cells(replays: Replayer, cells: Cells, witnesses: Sequence[StoredCel
         one_sided_warnings=one_sided_warnings((replays.log(cells[0]), replays.log(cells[1])), labels),
         notes=tuple(_lengths(cells, traces, labels)),
     )
-    if only_evaluate(replays, cells) and (found := replays.compare_untrained(cells)):
-        return replace(found, one_sided_warnings=comparison.one_sided_warnings)
+    if only_evaluate(replays, cells):
+        return replace(replays.compare_untrained(cells), one_sided_warnings=comparison.one_sided_warnings)
     stored = _view(replays, cells)
     if not all(look.records for look in stored.looks) and not all(trace.steps for trace in traces):
         return accounted_for(comparison, cells, traces)

@@ -14,6 +14,7 @@ from orchestrator.analysis.programs.comparing import FlowReplayer, Programs
 from orchestrator.records.differences import Comparison
 from orchestrator.records.lockstep import LockstepResult, Question
 from orchestrator.records.notes import Note
+from orchestrator.records.runs import Trace
 
 
 class AnyReplayer(LockstepReplayer, FlowReplayer, Protocol):
@@ -43,14 +44,21 @@ def compare_stored(replays: AnyReplayer, cells: Cells) -> Comparison:
     """Replays that agree don't clear stored runs whose printed results are apart."""
     result, labels = compare_programs(replays, cells, Question(), explains=False), labels_of(cells)
     first, notes = result.first_difference, result.notes
-    one, other = (replays.trace(stored).curves for stored in cells)
-    finals = {name: (final_value(one[name]), final_value(other[name])) for name in one.keys() & other.keys()}
-    apart = [name for name, pair in finals.items() if is_outcome(name) and not math.isclose(*pair, rel_tol=0.01)]
+    apart = results_apart([replays.trace(stored) for stored in cells], 0.01)
     if is_same := result.verdict == "same" and not apart:
         notes = (Note("programs-same", labels=labels, could_miss=result.could_miss), *notes)
     elif result.verdict == "same":
-        notes = (Note("only-stored-runs-differ", name=min(apart)), *notes)
+        notes = (Note("only-stored-runs-differ", name=apart[0]), *notes)
     ids = cells[0].id, cells[1].id
     return Comparison(
         cells=ids, labels=labels, first_difference=first, first_bit_difference=first, notes=notes, differ=not is_same
+    )
+
+
+def results_apart(traces: Sequence[Trace], tolerance: float) -> list[str]:
+    """The metrics that two stored runs print otherwise."""
+    one, other = (trace.curves for trace in traces)
+    finals = {name: (final_value(one[name]), final_value(other[name])) for name in one.keys() & other.keys()}
+    return sorted(
+        name for name, pair in finals.items() if is_outcome(name) and not math.isclose(*pair, rel_tol=tolerance)
     )

@@ -9,7 +9,7 @@ from orchestrator.records.notes import Note
 
 Flows = tuple[Flow, Flow]
 Values = tuple[Value | None, Value | None]
-MARGIN = 16  # times what a control moves a result
+MARGIN = 8  # times what a control moves a result
 LEAST_LOSS, FAR_MORE = 0.1, 4  # a side has lost precision beyond this share, and this many times the other's loss
 
 
@@ -36,7 +36,7 @@ def tensor_finding(values: Values, where: Note, step: int, stage: Stage, gap: fl
     one, other = (value.summary if value else None for value in values)
     description = Note("result-differs-by", tensor=where, distance=gap)
     if one and other and one.shape != other.shape and stage != "evaluation":
-        description = Note("shapes-differ", tensor=where, shapes=(one.shape, other.shape), labels=labels)
+        description = Note("shapes-differ", tensor=where, values=(one.shape, other.shape), labels=labels)
     elif gap is None:
         description = Note("result-has-no-counterpart", tensor=where, label=labels[bool(other)])
     first = Difference(

@@ -95,6 +95,15 @@ class Pool:
         near = [others[at] for at in np.argsort(gaps, kind="stable")[:16] if gaps[at] <= 4 * tolerance + 1e-12]
         return [each for each in near if self._gap_in_any_order(value, each) <= tolerance + 1e-12]
 
+    def has_multiple_of(self, value: Value, tolerance: float) -> bool:
+        def direction(each: Value) -> np.ndarray:
+            array = np.sort(self._numbers(each).ravel())
+            return array / max(float(np.linalg.norm(array)), 1e-30)
+
+        others = (each for each in self._by_size[value.size][:512] if each.array is not None and each.is_float)
+        own = None if value.array is None else direction(value)
+        return own is not None and any(distance(own, direction(each)) <= tolerance for each in others)
+
     def _gap_in_any_order(self, one: Value, other: Value) -> float:
         if one.array is None or other.array is None:
             return gap_in_order(one, other)

@@ -52,7 +52,10 @@ class Origins:
         agreeing = [self._last_agreeing(trails[1 - side], 1 - side) for side in (0, 1)]
         for side, trail in enumerate(trails):
             cut = next((at for at, each in enumerate(trail) if at and each in agreeing[side]), None)
-            trails[side] = trail[:cut]
+            trails[side] = trail = trail[:cut]
+            # Programs apply a factor at different steps, so what counts is the value once it has been scaled.
+            if trail[1:] and _scales(trail[-2]) and self._pools[1 - side].has_multiple_of(trail[-1], self._tolerance):
+                trail.pop()
         ends = [trail[-1] if trail else None for trail in trails]
         one, other = (end and self._within_inputs(end, side, ends[1 - side]) for side, end in enumerate(ends))
         is_backward = any(each and "forward" in each.facts for each in (one, other))
@@ -100,6 +103,7 @@ class Origins:
             if each is not value and each.op not in _COPIES and self._tells(each, value) and self.is_found(each, side):
                 return True
             new = [user for user in each.users if user not in seen and user.is_float and user.op not in _COPIES]
+            new = [user for user in new if ("forward" in user.facts) == ("forward" in value.facts)]
             waiting += new
             seen.update(new)
         return False
@@ -164,6 +168,10 @@ def _number(value: Value) -> int:
 def _near(end: Value) -> Iterator[Value]:
     yield from end.inputs
     yield from (each for source in end.inputs for each in source.inputs[:_MOST_RIVALS])
+
+
+def _scales(value: Value) -> bool:
+    return value.op.rstrip("_") in ("mul", "div", "*", "/") and sum(each.size > 1 for each in value.inputs) == 1
 
 
 def _is_varied(value: Value) -> bool:

@@ -90,7 +90,7 @@ def _other_tokens(flows: Flows, calls: list[Record], labels: Labels) -> Iterator
     own = next((row for row in _prompts(flows[1], calls[1]) if len(row) > 1 and row not in theirs), None)
     if not (own and theirs):
         return
-    twin = max(theirs, key=lambda row: len(set(row) & set(own)) - abs(len(row) - len(own)) / 2)
+    twin = max(theirs, key=lambda row: 2 * len(set(row) & set(own)) - len(set(row)) - len(row) / 1e6)
     pads = len(own) - len(twin)
     is_padded = any(
         rest == twin and len(set(pad)) == 1 for pad, rest in ((own[:pads], own[pads:]), (own[-pads:], own[:-pads]))
@@ -154,18 +154,16 @@ def near_ties(flow: Flow, label: str) -> Iterator[Note]:
 
 def other_draws(flows: Flows, origins: Origins, roots: Values) -> Note | None:
     """Where both sides drew from one distribution and got other numbers, their results must differ."""
-    firsts = []
-    for side, (flow, root) in enumerate(zip(flows, roots, strict=True)):
-        drawn = sorted(
-            (each for each in (ancestors([root]) if root else flow.live) if "law" in each.facts), key=_number
-        )
-        firsts.append(next((each for each in drawn if not origins.is_found(each, side)), None))
-    one, other = firsts
-    if not (one and other and one.size == other.size and other.site.lines):
-        return None
-    laws = {one.facts["law"], other.facts["law"]}
-    return Note("programs-draw-otherwise", line=other.site.lines[0]) if len(laws) == 1 or "" in laws else None
-
-
-def _number(value: Value) -> int:
-    return value.number
+    used = [ancestors([root]) if root else flow.live for flow, root in zip(flows, roots, strict=True)]
+    one, other = (
+        [
+            each
+            for each in flow.values
+            if "law" in each.facts and each in used[side] and not origins.is_found(each, side)
+        ]
+        for side, flow in enumerate(flows)
+    )
+    laws = {(each.size, law) for each in one for law in (each.facts["law"], "")}  # NumPy's and JAX's are unknown
+    is_unknown = {each.size for each in one if not each.facts["law"]}
+    alike = (each for each in other if (each.size, each.facts["law"]) in laws or each.size in is_unknown)
+    return next((Note("programs-draw-otherwise", line=line) for each in alike for line in each.site.lines), None)

@@ -77,9 +77,9 @@ def _first_pair(lone: list[list[Record]], saved: list[list[Record]], labels: Lab
     pairs: list[tuple[Record | None, Record | None]]
     pairs = [(named[0].get((each["source"], each["key"])), each) for each in lone[1]]
     pairs += [(each, named[1].get((each["source"], each["key"]))) for each in lone[0]]
-    for other in lone[1][:_MOST_RIVALS]:
-        alike = [each for each in lone[0] if _form(each) == _form(other)][:_MOST_RIVALS]
-        pairs.append((min(alike, key=lambda each: gap_in_order(_value(each), _value(other)), default=None), other))
+    for own in lone[1][:_MOST_RIVALS]:
+        alike = [each for each in lone[0] if _form(each) == _form(own)][:_MOST_RIVALS]
+        pairs.append((min(alike, key=lambda each: gap_in_order(_value(each), _value(own)), default=None), own))
     for one, other in pairs:
         if one and other:
             values = _value(one), _value(other)

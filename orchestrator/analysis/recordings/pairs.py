@@ -1,11 +1,12 @@
 """Where two recorded runs part, and whether they are the same."""
 
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
 from orchestrator.analysis.differences.fidelity import order, position
-from orchestrator.analysis.differences.locating import Cells, Replayer, compare_cells, labels_of
+from orchestrator.analysis.differences.locating import Cells, Replayer, compare_cells, labels_of, only_evaluate
 from orchestrator.analysis.differences.losses.last_weights import bits_differ, weights_agree
 from orchestrator.analysis.differences.scalar_gaps import GROWN_ROUNDING, gaps_by_name, marks_of
 from orchestrator.analysis.differences.stored_numbers import stored_differences
@@ -34,6 +35,8 @@ _DOUBTS = (
 def compare_recorded(replays: Replayer, cells: Cells) -> Comparison:
     """Only some steps were watched, so the numbers of the others may show an earlier difference."""
     comparison = compare_cells(replays, cells)
+    if only_evaluate(replays, cells):
+        return comparison
     notes = tuple(note for note in comparison.notes if note.code != "no-replay")
     if any(note.code == "replay-differs" for note in notes):
         return replace(comparison, notes=notes)
@@ -93,6 +96,9 @@ def equivalence_of(comparison: Comparison, cells: Cells, traces: tuple[Trace, Tr
         for stored, trace in zip(cells, traces, strict=True)
     ):
         return with_failure(undecided, cells, labels)
+    if not steps and comparison.notes and comparison.notes[0].code.startswith(("recorded-", "evaluation-", "outputs-")):
+        verdict: Literal["same", "inconclusive"] = "inconclusive" if comparison.differ else "same"
+        return Equivalence(verdict=verdict, summary=comparison.notes[0], notes=comparison.notes[1:])
     if not steps:
         return replace(undecided, summary=Note("no-steps-to-compare"), notes=())
     if doubt := next((note for note in comparison.notes if note.code in _DOUBTS), None):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from orchestrator.phrases import listed
+from orchestrator.phrases import counted, listed
 from orchestrator.records.explanations import SourceLine
 from orchestrator.report.text.explanations import place
 from orchestrator.report.text.formatting import number
@@ -86,6 +86,18 @@ SENTENCES: Catalogue = {
     "printed-setting-differs": "Not counted: {where} differs, but doesn't depend on a model's outputs.",
     "printed-unexplained": "orch can't tell whether {where}, which differs, is a result or a setting.",
     "only-stored-runs-differ": "The stored runs print another {name}, but their replays give the same results.",
+    "recorded-outputs-same": lambda labels, count, gap: (
+        f"{labels[0]} and {labels[1]} agree in all {counted(count, 'output')} of their models, to {gap:.0e} of their "
+        "size. What they save, and what they print beside --metric, isn't recorded."
+    ),
+    "recorded-calls-unlike": "Neither run trains, and they call their models otherwise, so their recordings can't be "
+    "paired up. Compare the two on one machine, with `orch verify --against`.",
+    "recorded-calls-missing": "The outputs agree as far as they were recorded, but later ones weren't. "
+    "Record a shorter evaluation.",
+    "recorded-draws-differ": "The outputs differ, but so do the runs' random numbers. Record both with --seed 0.",
+    "recorded-outputs-apart": "The outputs differ by {gap:.0e} of their size, which may be rounding. "
+    "Record both in float32.",
+    "recorded-metric-differs": "The models' outputs agree, but the {name} that the runs print differs.",
     "returned": lambda key: f"the output{key}",
     "gradient-of": "the gradient of {key}",
     "nothing-returned": "Nothing can be compared, since {label} returns no tensor, array or number.",

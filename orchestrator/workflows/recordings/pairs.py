@@ -82,7 +82,8 @@ def verify_recordings(
             result = from_lockstep(found.lockstep, labels)
         else:
             result = equivalence_of(found.comparison, cells, traces, steps)
-        result = held_to_what_ran(replace(result, labels=labels), list(zip(cells, traces, strict=True)))
+        runs, trains = list(zip(cells, traces, strict=True)), any(trace.steps for trace in traces)
+        result = held_to_what_ran(replace(result, labels=labels), runs, must_train=trains)
         if result.verdict == "same" and pair.cut and result.steps < (steps or result.steps + 1):
             result = replace(result, verdict="inconclusive", summary=pair.cut, could_miss=None)
         next_steps = []

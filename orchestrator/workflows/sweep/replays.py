@@ -16,6 +16,7 @@ from orchestrator.analysis.lockstep.observations import Follower
 from orchestrator.analysis.programs.comparing import Followed
 from orchestrator.analysis.programs.deciding import compare_stored
 from orchestrator.analysis.programs.flows import Flow
+from orchestrator.analysis.recordings.outputs import compare_outputs
 from orchestrator.errors import OrchError
 from orchestrator.execution.workdir.handed_files import HANDED, SENT, handed_folder
 from orchestrator.files import DamagedFile
@@ -176,8 +177,8 @@ class Replays:
         ]
         return (self.attempt if may_fail else self.execute)(cells, tasks, why) if len(tasks) == len(cells) else None
 
-    def compare_untrained(self, cells: Cells) -> Comparison | None:
-        return None if any(stored.is_recorded for stored in cells) else compare_stored(self, cells)
+    def compare_untrained(self, cells: Cells) -> Comparison:
+        return (compare_outputs if any(stored.is_recorded for stored in cells) else compare_stored)(self, cells)
 
     def follow_values(
         self, runs: Sequence[tuple[StoredCell, Mapping[str, Any]]], leader: StoredCell | None, why: str

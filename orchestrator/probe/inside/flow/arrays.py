@@ -11,7 +11,7 @@ from typing import Any
 from ..process.imports import is_a
 
 _SAMPLED = 2**16
-_NUDGE = 4  # units in the last place
+_NUDGE = 2  # units in the last place
 
 
 def is_tensor(value: Any) -> bool:
@@ -81,9 +81,11 @@ def sums_of(array: Any) -> list[float]:
 
 
 def nudged(array: Any, turn: int) -> Any:
-    """Moved by about as much as rounding moves it."""
-    library = sys.modules["torch" if is_tensor(array) else "jax.numpy" if "jax.numpy" in sys.modules else "numpy"]
-    return _times_waves(array, _NUDGE * float(library.finfo(array.dtype).eps), turn, size_of(array))
+    """Moved by about as much as rounding moves it. Whole numbers stay, since they may be masks or places."""
+    is_numpy = is_a(array, "numpy", "ndarray") or is_a(array, "numpy", "generic")
+    library = sys.modules["torch" if is_tensor(array) else "numpy" if is_numpy else "jax.numpy"]
+    moved = _times_waves(array, _NUDGE * float(library.finfo(array.dtype).eps), turn, size_of(array))
+    return library.where(array == library.floor(array), array, moved)[()]
 
 
 def scrambled(array: Any) -> Any:

@@ -152,7 +152,7 @@ class Hooks(threading.local):
             return result
         if arrays.is_tracer(result):
             flow.mention("jit")
-            return flow.disturbed(result, op) if PRODUCT.search(op) and not flow.orders.get("scramble") else result
+            return flow.disturbed(result, op) if PRODUCT.search(op) else result
         if arrays.is_array(result):
             with busy():
                 result = (self._record(result, op, operands, start[1]) or [result])[0]

@@ -10,7 +10,7 @@ from . import arrays
 from .places import Places
 
 PRODUCT = re.compile(r"mm$|mv$|matmul|^v?dot|tensordot|einsum|linear$|^_?conv|attention|rnn|lstm|gru$|^@$|_fwd$")
-_SUMMING = re.compile(r"sum|mean|norm|softmax|^var|^std|exp$|tanh$|sin$|cos$")
+_ROUNDING = re.compile(r"sum|mean|_norm|softmax|^(var|std|exp|log|tanh|sin|cos|r?sqrt|pow|add|r?sub|mul|div|[-+*/])")
 # Bytes of whole values. Once they are used up, a value is known by its sums.
 _ROOM = {"result": 2**30, "model": 2**28, "other": 2**28}
 _LARGEST_OTHER, _ALWAYS_KEPT = 2**20, 64  # values
@@ -80,7 +80,7 @@ class Flow:
         if where := self.orders.get("scramble"):
             is_due = {"outputs": op == "output", "products": PRODUCT.search(op), "all": op != "leaf"}[where]
             return arrays.scrambled(array) if is_due else array
-        is_due = op == "output" or PRODUCT.search(op) or _SUMMING.search(op)
+        is_due = op == "output" or PRODUCT.search(op) or _ROUNDING.search(op)
         return arrays.nudged(array, self.count + self.orders["nudge"]) if is_due else array
 
     def finished(self) -> list[dict[str, Any]]:

@@ -171,9 +171,6 @@ class Tensors(OwnMode):
             with busy():
                 copies = [each.clone() if has_numbers(each) else each for each in args]  # some are written to
             with self:
-                if "scaled_dot_product" in name:
-                    heads = copies[0].shape[-3] // copies[1].shape[-3]
-                    copies[0] @ copies[1].repeat_interleave(heads, -3).transpose(-2, -1)
                 private.decompositions[func](*copies, **kwargs)
         self._is_shadow = False
 

@@ -18,13 +18,13 @@ from ..inspection.rows import row_facts
 from ..inspection.tensors import Graph, has_values, is_plain, tensors_in
 from ..lockstep.activity import busy
 from ..lockstep.holding import Lockstep
-from ..process.trace import guarded
+from ..process.trace import IS_PORTABLE, guarded
 from .models import Model, Registry, Tracked, class_name
 from .operands import OperandSpy
 from .passes import Pass, classify
 
 _FIRST_STEPS = 3
-_MOST_INPUTS = 6
+_MOST_INPUTS, _MOST_OUTPUTS = 6, 1000
 _LARGEST_COPIED = 2_000_000  # values; beyond, an update's norm is estimated from its sketches
 _STAGES = {"input": "data", "target": "data", "inner": "forward", "output": "forward", "loss": "forward"}
 
@@ -56,7 +56,7 @@ class Closeup:
         self._backwards = self._values = 0
         # Records in a step, passes without gradients in a step, and values within models in all.
         self._limits = (20_000, 2_000, float("inf")) if watch else (2_000, 8, 1e8)
-        self._partial = False
+        self._partial = self.lacks_outputs = False
         self._stream: list[int] = []
         self._count = 0  # of the records so far
         self._was_detailed = True  # in the step before
@@ -98,6 +98,7 @@ class Closeup:
     def _add(self, role: str, location: dict[str, Any], tensor: Any, owner: Pass | None = None, **more: Any) -> Any:
         if tensor is not None and not self._is_affordable(role, tensor):
             self._partial = self._partial or not (self.lockstep and role == "inner")  # there they only give a place
+            self.lacks_outputs = self.lacks_outputs or role == "output"
             return None
         started = time.perf_counter()
         with busy():
@@ -209,7 +210,13 @@ class Closeup:
         most_records, most_passes, _ = self._limits
         if len(self._passes) >= (most_records if current.with_gradients else most_passes):
             self._partial = True
-            return None
+            # A recording of a script that never trains has nothing else to go by.
+            if not (IS_PORTABLE and not self._step and not self._backwards and len(self._passes) < _MOST_OUTPUTS):
+                self.lacks_outputs = True
+                return None
+            self._passes.append(current)
+            current.is_detailed = False
+            return current
         produced = set().union(*(one.outputs for one in self._passes[-8:]))
         self._passes.append(current)
         is_early = len(self._passes) <= 8

@@ -298,7 +298,8 @@ class Recorder:
         steps = max(self.step, earlier.get("steps", 0))
         if self._has_discarded:
             lines.append({"type": "discarded"})
-        lines.append({"type": "ending", "stopped": self.stopping, "modules": self.registry.has_modules})
+        seen = {"modules": self.registry.has_modules, "has_outputs": not (steps or self.closeup.lacks_outputs)}
+        lines.append({"type": "ending", "stopped": self.stopping, **seen})
         lines.append({"type": "weights", "tensors": self.registry.last_weights})
         end = {"type": "end", "bits": f"{bits:08x}{self._losses_crc:08x}", "steps": steps}
         self._write("trace", [*lines, end])
