@@ -1,6 +1,6 @@
 """Follows a result that differs back to the first value that has no counterpart although its inputs have."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -14,6 +14,7 @@ from orchestrator.analysis.programs.matching import MASKED, Match, Pool, gap_in_
 _LOOK_AHEAD = 48  # values
 _COPIES = ("view", "output", "saved", "part")
 _MOVES = (*_COPIES, "_to_copy", "copy_", "clone", "leaf", "cat")
+_LOOKUPS = ("index", "embedding", "index_select", "take", "Gather")
 _MOST_RIVALS = 200
 
 
@@ -29,6 +30,9 @@ class Origins:
             return Match(np.ones(1), ())  # nothing of it is left to compare
         if twins := pool.wholes(value, self._tolerance):
             return Match(np.zeros(1), tuple(twins))
+        places = [each for each in value.inputs if value.op in _LOOKUPS and each.dtype.startswith("int")]
+        if value.is_float and any(each.size > 8 and not self.is_found(each, side) for each in places):
+            return Match(np.ones(1), ())  # any rows of a table are found in the other side's table
         return pool.rows(value, self._tolerance, any_layout=True)
 
     def is_found(self, value: Value, side: int) -> bool:
@@ -136,11 +140,23 @@ class Origins:
         return end
 
     def _has_rival(self, value: Value, side: int, other_end: Value) -> bool:
-        alike = (each for each in _near(other_end) if (each.size, each.is_float) == (value.size, value.is_float))
+        alike = (
+            each
+            for each in self._lone_before(other_end, 1 - side)
+            if (each.size, each.is_float) == (value.size, value.is_float)
+        )
         return any(
             not self.is_found(each, 1 - side) and (each.shape == value.shape or gap_in_order(value, each) < 1)
             for each in alike
         )
+
+    def _lone_before(self, end: Value, side: int) -> list[Value]:
+        """What goes into it, back to the values that have counterparts."""
+        found = list(dict.fromkeys(end.inputs))
+        for each in found:
+            if len(found) < _MOST_RIVALS and not self.is_found(each, side):
+                found += [source for source in dict.fromkeys(each.inputs) if source not in found]
+        return found
 
     def _in_forward_pass(self, own: Value, theirs: Value | None) -> Value:
         """A gradient that was cut off shows on the other side, in the step that this one no longer takes."""
@@ -163,11 +179,6 @@ def tolerance_for(gap: float | None) -> float:
 
 def _number(value: Value) -> int:
     return value.number
-
-
-def _near(end: Value) -> Iterator[Value]:
-    yield from end.inputs
-    yield from (each for source in end.inputs for each in source.inputs[:_MOST_RIVALS])
 
 
 def _scales(value: Value) -> bool:

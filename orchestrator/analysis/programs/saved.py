@@ -53,7 +53,9 @@ def _weights_of(flow: Flow) -> list[Record]:
         if (value.call is not None and value.op != "leaf") or is_made.intersection(value.inputs):
             is_made.add(value)
     events = [(each, _value(each).inputs[0]) for each in flow.all("saved")]
-    return [each for each, origin in events if origin in flow.weights or (each["is_tensor"] and origin not in is_made)]
+    unmade, weights = [(each, origin) for each, origin in events if origin not in is_made], Pool(flow.weights)
+    is_count = {origin for each, origin in unmade if not origin.is_float and each["step"] == 0}  # of a norm's batches
+    return [each for each, origin in unmade if each["is_tensor"] or origin in is_count or weights.wholes(origin, 0.0)]
 
 
 def _results_of(flow: Flow) -> list[Record]:

@@ -107,13 +107,19 @@ SAME = {
         "print('largest gap', (model(ids) - before).abs().max().item())\n" + LOSS,
     ),
     "a reload": (LOSS, RELOAD + LOSS),
+    "a reload through NumPy": (
+        LOSS,
+        "import numpy\nnumpy.savez('net.npz', **{key: each.numpy() for key, each in model.state_dict().items()})\n"
+        "model.load_state_dict({key: torch.tensor(each) for key, each in numpy.load('net.npz').items()})\n" + LOSS,
+    ),
     "NumPy": (TOP, PORT),
     "JAX": (TOP, JAX),
     "ONNX Runtime": (TOP, ONNX),
     "left padding": (SINGLY, PADDED.format("(ids > 0).long()")),
     "clocks, settings and other words": (
         "print('batch size', 8)\n" + LOSS + "print('done', time.perf_counter())",
-        "print('batch size', 1)\nlosses = [torch.nn.functional.cross_entropy(model(row[None])[0], row) for row in ids]\n"
+        "print('batch size', 1)\n"
+        "losses = [torch.nn.functional.cross_entropy(model(row[None])[0], row) for row in ids]\n"
         "print(f'Mean loss: {sum(each.item() for each in losses) / 8:.6f}')\nprint('done', time.perf_counter())",
     ),
     "saved under other names and transposed": (
