@@ -28,6 +28,8 @@ def search(lab: Lab, good: Point, bad: Point, criteria: Criteria) -> tuple[Bisec
 
 def with_caveats(result: Bisection, caveats: Iterable[Caveat]) -> Bisection:
     """Ends that weren't what they were asked to be, or weren't measured, aren't shown to be alike."""
+    if result.verdict == "found":  # a script that only evaluates may have a culprit too
+        caveats = [caveat for caveat in caveats if caveat.what.code != "no-training-step"]
     warnings = [Note("some-runs-unverified", what=caveat.what, remedy=caveat.remedy) for caveat in caveats]
     if warnings and result.verdict == "no-difference":
         result = replace(result, verdict="inconclusive", summary=Note("ends-unverified", **warnings.pop(0).fields))

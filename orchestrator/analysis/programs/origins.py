@@ -31,7 +31,8 @@ class Origins:
         if twins := pool.wholes(value, self._tolerance):
             return Match(np.zeros(1), tuple(twins))
         places = [each for each in value.inputs if value.op in _LOOKUPS and each.dtype.startswith("int")]
-        if value.is_float and any(each.size > 8 and not self.is_found(each, side) for each in places):
+        is_batched_alike = places and any(each.op in _LOOKUPS for each in pool.of_size(value.size))
+        if is_batched_alike and any(each.size > 8 and not self.is_found(each, side) for each in places):
             return Match(np.ones(1), ())  # any rows of a table are found in the other side's table
         return pool.rows(value, self._tolerance, any_layout=True)
 
