@@ -19,6 +19,8 @@ OTHERS = {
     "_collections_abc",
     "_rand",
     "_loss",
+    "_like",
+    "_keys",
     "_size",
     "_transpose",
 }  # NumPy's, and ends of names
@@ -37,6 +39,7 @@ OWNERS = {
     **dict.fromkeys(("children_of", "parameters_of", "buffers_of"), lambda name: name in vars(torch.nn.Module())),
     "scale_of": lambda name: hasattr(torch.amp.GradScaler("cpu"), name),
     "identity_of": lambda name: hasattr(torch.ones(1), name) and hasattr(torch.ones(1).untyped_storage(), name),
+    "number_of": lambda name: hasattr(torch.ones(1, requires_grad=True).exp().grad_fn, name),
     "schema_of": lambda name: hasattr(torch.ops.aten.mm.default, name),
     "local_part_of": lambda name: hasattr(importlib.import_module("torch.distributed.tensor").DTensor, name),
     **dict.fromkeys(("is_flattened", "handle_of"), lambda name: source_has(f"{FSDP}._common_utils", name)),
@@ -49,7 +52,7 @@ OWNERS = {
 def taken_away():
     gone = [place for name, place in private.PLACES.items() if not (name.startswith("old_") or hasattr(private, name))]
     gone += [attribute for name, attribute in private.ATTRIBUTES.items() if not OWNERS[name](attribute)]
-    gone += [name for name in (*private.RESHAPES, *private.PRODUCTS) if not hasattr(torch.ops.aten, name)]
+    gone += [name for name in (*private.RESHAPES, *private.PRODUCTS, private.CAST) if not hasattr(torch.ops.aten, name)]
     gone += [name for name in private.COMPILERS if not importlib.util.find_spec(name)]
     owners = {
         "fallback_random": importlib.import_module(private.INDUCTOR_CONFIG),

@@ -124,6 +124,7 @@ class Programs:
             verdict="inconclusive", steps=max(len(flow.all("call")) for flow in flows) or 1, is_of_programs=True
         )
         if evidence.finding:
+            notes += [doubt for doubt in evidence.doubts if doubt.code == "other-examples"]
             return self._different(replace(result, notes=tuple(notes)), flows, evidence.finding, explains)
         if is_lifted and (lost := self._precision_lost(result, as_ran, flows)):
             return lost

@@ -56,7 +56,7 @@ def _sums(value: Value, drops_masks: bool = False) -> np.ndarray:
 
 def _gap_of_sums(own: np.ndarray, others: np.ndarray) -> np.ndarray:
     scales = np.array([abs(own[0]) + own[2] ** 0.5, own[1], 2 * own[2]])
-    return np.asarray((np.abs(others - own) / np.maximum(scales, 1e-300)).max(axis=-1))
+    return np.asarray((np.abs(others - own) / np.maximum(scales, 1e-100)).max(axis=-1))
 
 
 @dataclass(frozen=True)

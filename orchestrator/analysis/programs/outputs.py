@@ -9,7 +9,7 @@ import numpy as np
 from orchestrator.analysis.differences.tensors.describing import Labels
 from orchestrator.analysis.lockstep.gaps import LEAST
 from orchestrator.analysis.programs.findings import MARGIN, Evidence, Finding, Flows, in_order, tensor_finding
-from orchestrator.analysis.programs.flows import Flow, Output, Value
+from orchestrator.analysis.programs.flows import Flow, Output, Value, ancestors
 from orchestrator.analysis.programs.matching import Pool, gap_in_order, numbers, row_gaps
 from orchestrator.records.notes import Note
 
@@ -125,11 +125,30 @@ class OutputJudge:
         unpaired = [each.output for each in lone if each.is_lone.all()]
         facts = {"label": self._labels[side]}
         is_open = unpaired and (unpaired[-1] in self._flows[side].outputs[-1:] or not evidence.bounds)
-        if is_open or any(each.value.array is None for each in unpaired):
+        if extra := self._extra_examples(lone, side):
+            rows = sum(int(each.is_lone.sum()) for each in extra)
+            evidence.doubts.append(
+                Note("other-examples", rows=rows, line=extra[0].output.call["site"].lines[0], **facts)
+            )
+        elif is_open or any(each.value.array is None for each in unpaired):
             evidence.doubts.append(Note("output-unpaired", model=unpaired[-1].call["model"], **facts))
         elif lone:
             rows = sum(int(each.is_lone.sum()) for each in lone)
             evidence.notes.append(Note("outputs-on-one-side", rows=rows, **facts))
+
+    def _extra_examples(self, lone: Sequence[_Lone], side: int) -> list[_Lone]:
+        """Those of a loop whose other turns both programs share, unlike a warm-up or a script's own check."""
+        flow = self._flows[side]
+        unshared = {id(each.output.call) for each in lone if each.is_lone.all()}
+        shared = {(each.call["site"], each.call["model"]) for each in flow.outputs if id(each.call) not in unshared}
+        scores = {value for choice in flow.all("choice") for value in choice["values"]}
+        return [
+            each
+            for each in lone
+            if (each.output.call.get("site"), each.output.call["model"]) in shared and each.output.call["site"].lines
+            # Other rows may be padding, or belong to a text that has ended.
+            if each.is_lone.all() or (len(each.value.shape) < 3 and scores.isdisjoint(ancestors(each.value.inputs)))
+        ]
 
 
 def _nearest(value: Value, others: Sequence[Value]) -> tuple[float, Value | None]:

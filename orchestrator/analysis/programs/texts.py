@@ -13,7 +13,7 @@ from orchestrator.analysis.differences.tensors.describing import Labels
 from orchestrator.analysis.lockstep.gaps import LEAST
 from orchestrator.analysis.metrics import direction, name_words
 from orchestrator.analysis.programs.findings import MARGIN, Evidence, Finding, Flows
-from orchestrator.analysis.programs.flows import Flow
+from orchestrator.analysis.programs.flows import Flow, Site
 from orchestrator.analysis.programs.tokens import Token, aligned, are_equal, tokens_of
 from orchestrator.records.differences import Difference
 from orchestrator.records.notes import Note
@@ -79,7 +79,7 @@ class TextJudge:
                 twin = next(near, None) or next(moved, None)
                 settled |= {token, twin or token}
                 pair = (twin, token) if side else (token, twin)
-                if twin is None and not self._is_cut_off(token, side):
+                if twin is None and not (self._is_cut_off(token, side) or self._is_a_further_row(token, side)):
                     unpaired[side] += [token] * (not self._is_noise(token))
                 elif not (twin and self._is_rounding(*((twin, token) if side else (token, twin)), evidence)):
                     if self._results.intersection(pair):
@@ -138,6 +138,13 @@ class TextJudge:
         alike = (each for each in shared if (each.line, each.label, each.unit) == (token.line, token.label, 0))
         return not token.unit and any(each in self._results for each in alike)
 
+    def _is_a_further_row(self, token: Token, side: int) -> bool:
+        """Of a file that both programs write, with such results in both."""
+        return bool(token.event["source"]) and any(
+            (each.event["source"], each.label) == (token.event["source"], token.label) and each in self._results
+            for each in self._tokens[1 - side]
+        )
+
     def _is_noise(self, token: Token) -> bool:
         return self._moved.get(token, 0.0) > 1e-3 * abs(token.value)
 
@@ -165,11 +172,18 @@ class TextJudge:
             description = Note("states-differ", tensor=where, values=(one.text, other.text), labels=self._labels)
         step = max(shown.event["step"] - 1, 0)
         first = Difference(step=step, stage="reported", where=where, kind="material", description=description)
-        return Finding(first, site=other.event["site"] if other else None)
+        return Finding(first, site=self._site_of(other, shown.event["source"]))
+
+    def _site_of(self, token: Token | None, source: str) -> Site | None:
+        files = (each for each in self._flows[1].all("text") if source and each["source"] == source)
+        event = token.event if token else next(files, None)
+        return event["site"] if event else None
 
 
 def _where(token: Token) -> Note:
     source = token.event["source"]
+    if token.is_number and source.endswith((".csv", ".tsv")):
+        return Note("written-value", row=token.row, source=source)
     if token.is_number:
         return Note("printed-value", label=token.label, source=source)
     return Note("printed-word", word=token.text, source=source)

@@ -24,6 +24,7 @@ class Token:
     text: str
     label: str  # the words before a number
     line: int
+    row: int  # that line's place in its file, from 1
     event: Record
     is_number: bool
     value: float = math.nan
@@ -39,15 +40,15 @@ class Token:
 def tokens_of(flow: Flow) -> list[Token]:
     found: list[Token] = []
     label = ""
-    lines = ((event, text) for event in flow.all("text") for text in event["lines"])
-    for number, (event, text) in enumerate(lines):
+    lines = ((event, *line) for event in flow.all("text") for line in enumerate(event["lines"], 1))
+    for number, (event, row, text) in enumerate(lines):
         line = _WRAPPERS.sub("", NO_RESULT.sub("", text))
         is_continued = line.lstrip()[:1] in ("[", "-", *"0123456789")
         labels = iter([each[0] or label * is_continued for each in numbers_in(line, None)])
         for word in _WORD.findall(line):
             is_number = bool(VALUE.fullmatch(word))
             label = next(labels, "") if is_number else word
-            token = Token(text=word, label=label * is_number, line=number, event=event, is_number=is_number)
+            token = Token(text=word, label=label * is_number, line=number, row=row, event=event, is_number=is_number)
             if is_number and math.isfinite(value := float(word.rstrip("%"))):
                 exponent = int(Decimal(word.rstrip("%")).as_tuple().exponent)
                 token.value, token.unit = value, 10.0 ** min(exponent, 99) * bool(re.search("[.eE]", word))

@@ -78,6 +78,7 @@ ATTRIBUTES = {
     "trains": "_has_backward",  # of a pipeline's schedule
     "fragment_of": "_hp_mapping",  # DeepSpeed's, on a parameter
 }
+CAST = "_to_copy"
 RESHAPES = ("_unsafe_view", "_reshape_alias")
 PRODUCTS = {  # operators, and which of their arguments they multiply
     "_convolution": (0, 1),

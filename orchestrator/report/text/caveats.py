@@ -8,7 +8,8 @@ SENTENCES: Catalogue = {
     "torch-not-imported": "{axis} had no effect, as the script never imported torch",
     "use-placeholder": "Put {{{axis}}} in the command, so that the script applies it.",
     "no-training-step": "the probe saw no training step",
-    "check-script-trains": "It counts optimizer steps and backward passes. Check that the script trains.",
+    "check-script-trains": "It counts optimizer steps and backward passes. Check that the script trains, or compare "
+    "one that only evaluates with `orch verify`.",
     "setting-not-in-force": "{asked} was asked for, and the script ran with {seen}",
     "parameters-on": lambda devices: f"its parameters on {' and '.join(devices)}",
     "tf32-on": "TF32 on",

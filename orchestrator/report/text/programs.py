@@ -11,7 +11,8 @@ from orchestrator.report.text.notes import Catalogue
 
 def _same(labels: Sequence[str], could_miss: float) -> str:
     return (
-        f"{labels[0]} and {labels[1]} give the same results. One that differed by {number(could_miss, 1)} would show."
+        f"{labels[0]} and {labels[1]} give the same results. Arrays were compared to {number(could_miss, 1)} of their "
+        "size, and printed results to their last digit."
     )
 
 
@@ -49,6 +50,7 @@ SENTENCES: Catalogue = {
     "model-output": lambda model, item: f"the output{item} of {model}",
     "first-results": "the first result",
     "saved-array": lambda key, source: f"`{key}` in {source}" if key.strip("0123456789") else f"the array in {source}",
+    "written-value": "a value in line {row} of {source}",
     "printed-word": lambda word, source: f"the word `{word[:80]}` in {source or 'the output'}",
     "result-differs-by": lambda tensor, distance: f"{tensor} differs by {number(distance, 2)} of its size",
     "result-has-no-counterpart": "{tensor} with {label} is like nothing that the other side computes",
@@ -62,6 +64,10 @@ SENTENCES: Catalogue = {
     "output-unpaired": "With {label}, {model} gives an output to which nothing on the other side corresponds. "
     "Have both programs compute and save the same result.",
     "outputs-on-one-side": "Not compared: {rows:#row} of outputs that only {label} computes.",
+    "other-examples": lambda rows, line, label: (
+        f"The two don't evaluate the same examples: at {place(line)}, {label} has {counted(rows, 'row')} "
+        "that the other side lacks."
+    ),
     "saved-unpaired": "With {label}, {files:and} holds an array to which nothing on the other side corresponds.",
     "saved-on-one-side": "Not compared: what only {label} saves in {files:and}.",
     "files-not-read": "The bytes of {files:and} differ, in a format that orch doesn't read.",

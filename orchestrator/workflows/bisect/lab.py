@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from orchestrator.analysis.bisect.lab import Landmark, PointRun, Stuck
+from orchestrator.analysis.differences.locating import only_evaluate
 from orchestrator.analysis.explain.replaying import Answer
 from orchestrator.environments.bisect.candidate_releases import Releases
 from orchestrator.environments.bisect.mixing import ENDS, Mixer, is_version_axis
@@ -25,6 +26,7 @@ from orchestrator.workflows.bisect.history import CommitHistory
 from orchestrator.workflows.sweep.explaining import explain_pair
 from orchestrator.workflows.sweep.identity import without_secrets
 from orchestrator.workflows.sweep.locate import locate, side_taken, watch_until
+from orchestrator.workflows.sweep.replays import Replays
 from orchestrator.workflows.sweep.session import Session
 from orchestrator.workflows.sweep.views import run_of
 
@@ -77,10 +79,11 @@ class SweepLab:
         return list(map(self._sample, cells, traces))
 
     def comparison(self, good: Point, bad: Point, seed: int) -> Comparison | None:
-        """None for runs that the probe saw no step of."""
+        """None for runs that the probe saw neither a step nor a model of."""
         if (good, bad, seed) not in self._comparisons:
             cells = self._execute([(good, seed), (bad, seed)])
-            if not all(stored.task and read_trace(stored.folder).steps for stored in cells):
+            is_trained = all(stored.task and read_trace(stored.folder).steps for stored in cells)
+            if not (is_trained or only_evaluate(Replays(self._session, self._sweep), (cells[0], cells[1]))):
                 return None
             changes = good.changes_to(bad)
             # The packages that a release brings along would bury it in every sentence.
@@ -100,7 +103,8 @@ class SweepLab:
         return explain_pair(self._session, self._sweep, self._pairs[good, bad, seed], comparison, diverged=True)
 
     def landmark(self, good: Point, bad: Point, seed: int) -> Landmark | None:
-        comparison = self.comparison(good, bad, seed)
+        is_trained = any(read_trace(stored.folder).steps for stored in self.stored.values())
+        comparison = self.comparison(good, bad, seed) if is_trained else None  # else no run can be cut short
         if not comparison or not (difference := comparison.first_difference):
             return None
         return Landmark(good, bad, seed, difference, early=difference.step < self.full_run_steps / 2)

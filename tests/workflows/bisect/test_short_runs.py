@@ -31,3 +31,22 @@ def test_a_fault_in_the_data_costs_under_six_runs(tmp_path):
     assert (result.mended, result.metric, result.evidence.code) == (True, "error", "boundary-means")
     assert (result.first_difference.step, result.first_difference.stage) == (0, "data")
     assert result.steps < 6 * result.full_run_steps == 1200
+
+
+EVALUATION = """
+import os, torch
+
+torch.manual_seed(0)
+model, inputs = torch.nn.Linear(4, 1), torch.randn(64, 4)
+inputs = inputs * float(os.environ["SCALE"])
+print("error", model(inputs).square().mean().item())
+"""
+
+
+def test_a_script_that_only_evaluates_gets_its_line(tmp_path):
+    (tmp_path / "evaluate.py").write_text(EVALUATION)
+    (tmp_path / "matrix.yaml").write_text("command: python evaluate.py\nmetrics: [error]\nseeds: 2\n")
+    with Session() as session:
+        result = answer(session, read_question(tmp_path / "matrix.yaml", ["env.SCALE=1"], ["env.SCALE=9"]))
+    assert (result.verdict, result.first_difference.stage, result.warnings) == ("found", "evaluation", ())
+    assert "SCALE" in result.explanation.code

@@ -78,6 +78,12 @@ LORA = "a, b = torch.randn(2, 16) / 9, torch.randn(16, 2) / 9\n"
 ADAPTED = LORA + "model.hidden.register_forward_hook(lambda _, x, y: y + 2 * x[0] @ a.T @ b.T)\n"
 SINGLY = "prompts = [ids[0], ids[1, :3]]\nprint([greedy(model, each[None])[0] for each in prompts])\n"
 PADDED = "ids = torch.stack([ids[0], torch.nn.functional.pad(ids[1, :3], (3, 0))])\nprint(greedy(model, ids, {}))\n"
+TABLE = """
+labels = model(ids)[:, -1].argmax(-1).tolist()
+with open('labels.csv', 'w') as file:
+    file.writelines(['id,label\\n', *(f'{{at}},{{label}}\\n' for at, label in enumerate(labels[:{}]))])
+"""
+BATCHES = "print('all positive:', all([model(each).max().item() > 0 for each in ids.split(2)[{}:]]))"
 
 
 def tasks_of(lab, one, other, start=START):
@@ -106,6 +112,7 @@ SAME = {
         "before = model(ids)\nmodel.hidden.weight.mul_(3).div_(3)\ntorch.testing.assert_close(model(ids), before)\n"
         "print('largest gap', (model(ids) - before).abs().max().item())\n" + LOSS,
     ),
+    "a warm-up": (LOSS, "model(ids.flip(1)).sum().item()\n" + LOSS),
     "a reload": (LOSS, RELOAD + LOSS),
     "a reload through NumPy": (
         LOSS,
@@ -156,6 +163,7 @@ DIFFERENT = {  # the two scripts, and the line to name
         "names = [f'class_{n + 1}' for n in range(40)]\nprint('it is a', names[model(ids)[0, 0].argmax()])",
         "print('it is a'",
     ),
+    "a file that lacks rows": (TABLE.format(8), TABLE.format(6), "open('labels.csv'"),
     "a token more": ("print(greedy(model, ids)[0])", "print([7, *greedy(model, ids)[0]])", "print([7,"),
 }
 
@@ -239,6 +247,7 @@ def test_samples_from_equal_probabilities_are_the_same_and_from_others_are_not(l
 FRESH = "torch.manual_seed({})\nmodel = Net().eval()\n"
 OPEN = {
     "other random weights": (FRESH.format(1) + LOSS, FRESH.format(2) + LOSS, "programs-draw-otherwise"),
+    "a batch that one side skips": (BATCHES.format(0), BATCHES.format(1), "other-examples"),
     "nothing computed": ("print('hello', 3)", "print('hello', 3)", "no-results-to-compare"),
     "NaN on both sides": ("model.hidden.bias[0] = torch.nan\n" + LOSS,) * 2 + ("outputs-not-numbers",),
     "never repeats": ("model.hidden.bias += time.time_ns() % 997 / 997\nmodel(ids).tolist()",) * 2

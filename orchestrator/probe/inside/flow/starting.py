@@ -40,7 +40,9 @@ class _Program(Outlets):
         self._choices = Choices(flow, _their_choices())
         self._tensors: Any = None
         self._models: Any = None
+        self._opened: dict[str, int | None] = {}  # where each file was last opened for writing
         super().__init__(own_folders)
+        sys.addaudithook(self._note_opening)
         if orders.get("detailed"):
             os.environ["JAX_DISABLE_JIT"] = "1"
         if not orders.get("as_written"):
@@ -67,13 +69,19 @@ class _Program(Outlets):
         self._models.follow()
         self._tensors.start()
 
+    def _note_opening(self, event: str, arguments: Any) -> None:
+        if event == "open" and isinstance(arguments[0], str) and arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            self._opened[os.path.basename(arguments[0])] = self._flow.places.here()
+
     def _has_begun(self) -> bool:
         return self._flow.is_on
 
     def _write(self, kind: str, **facts: Any) -> None:
         flow = self._flow
         if facts.get("source") or flow.count or flow.has_left or not facts.get("lines"):
-            flow.note(kind, site=flow.places.here(), step=flow.calls, **facts)
+            is_read_back = facts.get("source") and not facts.get("is_save")
+            site = self._opened.get(facts["source"]) if is_read_back else flow.places.here()
+            flow.note(kind, site=site, step=flow.calls, **facts)
 
     def _take_apart(self, source: str, content: Any) -> list[str]:
         flow, lines = self._flow, []

@@ -26,7 +26,7 @@ _WITHOUT_VALUES = re.compile(r"^(new_)?empty|^(set_|resize_|_unsafe_view|sym_|is
 _OVERWRITING = ("copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "random_", "exponential_")
 # A port spells these out, so a detailed replay computes their steps beside them.
 _FUSED = re.compile(r"_norm|softmax$|gelu$|silu$|attention|addmm|baddbmm|loss(_forward)?$")
-_MOVING = ("_to_copy", "copy_", "clone", "lift_fresh", "cat", "stack")
+_MOVING = (private.CAST, "copy_", "clone", "lift_fresh", "cat", "stack")
 _LEAVING = ("__repr__", "tolist", "numpy")
 
 
