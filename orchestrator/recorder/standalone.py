@@ -15,6 +15,7 @@ SHIPPED = (
     *("errors.py", "files.py", "owned_folders.py", "phrases.py", "recording_file.py", "redaction.py"),
     *("records/notes.py", "execution/worker/output.py", "execution/worker/printed_*.py"),
 )
+_ONLY_IN_REPLAYS = ("probe/inside/flow", "probe/inside/checks")
 # Any Python can read this much. The probe is copied from real files, so the archive unpacks itself first.
 _MAIN = """import os
 import shutil
@@ -47,6 +48,7 @@ def write_standalone(path: Path) -> None:
     if path.is_dir() or (path.exists() and path.suffix != ".pyz"):
         raise InputError(f"--standalone {path} would replace something else. Name a file such as record.pyz.")
     sources = sorted(source.relative_to(_PACKAGE) for pattern in SHIPPED for source in _PACKAGE.glob(pattern))
+    sources = [source for source in sources if str(source.parent) not in _ONLY_IN_REPLAYS]
     files = {f"orchestrator/{folder / '__init__.py'}": b"" for source in sources for folder in source.parents}
     files.update({f"orchestrator/{source}": (_PACKAGE / source).read_bytes() for source in sources})
     buffer = io.BytesIO()

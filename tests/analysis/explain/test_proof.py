@@ -1,6 +1,7 @@
 import math
 import random
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -60,7 +61,8 @@ def proven(bench, source, sides, line, seeds=(0, 1), **facts):
     ]
     facts = {"stage": "forward", "cause": "precision-lost", "code": source.splitlines()[line - 1].strip(), **facts}
     found = Explanation(file=path.name, line=line, step=0, cells=(cells[0].id, cells[-1].id), **facts)
-    return with_proof(bench, None, cells, replace(found, labels=("one", "other")), None, BY_NAME)
+    sweep = SimpleNamespace(matrix=SimpleNamespace(notebooks=()))
+    return with_proof(bench, sweep, cells, replace(found, labels=("one", "other")), None, BY_NAME)
 
 
 def test_the_product_in_float32_closes_the_gap_and_so_do_the_lines_to_paste(bench):
