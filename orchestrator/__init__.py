@@ -6,12 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from orchestrator.workflows.analyze import analyze
     from orchestrator.workflows.assert_same import assert_same
+    from orchestrator.workflows.check import check
     from orchestrator.workflows.sweep.run import run
     from orchestrator.workflows.verify.run import verify
 
 __version__ = "0.1.0"
-__all__ = ["__version__", "analyze", "assert_same", "run", "verify"]
-_HOMES = {"analyze": "analyze", "assert_same": "assert_same", "run": "sweep.run", "verify": "verify.run"}
+__all__ = ["__version__", "analyze", "assert_same", "check", "run", "verify"]
+_HOMES = {
+    "analyze": "analyze",
+    "assert_same": "assert_same",
+    "check": "check",
+    "run": "sweep.run",
+    "verify": "verify.run",
+}
 
 
 def __getattr__(name: str) -> Any:

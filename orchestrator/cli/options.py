@@ -1,6 +1,7 @@
 """The flags that several commands share."""
 
 import json
+from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -19,6 +20,10 @@ Settings = Annotated[
 Axes = Annotated[list[str] | None, typer.Option("--axis", metavar="NAME=A,B", help="An axis and its values.")]
 Seeds = Annotated[str | None, typer.Option("--seeds", metavar="N", help="A count, a list such as 0,3,7, or auto.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result alone, as JSON.")]
+Junit = Annotated[
+    Path | None, typer.Option("--junit", metavar="FILE", help="Also write the result there, as JUnit XML.")
+]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Start over: resolve and run everything again.")]
 Check = Annotated[
     bool, typer.Option("--check", help="Exit with status 1 if a difference is found, and 3 if there is no answer.")
 ]

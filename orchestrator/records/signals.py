@@ -11,8 +11,8 @@ class Signal(IntEnum):
     NO_ANSWER = 3
 
 
-_CLEAR = ("identical", "within-noise", "same", "no-difference", "baseline", "ok", "improved")
-_ALARMS = ("diverged", "different", "found", "regressed")
+_CLEAR = ("identical", "within-noise", "same", "no-difference", "baseline", "ok", "improved", "passed")
+_ALARMS = ("diverged", "different", "found", "regressed", "failed")
 
 
 def signal_of(*verdicts: str) -> Signal:

@@ -52,7 +52,7 @@ class Entry:
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
     key: str  # shared by the sweeps of one matrix and one state of its code
-    kind: str  # run, quick, only, bisect, verify, nightly or recordings
+    kind: str  # run, quick, only, bisect, verify, check, nightly or recordings
     created: float
     fresh: bool  # it takes no cell from another sweep
     matrix: Matrix

@@ -32,4 +32,4 @@ def export(sweep: Sweep, chosen: str) -> Iterable[str]:
 
 
 def _has_a_page_of_its_own(sweep: Sweep) -> bool:
-    return sweep.manifest.kind in ("bisect", "verify") and sweep.report_path.exists()
+    return sweep.manifest.kind in ("bisect", "verify", "check") and sweep.report_path.exists()

@@ -57,6 +57,7 @@ def taken_away():
     owners = {
         "fallback_random": importlib.import_module(private.INDUCTOR_CONFIG),
         private.LOAD_OWN_STATE: torch.nn.Module,
+        private.NEXT_INDEX: private.LoaderIterator,
         private.SET_PRECISION: private.backends,
         private.SAVE_SHARDS: importlib.import_module(private.SHARD_SAVER),
         **dict.fromkeys(private.REHEARSALS, private.StageBase),

@@ -38,12 +38,10 @@ def verify(
         float, typer.Option("--tolerance", metavar="X", help="The largest relative difference that `same` may miss.")
     ] = TOLERANCE,
     as_json: options.Json = False,
-    junit: Annotated[
-        Path | None, typer.Option("--junit", metavar="FILE", help="Also write the result there, as JUnit XML.")
-    ] = None,
+    junit: options.Junit = None,
     no_explain: Annotated[bool, typer.Option("--no-explain", help="Don't replay to find the cause.")] = False,
     explain_budget: options.ExplainBudget = EXPLAIN_BUDGET,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Start over: resolve and run everything again.")] = False,
+    fresh: options.Fresh = False,
     jobs: options.Jobs = None,
     address: options.Address = None,
     wait: options.Wait = 0,

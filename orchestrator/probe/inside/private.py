@@ -19,6 +19,7 @@ COMPILED_CHILD, SHARDED_CHILD, CHECKPOINTED_CHILD = "_orig_mod", "_fsdp_wrapped_
 SET_PRECISION = "_set_fp32_precision_setter"  # behind every `fp32_precision`, from torch 2.9
 REHEARSALS = ("_prepare_forward_infra", "_prepare_backward_infra")  # of a pipeline's stage
 SHARD_SAVER, SAVE_SHARDS = "torch.distributed.checkpoint.state_dict_saver", "_save_state_dict"
+NEXT_INDEX = "_next_index"  # of a loader's iterator
 LOAD_OWN_STATE, OLD_SCHEDULER = "_load_from_state_dict", "_LRScheduler"
 
 PLACES = {

@@ -32,7 +32,7 @@ _NO_MESSAGE = re.compile(r"[\w.]*(Error|Exception|Interrupt|Exit)\b|exit status 
 
 def export(session: Session, name: str | None, out: Path, *, holds: Sequence[str], explain: bool) -> Recording:
     sweep = session.store.find(name)
-    if sweep.manifest.kind in ("bisect", "verify", "recordings"):
+    if sweep.manifest.kind in ("bisect", "verify", "check", "recordings"):
         raise InputError(f"{sweep.id} is no sweep of `orch run` or `orch nightly`. `orch status` lists the others.")
     check_target(out)
     cells = [stored for stored in sweep.cells() if stored.task and stored.result.failure != "environment"]

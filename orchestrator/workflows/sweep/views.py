@@ -58,6 +58,8 @@ def load_view(sweep: Sweep) -> SweepView:
         raise InputError(f"{sweep.id} is a search, which has a report of its own: {sweep.report_path}")
     if sweep.manifest.kind == "verify":
         raise InputError(f"{sweep.id} is a verification, which has a report of its own: {sweep.report_path}")
+    if sweep.manifest.kind == "check":
+        raise InputError(f"{sweep.id} is a check, which has a report of its own: {sweep.report_path}")
     if findings is None:
         raise InputError(f"{sweep.id} has no verdict yet. Run it again to finish it, or `orch analyze {sweep.id}`.")
     cells = sweep.cells()

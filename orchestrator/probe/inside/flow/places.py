@@ -22,6 +22,7 @@ class Places:
         self._root = os.path.realpath(workdir)
         self._files: dict[str, tuple[str, str]] = {}
         self._numbers: dict[tuple[Any, ...], int] = {}
+        self._sites: list[tuple[Any, ...]] = []
 
     def here(self) -> int | None:
         """The number of a site. None for the probe's own measuring."""
@@ -41,7 +42,11 @@ class Places:
                 if not (library or module.startswith("torch.")):
                     library = f"{module}.{getattr(code, 'co_qualname', code.co_name)}"
             frame = frame.f_back
-        return self._numbers.setdefault((is_direct, library, *lines), len(self._numbers))
+        site = (is_direct, library, *lines)
+        if site not in self._numbers:
+            self._numbers[site] = len(self._sites)
+            self._sites.append(site)
+        return self._numbers[site]
 
     def _learn(self, file: str) -> tuple[str, str]:
         real = os.path.realpath(file)
@@ -54,17 +59,22 @@ class Places:
         self._files[file] = kind, os.path.relpath(real, self._root) if is_within else file
         return self._files[file]
 
-    def records(self) -> list[dict[str, Any]]:
+    def function(self, number: int) -> tuple[Any, ...]:
+        """What is the same for all sites in one function, be it the user's or a library's."""
+        _, library, *lines = self._sites[number]
+        return (library,) if library else tuple((file, name) for file, _, name in lines[:1])
+
+    def record(self, number: int) -> dict[str, Any]:
+        """With the lines in the workdir, if there are any."""
+
         def shown(file: str, line: int, function: str) -> dict[str, Any]:
             code = linecache.getline(file, line or 0).strip()[:300]
             return {"file": self._files[file][1], "line": line or 0, "function": function, "code": code}
 
-        def own(lines: Any) -> list[dict[str, Any]]:
-            """Those in the workdir, if there are any."""
-            every = [shown(*each) for each in lines]
-            return [each for each in every if not os.path.isabs(each["file"])] or every
+        is_direct, library, *lines = self._sites[number]
+        every = [shown(*each) for each in lines]
+        own = [each for each in every if not os.path.isabs(each["file"])] or every
+        return {"type": "site", "is_direct": is_direct, "library": library, "lines": own}
 
-        return [
-            {"type": "site", "is_direct": is_direct, "library": library, "lines": own(lines)}
-            for is_direct, library, *lines in self._numbers
-        ]
+    def records(self) -> list[dict[str, Any]]:
+        return [self.record(number) for number in range(len(self._sites))]

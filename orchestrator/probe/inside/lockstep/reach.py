@@ -14,31 +14,15 @@ _DETAILED_VALUES = 2e8
 _FAINT = 1e-3
 
 
-class Reach:
-    """`orders` may hold `seconds` and `least_steps`, and `detailed`: a step that is watched in detail in any case."""
+class Deadline:
+    """`orders` may hold `seconds` and `least_steps`."""
 
-    def __init__(self, channel: Channel, orders: dict[str, Any]) -> None:
-        self._channel, self._orders = channel, orders
+    def __init__(self, orders: dict[str, Any]) -> None:
+        self._orders = orders
         self._began: float | None = None
-        told = None if channel.leads else channel.receive("brief")
-        self._brief_from: int | None = told.facts["step"] if told else None
-        # By the leader's names. They get a summary of their own, since Adam makes a full step of any gradient.
-        self.faint: set[str] = set(told.facts["faint"] if told else ())
-        self.norms: dict[str, float] = {}  # of the last gradients that were watched in detail
 
     def start_clock(self) -> None:
         self._began = self._began or time.monotonic()
-
-    def is_detailed(self, step: int, records: int, values: int) -> bool:
-        is_enough = step >= _DETAILED_STEPS or (step > _FEWEST_DETAILED and records > _DETAILED_RECORDS)
-        is_enough = is_enough or (step > 0 and values > _DETAILED_VALUES)
-        if self._channel.leads and self._brief_from is None and is_enough:
-            self._brief_from, largest = step, max(self.norms.values(), default=0.0)
-            self.faint = {name for name, norm in self.norms.items() if 0 < norm < _FAINT * largest}
-            self._channel.send("brief", {}, {"step": step, "faint": sorted(self.faint)})
-        # A step's update and evaluation come after its end.
-        is_asked = self._orders.get("detailed") in (step, step - 1)
-        return is_asked or self._brief_from is None or step < self._brief_from
 
     def last_step(self, step: int) -> int | None:
         """Once the time is up. Ranks must end together, so the first gives the others a step's notice."""
@@ -51,3 +35,27 @@ class Reach:
         self._orders = {name: value for name, value in self._orders.items() if name != "seconds"}
         trace.append(trace.path_of(f"ends-at-{step + 1}"))
         return step + 1
+
+
+class Reach(Deadline):
+    """`orders` may also hold `detailed`: a step that is watched in detail in any case."""
+
+    def __init__(self, channel: Channel, orders: dict[str, Any]) -> None:
+        super().__init__(orders)
+        self._channel = channel
+        told = None if channel.leads else channel.receive("brief")
+        self._brief_from: int | None = told.facts["step"] if told else None
+        # By the leader's names. They get a summary of their own, since Adam makes a full step of any gradient.
+        self.faint: set[str] = set(told.facts["faint"] if told else ())
+        self.norms: dict[str, float] = {}  # of the last gradients that were watched in detail
+
+    def is_detailed(self, step: int, records: int, values: int) -> bool:
+        is_enough = step >= _DETAILED_STEPS or (step > _FEWEST_DETAILED and records > _DETAILED_RECORDS)
+        is_enough = is_enough or (step > 0 and values > _DETAILED_VALUES)
+        if self._channel.leads and self._brief_from is None and is_enough:
+            self._brief_from, largest = step, max(self.norms.values(), default=0.0)
+            self.faint = {name for name, norm in self.norms.items() if 0 < norm < _FAINT * largest}
+            self._channel.send("brief", {}, {"step": step, "faint": sorted(self.faint)})
+        # A step's update and evaluation come after its end.
+        is_asked = self._orders.get("detailed") in (step, step - 1)
+        return is_asked or self._brief_from is None or step < self._brief_from

@@ -73,6 +73,11 @@ class Recorder:
     def has_run_enough(self) -> bool:
         return bool(self.orders.get("steps")) and self.step >= self.orders["steps"]
 
+    def stop_at(self, last: int | None) -> None:
+        if last:
+            self.orders["steps"] = min(self.orders.get("steps") or last, last)
+            self.is_routine = False
+
     @guarded
     def mark_inputs(self, args: Any, kwargs: Any) -> None:
         if "weights" not in self.row and not self.blocks.waits:
@@ -214,8 +219,8 @@ class Recorder:
         row["loss"], row["step_time"] = loss, max(now - self._step_began - closeup.seconds, 0.0)
         self.step += 1
         closeup.seconds = 0.0
-        if (reach := closeup.lockstep and closeup.lockstep.reach) and (last := reach.last_step(self.step)):
-            self.orders["steps"] = min(self.orders.get("steps") or last, last)
+        if reach := closeup.lockstep and closeup.lockstep.reach:
+            self.stop_at(reach.last_step(self.step))
         is_due = self.blocks.add(row, now)
         if self._lock is None and not self.muted:
             self._claim()

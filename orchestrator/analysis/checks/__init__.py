@@ -1,0 +1,1 @@
+"""Judges one run, with nothing to compare it with."""

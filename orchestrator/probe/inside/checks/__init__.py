@@ -1,0 +1,1 @@
+"""`orch check`: watches one run, and experiments on its live model."""
