@@ -22,6 +22,7 @@ from orchestrator.report.pages.checks import render_check_page
 from orchestrator.report.text.notes import worded
 from orchestrator.store.cells import LOG_FILE
 from orchestrator.store.traces import ranks, read_lines, read_trace
+from orchestrator.workflows.sweep.next_commands import check_command
 from orchestrator.workflows.sweep.notebook_lines import NotebookLines
 from orchestrator.workflows.sweep.session import Session
 from orchestrator.workflows.sweep.views import origin_of
@@ -89,11 +90,9 @@ def checked(stored: StoredCell) -> CheckedRun:
 
 
 def _next_steps(result: CheckReport, matrix: Matrix) -> tuple[NextStep, ...]:
-    words = list(matrix.invocation)
     if result.verdict != "passed":
-        return (NextStep(reason=Note("check-once-mended"), command=shlex.join(["orch", "check", *words])),)
+        return (NextStep(reason=Note("check-once-mended"), command=check_command(matrix)),)
     if not result.is_cut_short:
         return ()
-    end = words.index("--") if "--" in words else len(words)
-    words[end:end] = ["--steps", str(_LONGER * result.steps)]
-    return (NextStep(reason=Note("check-for-longer"), command=shlex.join(["orch", "check", *words])),)
+    longer = check_command(matrix, ["--steps", str(_LONGER * result.steps)])
+    return (NextStep(reason=Note("check-for-longer"), command=longer),)

@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 
 from orchestrator.analysis.checks.across import check_batches, check_ranks, check_workers
 from orchestrator.analysis.checks.lines import Line, Ranks, finding, of_type
-from orchestrator.analysis.checks.symptoms import symptoms_of
+from orchestrator.analysis.differences.symptoms import symptoms_of
 from orchestrator.records.checks import CHECKS, Check, CheckedRun, CheckReport, Finding
 from orchestrator.records.differences import Symptom
 from orchestrator.records.events import ProbeWarning

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from orchestrator.analysis.checks import symptoms
+from orchestrator.analysis.differences import symptoms
 from orchestrator.analysis.differences.caches import caches_among
 from orchestrator.analysis.differences.locating import Replayer, compare_cells, first_steps_differ
 from orchestrator.analysis.differences.log_warnings import nondeterministic_operations

@@ -1,5 +1,7 @@
 """Is the difference real, and which axis explains it?"""
 
+import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, compress
@@ -249,7 +251,10 @@ def _one_configuration(findings: Findings, layout: Layout, lead: Assessment) -> 
     if len(layout.configurations) > 1:
         return _stuck(findings, "one-configuration-finite", "read-other-logs", metric=findings.metric)
     if findings.reproducible is None:
-        stuck = _stuck(findings, "one-configuration", "add-axis-or-repeats")
+        values = [float(value) for value in lead.measure.values if math.isfinite(value)]
+        ending = {"metric": lead.measure.metric, "value": statistics.fmean(values or [math.nan]), "runs": len(values)}
+        stuck = _stuck(findings, "one-configuration", "add-axis-or-repeats", **ending, symptoms=())
+        stuck = replace(stuck, next_steps=(NextStep(reason=Note("check-your-script")), *stuck.next_steps))
         return replace(stuck, evidence=summaries.power(layout, lead)) if findings.seed_deviation else stuck
     if layout.seed_count < 2:
         step = advice.run_seeds(advice.USUAL_SEEDS)

@@ -81,6 +81,10 @@ def _attach(_torch: object) -> None:
     orders = json.loads(os.environ["ORCH_PROBE"])
     compile_axis.follow_orders(orders)  # first, so that the probe watches a compiled model from outside
     attaching.attach()
+    if "check" in (orders.get("watch") or {}):
+        from .checks import starting
+
+        starting.start(lambda: attaching._probe.recorder, orders["watch"]["check"], orders["own_folders"])
     if "interrupt" in orders or "start" in orders:
         from .resume import following
 

@@ -36,7 +36,10 @@ def _changes_state(model: str, names: Sequence[str], is_mode: bool) -> str:
 
 def _repeats_order(is_distributed: bool) -> str:
     mend = "Call the sampler's `set_epoch` before each epoch." if is_distributed else "Seed its generator only once."
-    return f"This loader shuffles, yet two epochs had the same order, so the model meets the same batches each time. {mend}"
+    return (
+        "This loader shuffles, yet two epochs had the same order, so the model meets the same batches each time. "
+        f"{mend}"
+    )
 
 
 def _lost_updates(names: Sequence[str], dtype: str, rate: float) -> str:
@@ -83,7 +86,8 @@ _FAILURES: Catalogue = {
     "evaluation-drops-out": _drops_out,
     "evaluation-changes-state": _changes_state,
     "never-stepped": lambda names: (
-        f"Gradients reached {_names(names)}, but the optimizer that is made here never took a step, so they didn't learn."
+        f"Gradients reached {_names(names)}, but the optimizer that is made here never took a step, so they didn't "
+        "learn."
     ),
     "in-no-optimizer": lambda names: (
         f"Gradients reached {_names(names)}, but no optimizer holds them, so they stay as they were made. Give them to "
@@ -140,7 +144,9 @@ _FAILURES: Catalogue = {
         "Tensors of shapes {shapes[0]} and {shapes[1]} were broadcast here, so the loss holds every prediction against "
         "every example's target, and the model learns their mean. Give both one shape."
     ),
-    "no-label-counts": "At step {step}, every label of a batch was one that the loss ignores, so it had nothing to learn from.",
+    "no-label-counts": (
+        "At step {step}, every label of a batch was one that the loss ignores, so it had nothing to learn from."
+    ),
     "loss-is-not-finite": "At step {step}, the loss was NaN or infinite. No update can be made from that.",
     "epochs-repeat-order": _repeats_order,
     "epochs-repeat-draws": (
@@ -189,17 +195,22 @@ _FAILURES: Catalogue = {
         "nor the initial ones. It is not the model that was trained."
     ),
     "checkpoint-lacks": lambda names: (
-        f"Training changed {_names(names)}, but what was saved doesn't hold them, so it can't give the trained model back."
+        f"Training changed {_names(names)}, but what was saved doesn't hold them, so it can't give the trained "
+        "model back."
     ),
 }
 _REMARKS: Catalogue = {
-    "examples-interact": "The rows of {model}'s input affect each other, as in a graph, a contrastive loss or a router.",
+    "examples-interact": (
+        "The rows of {model}'s input affect each other, as in a graph, a contrastive loss or a router."
+    ),
     "future-may-be-meant": (
         "Inputs from {target} on reach the output at position {position}, through a router or a sampled latent."
     ),
     "padding-is-read": "{model} has no mask for its padding, which changes its other outputs.",
     "evaluation-varies": "{model} gives other outputs each time in evaluation, as it samples or keeps a state.",
-    "trains-in-evaluation-mode": "{model}, or a part of it, is in evaluation mode while it trains, so its dropout is off.",
+    "trains-in-evaluation-mode": (
+        "{model}, or a part of it, is in evaluation mode while it trains, so its dropout is off."
+    ),
     "gradients-are-multiplied": "The gradients grew {factor:.3g} times between the backward pass and the step.",
     "passes-are-summed": "Each step adds up the gradients of {count} mean losses, without dividing by {count}.",
     "symptom": lambda description, more: sentence(f"{description}" + f", like {more} more" * bool(more)),
@@ -235,7 +246,7 @@ _SKIPS: Catalogue = {
     "variation-may-be-meant": "The model's outputs vary in evaluation, and that may be meant.",
     "one-rank": "There is one rank.",
     "no-whole-model": "The model is sharded, and no rank can run or read it alone.",
-    "nothing-was-trained": "There was no backward pass.",
+    "nothing-was-trained": "There was no call of `backward`.",
     "checkpoint-is-converted": "What was saved has other values than the weights, as an average or a merged model has.",
     "check-could-not-run": "The experiment could not be made: {cause}",
 }
@@ -248,7 +259,7 @@ SENTENCES: Catalogue = {
     "checks-passed": "{passed:#check} found nothing wrong in {steps:#step}, and {skipped} didn't apply.",
     "checks-unanswered": "no check failed, but {names:and} could not be judged.",
     "checked-run-failed": "the script failed after {steps:#step}: {reason}",
-    "checked-run-does-not-train": "the script made no backward pass that orch could see, so there is no training to check.",
+    "checked-run-does-not-train": "the script never called `backward`, and the checks start from that call.",
     "checked-run-left-no-record": "a process of the script ended before its checks could be finished.",
     "check-once-mended": "Once that is mended, check again.",
     "check-for-longer": "The script had not ended. To reach its later epochs, evaluations and saves, check for longer.",

@@ -20,6 +20,11 @@ _FAILURES = {
 _SEED_REMEDY = "Make the script use its seed, or state a `tolerance`."
 
 
+def _one_configuration(metric: str, value: float, runs: int, symptoms: Sequence[str]) -> str:
+    ending = f"{metric} ended at {value:.4g}" + f", the mean of {runs} runs" * (runs > 1)
+    return f"{'; '.join([*symptoms, ending])}. With one configuration, there is nothing to compare it with."
+
+
 def _yardstick(tolerance: float | None) -> str:
     return f"by more than {'seeds do' if tolerance is None else 'the tolerance'}"
 
@@ -112,7 +117,7 @@ SENTENCES: Catalogue = {
     "no-run-started": "no run got as far as starting.",
     "one-configuration-started": "only one configuration got as far as starting.",
     "one-configuration-finite": "only one configuration has a finite {metric}.",
-    "one-configuration": "there is only one configuration.",
+    "one-configuration": _one_configuration,
     "seeds-changed-nothing": "the seeds changed nothing.",
     "levels-without-outcome": "no run with {levels:or} has a finite outcome.",
     "every-run-failed": "every run failed, so there is nothing to compare.",

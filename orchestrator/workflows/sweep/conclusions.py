@@ -10,6 +10,7 @@ from orchestrator.analysis.verdict.confounders import with_confounders
 from orchestrator.files import digest, write_atomically
 from orchestrator.matrix.cells import first_cells, search_seeds
 from orchestrator.records.findings import CellCounts, Findings, NextStep
+from orchestrator.records.matrix import Matrix
 from orchestrator.records.notes import Note
 from orchestrator.records.plain import encode
 from orchestrator.records.runs import Table, Trace
@@ -19,7 +20,7 @@ from orchestrator.report.text.notes import worded
 from orchestrator.store.mlflow.ledger import attempt_of
 from orchestrator.store.sweeps import Sweep
 from orchestrator.workflows.sweep.identity import without_secrets
-from orchestrator.workflows.sweep.next_commands import next_command, run_command
+from orchestrator.workflows.sweep.next_commands import check_command, next_command, run_command
 from orchestrator.workflows.sweep.notebook_lines import NotebookLines
 from orchestrator.workflows.sweep.session import Session
 from orchestrator.workflows.sweep.views import read_traces, rules_of, spent_on, table_of, view_of
@@ -109,7 +110,7 @@ def draw_findings(
     if evidence and session.explains:
         findings = with_explanation(session, sweep, cells, findings)
     findings = as_the_job_counts(findings, job_start(traces.values()))
-    findings = with_printed_lines(findings, traces.values())
+    findings = _offering_a_check(with_printed_lines(findings, traces.values()), matrix, cells)
     steps = [replace(step, command=step.command or next_command(matrix, step)) for step in findings.next_steps]
     if command := bisect_command(matrix, findings, table):
         steps.append(NextStep(reason=Note("bisect-for-release"), command=command))
@@ -119,3 +120,19 @@ def draw_findings(
     pair = findings.comparison.cells if findings.comparison else [next(iter(tasks), "")] * 2
     lines = NotebookLines(session, sweep, [tasks.get(cell_id) for cell_id in pair])
     return worded(lines.in_cells(replace(findings, next_steps=tuple(steps), warnings=tuple(warnings))))
+
+
+def _offering_a_check(findings: Findings, matrix: Matrix, cells: Sequence[StoredCell]) -> Findings:
+    """With one configuration, what ails it comes first."""
+    if len({tuple(stored.cell.axes.items()) for stored in cells}) > 1 or not cells or cells[0].is_recorded:
+        return findings
+    if findings.summary.code == "one-configuration":
+        kinds = {symptom.kind: symptom.description for symptom in reversed(findings.symptoms)}
+        summary = Note(findings.summary.code, **{**findings.summary.fields, "symptoms": tuple(kinds.values())[::-1]})
+        findings = replace(findings, summary=summary)
+    elif findings.summary.code != "every-run-non-finite":
+        return findings
+    others = (step for step in findings.next_steps if step.reason.code != "check-your-script")
+    return replace(
+        findings, next_steps=(NextStep(reason=Note("check-this-run"), command=check_command(matrix)), *others)
+    )

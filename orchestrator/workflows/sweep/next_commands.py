@@ -19,11 +19,19 @@ def without_against(matrix: Matrix, words: Sequence[str]) -> list[str]:
     return [*words[:at], "--axis", f"command={json.dumps(sides, ensure_ascii=False)}", *words[at + 2 :]]
 
 
-def run_command(matrix: Matrix, extra: Sequence[str] = ()) -> str:
+def _command(name: str, matrix: Matrix, extra: Sequence[str]) -> str:
     words = without_against(matrix, matrix.invocation)
     before_command = words.index("--") if "--" in words else len(words)
     words[before_command:before_command] = extra
-    return shlex.join(["orch", "run", *words])
+    return shlex.join(["orch", name, *words])
+
+
+def run_command(matrix: Matrix, extra: Sequence[str] = ()) -> str:
+    return _command("run", matrix, extra)
+
+
+def check_command(matrix: Matrix, extra: Sequence[str] = ()) -> str:
+    return _command("check", matrix, extra)
 
 
 def only_command(matrix: Matrix, cell: Cell) -> str:

@@ -49,9 +49,9 @@ def _check_range(findings: Findings, loss: Loss, users: dict[Op, list[Op]]) -> N
             findings.failed("loss", "no-log-probabilities", loss.op.site if is_raw else source.site, **fields)
         elif source.name == "log_softmax" and not is_normalized and _size(source.shape) == values.numel():
             findings.failed("loss", "softmax-over-no-classes", source.site, function=name)
-    if name in ("kl_div", "binary_cross_entropy_with_logits") and not loss.given.get("log_target"):
-        if (least := float(loss.target.min())) < -0.5:  # noisy labels reach a little below 0
-            findings.failed("loss", "targets-are-no-probabilities", loss.op.site, function=name, least=least)
+    takes_probabilities = name in ("kl_div", "binary_cross_entropy_with_logits") and not loss.given.get("log_target")
+    if takes_probabilities and (least := float(loss.target.min())) < -0.5:  # noisy labels reach a little below 0
+        findings.failed("loss", "targets-are-no-probabilities", loss.op.site, function=name, least=least)
 
 
 def _size(shape: Any) -> int:

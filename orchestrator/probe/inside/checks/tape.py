@@ -158,11 +158,11 @@ class Tape(torch.overrides.TorchFunctionMode):
             if self.call and (made := self.maker(args[0])):
                 self.call.exports.append(made)
             return
-        results = [each for each in tensors_of(args[:1] if writes else result) if not getattr(each, "is_nested", False)]
+        results = [each for each in tensors_of(args[:1] if writes else result) if _has_shape(each)]
         if not results or name == "grad" or settings.is_tracing() or (site := self.places.here()) is None:
             return
         self.left -= 1
-        inputs = [each for each in tensors_of((args, kwargs)) if not getattr(each, "is_nested", False)]
+        inputs = [each for each in tensors_of((args, kwargs)) if _has_shape(each)]
         if name.endswith("like") or name.startswith("new_"):
             inputs = []
         elif name == "to" or name.endswith("_as"):
@@ -219,6 +219,10 @@ def weakly(method: Any) -> Callable[..., None]:
             found(*args)
 
     return hook
+
+
+def _has_shape(tensor: Any) -> bool:
+    return "Uninitialized" not in type(tensor).__name__ and not tensor.is_nested
 
 
 def _is_leaf(tensor: Any) -> bool:

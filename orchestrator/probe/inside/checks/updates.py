@@ -69,6 +69,7 @@ class Updates:
             moved, often = now != weight.first, effort.pushes >= min(_LEAST_STEPS, len(effort.rates))
             effort.stuck = float((~moved)[often].float().mean()) if often.any() else 0.0
             effort.is_settled = bool(often.any()) and effort.stuck < 0.5
+            weight.kept = None if effort.is_settled else weight.kept
 
     def finish(self, steps: int, backwards: int, drops: int, has_ended: bool) -> None:
         is_long = has_ended or steps >= _PATIENCE
@@ -102,7 +103,7 @@ class Updates:
             if not effort.is_settled:
                 self._look(weight, effort)
         noise = _NOISE * max((effort.gradient for effort in efforts.values()), default=0.0)
-        tried = {each: own for each, own in efforts.items() if own.gradient > noise and each.alive() is not None}
+        tried = {each: own for each, own in efforts.items() if own.gradient > noise}
         stuck = {each: own for each, own in tried.items() if own.stuck >= 0.5 and len(own.rates) >= _LEAST_STEPS}
         unpaid = [each for each, own in stuck.items() if not any(own.rates)]
         if unpaid:

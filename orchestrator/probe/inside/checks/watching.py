@@ -108,7 +108,9 @@ class Watcher:
 
     @property
     def is_sharded(self) -> bool:
-        return shards.any_sharded(self._recorder().optimizers.parameters())
+        """Once it has been, since the script's optimizers may be gone by its end."""
+        self._was_sharded = self._was_sharded or shards.any_sharded(self._recorder().optimizers.parameters())
+        return self._was_sharded
 
     def models(self) -> list[Any]:
         found = (visit.model() for visit in self._visits.values() if visit.trains)
@@ -156,10 +158,10 @@ class Watcher:
                 self._end_call(call, result, is_taped)
         finally:
             tape.left, tape.call, self._is_in_call = tape.left if is_taped else left, None, False
-        if call.visit.count == 1 and not call.visit.trains and not self.is_sharded:
-            if not call.visit.has_gradients or not self._is_taping or not call.visit.is_training:
-                with self._experimenting():
-                    self._experiments.after_evaluation(call, self._loaders.size)
+        may_evaluate = not (call.visit.has_gradients and call.visit.is_training) or self._backwards > 0
+        if call.visit.count == 1 and may_evaluate and not self._was_sharded:
+            with self._experimenting():
+                self._experiments.after_evaluation(call, self._loaders.size)
         if not call.visit.has_gradients:
             call.release()
         return result

@@ -13,7 +13,9 @@ from .samples import sample
 
 class Weight:
     def __init__(self, parameter: Any) -> None:
-        self.alive, self.key = weakref.ref(parameter), id(parameter)
+        self.alive: Callable[[], Any] = weakref.ref(parameter)
+        self.key = id(parameter)
+        self.kept = parameter  # until it has moved, since a script may drop its model before it is judged
         self.first = sample(parameter)
         self.name = ""
         self.is_owned = isinstance(parameter, torch.nn.Parameter)  # or else it may be an input
@@ -43,6 +45,8 @@ class Weights:
         known = self._known.get(id(parameter))
         if known is None or known.alive() is not parameter:
             known = self._known[id(parameter)] = Weight(parameter)
+        elif known.first is None:  # a lazy layer's
+            known.first = sample(parameter)
         return known
 
     def all(self) -> list[Weight]:

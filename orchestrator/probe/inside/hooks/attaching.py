@@ -68,10 +68,6 @@ def attach() -> None:
         from ..results.reporting import Reporting
 
         _probe.recorder.reporting = Reporting(lambda: _probe.recorder, lockstep, orders["own_folders"])
-    if "check" in (orders.get("watch") or {}):
-        from ..checks import starting
-
-        starting.start(lambda: _probe.recorder, orders["watch"]["check"], orders["own_folders"])
     if "history" in (orders.get("watch") or {}):
         from ..recording.history import History
 
