@@ -18,7 +18,7 @@ class Padding(NamedTuple):
     source: Any
     time: int
     pads: Any  # by sequence and position
-    is_masked: bool  # by a mask or by lengths; or else only an embedding's `padding_idx` tells of it
+    is_masked: bool  # by a mask or by lengths; or else only `padding_idx` or the labels tell of it
 
     def marks(self, tensor: Any) -> Any:
         """The padded places among the first two dimensions, or the rows, of a tensor that has one for each position."""
@@ -48,6 +48,7 @@ def paddings(call: Call) -> Iterator[Padding]:
                 yield Padding(source, time, masked[0], True)
                 break
             named = [values[..., 0] == index for index in indices if index is not None and source.dim() == 2]
+            named += [mark.movedim(time, 1) < 0 for mark in marks if mark.shape == source.shape[:2]]  # ignored labels
             if found := [pads for pads in named if _is_padding(pads, values)]:
                 yield Padding(source, time, found[0], False)
                 break
@@ -67,7 +68,8 @@ def _is_padding(pads: Any, values: Any) -> bool:
     edges = (pads[:, 1:] != pads[:, :-1]).sum(1)
     is_at_one_end = not (pads[:, 0].any() and pads[:, -1].any()) and bool((edges <= 1).all())
     held = values[pads]
-    return is_at_one_end and len(held) > 2 and not pads.all(1).any() and bool((held == held[0]).all())
+    is_ragged = len(pads.sum(1).unique()) > 1  # unlike a token that begins every sequence
+    return is_at_one_end and is_ragged and len(held) > 2 and not pads.all(1).any() and bool((held == held[0]).all())
 
 
 class _Disturbance(torch.overrides.TorchFunctionMode):
@@ -183,9 +185,11 @@ def _layouts(padding: Padding, tensor: Any) -> Iterator[Any]:
 
 
 def _check_loss(findings: Findings, call: Call, padding: Padding, losses: list[Loss], tape: Tape) -> None:
-    """The first padded position may be the end of the text, and so may count."""
-    pads = padding.pads
-    surely = padding._replace(pads=pads & pads.roll(1, 1))
+    """The padded position next to a text may count: it may hold the text's end, or predict its start."""
+    pads = padding.pads.clone()
+    pads[:, 1:] &= padding.pads[:, :-1]
+    pads[:, :-1] &= padding.pads[:, 1:]
+    surely = padding._replace(pads=pads)
     seen: list[tuple[Any, Op | None]] = [(loss.counted, loss.op) for loss in losses]
     if padding.is_masked:
         results = [(call.results[place], counted) for place, counted in call.counted.items()]

@@ -102,6 +102,8 @@ class Experiment:
         tensors = [(tensor, tensor.detach().clone()) for each in self.modules for tensor in state_of(each).values()]
         numpy = sys.modules.get("numpy.random")
         streams = random_streams.states(), random.getstate(), numpy and numpy.get_state()
+        caches_casts = torch.is_autocast_cache_enabled()
+        torch.set_autocast_cache_enabled(False)
         for module in () if self._as_set else self.modules:
             module.training = False  # `eval()` may do more, as where it merges adapters
         try:
@@ -117,7 +119,7 @@ class Experiment:
             random.setstate(streams[1])
             if numpy:
                 numpy.set_state(streams[2])
-            torch.clear_autocast_cache()
+            torch.set_autocast_cache_enabled(caches_casts)
 
 
 def state_of(module: Any) -> dict[str, Any]:

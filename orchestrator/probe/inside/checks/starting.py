@@ -14,8 +14,8 @@ from ..recording.recorder import Recorder
 
 
 def start(recorder: Callable[[], Recorder], orders: dict[str, Any], folders: list[str]) -> None:
-    if torch_release() < (2, 0):
-        faults.fail(f"`orch check` takes torch 2.0 or later, and this is {torch.__version__}")
+    if torch_release() < (1, 13):
+        faults.fail(f"`orch check` takes torch 1.13 or later, and this is {torch.__version__}")
     from .watching import Watcher
 
     after_import(private.DYNAMO, _stay_eager)
