@@ -16,11 +16,15 @@ HERE = Path(__file__).resolve().parent
 class Case:
     name: str
     source: str
-    check: str | None = None  # the one that should fail
+    check: str | None = None  # the one that should fail; "any" where none is meant for the mistake
     lines: tuple[str, ...] = ()  # a text that stands on each right line
 
+    @property
+    def has_ranks(self) -> bool:
+        return "spawn(" in self.source
+
     def is_caught(self, run: CheckedRun) -> bool:
-        return any(failure.name == self.check for failure in run.failures)
+        return any(self.check in (failure.name, "any") for failure in run.failures)
 
     def has_line(self, run: CheckedRun) -> bool:
         lines = self.source.splitlines()
@@ -43,7 +47,7 @@ def planted(folder: Path = HERE, file: str = "mistakes.toml") -> list[Case]:
     return cases
 
 
-def run_check(bench: Bench, source: str, steps: int | None = None) -> CheckedRun:
-    script = bench.script(source)
-    command = (bench.python, str(script)) if "spawn(" in source else (str(script),)
+def run_check(bench: Bench, case: Case, steps: int | None = None) -> CheckedRun:
+    script = bench.script(case.source)
+    command = (bench.python, str(script)) if case.has_ranks else (str(script),)
     return worded(checked(bench.start(checking(replace(bench.task(script, steps=steps), command=command)))))

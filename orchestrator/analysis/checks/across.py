@@ -53,7 +53,9 @@ def check_ranks(ranks: Ranks) -> Iterator[Finding]:
         if not all(agreeing) and not any(agreeing[(at := agreeing.index(False)) :]) and at < len(states) - 2:
             parted[name] = states[at]  # or else they are averaged from time to time
     if parted:
-        line, rows, key = min(parted.values(), key=lambda state: (state[0]["turn"], state[2] == "after"))
+        line, rows, key = min(
+            parted.values(), key=lambda state: (state[0]["turn"], state[2] == "after", _agree(state[1], "given"))
+        )
         cause, place = _parting(line, rows, key, is_declared)
         names = [name.partition("|")[0] for name in parted]
         yield finding("ranks", "failed", Note("replicas-part", names=names, step=line["step"], cause=cause), place)

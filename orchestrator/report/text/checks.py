@@ -79,6 +79,14 @@ _FAILURES: Catalogue = {
         "{model} masks its padding, and then mixes the padded positions into its output here. So a sequence's result "
         "depends on how far it was padded."
     ),
+    "padding-dilutes": (
+        "Cutting the padding off a sequence changed {model}'s output for it, although it is given a mask. So a "
+        "sequence's result depends on how far it was padded."
+    ),
+    "evaluation-is-noisy": (
+        "Evaluating {model} twice on one batch gave two results, since random noise is added in evaluation too. So "
+        "every score is of disturbed examples."
+    ),
     "padding-counts": (
         "The loss has a gradient at {count:#padded position}, so the model is trained on padding, and the loss "
         "depends on how much of it a batch has. Leave these positions out, as `ignore_index` does."

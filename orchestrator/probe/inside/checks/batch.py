@@ -19,23 +19,25 @@ def check_batch(
     findings: Findings, experiment: Experiment, call: Call, outputs: list[Any], size: int | None, time: int | None
 ) -> None:
     """`size` is that of a loader's last batch, and `time` the dimension along which targets are later inputs."""
-    leaks = []
+    leaks, independent = [], set()
     for source, dim in _candidates(call, size, time):
         count = source.shape[dim]
         first = torch.arange(count) == 0
         changed = with_others(source.movedim(dim, 0), first).movedim(0, dim).contiguous()
         base, other = (experiment.run({id(source): each}) for each in (source, changed))
         pairs = [(each, base.of(each), other.of(each)) for each in outputs if base.of(each) is not None]
-        moved = [(each, differing(a, b)) for each, a, b in pairs if a.dim() and a.shape == b.shape and differ(a, b)]
-        spread = [
-            each for each, where in moved if _has_rows(each, source, dim) and not is_confined(where, count, first)
-        ]
+        moved = [(each, a, b) for each, a, b in pairs if a.dim() and a.shape == b.shape and differ(a, b)]
+        confined = [is_confined(differing(a, b), count, first) for _, a, b in moved]
+        spread = [each for each, is_own in zip(moved, confined) if not is_own and _has_rows(each[0], source, dim)]
         if spread:
-            leaks.append((source, dim, changed, spread[0]))
-        elif any(is_confined(where, count, first) for _, where in moved):
-            findings.passed("batch", "examples-are-independent")
-            return
-    for source, dim, changed, output in leaks[:1]:
+            output, one, other = spread[0]
+            leaks.append((source, dim, changed, output, _is_context(one, other, count)))
+        elif any(confined):
+            independent.add(id(source))
+    leaks = [each for each in leaks if id(each[0]) not in independent and not (each[-1] and independent)]
+    if independent and not leaks:
+        findings.passed("batch", "examples-are-independent")
+    for source, dim, changed, output, _ in leaks[:1]:
         if differ(*(experiment.run({id(source): source}).of(output) for _ in range(2))):
             return
         count = source.shape[dim]
@@ -48,7 +50,7 @@ def check_batch(
 
 
 def _candidates(call: Call, size: int | None, time: int | None) -> Iterator[tuple[Any, int]]:
-    """The inputs and dimensions that may hold the examples. One along which they are independent is enough."""
+    """The inputs and dimensions that may hold the examples. For each input, one such dimension is enough."""
     varied = [each for each in call.inputs if each.dim() and each.layout == torch.strided and each.numel() > 1]
     varied = sorted({id(each): each for each in varied}.values(), key=lambda each: -each.numel())
     for source in varied[:3]:
@@ -57,6 +59,14 @@ def _candidates(call: Call, size: int | None, time: int | None) -> Iterator[tupl
         if not known and (source.shape[0] == 1 or (size and not source.shape[0] % size)):
             continue  # there is one example, or each has several rows
         yield from ((source, dim) for dim in known or dims if source.shape[dim] > 1)
+
+
+def _is_context(one: Any, other: Any, count: int) -> bool:
+    """Whether the first row has no output of its own, as with a support set, a memory or rows that were sorted."""
+    if len(one) != count:
+        return True
+    gaps = (one.float() - other.float()).abs().reshape(count, -1).mean(1)
+    return bool(gaps[0] < 2 * gaps[1:].max())
 
 
 def _has_rows(output: Any, source: Any, dim: int) -> bool:

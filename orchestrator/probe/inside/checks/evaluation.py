@@ -41,6 +41,8 @@ def check_twice(
     origin = contrast.origin(unequal[0]) if unequal else None
     if origin and _is_dropout(origin, contrast):
         visit.doubt("evaluation", "evaluation-drops-out", visit.site if is_mode else origin.site, is_mode=is_mode)
+    elif origin and is_scripts and _is_added_noise(origin, contrast):
+        visit.doubt("evaluation", "evaluation-is-noisy", visit.site if is_mode else origin.site)
     elif unequal and not changed:
         findings.remark("evaluation", "evaluation-varies", origin.site if origin else visit.site, model=visit.name)
     findings.skipped("evaluation", "variation-may-be-meant")
@@ -67,10 +69,26 @@ def _is_dropout(origin: Op, contrast: Contrast) -> bool:
     step = origin.step
     if "dropout" in origin.name or origin.name.endswith(("attention", "attention_forward", "lstm", "gru")):
         return step is not None and not any(contrast.changed(parent) for parent in origin.parents)
-    for op in contrast.one.tape.ops if origin.name in _MASKS else ():
-        if op.name == "mul" and len(op.parents) == 2 and op.shape == origin.shape:
-            lines = [list(ancestors([parent])) for parent in op.parents]
-            drawn = [origin in line for line in lines]
-            if sum(drawn) == 1 and any(each.parameters for each in lines[drawn.index(False)]):
-                return True
-    return False
+    meeting = _meeting(origin, contrast) if origin.name in _MASKS else None
+    return meeting is not None and meeting.name == "mul" and meeting.shape == origin.shape and _is_learned(meeting)
+
+
+def _is_added_noise(origin: Op, contrast: Contrast) -> bool:
+    """Noise that nothing learned scales, unlike a latent's or a Bayesian weight's."""
+    meeting = _meeting(origin, contrast) if origin.name.startswith(("rand", "normal")) else None
+    return meeting is not None and meeting.name == "add"
+
+
+def _meeting(origin: Op, contrast: Contrast) -> Op | None:
+    """The first function in which a draw meets another tensor."""
+    drawn = {origin}
+    for op in contrast.one.tape.ops:
+        if not drawn.isdisjoint(op.parents):
+            if len(op.shapes) > 1:
+                return op
+            drawn.add(op)
+    return None
+
+
+def _is_learned(op: Op) -> bool:
+    return any(each.parameters for each in ancestors([op]))

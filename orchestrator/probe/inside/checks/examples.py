@@ -69,10 +69,10 @@ class Examples:
             site = rows.source.made if rows.source else rows.visit.site
             if not shared:
                 self._findings.passed("data", "evaluation-is-held-out")
-            elif shared >= max(_LEAST_SHARED, count / 20) and self._is_held_out(rows, site):
+            elif shared >= max(_LEAST_SHARED, count / 20):
                 # On a graph, one whole input serves both, and masks part the labels.
                 is_one_input = rows.hashes == known and all(each.visit.is_constant for each in training)
-                result = "remark" if has_twins or is_one_input else "failed"
+                result = "remark" if has_twins or is_one_input or not self._is_held_out(rows, site) else "failed"
                 self._findings.say(result, "data", "evaluation-is-seen", site, shared=shared, count=count)
 
     def _is_held_out(self, rows: _Rows, site: int | None) -> bool:
@@ -83,12 +83,12 @@ class Examples:
         lines = record["lines"]
         if rows.source and not record["is_direct"]:
             return bool(_HELD_OUT.search(record["library"]) or "Trainer" in record["library"])
-        if rows.source:
-            names = [f"{line['code'].partition('(')[0]} {line['function']}" for line in lines[:2]]
-            named = next((name for name in names if _HELD_OUT.search(name)), "")
-            return bool(named) and "train" not in named.split("=")[0]
-        arguments = " ".join(line["code"].partition("(")[2] for line in lines)
-        return bool(_HELD_OUT.search(arguments)) and "train" not in arguments
+        names = [f"{line['code'].partition('(')[0]} {line['function']}" for line in lines[:2] if rows.source]
+        if any(_HELD_OUT.search(name) and "train" not in name.split("=")[0] for name in names):
+            return True
+        calls = self._findings.places.record(rows.visit.site)["lines"] if rows.visit.site is not None else []
+        arguments = (line["code"].partition("(")[2] for line in calls)
+        return "train" not in next((each for each in arguments if "train" in each or _HELD_OUT.search(each)), "train")
 
 
 def _stored(dataset: Any) -> list[int]:

@@ -28,8 +28,8 @@ class Experiments:
         self._turns: collections.Counter[int | None] = collections.Counter()
         self._time: int | None = None
 
-    def _on(self, steps: list[Any], as_set: bool = False) -> Experiment:
-        return Experiment(self._findings.places, steps, is_narrow=self._tape.is_narrow, as_set=as_set)
+    def _on(self, steps: list[Any], mode: str = "evaluation") -> Experiment:
+        return Experiment(self._findings.places, steps, is_narrow=self._tape.is_narrow, mode=mode)
 
     def after_backward(self, site: int | None, ops: list[Op], losses: list[Loss], size: int | None) -> None:
         self._turns[site] += 1
@@ -40,7 +40,8 @@ class Experiments:
         calls = [step for step in tape.steps if isinstance(step, Call) and step in led]
         with findings.attempt("future"):
             given = {id(each): each for call in calls for each in call.inputs if _may_be_a_sequence(each)}
-            self._time = check_future(findings, self._on(list(tape.steps)), losses[:4], list(given.values())[:6])
+            experiment = self._on(list(tape.steps), "training")
+            self._time = check_future(findings, experiment, losses[:4], list(given.values())[:6])
         for call in list({call.visit: call for call in reversed(calls)}.values())[::-1][:_MOST_CALLS]:
             experiment = self._on([call])
             outputs = [each for each in call.results if tape.maker(each) in reached]
@@ -55,7 +56,7 @@ class Experiments:
 
     def after_evaluation(self, call: Call, size: int | None) -> None:
         """A call that can't be repeated, such as one within `generate`, leaves nothing open."""
-        experiment, outputs = self._on([call], as_set=True), call.results[:2]
+        experiment, outputs = self._on([call], "as set"), call.results[:2]
         try:
             check_twice(self._findings, experiment, call, outputs, is_scripts=True)
             if call.visit.is_training:
@@ -69,21 +70,21 @@ class Experiments:
         """Where a model's first NaN arises, if it does so again."""
         for call in calls:
             for result in [each for each in call.results if each.is_floating_point() and each.isnan().any()][:1]:
-                rerun = self._on([call], as_set=True).run({id(each): each for each in call.inputs}, keeps_values=True)
+                rerun = self._on([call], "as set").run({id(each): each for each in call.inputs}, keeps_values=True)
                 origin = Contrast(rerun, rerun).origin(result, lambda one, _: bool(one.isnan().any()))
                 if origin and any(each.isnan().any() for each in origin.values):
                     return origin.site
         return None
 
-    def conclude(self, visits: list[Visit], stepped: set[int], optimizers: int) -> None:
+    def conclude(self, trained: list[Visit], is_adversarial: bool, is_supervised: bool) -> None:
         """An adversarial pair may keep its dropout on, and its critic may look across the batch."""
-        trained = [visit for visit in visits if visit.parameters & stepped]
-        is_adversarial = optimizers > 1 and any(visit.judges for visit in trained)
         is_sampled = any(visit.repeats and not visit.trains for visit in trained)
         for visit in trained:
             for check, code, site, fields in visit.pending_as_set if visit.evaluates else visit.pending:
                 is_meant = is_adversarial or (is_sampled and code == "evaluation-drops-out")
-                if code == "padding-is-pooled":
+                if code == "evaluation-is-noisy":
+                    is_meant = is_sampled or not is_supervised
+                elif code == "padding-is-pooled":
                     is_meant = len({shape[1:] for each in trained for shape in each.shapes}) == 1
                 self._findings.say("remark" if is_meant else "failed", check, code, site, **fields)
             if visit.trains and visit.has_gradients and visit.idles:

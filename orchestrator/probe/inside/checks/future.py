@@ -27,24 +27,28 @@ class Match(NamedTuple):
 
 
 def matches(loss: Loss, sources: list[Any]) -> Iterator[Match]:
-    if loss.counted is None or (
-        not loss.has_classes and (loss.target.dim() < 2 or loss.input.shape != loss.target.shape)
-    ):
+    is_sequence = loss.has_classes or (loss.target.dim() > 1 and loss.input.shape == loss.target.shape)
+    if loss.counted is None or not is_sequence:
         return
-    targets = (loss.target if loss.has_classes else _keys(loss.target)).reshape(-1).cpu()
-    counted = loss.counted.reshape(len(targets), -1).any(1).cpu()
-    for source in sources:
-        for time in (1, 0):
-            keys = _keys(source).movedim(time, 1).cpu()
-            if len(targets) % len(keys):
-                continue
-            numbers = torch.arange(len(targets))
-            for rows in (numbers.view(len(keys), -1), numbers.view(-1, len(keys)).t()):
-                if (
-                    shift := next((k for k in _SHIFTS if _fits(keys, targets[rows], counted[rows], k)), None)
-                ) is not None:
-                    yield Match(source, time, shift, rows, counted[rows][:, : keys.shape[1] - shift])
-                    break
+    for source, time in ((each, dim) for each in sources for dim in (1, 0, 2)[: each.dim()]):
+        keys = _keys(_by_position(source, time)).cpu()
+        targets = (loss.target if loss.has_classes else _keys(_by_position(loss.target, time, loss))).reshape(-1).cpu()
+        counted = _by_position(loss.counted, time, loss).reshape(len(targets), -1).any(1).cpu()
+        if len(targets) % len(keys):
+            continue
+        numbers = torch.arange(len(targets))
+        unpredicted = (keys.shape[1] - len(targets) // len(keys)) * loss.has_classes  # as a prompt may be
+        shifts = (*_SHIFTS, *range(len(_SHIFTS), unpredicted + 2))
+        for rows in (numbers.view(len(keys), -1), numbers.view(-1, len(keys)).t()):
+            if fitting := [shift for shift in shifts if _fits(keys, targets[rows], counted[rows], shift)]:
+                yield Match(source, time, fitting[0], rows, counted[rows][:, : keys.shape[1] - fitting[0]])
+                break
+
+
+def _by_position(tensor: Any, time: int, loss: Loss | None = None) -> Any:
+    """A source with its sequences first and its positions second. A loss's tensors only put their channels last."""
+    is_kept = loss is not None and (time < 2 or loss.has_classes or tensor.dim() < 3)
+    return tensor if is_kept else tensor.movedim(time, 1)
 
 
 def _keys(tensor: Any) -> Any:
@@ -78,7 +82,7 @@ class _Position:
 
     def __init__(self, experiment: Experiment, loss: Loss, match: Match, sequence: int, position: int) -> None:
         self._experiment, self.loss, self.match, self._sequence = experiment, loss, match, sequence
-        self.position, self.own = position, position + match.shift
+        self._column, self.own = position, position + match.shift
         self.end = int(match.counted[sequence].nonzero().max()) + match.shift + 1
         self._base = self._output(match.source)
 
@@ -86,14 +90,16 @@ class _Position:
         prediction = self._experiment.run({id(self.match.source): source}).of(self.loss.input)
         if prediction is None or prediction.shape != self.loss.input.shape:
             return None
-        row = self.match.rows[self._sequence, self.position]
-        return self.loss.rows(prediction).reshape(self.match.rows.numel(), -1)[row]
+        row = self.match.rows[self._sequence, self._column]
+        return _by_position(self.loss.rows(prediction), self.match.time, self.loss).reshape(
+            self.match.rows.numel(), -1
+        )[row]
 
     def _changed(self, start: int, stop: int) -> Any:
-        source = self.match.source
-        where = torch.zeros(source.movedim(self.match.time, 1).shape[:2], dtype=torch.bool)
+        source = _by_position(self.match.source, self.match.time)
+        where = torch.zeros(source.shape[:2], dtype=torch.bool)
         where[self._sequence, max(start, 0) : max(stop, 0)] = True
-        return with_others(source, where.movedim(1, self.match.time))
+        return with_others(source, where).movedim(1, self.match.time).contiguous()
 
     def sees(self, start: int, stop: int) -> bool:
         other = None if self._base is None else self._output(self._changed(start, stop))
@@ -111,16 +117,17 @@ def check_future(findings: Findings, experiment: Experiment, losses: list[Loss],
     ]
     right = [at for own in outcomes for outcome, at in own if outcome == "right"]
     for own in outcomes:
-        for outcome, at in own[:1] if all(outcome != "right" for outcome, _ in own) else ():
+        is_wrong = all(outcome != "right" for outcome, _ in own)
+        for outcome, at in ([each for each in own if each[1].match.shift][:1] or own) if is_wrong else ():
             if outcome == "leak":
                 _report_leak(findings, at)
             elif outcome == "gap" and not right and len(losses) == 1:  # several heads may predict further ahead
                 site = _shifting_site(findings, at)
-                findings.failed("loss", "shifted-twice", site, position=at.position, target=at.own, unseen=at.own - 1)
+                findings.failed("loss", "shifted-twice", site, position=at.own - 2, target=at.own, unseen=at.own - 1)
     found = [(outcome, at) for own in outcomes for outcome, at in own]
     if right or any(outcome == "gap" for outcome, _ in found):
         findings.passed("future", "future-is-unseen")
-    return next((at.match.time for at in (*right, *(at for _, at in found))), None)
+    return next((at.match.time for at in (*right, *(at for _, at in found if at.match.shift))), None)
 
 
 def _tried(experiment: Experiment, loss: Loss, match: Match) -> Iterator[tuple[str, _Position]]:
@@ -140,7 +147,7 @@ def _tried(experiment: Experiment, loss: Loss, match: Match) -> Iterator[tuple[s
 
 
 def _report_leak(findings: Findings, at: _Position) -> None:
-    fields = {"position": at.position, "target": at.own}
+    fields = {"position": at.own - bool(at.match.shift), "target": at.own}
     if not at.match.shift:
         # An autoencoder sees its targets on purpose. A causal model that does so only learns to copy.
         if at.loss.has_classes and at.own + 2 < at.end and at.sees(0, at.own) and not at.sees(at.own + 2, at.end):

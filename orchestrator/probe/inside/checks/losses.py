@@ -24,11 +24,15 @@ def check_losses(findings: Findings, losses: list[Loss], ops: list[Op]) -> None:
         one, other = loss.input.shape, loss.target.shape
         if not loss.has_classes and _is_crossed(one, other):
             findings.failed("loss", "loss-broadcasts", loss.op.site, shapes=[list(one), list(other)])
-        findings.passed("loss", "loss-inputs-fit")
+        if loss.name != "sub":
+            findings.passed("loss", "loss-inputs-fit")
     for op in ops:
         source = before_views(op.parents[0]) if op.parents else None
         if op.name == "log_softmax" and source and source.name == "softmax" and op.has_gradient:
             findings.failed("loss", "probabilities-for-logits", source.site, function=op.name, source=source.name)
+        elif op.name == "ctc_loss" and source and source.name in ("softmax", "linear"):
+            site = source.site if source.name == "softmax" else op.site
+            findings.failed("loss", "no-log-probabilities", site, function=op.name, source=source.name)
         elif op.name in _ARITHMETIC and _is_accidental(op) and _is_averaged(op, users):
             findings.failed("loss", "loss-broadcasts", op.site, shapes=list(map(list, op.shapes)))
     findings.passed("loss", "loss-has-no-broadcast")
@@ -92,8 +96,7 @@ def is_supervised(losses: list[Loss], roots: list[Op | None]) -> bool:
         return False
     (loss,) = losses
     others = ancestors(roots, lambda op: op is not loss.op and op.has_gradient)
-    is_made_up = any(
-        op.calls or op.name in ("arange", "eye") for op in ancestors([loss.labels]) if op.name not in VIEWS
-    )
+    is_contrastive = loss.has_classes and (loss.input.shape == (len(loss.target),) * 2 or not loss.target.any())
+    is_made_up = is_contrastive or any(op.parameters for op in ancestors([loss.labels]))
     is_small = loss.has_classes or loss.target.dim() < 2 or loss.target.shape[1:].numel() == 1
     return is_small and not is_made_up and not any(op.parameters for op in others)

@@ -8,7 +8,7 @@ from typing import Any, Callable
 from .reruns import Rerun, differ, differing
 from .tape import Op, Tape, ancestors
 
-_CHOICES = ("topk", "argmax", "argsort", "sort", "max", "nonzero")
+_CHOICES = ("topk", "argmax", "argmin", "argsort", "sort", "max", "nonzero")
 
 
 def is_confined(changed: Any, size: int, allowed: Any) -> bool:
@@ -24,8 +24,9 @@ def is_confined(changed: Any, size: int, allowed: Any) -> bool:
 class Contrast:
     """Two reruns that kept their values, with their functions paired."""
 
-    def __init__(self, one: Rerun, other: Rerun) -> None:
-        self.one, self.other = one, other
+    def __init__(self, one: Rerun, other: Rerun, *, is_trimmed: bool = False) -> None:
+        """If the other's inputs are trimmed, tensors are compared as far as both go."""
+        self.one, self.other, self._is_trimmed = one, other, is_trimmed
         theirs = _keyed(other.tape)
         self._partners = {op: theirs.get(key) for key, op in _keyed(one.tape).items()}
 
@@ -45,7 +46,7 @@ class Contrast:
     def _shows(self, op: Op, is_wrong: Callable[[Any, Any], bool]) -> bool:
         if (partner := self._partners.get(op)) is None:
             return op in self._partners
-        pairs = zip(op.values, partner.values)
+        pairs = [(overlap(a, b) if self._is_trimmed else a, b) for a, b in zip(op.values, partner.values)]
         return any(one.shape != other.shape or (one.numel() and is_wrong(one, other)) for one, other in pairs)
 
     def is_routed(self, origin: Op) -> bool:
@@ -53,7 +54,10 @@ class Contrast:
         places = self.one.tape.places
         own = places.function(origin.site)
         return any(
-            op.name in _CHOICES and len(op.values) > (op.name == "max") and places.function(op.site) == own
+            op.name in _CHOICES
+            and len(op.values) > (op.name == "max")
+            and places.function(op.site) == own
+            and self.changed(op)
             for op in ancestors([origin])
         )
 
@@ -71,6 +75,10 @@ class Contrast:
                 if op.name in ("masked_fill", "where", "add") and any(each.dim() > 1 for each in self.given(op)):
                     return op
         return origin
+
+
+def overlap(whole: Any, part: Any) -> Any:
+    return whole[tuple(map(slice, part.shape))] if whole.dim() == part.dim() else whole
 
 
 def _keyed(tape: Tape) -> dict[tuple[str, int, int], Op]:

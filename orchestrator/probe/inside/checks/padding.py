@@ -7,7 +7,7 @@ from typing import Any, Iterator, NamedTuple
 import torch
 
 from .findings import Findings
-from .origins import Contrast
+from .origins import Contrast, overlap
 from .reruns import Experiment, differ, differing
 from .tape import Call, Loss, Op, Tape
 
@@ -100,9 +100,9 @@ def check_padding(findings: Findings, experiment: Experiment, call: Call, output
         base, other = _runs(experiment, padding, keeps_values=False)
         reached = [each for each in outputs if base.of(each) is not None and each.dim()]
         leaking = [each for each in reached if _leaks(padding, base.of(each), other.of(each), call)]
-        if leaking and _trimming_changes(experiment, call, padding, leaking[0], base.of(leaking[0])):
+        if leaking and _trimming_changes(experiment, call, padding, leaking[0]):
             _report_leak(findings, Contrast(*_runs(experiment, padding, keeps_values=True)), padding, leaking[0], call)
-        elif reached:
+        elif reached and not _report_dilution(findings, experiment, call, padding, reached):
             findings.passed("padding", "padding-is-masked")
 
 
@@ -128,30 +128,55 @@ def _leaks(padding: Padding, one: Any, other: Any, call: Call) -> bool:
     return (is_pooled or (is_translation and len(call.inputs) > 1)) and bool(changed.any())
 
 
-def _trimming_changes(experiment: Experiment, call: Call, padding: Padding, output: Any, padded: Any) -> bool:
-    """A model may rely on padding that holds zeros. Then the shortest sequence gives the same without any."""
+def _shortest(call: Call, padding: Padding) -> tuple[dict[int, Any], dict[int, Any], int, int]:
+    """Inputs whose every sequence is the shortest one, with its padding and without; and where it starts and ends."""
     pads, time = padding.pads, padding.time
     lengths = (~pads).sum(1)
     row, length = int(lengths.argmin()), int(lengths.min())
     start = int((~pads[row]).int().argmax())
-    trimmed = {}
+    padded, trimmed = {}, {}
     for each in call.inputs:
-        if each.shape == lengths.shape and torch.equal(each.cpu().long(), lengths):
-            trimmed[id(each)] = each.clamp(max=length)
-        elif each.shape[:2] == padding.source.shape[:2] or each.shape == pads.shape:
-            dim = time if each.shape[:2] == padding.source.shape[:2] else 1
-            trimmed[id(each)] = each.narrow(dim, start, length).contiguous()
+        along = time if each.shape[:2] == padding.source.shape[:2] else 1 if each.shape == pads.shape else None
+        across = next((dim for dim in (1 - time, time) if each.shape[dim : dim + 1] == lengths.shape), None)
+        across = across if along is None else 1 - along
+        if across is not None:
+            padded[id(each)] = own = each.narrow(across, row, 1).expand_as(each).contiguous()
+            trimmed[id(each)] = own if along is None else own.narrow(along, start, length).contiguous()
+    return padded, trimmed, start, start + length
+
+
+def _report_dilution(
+    findings: Findings, experiment: Experiment, call: Call, padding: Padding, outputs: list[Any]
+) -> bool:
+    """Padding may count although what it holds doesn't, as where zeros take a share of a softmax."""
+    padded, trimmed, start, _ = _shortest(call, padding)
+    if start or not padding.is_masked or len(call.inputs) < 2:
+        return False  # trimming on the left moves every position
+    try:
+        runs = [experiment.run(each, keeps_values=True) for each in (padded, trimmed)]
+    except (RuntimeError, ValueError, IndexError, AssertionError):
+        return False
+    pooled = [each for each in outputs if each.dim() < 3 and each.shape[:1] == padding.pads.shape[:1]]
+    pairs = [(each, *(run.of(each) for run in runs)) for each in pooled]
+    diluted = [each for each, one, other in pairs if other is not None and differ(overlap(one, other), other)]
+    if diluted:
+        origin = Contrast(*runs, is_trimmed=True).origin(diluted[0])
+        findings.failed("padding", "padding-dilutes", origin.site if origin else call.visit.site, model=call.visit.name)
+    return bool(diluted)
+
+
+def _trimming_changes(experiment: Experiment, call: Call, padding: Padding, output: Any) -> bool:
+    """A model may rely on padding that holds zeros. Then the shortest sequence gives the same without any."""
+    inputs, trimmed, start, stop = _shortest(call, padding)
+    padded, time = experiment.run(inputs).of(output), padding.time
     try:
         short = experiment.run(trimmed).of(output)
     except (RuntimeError, ValueError, IndexError, AssertionError):
         return True  # the model takes one length only
-    if short is None or short.dim() != padded.dim():
+    if short is None or padded is None or short.dim() != padded.dim():
         return True
-    if short.shape == padded.shape:
-        return differ(*(each.select(1 - time if each.dim() == 3 else 0, row) for each in (padded, short)))
-    if padded.shape[:2] == padding.source.shape[:2] and short.shape[time] == length:
-        return differ(padded.select(1 - time, row)[start : start + length], short.select(1 - time, row))
-    return True
+    is_by_position = short.shape != padded.shape and padded.shape[:2] == padding.source.shape[:2]
+    return differ(padded.narrow(time, start, stop - start) if is_by_position else padded, short)
 
 
 def _report_leak(findings: Findings, contrast: Contrast, padding: Padding, output: Any, call: Call) -> None:

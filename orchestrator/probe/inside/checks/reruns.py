@@ -34,10 +34,15 @@ class _Alone(Widening):
         return super().__torch_dispatch__(func, types, args, kwargs)
 
 
-class _LiftedTape(Tape):
+class _ExperimentTape(Tape):
+    is_lifted = drops_nothing = False
+
     def run(self, func: Any, args: Any, kwargs: Any) -> Any:
-        """A convolution or a recurrent layer compares its arguments' types before any operator sees them."""
-        if getattr(func, "__name__", "").startswith(("conv", "lstm", "gru", "rnn", "scaled_dot", "batch_norm")):
+        name = getattr(func, "__name__", "")
+        if self.drops_nothing and "dropout" in name:
+            return args[0]
+        # A convolution or a recurrent layer compares its arguments' types before any operator sees them.
+        if self.is_lifted and name.startswith(("conv", "lstm", "gru", "rnn", "scaled_dot", "batch_norm")):
             args, kwargs = mapped(args, widened), mapped(kwargs, widened)
         return func(*args, **kwargs)
 
@@ -55,9 +60,9 @@ class Rerun:
 class Experiment:
     """Every run starts from the same state and the same random numbers, and is lifted to float32."""
 
-    def __init__(self, places: Places, steps: Sequence[Step], *, is_narrow: bool, as_set: bool = False) -> None:
-        """Models run in evaluation mode, unless `as_set`."""
-        self._places, self._steps, self._as_set = places, steps, as_set
+    def __init__(self, places: Places, steps: Sequence[Step], *, is_narrow: bool, mode: str) -> None:
+        """`mode` is "evaluation", "as set", or "training": as set, less dropout and BatchNorm's batch statistics."""
+        self._places, self._steps, self._mode = places, steps, mode
         self._is_lifted = is_narrow or shards.world_size() > 1
         models = (step.function for step in steps if isinstance(step, Call))
         self.modules = list({id(each): each for model in models for each in model.modules()}.values())
@@ -68,7 +73,8 @@ class Experiment:
 
     def go_on(self, changed: dict[int, Any], *, keeps_values: bool = False) -> Rerun:
         """Within `kept_state`. Only what depends on the `changed` tensors is run."""
-        tape = (_LiftedTape if self._is_lifted else Tape)(self._places, keeps_values=keeps_values)
+        tape = _ExperimentTape(self._places, keeps_values=keeps_values)
+        tape.is_lifted, tape.drops_nothing = self._is_lifted, self._mode == "training"
         values = dict(changed)
         tape.left = sys.maxsize
         with torch.no_grad(), _Alone() if self._is_lifted else contextlib.nullcontext():
@@ -104,8 +110,9 @@ class Experiment:
         streams = random_streams.states(), random.getstate(), numpy and numpy.get_state()
         caches_casts = torch.is_autocast_cache_enabled()
         torch.set_autocast_cache_enabled(False)
-        for module in () if self._as_set else self.modules:
-            module.training = False  # `eval()` may do more, as where it merges adapters
+        for module in self.modules:
+            if self._mode == "evaluation" or (self._mode == "training" and isinstance(module, private.BatchNorm)):
+                module.training = False  # `eval()` may do more, as where it merges adapters
         try:
             yield
         finally:

@@ -135,7 +135,10 @@ class Tape(torch.overrides.TorchFunctionMode):
         op.parameters = [each for each in inputs if each.requires_grad and _is_leaf(each)]
         op.shapes = [tuple(each.shape) for each in inputs]
         for tensor in results:
-            op.shape, op.has_gradient = tuple(tensor.shape), op.has_gradient or tensor.requires_grad
+            op.shape, op.has_gradient = (
+                tuple(tensor.shape),
+                op.has_gradient or (tensor.requires_grad and not _is_leaf(tensor)),
+            )
             self.is_narrow = self.is_narrow or tensor.dtype in NARROW
             self._makers[id(tensor)] = weakref.ref(tensor, self._forgetting(id(tensor))), op
         return op
@@ -194,20 +197,26 @@ class Tape(torch.overrides.TorchFunctionMode):
     def _note_scoring(self, op: Op, makers: list[Op | None], args: Any, kwargs: Any) -> None:
         """Also notes whose outputs are held against something that no model made."""
         picks = op.name == "gather" and makers[0] and makers[0].name == "log_softmax" and op.shape[-1] == 1
-        if op.name in LOSSES or picks:
+        if op.name == "sub" and not self.call and len(makers) == 2 and op.shape and len(set(op.shapes)) == 1:
+            learns = [each.requires_grad for each in args]  # a loss that is written out
+            if sorted(learns) == [False, True] and op.calls:
+                self._add_loss(op, {"input": args[learns.index(True)], "target": args[learns.index(False)]})
+        elif op.name in LOSSES or picks:
             given = {**dict(zip(("input", "dim", "target") if picks else ("input", "target"), args)), **kwargs}
             given.setdefault("target", given.get("index"))
-            if is_plain(given.get("input")) and is_plain(given["target"]):
-                loss = Loss(op, given, makers[0], self.maker(given["target"]))
-                self.losses.append(loss)
-                if self.call:
-                    self.call.losses.append(loss)
-                if loss.input.grad_fn:
-                    loss.input.register_hook(guarded(weakly(loss.note_gradient)))
+            self._add_loss(op, given)
         is_compared = op.name in _COMPARISONS and len(makers) == 2 and not self.call and op.shapes[1] and op.shapes[0]
         if op.name in LOSSES or (is_compared and not all(made and made.calls for made in makers)):
             for call in op.calls:
                 call.visit.is_scored = True
+
+    def _add_loss(self, op: Op, given: dict[str, Any]) -> None:
+        if is_plain(given.get("input")) and is_plain(given["target"]):
+            self.losses.append(loss := Loss(op, given, self.maker(given["input"]), self.maker(given["target"])))
+            if self.call:
+                self.call.losses.append(loss)
+            if loss.input.grad_fn:
+                loss.input.register_hook(guarded(weakly(loss.note_gradient)))
 
 
 def weakly(method: Any) -> Callable[..., None]:

@@ -35,9 +35,10 @@ class Updates:
         self.held: set[Weight] = set()  # by an optimizer that has stepped
         self.optimizers: set[int] = set()  # those that have stepped
         self.made = 0
+        self._last_made: int | None = None
 
     def note_optimizer(self, weights: list[Weight], site: int | None) -> None:
-        self.made += 1
+        self.made, self._last_made = self.made + 1, site
         self._made.update(dict.fromkeys(weights, site))
 
     def before_step(self, optimizer: Any, site: int | None) -> None:
@@ -89,7 +90,7 @@ class Updates:
                 not each.steps and each.alive() is not None and each.alive().requires_grad for each in self.held
             )
             fresh = [each for each in loose if has_orphans or not each.is_loaded]
-            site, names = next(reversed(self._made.values()), None), self._weights.names(fresh or loose)
+            site, names = self._last_made, self._weights.names(fresh or loose)
             self._findings.say("failed" if fresh else "remark", "updates", "in-no-optimizer", site, names=names)
         by_hand = not self._made and any(
             each.gradient_step is not None and each.has_moved for each in self._weights.all()

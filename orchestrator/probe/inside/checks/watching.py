@@ -428,7 +428,6 @@ class Watcher:
     @guarded
     def finish(self) -> None:
         findings, has_ended = self._findings, not self._recorder().stopping
-        visits = list(self._visits.values())
         with self.unwatched():
             with findings.attempt("gradients"):
                 self._gradients.finish(self._updates.held, self._backwards)
@@ -437,11 +436,14 @@ class Watcher:
             with findings.attempt("data"):
                 self._loaders.finish()
                 self._examples.finish()
+            moved = self._weights.stepped() | {each.key for each in self._weights.all() if each.has_moved}
+            trained = [visit for visit in self._visits.values() if visit.parameters & moved]
+            is_adversarial = len(self._updates.optimizers) > 1 and any(visit.judges for visit in trained)
+            is_supervised = self._is_supervised and not is_adversarial
             with findings.attempt("checkpoint"):
-                self._checkpoints.conclude(self._is_supervised and len(self._updates.optimizers) == 1)
+                self._checkpoints.conclude(is_supervised)
             with findings.attempt("evaluation"):
-                trained = self._weights.stepped() | {each.key for each in self._weights.all() if each.has_moved}
-                self._experiments.conclude(visits, trained, len(self._updates.optimizers))
+                self._experiments.conclude(trained, is_adversarial, is_supervised)
         places = {name: findings.place(site) for name, site in self._sites.items()}
         findings.write("end", backwards=self._backwards, has_ended=has_ended, is_sharded=self.is_sharded, places=places)
 

@@ -19,10 +19,15 @@ class Weight:
         self.first = sample(parameter)
         self.name = ""
         self.is_owned = isinstance(parameter, torch.nn.Parameter)  # or else it may be an input
-        self.is_training = False  # its module was called in training mode
+        self.modes: set[bool] = set()  # whether its module was training, at each call
         self.is_loaded = False
         self.gradient_step: int | None = None  # that of its first gradient
         self.steps = 0  # in which an optimizer had it with a gradient
+
+    @property
+    def is_training(self) -> bool:
+        """A module that only ever runs in evaluation mode is frozen on purpose."""
+        return self.modes != {False}
 
     @property
     def has_moved(self) -> bool:
@@ -63,7 +68,7 @@ class Weights:
         for key, tensor in (*private.parameters_of(module).items(), *vars(module).items()):
             if isinstance(tensor, torch.Tensor) and tensor.requires_grad and tensor.is_leaf:
                 weight = self.of(tensor)
-                weight.is_owned, weight.is_training = True, weight.is_training or module.training
+                weight.is_owned, weight.modes = True, weight.modes | {bool(module.training)}
                 weight.is_loaded = is_pretrained or id(tensor) in self._loaded
                 weight.name = weight.name or self._name_of(tensor) or f"{type(module).__name__}.{key}"
 
