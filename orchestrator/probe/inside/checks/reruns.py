@@ -22,6 +22,7 @@ from ..recording.models import unwrapped
 from .tape import Call, Step, Tape
 
 ROUNDING = 2e-5  # of a tensor's largest value
+_MOST_COPIED = 2**25
 _CONSTANTS = (int, float, str, bytes, slice, type, enum.Enum, torch.dtype, torch.device, type(None), type(...))
 
 
@@ -105,7 +106,10 @@ class Experiment:
     @contextlib.contextmanager
     def kept_state(self) -> Iterator[None]:
         attributes = [(each, _own_copy(vars(each))) for each in self.modules]
-        tensors = [(tensor, tensor.detach().clone()) for each in self.modules for tensor in state_of(each).values()]
+        weights = [tensor for each in self.modules for tensor in each.parameters(recurse=False) if is_plain(tensor)]
+        weights *= sum(each.numel() for each in weights) <= _MOST_COPIED  # a forward pass may update an average
+        state = (tensor for each in self.modules for tensor in state_of(each).values())
+        tensors = [(tensor, tensor.detach().clone()) for tensor in (*state, *weights)]
         numpy = sys.modules.get("numpy.random")
         streams = random_streams.states(), random.getstate(), numpy and numpy.get_state()
         caches_casts = torch.is_autocast_cache_enabled()
