@@ -9,8 +9,10 @@ MISSED = {
     "sorted-by-length-and-never-unsorted",
     "sampling-range-covers-held-out-rows",
     "codebook-buffer-not-persistent",
+    "step-on-rank-zero-only",  # fails `updates`, and not `ranks`
 }
 AT_ANOTHER_LINE = {
+    *("causal-mask-upper-triangle", "model-never-wrapped"),
     *("warmup-integer-division", "generator-optimizer-given-discriminator"),
     *("every-rank-takes-the-first-shard", "only-the-body-wrapped-in-ddp"),
 }

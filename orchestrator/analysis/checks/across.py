@@ -46,6 +46,8 @@ def check_ranks(ranks: Ranks) -> Iterator[Finding]:
         for name, history in histories.items()
         if is_declared or starts_alike or any(_shares_gradient(history[0][1], key) for key in ("given", "seen"))
     }
+    if not replicas and any(line["is_shared_out"] for line in of_type(ranks[0], "inputs")):
+        replicas = histories  # the ranks split one dataset, and share nothing
     parted = {}
     for name, history in replicas.items():
         states = [(line, rows, key) for line, rows in history for key in ("before", "after")]

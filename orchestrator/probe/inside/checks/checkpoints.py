@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import re
 import weakref
 from typing import Any, Callable, NamedTuple
@@ -135,6 +136,7 @@ class Checkpoints(Outlets):
         others = [
             ("", each, None) for model in models for each in model.state_dict(keep_vars=True).values() if is_plain(each)
         ]
+        unequal = []
         for name, tensor, weight in (*trained, *others):
             if (now := sample(tensor)) is None:
                 continue
@@ -143,11 +145,16 @@ class Checkpoints(Outlets):
             explained.update(equal)
             if name and equal:
                 moment.held.add(id(tensor))
-            for key, each, values in alike if name and not equal else ():
-                if each.shape == tensor.shape and (f".{key}".endswith(f".{name}") or f".{name}".endswith(f".{key}")):
-                    explained.add(id(each))
+            elif name:
+                unequal.append((name, tensor, weight, now))
+        named = set()
+        for name, tensor, weight, now in unequal:
+            for key, each, values in by_size.get(tensor.numel(), []):
+                is_namesake = f".{key}".endswith(f".{name}") or f".{name}".endswith(f".{key}")
+                if is_namesake and each.shape == tensor.shape and id(each) not in explained:
+                    named.add(id(each))
                     self._place(moment, tensor, weight, values, now)
-        rest = [each for _, each, _ in samples if id(each) not in explained and each.dim() > 1]
+        rest = [each for _, each, _ in samples if id(each) not in explained | named and each.dim() > 1]
         moment.is_converted = moment.is_converted or bool(rest)
         if not before:
             moment.site = self._findings.places.here()
@@ -196,7 +203,10 @@ class Checkpoints(Outlets):
 
 
 def _is_whole(module: Any, saved: set[int], trained: set[int]) -> bool:
-    """Whether what is left out is whole layers."""
+    """Whether what is left out is whole layers, but for weights that they share with others."""
+    owned = collections.Counter(id(tensor) for each in module.modules() for tensor in each.parameters(recurse=False))
+    tied = {key for key, count in owned.items() if count > 1}
+    saved, trained = saved - tied, trained - tied
     for each in module.modules():
         own = {id(tensor) for tensor in (*each.parameters(recurse=False), *each.buffers(recurse=False))} & trained
         if own - saved and not saved.isdisjoint(map(id, each.parameters())):

@@ -34,11 +34,15 @@ class Findings:
             sites.add(site)
             self.write("finding", check=check, result=result, code=code, fields=fields, place=self.place(site))
 
-    def place(self, site: int | None) -> dict[str, Any] | None:
+    def place(self, site: int | None, beside: int | None = None) -> dict[str, Any] | None:
+        """The user's innermost line, or the one in the function that the site `beside` is in."""
         if site is None:
             return None
         record = self.places.record(site)
-        return {**next(iter(record["lines"]), {}), "library": record["library"]}
+        other = self.places.record(beside)["lines"][:1] if beside is not None else []
+        functions = [(line["file"], line["function"]) for line in other]
+        lines = [line for line in record["lines"] if (line["file"], line["function"]) in functions]
+        return {**next(iter(lines or record["lines"]), {}), "library": record["library"]}
 
     def write(self, kind: str, **facts: Any) -> None:
         trace.append(trace.path_of("checks", trace.rank()), {"type": kind, **facts})

@@ -39,7 +39,7 @@ def check_losses(findings: Findings, losses: list[Loss], ops: list[Op]) -> None:
 
 
 def _check_range(findings: Findings, loss: Loss, users: dict[Op, list[Op]]) -> None:
-    source, values, name = before_views(loss.prediction), loss.input.detach().float(), loss.name
+    source, values, name = before_views(loss.prediction), loss.input.detach(), loss.name
     if source is None or not values.numel() or not source.has_gradient:
         return
     fields = {"function": name, "source": source.name}
@@ -47,7 +47,7 @@ def _check_range(findings: Findings, loss: Loss, users: dict[Op, list[Op]]) -> N
         findings.failed("loss", "probabilities-for-logits", source.site, **fields)
     elif name in ("nll_loss", "kl_div") and values.dim() > 1:
         dims = [1] if name == "nll_loss" else range(1, values.dim())
-        is_normalized = any(float(values.logsumexp(dim).abs().max()) < 0.05 for dim in dims)
+        is_normalized = any(float(values.float().logsumexp(dim).abs().max()) < 0.05 for dim in dims)
         is_raw = source.name == "linear" and len(users[source]) == 1 and not is_normalized
         if source.name in ("softmax", "sigmoid") or is_raw:
             findings.failed("loss", "no-log-probabilities", loss.op.site if is_raw else source.site, **fields)

@@ -153,13 +153,14 @@ def _report_dilution(
     if start or not padding.is_masked or len(call.inputs) < 2:
         return False  # trimming on the left moves every position
     try:
-        runs = [experiment.run(each, keeps_values=True) for each in (padded, trimmed)]
+        runs = [experiment.run(each) for each in (padded, trimmed)]
     except (RuntimeError, ValueError, IndexError, AssertionError):
         return False
     pooled = [each for each in outputs if each.dim() < 3 and each.shape[:1] == padding.pads.shape[:1]]
     pairs = [(each, *(run.of(each) for run in runs)) for each in pooled]
     diluted = [each for each, one, other in pairs if other is not None and differ(overlap(one, other), other)]
     if diluted:
+        runs = [experiment.run(each, keeps_values=True) for each in (padded, trimmed)]
         origin = Contrast(*runs, is_trimmed=True).origin(diluted[0])
         findings.failed("padding", "padding-dilutes", origin.site if origin else call.visit.site, model=call.visit.name)
     return bool(diluted)

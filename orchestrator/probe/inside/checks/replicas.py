@@ -60,6 +60,7 @@ class Replicas:
         rows = {name: row for name, row in self._rows.items() if row.get("after") and not shards.STAGES}
         if rows:
             places = {name: self._findings.place(site) for name, site in sites.items()}
+            places["call"] = self._findings.place(sites.get("call"), beside=sites.get("backward"))
             self._findings.write("weights", step=step, turn=self._turns, weights=rows, places=places)
         self._turns += 1
         self._given = {}

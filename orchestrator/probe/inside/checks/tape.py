@@ -91,7 +91,8 @@ class Loss:
         return last.reshape(-1, last.shape[-1])
 
     def note_gradient(self, gradient: Any) -> None:
-        self.counted = self.rows(gradient).ne(0)
+        counted = self.rows(gradient).ne(0)
+        self.counted = counted.any(1, keepdim=True) if self.has_classes else counted
 
 
 class Tape(torch.overrides.TorchFunctionMode):

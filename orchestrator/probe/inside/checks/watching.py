@@ -284,6 +284,7 @@ class Watcher:
                 "inputs",
                 number=self._backwards,
                 hash=hash_of(inputs) if inputs else None,
+                is_shared_out=bool(source and source.is_distributed),
                 is_wrapped=any(call.visit.is_wrapped for call in self._calls),
                 place=self._findings.place(source.made if source else next(draws, self._calls[0].visit.site)),
             )
