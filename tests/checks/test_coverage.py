@@ -5,6 +5,7 @@ import pytest
 from benchmarks.checks.cases import Case, healthy, run_check
 from orchestrator.workflows.check import checked, checking
 from tests.probe.bench import curve
+from tests.support import orch_json
 
 START = """
 import gc, torch
@@ -88,6 +89,24 @@ def test_a_check_without_its_premise_is_skipped_with_the_reason(bench):
 def test_what_could_not_be_checked_does_not_pass(bench, body, code):
     run = check(bench, body)
     assert (run.verdict, run.summary.code) == ("inconclusive", code), run.failures
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["lightning_lm", "hf_trainer"])
+def test_a_trainer_on_two_ranks_gets_its_experiments(name, tmp_path):
+    source = next(case.source for case in healthy() if case.name == name)
+    (tmp_path / "train.py").write_text(
+        source.replace('accelerator="cpu",', 'accelerator="cpu", devices=2, strategy="ddp",')
+    )
+    result = orch_json("check", "--axis", "world_size=2", "--", "python", "train.py", cwd=tmp_path)
+    assert {"batch", "future", "ranks"} <= {each["name"] for each in result["checks"] if each["result"] == "passed"}
+
+
+@pytest.mark.parametrize(("mode", "result"), [("eval", "passed"), ("train", "failed")])
+def test_predictions_that_leave_for_numpy_are_an_evaluation(bench, mode, result):
+    loop = "for x in torch.utils.data.DataLoader(torch.randn(20, 8), 5):\n    model(x).argmax(1).numpy()"
+    body = f"{TRAINING}model.{mode}()\ntorch.set_grad_enabled(False)\n{loop}"
+    assert results(check(bench, body))["evaluation"] == result
 
 
 def test_a_model_that_is_gone_by_the_end_is_still_judged(bench):

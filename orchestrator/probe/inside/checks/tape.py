@@ -91,8 +91,9 @@ class Loss:
         return last.reshape(-1, last.shape[-1])
 
     def note_gradient(self, gradient: Any) -> None:
-        counted = self.rows(gradient).ne(0)
-        self.counted = counted.any(1, keepdim=True) if self.has_classes else counted
+        if is_plain(gradient):
+            counted = self.rows(gradient).ne(0)
+            self.counted = counted.any(1, keepdim=True) if self.has_classes else counted
 
 
 class Tape(torch.overrides.TorchFunctionMode):
@@ -159,8 +160,8 @@ class Tape(torch.overrides.TorchFunctionMode):
         full_name = getattr(func.__self__, "__name__", "") if full_name == "__get__" else full_name
         name, writes = full_name.strip("_"), full_name == "__setitem__" or full_name[-1:] == "_" != full_name[-2:-1]
         if name in ("numpy", "array", "tolist"):
-            if self.call and (made := self.maker(args[0])):
-                self.call.exports.append(made)
+            if made := self.maker(args[0]):
+                self._note_export(made)
             return
         results = [each for each in tensors_of(args[:1] if writes else result) if _has_shape(each)]
         if not results or name == "grad" or settings.is_tracing() or (site := self.places.here()) is None:
@@ -189,6 +190,13 @@ class Tape(torch.overrides.TorchFunctionMode):
         elif self.call and name in ("eq", "ne", "gt", "bool") and len(inputs) == 1 and len(op.shape) == 2:
             self.call.masks.append(results[0])
         self._note_scoring(op, makers, args, kwargs)
+
+    def _note_export(self, op: Op) -> None:
+        """Predictions for a loader's batch leave to be scored. An agent's actions have no loader."""
+        if self.call:
+            self.call.exports.append(op)
+        for call in () if self.call else op.calls:
+            call.visit.is_scored = call.visit.is_scored or (call.visit.has_loader and not call.visit.has_gradients)
 
     def _note_writing(self, op: Op) -> None:
         through = [parent for parent in op.parents[:1] if parent.name in ("data", "detach")]

@@ -20,6 +20,7 @@ class Visit:
         self.is_wrapped = any(word in type(module).__name__ for word in ("Distributed", "FSDP", "Sharded", "DeepSpeed"))
         self.count = self.trainable = 0
         self.is_scored = False  # its outputs are held against targets
+        self.has_loader = False  # it gets batches from one that it isn't trained on
         self.trains = False  # they lead to a backward pass
         self.judges = False  # it is given another model's outputs
         self.repeats = False  # it gets one input several times in a row, as for an estimate of uncertainty

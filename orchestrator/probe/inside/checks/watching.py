@@ -18,6 +18,7 @@ from ..inspection.tensors import is_plain, readable, tensors_in
 from ..lockstep.reach import Deadline
 from ..operators.modes import tensors_of
 from ..process.trace import guarded
+from ..recording.models import unwrapped
 from ..recording.optimizers import parameters_of
 from ..recording.recorder import Recorder
 from ..wrapping import around, calls
@@ -64,7 +65,7 @@ class Watcher:
         self._phase = 0, 0  # the backward pass and the step at which it began
         self._thread = threading.get_ident()
         self._is_in_call = self._is_in_backward = self._is_in_step = self._is_pretrained = self._was_sharded = False
-        self._is_supervised = True
+        self._is_supervised, self._is_redirected = True, False
         self._scaled: tuple[Op | None, float] = (None, 1.0)
         self.training: set[Weight] = set()  # those of the optimizers that stepped last
         self._made_at_step: dict[int, int] = {}
@@ -145,6 +146,12 @@ class Watcher:
         tape = self.tape
         if tape.is_paused or self._is_in_backward or not self.is_on:
             return original(module, *args, **kwargs)
+        if _is_redirected(module):
+            self._is_redirected = True
+            try:
+                return original(module, *args, **kwargs)
+            finally:
+                self._is_redirected = False
         with self.unwatched():
             call = self._begin_call(module, args, kwargs)
         if call is None:
@@ -183,12 +190,15 @@ class Watcher:
             if len(self._visits) >= _MOST_VISITS:
                 return None
             visit = self._visits[key] = Visit(module, key[1], key[2])
+            visit.is_wrapped = visit.is_wrapped or self._is_redirected
         visit.count += 1
         call = Call(module, args, kwargs, visit)
         makers = [op for op in map(self.tape.maker, call.inputs) if op]
         others = {each.visit for op in makers for each in op.calls}
         visit.judges = visit.judges or any(other.parameters.isdisjoint(visit.parameters) for other in others)
-        given = self._examples.add(visit, [each for each in call.inputs if each.grad_fn is None], self._source(call))
+        source = self._source(call)
+        visit.has_loader = visit.has_loader or bool(source and not source.trained and not source.shuffles)
+        given = self._examples.add(visit, [each for each in call.inputs if each.grad_fn is None], source)
         visit.repeats = visit.repeats or (bool(given) and visit.last == (self._backwards, given))
         visit.is_constant = visit.is_constant and (visit.last is None or visit.last[1] == given)
         visit.last = self._backwards, given
@@ -309,7 +319,7 @@ class Watcher:
                 with self._experimenting():
                     self._experiments.after_backward(site, ops, losses, self._loaders.size)
         self._backwards += 1
-        tape.left = _TAPED_FUNCTIONS * (self._is_taping)
+        tape.left = _TAPED_FUNCTIONS * self._is_taping
         tape.steps.clear()
         tape.losses = []
         for call in self._calls:
@@ -449,5 +459,13 @@ class Watcher:
         findings.write("end", backwards=self._backwards, has_ended=has_ended, is_sharded=self.is_sharded, places=places)
 
 
+def _is_redirected(module: Any) -> bool:
+    """Lightning gets its `training_step` through a wrapper by putting it in the place of `forward`."""
+    inner = unwrapped(module)
+    return "forward" in vars(inner) and "lightning" in getattr(inner.forward, "__module__", "")
+
+
+@guarded
 def _note_counted(counted: dict[int, Any], place: int, gradient: Any) -> None:
-    counted[place] = gradient.ne(0).flatten(2).any(2)
+    if is_plain(gradient):  # a wrapper passes None on for an output that the loss doesn't use
+        counted[place] = gradient.ne(0).flatten(2).any(2)
