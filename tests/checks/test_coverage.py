@@ -37,6 +37,16 @@ for _ in range(5):
     F.cross_entropy(model(tokens, mask)[:, :-1].transpose(1, 2), tokens[:, 1:], ignore_index=IGNORED).backward()
     optimizer.step()
 """
+ONE_CHANNEL = """
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rnn = nn.GRU(8, 3)
+    def forward(self, x):
+        return self.rnn(LAYOUT)[0].mean(1)
+model = Model()
+train(lambda x: model(x[:, None]), torch.optim.Adam(model.parameters()))
+"""
 SHARDED = """
 import os
 from torch.distributed.device_mesh import init_device_mesh
@@ -107,6 +117,12 @@ def test_predictions_that_leave_for_numpy_are_an_evaluation(bench, mode, result)
     loop = "for x in torch.utils.data.DataLoader(torch.randn(20, 8), 5):\n    model(x).argmax(1).numpy()"
     body = f"{TRAINING}model.{mode}()\ntorch.set_grad_enabled(False)\n{loop}"
     assert results(check(bench, body))["evaluation"] == result
+
+
+@pytest.mark.parametrize(("layout", "result"), [("x", "passed"), ("x.view(12, 2, 4).repeat(1, 1, 2)", "failed")])
+def test_rows_of_one_sequence_may_interact_and_examples_with_one_channel_may_not(bench, layout, result):
+    body = ONE_CHANNEL.replace("LAYOUT", layout)
+    assert check(bench, body).verdict == result
 
 
 def test_a_model_that_is_gone_by_the_end_is_still_judged(bench):

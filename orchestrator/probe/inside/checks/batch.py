@@ -83,6 +83,8 @@ def _is_meant(contrast: Contrast, origin: Op, source: Any, count: int, is_batch:
         or (origin.name not in _SEQUENTIAL and each.dtype == torch.long and each.numel() > 1)
         for each in contrast.given(origin)
     )
-    has_one_row = source.dim() - source.is_floating_point() < 2 + (source.shape[1:2] == (1,))
+    given = next(iter(origin.shapes), ())
+    is_single = source.shape[1:2] == (1,) and (len(given) < 3 or 1 in given)  # and no channel
+    has_one_row = source.dim() - source.is_floating_point() < 2 or is_single
     is_one_sequence = not is_batch and has_one_row and origin.name in _SEQUENTIAL
     return is_similarity or (is_graph and not is_batch) or is_one_sequence or contrast.is_routed(origin)
