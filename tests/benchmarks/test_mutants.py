@@ -145,5 +145,6 @@ print(json.dumps([judge.switch(switch), judge.mutant(mutant)]))
     assert max(switch["distances"].values()) < 1e-9  # one operation in float32 would leave more
 
 
+@pytest.mark.slow
 def test_orch_parts_them_too(real_cases):
     assert [answer["verdict"] for answer in ask(REAL, real_cases)] == ["same", "different"]

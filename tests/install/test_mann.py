@@ -98,6 +98,7 @@ def test_orch_ui_draws_the_curves_and_stops_on_ctrl_c(from_the_wheel, chromium):
     assert server.returncode == 130 and not listens(port)
 
 
+@pytest.mark.slow
 def test_installed_from_git_it_blames_imageio_on_real_omniglot(shared, tmp_path):
     require((ROOT / ".git").exists(), "a git checkout")
     omniglot = shared / "data/omniglot/images_background_small1.zip"
