@@ -49,6 +49,10 @@ class Entry:
     skipped: Note | None = None
 
 
+# The kinds of sweep that have a report of their own and no findings, with what a message calls each.
+OWN_REPORTS = {"bisect": "a search", "verify": "a verification", "check": "a check"}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
     key: str  # shared by the sweeps of one matrix and one state of its code

@@ -110,6 +110,10 @@ def _location(fields: tuple[tuple[str, Any], ...]) -> Location:
     return cast(Location, _adapter(Location).validate_python(dict(fields)))
 
 
+def rank_file(folder: Path, stem: str, rank: int) -> Path:
+    return folder / (f"{stem}.rank{rank}.jsonl" if rank else f"{stem}.jsonl")
+
+
 def read_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """The numbered records of a JSON Lines file, less its header; none if there is no such file."""
     if not path.is_file():

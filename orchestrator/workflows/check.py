@@ -21,15 +21,15 @@ from orchestrator.records.tasks import CellTask, StoredCell
 from orchestrator.report.pages.checks import render_check_page
 from orchestrator.report.text.notes import worded
 from orchestrator.store.cells import LOG_FILE
-from orchestrator.store.traces import ranks, read_lines, read_trace
+from orchestrator.store.traces import rank_file, ranks, read_lines, read_trace
 from orchestrator.workflows.sweep.next_commands import check_command
 from orchestrator.workflows.sweep.notebook_lines import NotebookLines
+from orchestrator.workflows.sweep.replays import with_more_time
 from orchestrator.workflows.sweep.session import Session
 from orchestrator.workflows.sweep.views import origin_of
 
 _LEAST_STEPS = 6
 _LONGER = 10  # times the steps
-_SLOWER = 5  # than the run itself, at worst
 
 
 def check(
@@ -79,12 +79,12 @@ def check_matrix(session: Session, matrix: Matrix, budget: float, *, fresh: bool
 
 def checking(task: CellTask, budget: float = BUDGET) -> CellTask:
     orders = {} if task.steps else {"seconds": budget, "least_steps": _LEAST_STEPS}
-    return replace(task, watch={"steps": [], "check": orders}, timeout=task.timeout and task.timeout * _SLOWER)
+    return replace(with_more_time(task), watch={"steps": [], "check": orders})
 
 
 def checked(stored: StoredCell) -> CheckedRun:
-    names = [f"checks.rank{rank}.jsonl" if rank else "checks.jsonl" for rank in ranks(stored.folder) or [0]]
-    lines = [[line for _, line in read_lines(stored.folder / name)] for name in names]
+    paths = [rank_file(stored.folder, "checks", rank) for rank in ranks(stored.folder) or [0]]
+    lines = [[line for _, line in read_lines(path)] for path in paths]
     run = judge_run(lines, read_trace(stored.folder), stored.result, stored.cell.label)
     return replace(run, log=str(stored.folder / LOG_FILE) if stored.result.status == "failed" else None)
 

@@ -7,7 +7,7 @@ from orchestrator.files import write_atomically
 from orchestrator.report.exports.formats import render
 from orchestrator.report.terminal.findings import print_view
 from orchestrator.report.terminal.screen import Screen
-from orchestrator.store.sweeps import Sweep
+from orchestrator.store.sweeps import OWN_REPORTS, Sweep
 from orchestrator.workflows.sweep.views import load_view
 
 
@@ -32,4 +32,4 @@ def export(sweep: Sweep, chosen: str) -> Iterable[str]:
 
 
 def _has_a_page_of_its_own(sweep: Sweep) -> bool:
-    return sweep.manifest.kind in ("bisect", "verify", "check") and sweep.report_path.exists()
+    return sweep.manifest.kind in OWN_REPORTS and sweep.report_path.exists()

@@ -28,7 +28,7 @@ def bisect(
     budget: Annotated[
         float | None, typer.Option("--budget", min=0, metavar="SECONDS", help="Start no more trials after so long.")
     ] = None,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Start over: resolve and run everything again.")] = False,
+    fresh: options.Fresh = False,
     no_explain: options.NoExplain = False,
     as_json: options.Json = False,
     check: options.Check = False,

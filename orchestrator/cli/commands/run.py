@@ -17,7 +17,7 @@ def run(
         str | None, typer.Option("--metric", metavar="NAME", help="The metric that decides. Default: every outcome.")
     ] = None,
     quick: Annotated[bool, typer.Option("--quick", help="One seed, 50 steps, the first difference alone.")] = False,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Start over: resolve and run everything again.")] = False,
+    fresh: options.Fresh = False,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Run the stored failures again.")] = False,
     only: Annotated[
         list[str] | None,

@@ -17,11 +17,9 @@ from orchestrator.report.text.notes import worded
 from orchestrator.store.sweeps import Sweep
 from orchestrator.store.traces import read_lines, read_trace
 from orchestrator.workflows.sweep.notebook_lines import NotebookLines
-from orchestrator.workflows.sweep.replays import Replays, following, leading
+from orchestrator.workflows.sweep.replays import Replays, following, leading, with_more_time
 from orchestrator.workflows.sweep.session import Session
 from orchestrator.workflows.sweep.views import run_of
-
-_SLOWER = 5  # than the run itself, at worst
 
 
 def with_proof(
@@ -65,7 +63,7 @@ def _configuration(label: str, cells: Sequence[StoredCell]) -> ProofSide:
 
 def _task_of(stored: StoredCell) -> CellTask:
     assert stored.task
-    return replace(stored.task, timeout=stored.task.timeout and stored.task.timeout * _SLOWER)
+    return with_more_time(stored.task)
 
 
 class _Lab:

@@ -20,7 +20,7 @@ from orchestrator.records.recordings import ExportedSearch, ReadFile, RecordedEn
 from orchestrator.records.tasks import StoredCell
 from orchestrator.report.text.notes import words
 from orchestrator.store.code import stored_code
-from orchestrator.store.sweeps import Sweep
+from orchestrator.store.sweeps import OWN_REPORTS, Sweep
 from orchestrator.store.traces import read_trace
 from orchestrator.workflows.sweep.replays import Replays, watching
 from orchestrator.workflows.sweep.session import Session
@@ -32,7 +32,7 @@ _NO_MESSAGE = re.compile(r"[\w.]*(Error|Exception|Interrupt|Exit)\b|exit status 
 
 def export(session: Session, name: str | None, out: Path, *, holds: Sequence[str], explain: bool) -> Recording:
     sweep = session.store.find(name)
-    if sweep.manifest.kind in ("bisect", "verify", "check", "recordings"):
+    if sweep.manifest.kind in (*OWN_REPORTS, "recordings"):
         raise InputError(f"{sweep.id} is no sweep of `orch run` or `orch nightly`. `orch status` lists the others.")
     check_target(out)
     cells = [stored for stored in sweep.cells() if stored.task and stored.result.failure != "environment"]

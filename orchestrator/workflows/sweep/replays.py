@@ -29,7 +29,7 @@ from orchestrator.records.tasks import CellResult, CellTask, StoredCell
 from orchestrator.store.cells import LOG_FILE
 from orchestrator.store.leftovers import remove_replay
 from orchestrator.store.sweeps import Sweep
-from orchestrator.store.traces import ranks, read_close_lines, read_lines, read_trace
+from orchestrator.store.traces import rank_file, ranks, read_close_lines, read_lines, read_trace
 from orchestrator.workflows.sweep.session import Session
 
 _LOG_END = 2 * 2**20  # bytes read from each end of a log
@@ -47,7 +47,7 @@ def tensor_trace_of(stored: StoredCell, rank: int = 0) -> TensorTrace:
 
 
 def _own_tensors(stored: StoredCell, rank: int) -> TensorTrace:
-    path = stored.folder / (f"close.rank{rank}.jsonl" if rank else "close.jsonl")
+    path = rank_file(stored.folder, "close", rank)
     try:
         return read_tensor_trace(read_close_lines(path))
     except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -64,12 +64,16 @@ def log_of(stored: StoredCell) -> str:
         return (start + file.read(_LOG_END)).decode(errors="replace")
 
 
+def with_more_time(task: CellTask) -> CellTask:
+    return replace(task, timeout=task.timeout and task.timeout * _SLOWER)
+
+
 def watching(task: CellTask, windows: Sequence[Window]) -> CellTask:
     """The task, stopped once the last window's step and any evaluation after it are over."""
     steps = windows[-1][1] + 1
     watch: dict[str, Any] = {"steps": [list(window) for window in windows]}
-    timeout = task.timeout and task.timeout * (1 if task.watch else _SLOWER)  # a replay has that time already
-    return replace(task, steps=min(steps, task.steps or steps), watch=watch, timeout=timeout)
+    task = task if task.watch else with_more_time(task)  # a replay has that time already
+    return replace(task, steps=min(steps, task.steps or steps), watch=watch)
 
 
 def _with_flow(task: CellTask, orders: Mapping[str, Any]) -> CellTask:
@@ -193,15 +197,15 @@ class Replays:
 
         In a pipeline only the last stage has results to print, so its first rank's output counts too.
         """
-        names = (f"reported.rank{rank}.jsonl" if rank else "reported.jsonl" for rank in ranks(stored.folder))
-        first, *others = ([line for _, line in read_lines(stored.folder / name)] for name in names)
+        paths = (rank_file(stored.folder, "reported", rank) for rank in ranks(stored.folder))
+        first, *others = ([line for _, line in read_lines(path)] for path in paths)
         last = next((own for own in others if any(line["type"] == "last-stage" for line in own)), [])
         lines = [*first, *(line for line in last if line["type"] == "text" and line not in first)]
         return iter(sorted(lines, key=lambda line: line.get("step", 0)))
 
     def held(self, stored: StoredCell, rank: int = 0) -> Iterator[dict[str, Any]]:
         """A line a step, on what a replay in lockstep drew and held."""
-        path = stored.folder / (f"lockstep.rank{rank}.jsonl" if rank else "lockstep.jsonl")
+        path = rank_file(stored.folder, "lockstep", rank)
         return (line for _, line in read_lines(path))
 
     def unrun(self, task: CellTask) -> StoredCell:

@@ -13,7 +13,7 @@ from orchestrator.records.tasks import StoredCell
 from orchestrator.records.views import CellView, Origin, SweepView
 from orchestrator.store.cells import LOG_FILE
 from orchestrator.store.mlflow.links import cell_links, sweep_link
-from orchestrator.store.sweeps import Sweep
+from orchestrator.store.sweeps import OWN_REPORTS, Sweep
 from orchestrator.store.traces import read_trace
 from orchestrator.workflows.sweep.next_commands import only_command, run_command
 
@@ -54,12 +54,8 @@ def spent_on(traces: Mapping[str, Trace], cells: Sequence[StoredCell]) -> Spent:
 
 def load_view(sweep: Sweep) -> SweepView:
     findings = sweep.findings()
-    if sweep.manifest.kind == "bisect":
-        raise InputError(f"{sweep.id} is a search, which has a report of its own: {sweep.report_path}")
-    if sweep.manifest.kind == "verify":
-        raise InputError(f"{sweep.id} is a verification, which has a report of its own: {sweep.report_path}")
-    if sweep.manifest.kind == "check":
-        raise InputError(f"{sweep.id} is a check, which has a report of its own: {sweep.report_path}")
+    if kind := OWN_REPORTS.get(sweep.manifest.kind):
+        raise InputError(f"{sweep.id} is {kind}, which has a report of its own: {sweep.report_path}")
     if findings is None:
         raise InputError(f"{sweep.id} has no verdict yet. Run it again to finish it, or `orch analyze {sweep.id}`.")
     cells = sweep.cells()

@@ -36,13 +36,17 @@ class _Moment:
 
     def __init__(self, step: int, site: int | None) -> None:
         self.step, self.site = step, site
-        self.missing: dict[int, str] = {}  # by id, the names of trained tensors that nothing saved holds
+        self.trained: dict[int, str] = {}  # by id, the names of the tensors that it should hold
         self.held: set[int] = set()
         self.initial: set[int] = set()  # saved under their names, as they were before training
         self.unrelated: set[int] = set()
         self.other: set[int] = set()  # saved under their names with other values, as an average's
         self.is_converted = False
         self.is_of_whole_modules = False
+
+    @property
+    def present(self) -> set[int]:
+        return self.held | self.initial | self.other | self.unrelated
 
 
 class Checkpoints(Outlets):
@@ -108,7 +112,7 @@ class Checkpoints(Outlets):
                 if not self._moments or self._moments[-1].step != step:
                     del self._moments[_MOST_MOMENTS:]
                     self._moments.append(_Moment(step, self._findings.places.here()))
-                    self._moments[-1].missing = {id(tensor): name for name, tensor, _ in trained}
+                    self._moments[-1].trained = {id(tensor): name for name, tensor, _ in trained}
                 self._compare(self._moments[-1], trained, saved)
         return []
 
@@ -132,7 +136,7 @@ class Checkpoints(Outlets):
         by_size: dict[int, list[Any]] = {}
         for entry in samples:
             by_size.setdefault(entry[1].numel(), []).append(entry)
-        before, explained = len(moment.held | moment.initial | moment.other | moment.unrelated), set()
+        before, explained = len(moment.present), set()
         others = [
             ("", each, None) for model in models for each in model.state_dict(keep_vars=True).values() if is_plain(each)
         ]
@@ -154,12 +158,13 @@ class Checkpoints(Outlets):
                 if is_namesake and each.shape == tensor.shape and id(each) not in explained:
                     named.add(id(each))
                     self._place(moment, tensor, weight, values, now)
-        rest = [each for _, each, _ in samples if id(each) not in explained | named and each.dim() > 1]
+        explained |= named
+        rest = [each for _, each, _ in samples if id(each) not in explained and each.dim() > 1]
         moment.is_converted = moment.is_converted or bool(rest)
         if not before:
             moment.site = self._findings.places.here()
         moment.is_of_whole_modules = all(
-            _is_whole(unwrapped(model), moment.held | moment.other, set(moment.missing)) for model in models
+            _is_whole(unwrapped(model), moment.held | moment.other, set(moment.trained)) for model in models
         )
 
     def _place(self, moment: _Moment, tensor: Any, weight: Weight | None, values: Any, now: Any) -> None:
@@ -178,17 +183,17 @@ class Checkpoints(Outlets):
     def conclude(self, is_supervised: bool) -> None:
         """One whole checkpoint is enough, since a script may also export parts of its model."""
         findings = self._findings
-        moments = [each for each in self._moments if each.held | each.initial | each.other | each.unrelated]
-        if any(each.held >= each.missing.keys() for each in moments):
+        moments = [each for each in self._moments if each.present]
+        if any(each.held >= each.trained.keys() for each in moments):
             findings.passed("checkpoint", "checkpoint-is-whole")
         elif moments:
             last = moments[-1]
             initial, unrelated = (
-                [last.missing[key] for key in last.missing if key in keys - last.held]
+                [last.trained[key] for key in last.trained if key in keys - last.held]
                 for keys in (last.initial, last.unrelated)
             )
-            present = last.held | last.other | last.initial | last.unrelated
-            missing = [name for key, name in last.missing.items() if key not in present]
+            present = last.present
+            missing = [name for key, name in last.trained.items() if key not in present]
             if len(initial) > len(last.other - last.held):
                 findings.failed("checkpoint", "checkpoint-is-initial", last.site, names=initial, step=last.step)
             elif unrelated and not last.held:

@@ -27,7 +27,8 @@ class _Rows:
     def __init__(self, visit: Visit, source: Pass | None) -> None:
         self.visit, self.source = visit, source
         self.hashes: set[int] = set()
-        self.stored: list[int] = []  # the whole dataset's, before any augmentation
+        loader = source.loader() if source else None
+        self.stored = [] if loader is None else _stored(loader.dataset)  # the whole dataset's, before any augmentation
         self.has_twins = False  # among whole numbers: so two examples may be equal by chance
 
 
@@ -45,8 +46,6 @@ class Examples:
         hashes = row_hashes(main)
         key = visit, source and source.key[:2]
         rows = self._groups.get(key) or self._groups.setdefault(key, _Rows(visit, source))
-        if source and not rows.hashes and (loader := source.loader()):
-            rows.stored = _stored(loader.dataset)
         is_first_pass = source is not None and source is rows.source
         if len(set(hashes)) < len(hashes) or (is_first_pass and not rows.hashes.isdisjoint(hashes)):
             rows.has_twins = rows.has_twins or not main.is_floating_point() or bool((main == main.round()).all())

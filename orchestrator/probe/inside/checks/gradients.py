@@ -85,14 +85,14 @@ class Gradients:
             for own in moved.values():
                 own.used, own.given = own.given, None
 
-    def after_backward(self, site: int | None, root: Op | None, scale: tuple[float, bool | None], step: int) -> None:
+    def after_backward(self, site: int | None, root: Op | None, scale: tuple[float, bool | None]) -> None:
         self._passes.append((site, bool(root and root.name in LOSSES)))
         self._root, self._scale = self._root if root is None else root.site, scale
         for weight in self._weights.all():
             own, now = self._gradients[weight], weight.gradient
             if not is_zero(now) and not are_equal(now, own.before):
                 own.given, own.site = now, site
-                weight.gradient_step = step if weight.gradient_step is None else weight.gradient_step
+                weight.had_gradient = True
 
     def note_cuts(self, ops: list[Op]) -> None:
         """For each parameter that led to the loss, the first function after which there was no gradient to have."""
@@ -169,7 +169,7 @@ class Gradients:
                     findings.failed("gradients", code, cases[0][0], **cases[0][1])
             if turns.judged > 1:
                 findings.passed("gradients", "gradients-are-fresh")
-        idle = [each for each in self._weights.all() if each in held and each.gradient_step is None and not each.steps]
+        idle = [each for each in self._weights.all() if each in held and not each.had_gradient and not each.steps]
         idle = [each for each in idle if each.first is not None and not each.has_moved]
         cut = [each for each in idle if each in self._cuts and each.is_training and not self._cuts[each].is_frozen]
         if cut and backwards > 1:

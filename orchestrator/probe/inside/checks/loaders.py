@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import pickle
 import random
 import sys
 import weakref
@@ -49,6 +50,7 @@ class Loaders:
         self._passes: list[Pass] = []
         self._count, self._fetches = 0, 0
         self._untrained: set[Pass] = set()  # those that gave a batch since the last backward pass
+        self._starting: Pass | None = None  # whose iterator is being made
         self.last: Pass | None = None
         self.batch: list[Any] = []  # the tensors of the last one
         self.is_fetching = False
@@ -71,7 +73,7 @@ class Loaders:
         self._count += 1
         new = Pass(loader, self._count, self._made.get(loader), self._findings.places.here(), self._optimizers())
         os.environ[_PASS], self.last = str(new.number), new
-        self._starting: Pass | None = new
+        self._starting = new
         try:
             with self._unwatched():
                 iterator = original(loader)
@@ -84,9 +86,9 @@ class Loaders:
 
     def _index(self, original: Callable[..., Any], iterator: Any, /) -> Any:
         index = original(iterator)
-        own = getattr(self, "_starting", None) or self._current.get(iterator)
+        own = self._starting or self._current.get(iterator)
         if own and len(own.indices) < _FIRST:
-            own.indices += map(repr, index if isinstance(index, list) else [index])
+            own.indices.extend(map(repr, index if isinstance(index, list) else [index]))
         return index
 
     def _next(self, original: Callable[..., Any], iterator: Any, /) -> Any:
@@ -134,10 +136,8 @@ class Loaders:
             if first.workers:
                 numbers = [each.number for each in (first, *later)]
                 findings.write("loader", numbers=numbers, place=findings.place(first.made))
-            if len(first.batches) >= 2 * first.workers:
-                rounds = [
-                    first.batches[at : at + first.workers] for at in range(0, len(first.batches), first.workers or 1)
-                ]
+            if first.batches and len(first.batches) >= 2 * first.workers:
+                rounds = [first.batches[at : at + first.workers] for at in range(0, len(first.batches), first.workers)]
                 if len(set(first.batches)) > 1 and all(len(set(each)) == 1 for each in rounds):
                     findings.failed("data", "workers-repeat-batches", first.made, workers=first.workers)
             count = min(len(each.indices) for each in (first, *later))
@@ -176,8 +176,6 @@ def _generators(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
 
 
 def _position(generator: Any) -> int:
-    import pickle
-
     if isinstance(generator, torch.Generator):
         return zlib.crc32(bytes(generator.get_state().tolist()))
     read = getattr(generator, "getstate", None) or getattr(generator, "get_state", None)

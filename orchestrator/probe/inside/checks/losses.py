@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 from typing import Any
 
 from .findings import Findings
@@ -51,15 +52,11 @@ def _check_range(findings: Findings, loss: Loss, users: dict[Op, list[Op]]) -> N
         is_raw = source.name == "linear" and len(users[source]) == 1 and not is_normalized
         if source.name in ("softmax", "sigmoid") or is_raw:
             findings.failed("loss", "no-log-probabilities", loss.op.site if is_raw else source.site, **fields)
-        elif source.name == "log_softmax" and not is_normalized and _size(source.shape) == values.numel():
+        elif source.name == "log_softmax" and not is_normalized and math.prod(source.shape) == values.numel():
             findings.failed("loss", "softmax-over-no-classes", source.site, function=name)
     takes_probabilities = name in ("kl_div", "binary_cross_entropy_with_logits") and not loss.given.get("log_target")
     if takes_probabilities and (least := float(loss.target.min())) < -0.5:  # noisy labels reach a little below 0
         findings.failed("loss", "targets-are-no-probabilities", loss.op.site, function=name, least=least)
-
-
-def _size(shape: Any) -> int:
-    return shape[0] * _size(shape[1:]) if shape else 1
 
 
 def _is_crossed(one: Any, other: Any) -> bool:

@@ -149,14 +149,16 @@ def _report_dilution(
     findings: Findings, experiment: Experiment, call: Call, padding: Padding, outputs: list[Any]
 ) -> bool:
     """Padding may count although what it holds doesn't, as where zeros take a share of a softmax."""
+    pooled = [each for each in outputs if each.dim() < 3 and each.shape[:1] == padding.pads.shape[:1]]
+    if not (pooled and padding.is_masked and len(call.inputs) > 1):
+        return False
     padded, trimmed, start, _ = _shortest(call, padding)
-    if start or not padding.is_masked or len(call.inputs) < 2:
+    if start:
         return False  # trimming on the left moves every position
     try:
         runs = [experiment.run(each) for each in (padded, trimmed)]
     except (RuntimeError, ValueError, IndexError, AssertionError):
         return False
-    pooled = [each for each in outputs if each.dim() < 3 and each.shape[:1] == padding.pads.shape[:1]]
     pairs = [(each, *(run.of(each) for run in runs)) for each in pooled]
     diluted = [each for each, one, other in pairs if other is not None and differ(overlap(one, other), other)]
     if diluted:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import zlib
 from typing import Any
 
 import torch
 
-from ..inspection.fingerprints import memory_of
 from ..inspection.parts import local_of
+from ..inspection.rows import row_checksums
 from ..inspection.shards import part_of
 from ..inspection.tensors import is_plain
 
@@ -46,9 +45,7 @@ def cosine(one: Any, other: Any) -> float:
 def row_hashes(tensor: Any) -> list[int]:
     if not tensor.dim() or not 0 < tensor.numel() <= _MOST_VALUES or tensor.layout != torch.strided:
         return []
-    memory = memory_of(tensor.detach().cpu().contiguous().view(-1))
-    width = len(memory) // len(tensor)
-    return [zlib.crc32(memory[start : start + width]) for start in range(0, len(memory), width)]
+    return row_checksums(tensor.detach().cpu().contiguous().view(-1), len(tensor))
 
 
 def hash_of(tensors: list[Any]) -> int:

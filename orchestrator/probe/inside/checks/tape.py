@@ -51,17 +51,17 @@ class Op:
 class Step:
     """Something that can be run again on other tensors."""
 
-    def __init__(self, function: Any, args: Any, kwargs: Any, writes: bool = False) -> None:
+    def __init__(self, function: Any, args: Any, kwargs: Any, results: list[Any], writes: bool = False) -> None:
         self.function, self.args, self.kwargs, self.writes = function, args, kwargs, writes
         self.inputs = [tensor for _, tensor in tensors_in((args, kwargs))]
-        self.results: list[Any] = []
+        self.results = results
 
 
 class Call(Step):
     """An outermost call of a model, whose module is the `function`."""
 
     def __init__(self, module: Any, args: Any, kwargs: Any, visit: Any) -> None:
-        super().__init__(module, args, kwargs)
+        super().__init__(module, args, kwargs, [])
         self.visit = visit
         self.losses: list[Loss] = []
         self.exports: list[Op] = []  # what it handed to NumPy or Python, and so out of the tape's sight
@@ -177,14 +177,13 @@ class Tape(torch.overrides.TorchFunctionMode):
         makers = [self.maker(each) for each in inputs]
         op = self.add(name, site, inputs, [] if writes and isinstance(args[0], torch.nn.Parameter) else results)
         op.is_frozen = not torch.is_grad_enabled() and not (op.parameters and _is_checkpointed())
-        step = Step(func, args, kwargs, writes)
-        step.results = results
         if self._room > 0:
-            op.values, op.step = [each.detach().clone() for each in results if is_plain(each)], step
+            op.values = [each.detach().clone() for each in results if is_plain(each)]
+            op.step = Step(func, args, kwargs, results, writes)
             self._room -= sum(each.numel() for each in op.values)
             self.ops.append(op)
         elif not self.call and torch.is_grad_enabled() and op.calls:
-            self.steps.append(step)
+            self.steps.append(Step(func, args, kwargs, results, writes))
         if writes:
             self._note_writing(op)
         elif self.call and name in ("eq", "ne", "gt", "bool") and len(inputs) == 1 and len(op.shape) == 2:

@@ -75,7 +75,7 @@ class Updates:
     def finish(self, steps: int, backwards: int, drops: int, has_ended: bool) -> None:
         is_long = has_ended or steps >= _PATIENCE
         self._judge_efforts(is_long)
-        still = [each for each in self._weights.all() if each.gradient_step is not None and not each.steps]
+        still = [each for each in self._weights.all() if each.had_gradient and not each.steps]
         still = [each for each in still if each.is_owned and each.is_training and each not in self.held]
         still = [each for each in still if not each.has_moved] if backwards >= _LEAST_STEPS else []
         unstepped = [each for each in still if each in self._made]
@@ -92,9 +92,7 @@ class Updates:
             fresh = [each for each in loose if has_orphans or not each.is_loaded]
             site, names = self._last_made, self._weights.names(fresh or loose)
             self._findings.say("failed" if fresh else "remark", "updates", "in-no-optimizer", site, names=names)
-        by_hand = not self._made and any(
-            each.gradient_step is not None and each.has_moved for each in self._weights.all()
-        )
+        by_hand = not self._made and any(each.had_gradient and each.has_moved for each in self._weights.all())
         if by_hand or any(effort.is_settled for effort in self._efforts.values()):
             self._findings.passed("updates", "weights-move")
 

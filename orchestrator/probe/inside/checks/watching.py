@@ -292,7 +292,6 @@ class Watcher:
             draws = (op.site for op in ancestors(map(self.tape.maker, inputs)) if op.name.startswith("rand"))
             self._findings.write(
                 "inputs",
-                number=self._backwards,
                 hash=hash_of(inputs) if inputs else None,
                 is_shared_out=bool(source and source.is_distributed),
                 is_wrapped=any(call.visit.is_wrapped for call in self._calls),
@@ -305,9 +304,7 @@ class Watcher:
         tape, reached, site = self.tape, set(ops), self._sites["backward"]
         if self._follows_gradients:
             scaled, scale = self._scaled
-            self._gradients.after_backward(
-                site, roots[0], (scale, scaled in reached if scaled and roots[0] else None), self.step
-            )
+            self._gradients.after_backward(site, roots[0], (scale, scaled in reached if scaled and roots[0] else None))
         if shards.world_size() > 1:
             self._replicas.after_backward(self.step)
         if ops and self._is_taping:

@@ -21,7 +21,7 @@ class Weight:
         self.is_owned = isinstance(parameter, torch.nn.Parameter)  # or else it may be an input
         self.modes: set[bool] = set()  # whether its module was training, at each call
         self.is_loaded = False
-        self.gradient_step: int | None = None  # that of its first gradient
+        self.had_gradient = False  # from a backward pass
         self.steps = 0  # in which an optimizer had it with a gradient
 
     @property
