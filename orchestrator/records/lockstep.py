@@ -22,7 +22,7 @@ class Question:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Hold:
+class Sharing:
     """`init` and `random` hold for the whole run. `parameters`, `buffers`, `optimizer`, `schedule`, `gradients`
     and `batches` hold in `steps`, which must be watched closely.
 
@@ -43,7 +43,7 @@ class Hold:
     shortened: tuple[int, int] | None = None  # the samples of an epoch, and about how many of them are kept
 
     @classmethod
-    def at(cls, step: int) -> "Hold":
+    def at(cls, step: int) -> "Sharing":
         return cls(kinds=SEED | STATE, steps=((step, step),))
 
 
@@ -58,6 +58,6 @@ class LockstepResult:
     phases: tuple[str, ...] = ()  # those of the run that were reached
     training_same: bool | None = None
     notes: tuple[Note, ...] = ()
-    hold: Hold = field(default_factory=Hold)  # under which the first difference shows
+    sharing: Sharing = field(default_factory=Sharing)  # under which the first difference shows
     is_of_programs: bool = False  # a side doesn't train, so the two were compared by what leaves them
     first_seen: Explanation | None = None  # where the values of such programs part

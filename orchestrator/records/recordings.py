@@ -116,7 +116,7 @@ class RecordingSummary:
 
 
 @dataclass(frozen=True)
-class CloserLook:
+class RecordingRequest:
     """What to record next."""
 
     windows: tuple[tuple[int, int], ...]  # none for the whole run again

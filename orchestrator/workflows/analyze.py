@@ -13,7 +13,7 @@ import pandas as pd
 
 from orchestrator.analysis.metrics import MetricRules
 from orchestrator.analysis.verdict.imported.doubts import judge_with_doubts, keeping
-from orchestrator.analysis.verdict.imported.single_runs import CurveParting, parting_of
+from orchestrator.analysis.verdict.imported.single_runs import CurveSeparation, separation_of
 from orchestrator.errors import InputError, suggestion
 from orchestrator.files import digest, home_folder, write_atomically
 from orchestrator.matrix.axes import PLACEHOLDER, kind_of
@@ -205,10 +205,10 @@ def _judged(name: str, source: str, read: ReadRuns, metric: str | None, toleranc
     _check_design(table, source)
     _check_tolerance(tolerance, read.table)
     rules = MetricRules(tolerance=tolerance)
-    parting = parting_of(table, metric, rules)
-    rules = replace(rules, own=(parting.metric,)) if parting else rules
+    separation = separation_of(table, metric, rules)
+    rules = replace(rules, own=(separation.metric,)) if separation else rules
     findings = judge_with_doubts(read.table, read.doubtful, metric, rules)
-    findings = _with_parting(findings, parting) if parting else findings
+    findings = _with_separation(findings, separation) if separation else findings
     findings = replace(
         findings,
         next_steps=tuple(_with_command(step, table) for step in findings.next_steps),
@@ -219,13 +219,13 @@ def _judged(name: str, source: str, read: ReadRuns, metric: str | None, toleranc
     return SweepView(name=name, findings=worded(findings), table=table)
 
 
-def _with_parting(findings: Findings, parting: CurveParting) -> Findings:
+def _with_separation(findings: Findings, separation: CurveSeparation) -> Findings:
     if findings.verdict != "inconclusive" or findings.aspect != "final":
         return findings
     return replace(
         findings,
-        evidence=Note("curves-of-two-runs", before=findings.evidence, **asdict(parting)),
-        separation_step=parting.step if findings.metric == parting.metric else None,
+        evidence=Note("curves-of-two-runs", before=findings.evidence, **asdict(separation)),
+        separation_step=separation.step if findings.metric == separation.metric else None,
     )
 
 

@@ -44,12 +44,12 @@ def is_unfinished(comparison: Comparison) -> bool:
     return not (first and first.kind == "material") and any(note.code in doubts for note in comparison.notes)
 
 
-def verdict_of(comparison: Comparison, *, needs_a_look: bool = False) -> tuple[str, str | None]:
+def verdict_of(comparison: Comparison, *, needs_recording: bool = False) -> tuple[str, str | None]:
     """`same`, `different`, or `inconclusive` with the reason."""
     first = comparison.first_difference
     if first and first.kind == "material":
         return "different", None
-    if needs_a_look or is_unfinished(comparison):
+    if needs_recording or is_unfinished(comparison):
         return "inconclusive", "The comparison is unfinished: it needs a closer look."
     if comparison.differ and not first:
         return "inconclusive", "The runs differ, but orch can't tell where first."

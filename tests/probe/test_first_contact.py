@@ -6,7 +6,7 @@ import torch
 from orchestrator.analysis.lockstep.reach import compare_runs
 from orchestrator.probe.inside.operators import shadows, twins
 from orchestrator.records.cells import Interruption
-from orchestrator.records.lockstep import Hold, Question
+from orchestrator.records.lockstep import Question, Sharing
 from orchestrator.workflows.sweep.replays import Replays, leading
 from tests.analysis.explain.test_operators import answer_for
 from tests.probe.bench import log_of, warnings_of
@@ -106,7 +106,7 @@ print("read", backends.cuda.matmul.allow_tf32, backends.cudnn.allow_tf32, torch.
 )
 def test_both_sets_of_tf32_switches_can_still_be_read(bench, precision, line, read):
     task = bench.task(bench.script(SWITCHES.format(line)), precision=None if precision == "lifted" else precision)
-    stored = bench.start(leading(task, Hold(lifted=True)) if precision == "lifted" else task)
+    stored = bench.start(leading(task, Sharing(lifted=True)) if precision == "lifted" else task)
     assert f"read {read}\n" in log_of(stored)
 
 

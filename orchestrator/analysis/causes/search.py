@@ -135,7 +135,7 @@ class CauseSearch:
         outcome.undone, outcome.idle = [*outcome.undone, *idle], [*outcome.idle, *idle]
         if first := result.first_difference:
             outcome.notes = [Note("later-difference", step=first.step, where=first.where)]
-            return replace(suspect, difference=first, hold=result.hold)
+            return replace(suspect, difference=first, sharing=result.sharing)
         code = "rest-agrees" if result.verdict == "same" else "no-further-difference"
         outcome.notes = [Note(code, steps=result.steps)] * (not suspect.is_of_programs)
         return None

@@ -15,7 +15,7 @@ from orchestrator.analysis.lockstep.observations import Follower, NoReplay, Obse
 from orchestrator.analysis.lockstep.search import EVERYTHING
 from orchestrator.analysis.programs.comparing import Programs
 from orchestrator.records.differences import Difference
-from orchestrator.records.lockstep import Hold, Question
+from orchestrator.records.lockstep import Question, Sharing
 from orchestrator.records.tasks import StoredCell
 
 _FURTHER = (0, 4)  # steps past the difference; a loss of precision must last to count
@@ -61,15 +61,15 @@ class MixTrials:
         self._lab, self._labels, self._preload = lab, suspect.labels, preload(1)
         self.count = 0
         good, bad = lab.cell(0, sides[0], preload(0)), lab.cell(1, sides[1], self._preload)
-        wanted, hold = suspect.difference, suspect.hold or Hold(kinds=EVERYTHING | {"copies"})
+        wanted, sharing = suspect.difference, suspect.sharing or Sharing(kinds=EVERYTHING | {"copies"})
         # A mix may have the first side's names back.
-        hold = replace(hold, names={name: name for name in hold.names.values()} | hold.names)
+        sharing = replace(sharing, names={name: name for name in sharing.names.values()} | sharing.names)
         for more in _FURTHER:
-            hold = replace(hold, steps=((0, wanted.step + more),), lifted=False)
-            leader = good and lab.replays.lead(good, hold.steps, hold, {"reach": {"detailed": wanted.step}})
+            sharing = replace(sharing, steps=((0, wanted.step + more),), lifted=False)
+            leader = good and lab.replays.lead(good, sharing.steps, sharing, {"reach": {"detailed": wanted.step}})
             if not (good and bad and leader):
                 break
-            self._trials = Trials(lab.replays, (good, bad), observe(lab.replays, leader), hold.steps, hold)
+            self._trials = Trials(lab.replays, (good, bad), observe(lab.replays, leader), sharing.steps, sharing)
             judged = Judge(self._trials, self._labels, Question(), glance=True)
             judged = judged if judged.finding else Judge(self._trials, self._labels, Question(), after=judged)
             if judged.finding:

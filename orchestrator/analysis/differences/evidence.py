@@ -14,12 +14,12 @@ from orchestrator.analysis.differences.losses.last_weights import bits_differ
 from orchestrator.analysis.differences.mismatches import Caveat
 from orchestrator.analysis.differences.pairing import choose_pair, repeat_pairs
 from orchestrator.analysis.differences.reproducibility import assess_repeats
-from orchestrator.analysis.differences.scalar_gaps import find_parting, gaps_by_name, marks_of
+from orchestrator.analysis.differences.scalar_gaps import find_gap_growth, gaps_by_name, marks_of
 from orchestrator.analysis.differences.scope import when
 from orchestrator.analysis.differences.tensors.pairs import TensorTrace
 from orchestrator.analysis.differences.unverified import caveats_among, warnings_of
 from orchestrator.analysis.differences.unwatched import gaps_in_watch, values_not_run
-from orchestrator.analysis.differences.verdicts import held_to_what_was_seen, quick_verdict, with_tensors, withdrawn
+from orchestrator.analysis.differences.verdicts import limited_to_what_was_seen, quick_verdict, with_tensors, withdrawn
 from orchestrator.analysis.metrics import is_cost
 from orchestrator.records.cells import Cell
 from orchestrator.records.differences import Comparison, Symptom
@@ -61,14 +61,14 @@ def quick_findings(
 
 def without_replays(cells: Sequence[StoredCell], traces: Mapping[str, Trace], findings: Findings) -> Findings:
     """The doubts that stored cells raise by themselves hold wherever they are judged."""
-    return _held_to_what_ran(findings, cells, traces, list(caveats_among(_that_ran(cells, traces), traces)))
+    return _limited_to_what_ran(findings, cells, traces, list(caveats_among(_that_ran(cells, traces), traces)))
 
 
 def _that_ran(cells: Sequence[StoredCell], traces: Mapping[str, Trace]) -> list[StoredCell]:
     return [stored for stored in cells if stored.id in traces and stored.result.failure != "environment"]
 
 
-def _held_to_what_ran(
+def _limited_to_what_ran(
     findings: Findings,
     cells: Sequence[StoredCell],
     traces: Mapping[str, Trace],
@@ -77,7 +77,7 @@ def _held_to_what_ran(
     quick: bool = False,
 ) -> Findings:
     findings = withdrawn(findings, [*caveats, *values_not_run(cells)])
-    return held_to_what_was_seen(findings, list(gaps_in_watch(_that_ran(cells, traces), traces)), quick=quick)
+    return limited_to_what_was_seen(findings, list(gaps_in_watch(_that_ran(cells, traces), traces)), quick=quick)
 
 
 class _Evidence:
@@ -112,7 +112,7 @@ class _Evidence:
         mine, theirs = self._marks_of(one), self._marks_of(other)
         if all(np.array_equal(mine[name].values, theirs[name].values) for name in mine.keys() & theirs.keys()):
             return False
-        return find_parting(self._traces[one.id], self._traces[other.id]).first_bit is not None
+        return find_gap_growth(self._traces[one.id], self._traces[other.id]).first_bit is not None
 
     def _marks_of(self, run: Run) -> dict[str, Curve]:
         if run.id not in self._marks:
@@ -234,7 +234,7 @@ class _Evidence:
         ]
         warnings += [Note("warning-in-cells", warning=each, cells=self._scope(cells)) for each, cells in said.items()]
         findings = replace(findings, warnings=tuple(dict.fromkeys([*findings.warnings, *warnings])))
-        return _held_to_what_ran(findings, self._all, self._traces, list(caveats), quick=quick)
+        return _limited_to_what_ran(findings, self._all, self._traces, list(caveats), quick=quick)
 
     def _scope(self, cells: Sequence[Cell]) -> Note:
         scope = when(cells, self._everyone)

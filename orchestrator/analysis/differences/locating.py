@@ -8,7 +8,7 @@ from orchestrator.analysis.differences.fidelity import Departure, departure, ord
 from orchestrator.analysis.differences.log_warnings import one_sided_warnings
 from orchestrator.analysis.differences.pairing import differing_axes
 from orchestrator.analysis.differences.scalar_gaps import (
-    find_parting,
+    find_gap_growth,
     windows_for,
 )
 from orchestrator.analysis.differences.stored_numbers import accounted_for, stored_differences
@@ -184,18 +184,18 @@ def _points(view: _RankScan, traces: Sequence[Trace]) -> tuple[list[int], list[i
     """The steps to watch, and how far each replay should go."""
     if view.scan.material:
         return [], [view.scan.material.pair.one.step]
-    parting = find_parting(traces[0], traces[1])
-    weights = dict(parting.leaps)
+    growth = find_gap_growth(traces[0], traces[1])
+    weights = dict(growth.leaps)
     if view.scan.first_bit is None:
-        if parting.first_bit is not None:
-            weights[parting.first_bit] = float("inf")
+        if growth.first_bit is not None:
+            weights[growth.first_bit] = float("inf")
         elif traces[0].weight_bits != traces[1].weight_bits and traces[0].steps == traces[1].steps:
-            weights[max(parting.steps - 1, 0)] = 1.0
+            weights[max(growth.steps - 1, 0)] = 1.0
     if any(
         stored.result.failure == "crash" and trace.steps < other.steps
         for stored, trace, other in zip(view.cells, traces, traces[::-1], strict=True)
     ):
-        weights[parting.steps] = 1.0
+        weights[growth.steps] = 1.0
     if all(look.records and not (look.partial or look.withholds_all) for look in view.looks):
         weights = {step: weight for step, weight in weights.items() if not view.looks[0].covers(step)}
     points = sorted(weights)[: _MOST_POINTS - 1] + sorted(weights)[-1:]

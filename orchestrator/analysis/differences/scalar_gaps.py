@@ -44,7 +44,7 @@ class StepGap:
 
 
 @dataclass(frozen=True)
-class Parting:
+class GapGrowth:
     steps: int  # that both runs took
     first_bit: int | None
     leaps: dict[int, float]  # step -> how many times the gap there exceeds the gaps before it
@@ -119,7 +119,7 @@ def drifted_at(by_name: dict[str, NDArray[Any]]) -> int | None:
     return int(far[0]) if len(far) else None
 
 
-def find_parting(one: Trace, other: Trace) -> Parting:
+def find_gap_growth(one: Trace, other: Trace) -> GapGrowth:
     steps = min(one.steps, other.steps)
     by_name = gaps_by_name(one, other)
     training = _largest([gap for name, gap in by_name.items() if name.startswith(("loss", "grad_norm"))], steps)
@@ -131,7 +131,7 @@ def find_parting(one: Trace, other: Trace) -> Parting:
         ratios.append(_leaps(evaluation, np.maximum(_so_far(evaluation), np.maximum(before, training)), _LEAST_LEAP))
     leaps = _largest(ratios, steps)
     first_bit = next((gap.step for gap in step_gaps(by_name)), None)
-    return Parting(steps, first_bit, {int(at): leaps[at] for at in leaps.nonzero()[0]})
+    return GapGrowth(steps, first_bit, {int(at): leaps[at] for at in leaps.nonzero()[0]})
 
 
 def _largest(series: Sequence[NDArray[Any]], steps: int) -> NDArray[Any]:

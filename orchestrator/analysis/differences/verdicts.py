@@ -49,7 +49,7 @@ def quick_verdict(
     return replace(findings, summary=summary)
 
 
-def held_to_what_was_seen(findings: Findings, gaps: Sequence[Note], *, quick: bool) -> Findings:
+def limited_to_what_was_seen(findings: Findings, gaps: Sequence[Note], *, quick: bool) -> Findings:
     """`identical` speaks of every number. Over several seeds, those that were seen still show that no axis matters."""
     if findings.verdict != "identical" or not gaps:
         return findings

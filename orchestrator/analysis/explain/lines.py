@@ -44,7 +44,7 @@ def by_lines(replays: Investigator, suspect: Suspect) -> Answer:
             return Answer(by_whole_step((one, other), suspect))
         if pair is None:
             return Answer(notes=(Note("replay-hides-difference"),))
-        holds_draws = bool(suspect.hold and "random" in suspect.hold.kinds)
+        holds_draws = bool(suspect.sharing and "random" in suspect.sharing.kinds)
         walk = TrailWalk((one, other), _rounding(replays, suspect), holds_draws)
         start = _start((one, other), pair, suspect.difference.rank)
         origins = sorted(walk.back_from(start) if start else [], key=_when)
@@ -77,12 +77,12 @@ def _is_split(replays: Investigator, suspect: Suspect, replayed: Sequence[Stored
 
 def replay_both(replays: Investigator, suspect: Suspect, orders: Sequence[dict[str, Any]]) -> list[StoredCell] | None:
     window = _window(suspect)
-    if suspect.hold is None:
+    if suspect.sharing is None:
         requests = [ReplayRequest(cell, [window], each) for cell, each in zip(suspect.cells, orders, strict=True)]
         return replays.replay(requests, "to find the line")
-    hold = replace(suspect.hold, steps=(window,) if suspect.hold.steps else ())
-    leader = replays.lead(suspect.cells[0], [window], hold, orders[0])
-    follower = leader and replays.follow(suspect.cells[1], [window], hold, leader, orders[1])
+    sharing = replace(suspect.sharing, steps=(window,) if suspect.sharing.steps else ())
+    leader = replays.lead(suspect.cells[0], [window], sharing, orders[0])
+    follower = leader and replays.follow(suspect.cells[1], [window], sharing, leader, orders[1])
     return [leader, follower] if leader and follower else None
 
 
@@ -114,14 +114,14 @@ def _same_tensor(replays: Investigator, suspect: Suspect, replayed: Sequence[Sto
     """The suspect tensor in these replays, if it differs there about as it did before."""
     difference = suspect.difference
     one, other = (replays.tensors(stored, difference.rank) for stored in replayed)
-    other = renamed(other, suspect.hold.names, one) if suspect.hold and suspect.hold.names else other
+    other = renamed(other, suspect.sharing.names, one) if suspect.sharing and suspect.sharing.names else other
     place = difference.location
     wanted = place and (difference.step, difference.stage, place.identity, place.call)
     for pair in align(one, other):
         if (pair.one.step, pair.stage, pair.location.identity, pair.location.call) == wanted:
             norms = [tensor.norm if tensor else None for tensor in pair.tensors]
             before = [side.norm if side else None for side in difference.sides]
-            is_as_before = suspect.are_repeats or suspect.hold or all(map(_is_near, norms, before))
+            is_as_before = suspect.are_repeats or suspect.sharing or all(map(_is_near, norms, before))
             return pair if is_as_before and not pair.same_bits else None
     return None
 
@@ -153,7 +153,7 @@ def _rounding(replays: Investigator, suspect: Suspect) -> float:
     precisions = [stored.task.settings.precision or "" for stored in suspect.cells if stored.task]
     is_coarse = any(seen.get("autocast") or "16" in str(seen.get("dtype")) for seen in observed)
     is_coarse = is_coarse or any("tf32" in precision for precision in precisions)
-    is_coarse = is_coarse and not (suspect.hold and suspect.hold.lifted)
+    is_coarse = is_coarse and not (suspect.sharing and suspect.sharing.lifted)
     return _COARSE_ROUNDING if is_coarse and suspect.difference.stage not in ("init", "data") else _ROUNDING
 
 

@@ -13,7 +13,7 @@ from orchestrator.analysis.explain.streams.faults import Fault, Streams, explana
 from orchestrator.analysis.explain.streams.non_finite import first_non_finite, non_finite_fault, non_finite_note
 from orchestrator.analysis.explain.streams.reading import Operator, read_stream
 from orchestrator.analysis.explain.streams.reproducers import Against, reproducer_of
-from orchestrator.records.lockstep import STATE, Hold
+from orchestrator.records.lockstep import STATE, Sharing
 from orchestrator.records.notes import Note
 from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import StoredCell
@@ -54,7 +54,7 @@ def _rounds(suspect: Suspect, traces: Sequence[Trace], same_precision: bool) -> 
     first = [difference.step + (difference.stage == "evaluation")]
     if suspect.are_repeats:
         return [sorted({0, *first})]
-    if suspect.hold or (difference.kind == "material" and same_precision):
+    if suspect.sharing or (difference.kind == "material" and same_precision):
         return [first]
     # Rounding may turn harmful only later: as the model sharpens, on a rare batch, or in the evaluation.
     failures = [step for trace in traces if (step := _turns_non_finite(trace)) is not None]
@@ -102,7 +102,7 @@ class _OperatorSearch:
         """Repeats are known not to match themselves, and a follower is meant not to."""
         suspect, difference = self._suspect, self._suspect.difference
         sides = list(zip(suspect.cells, replayed, suspect.labels, strict=False))
-        for stored, replay, label in () if suspect.are_repeats or suspect.hold else sides:
+        for stored, replay, label in () if suspect.are_repeats or suspect.sharing else sides:
             left = departure(self._replays, stored, replay, (difference.step, difference.stage), difference.rank)
             if left and left.is_material:
                 self.notes.append(left.note(label))
@@ -115,38 +115,40 @@ class _OperatorSearch:
         requests = [
             ReplayRequest(
                 self._suspect.cells[side],
-                [(min(last, self._suspect.difference.step) if self._suspect.hold else last, last)],
+                [(min(last, self._suspect.difference.step) if self._suspect.sharing else last, last)],
                 {"operators": {"steps": steps, **more}},
             )
             for side, more in orders.items()
         ]
-        if self._suspect.hold:
-            replayed = self._in_lockstep(dict(zip(orders, requests, strict=True)), self._hold(self._suspect.hold))
+        if self._suspect.sharing:
+            replayed = self._in_lockstep(
+                dict(zip(orders, requests, strict=True)), self._sharing_for_operators(self._suspect.sharing)
+            )
         else:
             replayed = self._replays.replay(requests, why) or []
         self.replayed += replayed
         return replayed
 
-    def _in_lockstep(self, requests: Mapping[int, ReplayRequest], hold: Hold) -> list[StoredCell]:
+    def _in_lockstep(self, requests: Mapping[int, ReplayRequest], sharing: Sharing) -> list[StoredCell]:
         replayed = []
         for side, request in requests.items():
             if side == 0:
-                stored = self._replays.lead(request.cell, request.windows, hold, request.orders)
+                stored = self._replays.lead(request.cell, request.windows, sharing, request.orders)
                 self._leader = self._leader or stored
             else:
                 stored = self._leader and self._replays.follow(
-                    request.cell, request.windows, hold, self._leader, request.orders
+                    request.cell, request.windows, sharing, self._leader, request.orders
                 )
             if stored is None:
                 return []
             replayed.append(stored)
         return replayed
 
-    def _hold(self, hold: Hold) -> Hold:
+    def _sharing_for_operators(self, sharing: Sharing) -> Sharing:
         """The state at the suspect step. Gradients are the follower's own, unless an evaluation is in question."""
         difference = self._suspect.difference
-        kinds = hold.kinds - {"gradients"} | STATE if difference.stage != "evaluation" else hold.kinds | STATE
-        return replace(hold, kinds=kinds, steps=((difference.step, max(self._steps)),))
+        kinds = sharing.kinds - {"gradients"} | STATE if difference.stage != "evaluation" else sharing.kinds | STATE
+        return replace(sharing, kinds=kinds, steps=((difference.step, max(self._steps)),))
 
     def _lines(self, stored: StoredCell, kind: str) -> list[dict[str, Any]]:
         return [line for line in self._replays.records(stored, self._file) if line["type"] == kind]

@@ -8,7 +8,7 @@ from orchestrator.analysis.differences.tensors.pairs import Window
 from orchestrator.analysis.programs.deciding import AnyReplayer
 from orchestrator.records.differences import Difference
 from orchestrator.records.explanations import Explanation
-from orchestrator.records.lockstep import Hold, LockstepResult
+from orchestrator.records.lockstep import LockstepResult, Sharing
 from orchestrator.records.notes import Note
 from orchestrator.records.tasks import StoredCell
 
@@ -26,12 +26,12 @@ class Suspect:
     difference: Difference
     are_repeats: bool = False  # the same work, which didn't match itself
     stepped_over: tuple[Note, ...] = ()
-    hold: Hold | None = None  # the difference shows only in lockstep, with this held
+    sharing: Sharing | None = None  # the difference shows only in lockstep, with this held
     is_of_programs: bool = False
     first_seen: Explanation | None = None  # where the values of two programs part
 
     def as_shown_by(self, result: LockstepResult) -> "Suspect":
-        return replace(self, hold=result.hold, is_of_programs=result.is_of_programs, first_seen=result.first_seen)
+        return replace(self, sharing=result.sharing, is_of_programs=result.is_of_programs, first_seen=result.first_seen)
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Investigator(AnyReplayer, Protocol):
         self,
         stored: StoredCell,
         windows: Sequence[Window],
-        hold: Hold,
+        sharing: Sharing,
         leader: StoredCell,
         orders: Mapping[str, Any] | None = None,
     ) -> StoredCell | None: ...

@@ -44,7 +44,7 @@ def explain(
         return find(suspect) if is_plain(difference) and not suspect.are_repeats else explain_suspect(replays, suspect)
     past = find_fault(replays, cells)
     if fault := past.first_difference:
-        return find(replace(suspect, difference=fault, stepped_over=past.stepped_over, hold=past.hold))
+        return find(replace(suspect, difference=fault, stepped_over=past.stepped_over, sharing=past.sharing))
     if past.verdict == "inconclusive" and difference.kind == "material":
         return Answer(notes=(Note("may-be-another-seed"), *past.notes))
     if not diverged:
@@ -81,7 +81,7 @@ def _look(replays: Investigator, suspect: Suspect) -> Answer:
     if is_over_other_ranks(replays, suspect):
         return by_ranks(replays, suspect)
     in_model = difference.stage in _IN_THE_MODEL
-    is_lifted = bool(suspect.hold and suspect.hold.lifted)
+    is_lifted = bool(suspect.sharing and suspect.sharing.lifted)
     rounds_otherwise = not is_lifted and len({_arithmetic_of(replays, stored) for stored in suspect.cells}) > 1
     is_lost = any(side and side.non_finite for side in difference.sides)
     if difference.stage not in ("init", "data") and (

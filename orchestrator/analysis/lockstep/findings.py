@@ -13,7 +13,7 @@ from orchestrator.analysis.lockstep.gaps import Alignment, Gap
 from orchestrator.analysis.lockstep.passes import idle_side
 from orchestrator.analysis.lockstep.printed import Mismatch
 from orchestrator.records.differences import Difference
-from orchestrator.records.lockstep import Hold
+from orchestrator.records.lockstep import Sharing
 from orchestrator.records.notes import Note
 
 _ABOUT_SEEDS = ("other-draws", "random-streams-differ", "random-streams-agree")  # which lockstep has taken away
@@ -47,7 +47,7 @@ def printed_difference(mismatch: Mismatch, labels: Labels) -> Difference:
 
 
 def held_to_the_draws(
-    first: Difference, sides: Alignment, held: tuple[HeldRun, HeldRun], hold: Hold, labels: Labels
+    first: Difference, sides: Alignment, held: tuple[HeldRun, HeldRun], sharing: Sharing, labels: Labels
 ) -> Finding:
     if first.stage not in ("data", "forward", "gradients", "evaluation"):
         return Finding(first)
@@ -66,16 +66,16 @@ def held_to_the_draws(
         if drew[0] != drew[1]:  # turning dropout off would hide just this
             return Finding(replace(first, notes=(*first.notes, Note("evaluation-draws", label=labels[drew[1]]))))
     codes = {note.code for note in first.notes}
-    if codes.intersection(_BEYOND_DRAWS) or None in first.sides or "random" not in hold.kinds:
+    if codes.intersection(_BEYOND_DRAWS) or None in first.sides or "random" not in sharing.kinds:
         return Finding(first)
     # Rows of masks are handed out in order, which is right only if the batch was split in order.
     is_split = bool((wholes := wholes_of(in_step)) and wholes[2])
     unsure = any(step.inside or step.hidden for step in (one, other)) and (is_split or not have_same_draws(one, other))
-    if hold.without_dropout:
+    if sharing.without_dropout:
         unsure &= any(step.hidden or any("dropout" not in law for law in step.inside) for step in (one, other))
     is_open = unsure and first.stage != "data" and "gradients-not-averaged" not in codes
     doubt = Note("draws-not-held", step=first.step, tensor=first.where) if is_open else None
-    return Finding(first, doubt, unsure and not hold.without_dropout and (one.drops_out or other.drops_out))
+    return Finding(first, doubt, unsure and not sharing.without_dropout and (one.drops_out or other.drops_out))
 
 
 def with_left_over(found: Finding | None, sides: Alignment, labels: Labels) -> tuple[Finding | None, list[Note]]:

@@ -26,7 +26,7 @@ from orchestrator.analysis.lockstep.rounding import Controls, IsReal, beyond_dou
 from orchestrator.analysis.lockstep.settings import other_settings, uncancelled
 from orchestrator.analysis.lockstep.unseen import doubts_of
 from orchestrator.records.differences import Difference
-from orchestrator.records.lockstep import Hold, LockstepResult, Question
+from orchestrator.records.lockstep import LockstepResult, Question, Sharing
 from orchestrator.records.notes import Note
 
 _STEPS_PAST_A_GROSS_GAP = 2
@@ -36,12 +36,12 @@ _OF_THE_WORST_RANK = 0.01
 def judge(replays: LockstepReplayer, pair: Cells, labels: Labels, question: Question) -> LockstepResult:
     """Of a leader and a follower that were recorded."""
     orders = pair[1].watch.get("lockstep", {})
-    hold = Hold(
+    sharing = Sharing(
         kinds=frozenset(orders.get("kinds", ())),
         steps=tuple((first, last) for first, last in orders.get("steps", ())),
         without_dropout=orders.get("without_dropout", False),
     )
-    trials = Trials(replays, pair, observe(replays, pair[0]), hold.steps, hold)
+    trials = Trials(replays, pair, observe(replays, pair[0]), sharing.steps, sharing)
     trials.know(Trial(1), observe(replays, pair[1]))
     return Judge(trials, labels, question).result()
 
@@ -81,7 +81,7 @@ class Judge:
             found = min(filter(None, (found, look())), key=lambda each: position(each.difference), default=None)
         found, notes = with_left_over(found, self.ranks[0], self._labels)
         self._notes += notes
-        if "results" not in self._trials.hold.kinds or not self._intervenes:
+        if "results" not in self._trials.sharing.kinds or not self._intervenes:
             return found
         results = Results(self._trials, self._compared, self._labels, is_lifted=self._is_lifted)
         before = found.difference.step if found else math.inf
@@ -102,7 +102,7 @@ class Judge:
 
     def _tensors(self) -> Finding | None:
         """The controls go only as far as the first gross gap, unless that turns out to be rounding."""
-        kinds = self._trials.hold.kinds
+        kinds = self._trials.sharing.kinds
         gaps = [list(deciding(sides, "gradients" in kinds)) for sides in self.ranks]
         suspects = [[gap for gap in own if gap.is_suspect] for own in gaps]
         eps = max(side.epsilon for side in self._compared)
@@ -150,11 +150,15 @@ class Judge:
         return replace(earliest, difference=replace(first, rank=ranks[0], notes=(*first.notes, note)))
 
     def _real(self, rank: int, suspects: Sequence[Gap], is_real: IsReal) -> Finding | None:
-        sides, hold = self.ranks[rank], self._trials.hold
+        sides, sharing = self.ranks[rank], self._trials.sharing
         real = list(filter(is_real, suspects))
         self._training_differs |= any(gap.pair.one.role in ("gradient", "update") for gap in real)
-        found = origin_of(real[0], sides, is_real, "batches" in hold.kinds) if real else None
-        if "batches" in hold.kinds and (sample := unknown_sample(sides)) and not (found and found.step < sample.step):
+        found = origin_of(real[0], sides, is_real, "batches" in sharing.kinds) if real else None
+        if (
+            "batches" in sharing.kinds
+            and (sample := unknown_sample(sides))
+            and not (found and found.step < sample.step)
+        ):
             found = sample
         if found is None:
             return None
@@ -171,11 +175,11 @@ class Judge:
         is_compiled = self._is_lifted and any(step.compiled for run in self._held for step in run.steps.values())
         if is_compiled and first.stage in ("forward", "gradients", "evaluation") and (first.distance or 1) < 0.1:
             return Finding(first, Note("compiled-not-lifted", step=first.step, tensor=first.where))
-        return held_to_the_draws(first, sides, self._held, hold, self._labels)
+        return held_to_the_draws(first, sides, self._held, sharing, self._labels)
 
     def _dropout(self) -> Finding | None:
         """Replays without dropout can't show another rate in their numbers."""
-        gaps = self.ranks[0].gaps.values() if self._trials.hold.without_dropout else ()
+        gaps = self.ranks[0].gaps.values() if self._trials.sharing.without_dropout else ()
         for gap in (gap for gap in gaps if gap.pair.one.role in ("output", "gradient")):
             if note := other_dropout(self._held[0].steps[gap.step], self._held[1].steps[gap.step]):
                 return Finding(described(gap, self.ranks[0], self._labels, 0, [note]))
@@ -207,7 +211,7 @@ class Judge:
         if self.ran[1].was_stopped and steps[1] > steps[0]:
             note = Note("trains-longer", steps=steps[0], labels=self._labels)
         found = Difference(step=min(steps), stage="update", where=Note("run-length"), kind="material", description=note)
-        is_whole = self._question.steps is None and "results" in self._trials.hold.kinds
+        is_whole = self._question.steps is None and "results" in self._trials.sharing.kinds
         # It comes before whatever the shorter run then prints and saves.
         return Finding(replace(found, step=max(found.step - 1, 0)), None if is_whole else note)
 
@@ -247,7 +251,7 @@ class Judge:
         """The step from which the sides' weights drift apart, since there was no room to hand its gradients over."""
         gaps = (gap for gap in self.ranks[0].gaps.values() if gap.pair.one.role == "gradient" and gap.size)
         unheld = (gap.step for gap in gaps if not self._compared[1].held.holds(gap.step, "gradients"))
-        return next(unheld, None) if "gradients" in self._trials.hold.kinds and self._trials.can_intervene else None
+        return next(unheld, None) if "gradients" in self._trials.sharing.kinds and self._trials.can_intervene else None
 
     def result(self) -> LockstepResult:
         names = names_of(self.ran[1], self._trials.leader)
@@ -260,7 +264,7 @@ class Judge:
             phases=self.ran[0].phases,
             stepped_over=tuple(self._stepped_over()),
             notes=tuple(self._notes),
-            hold=replace(self._trials.hold, names=names if renames else {}, lifted=self._is_lifted),
+            sharing=replace(self._trials.sharing, names=names if renames else {}, lifted=self._is_lifted),
         )
         if found := self.finding:
             first = found.difference
@@ -302,7 +306,7 @@ class Judge:
             yield Note("other-data-order", step=reordered[0])
         if noisy := [number for number, step in steps if step.has_other_noise]:
             yield Note("other-random-draws", step=noisy[0])
-        if self._trials.hold.without_dropout:
+        if self._trials.sharing.without_dropout:
             yield Note("dropout-turned-off")
         if skipped := [step for step in skipped_on_one_side(self._as_run[0]) if step < end]:
             yield Note("overflow-stepped-over", step=min(skipped))

@@ -13,11 +13,11 @@ from orchestrator.analysis.differences.tensors.pairs import TensorTrace, Window
 from orchestrator.analysis.differences.tensors.rounding_bounds import FLOAT32, epsilon
 from orchestrator.analysis.lockstep.draws import HeldRun, read_held
 from orchestrator.records.events import Ending
-from orchestrator.records.lockstep import Hold
+from orchestrator.records.lockstep import Sharing
 from orchestrator.records.tasks import StoredCell
 
 Orders = Mapping[str, Any]
-Follower = tuple[StoredCell, Sequence[Window], Hold, Orders]
+Follower = tuple[StoredCell, Sequence[Window], Sharing, Orders]
 NUDGE = 1024 * FLOAT32  # for a control's weights: enough to leave a near-tie behind
 
 
@@ -29,7 +29,7 @@ class LockstepReplayer(Replayer, Protocol):
     failure: str | None
 
     def lead(
-        self, stored: StoredCell, windows: Sequence[Window], hold: Hold, orders: Orders | None = None
+        self, stored: StoredCell, windows: Sequence[Window], sharing: Sharing, orders: Orders | None = None
     ) -> StoredCell | None: ...
 
     def follow_together(
@@ -129,18 +129,18 @@ class Trial:
 
 class Trials:
     def __init__(
-        self, replays: LockstepReplayer, cells: Cells, leader: Observations, windows: Sequence[Window], hold: Hold
+        self, replays: LockstepReplayer, cells: Cells, leader: Observations, windows: Sequence[Window], sharing: Sharing
     ) -> None:
-        self.leader, self.hold, self.windows = leader, hold, windows
+        self.leader, self.sharing, self.windows = leader, sharing, windows
         self._replays, self._cells = replays, cells
         self._made: tuple[dict[Trial, Observations], ...] = ({Trial(0): leader}, {})
 
-    def with_hold(self, hold: Hold, windows: Sequence[Window] = ()) -> "Trials":
-        return Trials(self._replays, self._cells, self.leader, windows or self.windows, hold)
+    def with_sharing(self, sharing: Sharing, windows: Sequence[Window] = ()) -> "Trials":
+        return Trials(self._replays, self._cells, self.leader, windows or self.windows, sharing)
 
     def against(self, second: StoredCell) -> "Trials":
         """With another second side. The first side's replays are shared."""
-        other = Trials(self._replays, (self._cells[0], second), self.leader, self.windows, self.hold)
+        other = Trials(self._replays, (self._cells[0], second), self.leader, self.windows, self.sharing)
         other._made = (self._made[0], {})
         return other
 
@@ -150,7 +150,7 @@ class Trials:
             stored.task is None or stored.task.preload or stored.folder.is_dir() for stored in self._cells
         )
         warm = self._replays.warmed(self._cells) if is_verify else None
-        return Trials(self._replays, (warm[0], warm[1]), self.leader, self.windows, self.hold) if warm else None
+        return Trials(self._replays, (warm[0], warm[1]), self.leader, self.windows, self.sharing) if warm else None
 
     def discard_second_side(self) -> None:
         self._replays.discard([each.cell for each in self._made[1].values()])
@@ -186,8 +186,10 @@ class Trials:
         """It may make one step more than a leader that ended by itself, which shows whether it ends there too."""
         last = max(self.leader.last_step, 0) if trial.last is None else trial.last
         windows = [(first, min(end, last)) for first, end in self.windows if first <= last]
-        hold = replace(self.hold, names=self.hold.names if trial.side else {}, lifted=trial.lifted, nudge=trial.nudge)
+        sharing = replace(
+            self.sharing, names=self.sharing.names if trial.side else {}, lifted=trial.lifted, nudge=trial.nudge
+        )
         watch = self.leader.cell.watch
         reach = {name: value for name, value in watch.get("reach", {}).items() if name != "seconds"}
         orders = {"reach": reach} if "reach" in watch else {}
-        return self._cells[trial.side], windows, hold, {**orders, "side": trial.side}
+        return self._cells[trial.side], windows, sharing, {**orders, "side": trial.side}

@@ -10,7 +10,7 @@ from orchestrator.analysis.lockstep.changed_code import Statements
 from orchestrator.analysis.lockstep.judging import Judge
 from orchestrator.analysis.lockstep.observations import LockstepReplayer
 from orchestrator.analysis.lockstep.search import EVERYTHING, NoTraining, Search
-from orchestrator.records.lockstep import Hold, LockstepResult, Question
+from orchestrator.records.lockstep import LockstepResult, Question, Sharing
 from orchestrator.records.notes import Note
 
 LEAST_STEPS = 50
@@ -26,15 +26,15 @@ def compare_runs(
     """`changed` has each side's own statements. Other samples are a difference here, unless other initial draws or
     masks have only moved the one random stream that picks them. Raises NoTraining."""
     search, most = Search(replays, cells, question), question.steps or _MOST_STEPS
-    hold = Hold(kinds=EVERYTHING | {"copies", "results"}, steps=((0, most - 1),))
+    sharing = Sharing(kinds=EVERYTHING | {"copies", "results"}, steps=((0, most - 1),))
     seconds = min(_FIRST_SECONDS, question.budget)
     reach: dict[str, Any] = {"seconds": seconds, "least_steps": _FIRST_STEPS}
     is_last = False
     while True:
-        result = search.run(hold, {"reach": reach})
-        if search.last is None and hold.shortened:  # the script may count on whole epochs
-            hold = replace(hold, shortened=None)
-            result = search.run(hold, {"reach": reach})
+        result = search.run(sharing, {"reach": reach})
+        if search.last is None and sharing.shortened:  # the script may count on whole epochs
+            sharing = replace(sharing, shortened=None)
+            result = search.run(sharing, {"reach": reach})
         result = search.with_own_order(result) if result.verdict == "same" else result
         judged = search.last
         if judged and _is_a_port(judged, cells):
@@ -50,18 +50,18 @@ def compare_runs(
             break  # another round would add little
         whole = most / pace if question.steps else question.budget
         seconds = seconds * _LONGER if 2 * _LONGER * seconds < whole else whole
-        is_last, hold = seconds == whole, result.hold
+        is_last, sharing = seconds == whole, result.sharing
         reach = {} if is_last and question.steps else {"seconds": seconds, "least_steps": least}
         if not question.steps:
-            hold = replace(hold, shortened=hold.shortened or _shorter_epoch(judged, min(pace * whole, most)))
+            sharing = replace(sharing, shortened=sharing.shortened or _shorter_epoch(judged, min(pace * whole, most)))
             reach |= {"changed": list(changed)} if any(changed) else {}
     if judged is None:
         return result
     if (ran := judged.ran[0]).was_stopped and ran.steps < LEAST_STEPS and not (question.steps or judged.finding):
         note = Note("few-steps", seconds=ran.seconds_a_step, steps=ran.steps, usual=LEAST_STEPS)
         result = replace(result, notes=(*result.notes, note))
-    if hold.shortened:
-        result = replace(result, notes=(*result.notes, Note("epochs-shortened", samples=hold.shortened[1])))
+    if sharing.shortened:
+        result = replace(result, notes=(*result.notes, Note("epochs-shortened", samples=sharing.shortened[1])))
     if result.verdict == "same" and not question.steps and (unrun := _first_unrun(judged, changed, search.labels)):
         return replace(result, verdict="inconclusive", notes=(unrun, *result.notes))
     return _in_detail(search, judged, result)
@@ -101,5 +101,5 @@ def _in_detail(search: Search, judged: Judge, result: LockstepResult) -> Lockste
     in_step = judged.ranks[0].by_step.get(first.step, ())
     if not any((pair.one.role, pair.one.location.role) == ("gradient", "parameters") for pair in in_step):
         return result
-    closer = search.run(replace(result.hold, steps=((0, first.step),)), {"reach": {"detailed": first.step}})
+    closer = search.run(replace(result.sharing, steps=((0, first.step),)), {"reach": {"detailed": first.step}})
     return replace(closer, notes=result.notes, phases=result.phases) if closer.first_difference else result

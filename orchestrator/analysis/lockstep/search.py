@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from orchestrator.analysis.differences.fidelity import departure, order, position
 from orchestrator.analysis.differences.locating import Cells, labels_of
-from orchestrator.analysis.differences.scalar_gaps import find_parting, windows_for
+from orchestrator.analysis.differences.scalar_gaps import find_gap_growth, windows_for
 from orchestrator.analysis.differences.tensors.matching import have_same_names, matchings
 from orchestrator.analysis.differences.tensors.pairs import Window
 from orchestrator.analysis.differences.tensors.step_faults import wholes_of
 from orchestrator.analysis.lockstep.judging import Judge
 from orchestrator.analysis.lockstep.observations import LockstepReplayer, NoReplay, Orders, Trials, observe
 from orchestrator.analysis.lockstep.settings import other_settings
-from orchestrator.records.lockstep import SEED, STATE, Hold, LockstepResult, Question
+from orchestrator.records.lockstep import SEED, STATE, LockstepResult, Question, Sharing
 from orchestrator.records.notes import Note
 
 EVERYTHING = SEED | STATE | {"gradients"}
@@ -27,11 +27,11 @@ class NoTraining(Exception):
 def find_fault(replays: LockstepReplayer, cells: Cells) -> LockstepResult:
     """The first difference between two stored runs that is neither rounding nor another seed."""
     search = Search(replays, cells, Question())
-    result = search.run(Hold(kinds=EVERYTHING, steps=_worth_watching(replays, cells)))
+    result = search.run(Sharing(kinds=EVERYTHING, steps=_worth_watching(replays, cells)))
     if search.last and _is_other_order(search.last):
-        result = search.run(replace(result.hold, kinds=EVERYTHING | {"batches"}))
+        result = search.run(replace(result.sharing, kinds=EVERYTHING | {"batches"}))
     first = result.first_difference
-    if first and search.last and not result.hold.without_dropout:
+    if first and search.last and not result.sharing.without_dropout:
         left = departure(replays, cells[0], search.last.ran[0].cell, (first.step, first.stage), 0)
         if left and left.is_material:
             return LockstepResult(verdict="inconclusive", notes=(left.note(search.labels[0]),))
@@ -44,37 +44,37 @@ class Search:
         self.last: Judge | None = None
         self._trials: Trials | None = None
 
-    def run(self, hold: Hold, orders: Orders | None = None) -> LockstepResult:
-        """Over `hold.steps`. The leader gets `orders`."""
-        self.last, hold = None, replace(hold, lifted=False)
+    def run(self, sharing: Sharing, orders: Orders | None = None) -> LockstepResult:
+        """Over `sharing.steps`. The leader gets `orders`."""
+        self.last, sharing = None, replace(sharing, lifted=False)
         try:
-            self.last = self._round(hold, orders)
-            while self._trials and (firmer := _firmer(self.last, self._trials.hold)):
+            self.last = self._round(sharing, orders)
+            while self._trials and (firmer := _firmer(self.last, self._trials.sharing)):
                 self.last = self._round(firmer, orders)
             return self._unless_cancelled(self.last)
         except NoReplay:
-            if self._replays.failure == "out-of-memory" and self._trials and not self._trials.hold.lean:
-                return self.run(replace(self._trials.hold, lean=True), orders)
+            if self._replays.failure == "out-of-memory" and self._trials and not self._trials.sharing.lean:
+                return self.run(replace(self._trials.sharing, lean=True), orders)
             problem = self._replays.problem or Note("no-steps-to-compare")
-            return LockstepResult(verdict="inconclusive", notes=(Note("no-replay", problem=problem),), hold=hold)
+            return LockstepResult(verdict="inconclusive", notes=(Note("no-replay", problem=problem),), sharing=sharing)
 
     def _judge(self, trials: Trials, *, glance: bool = False) -> Judge:
         return Judge(trials, self.labels, self._question, glance=glance)
 
-    def _round(self, hold: Hold, orders: Orders | None) -> Judge:
+    def _round(self, sharing: Sharing, orders: Orders | None) -> Judge:
         if self._trials:
             self._replays.discard([self._trials.leader.cell])  # only one leader's tensors are on disk at a time
         # The first step is always watched, since parameters are paired up by what it shows.
-        windows = list(hold.steps) if hold.steps[0][0] == 0 else [(0, 0), *hold.steps]
-        if (leader := self._replays.lead(self._cells[0], windows, hold, orders)) is None:
+        windows = list(sharing.steps) if sharing.steps[0][0] == 0 else [(0, 0), *sharing.steps]
+        if (leader := self._replays.lead(self._cells[0], windows, sharing, orders)) is None:
             raise NoReplay
-        self._trials = Trials(self._replays, self._cells, observe(self._replays, leader), windows, hold)
+        self._trials = Trials(self._replays, self._cells, observe(self._replays, leader), windows, sharing)
         if orders and not self._trials.leader.steps and leader.result.status == "done":
             raise NoTraining
         glance = self._judge(self._trials, glance=True)
-        if _to_be_copied(glance, hold):
+        if _to_be_copied(glance, sharing):
             return glance
-        if _fails_at_once(glance) and not hold.names:
+        if _fails_at_once(glance) and not sharing.names:
             self._trials = self._with_other_names(self._trials, glance)
             glance = self._judge(self._trials, glance=True)
         is_known = glance.finding and (glance.finding.blames_dropout or not self._trials.can_intervene)
@@ -87,11 +87,11 @@ class Search:
         for names in () if have_same_names(*looks) else matchings(*looks):
             if names.items() <= tried.items() and len(names) >= len(tried):
                 continue
-            hold = replace(trials.hold, names=names)
-            attempt = self._judge(trials.with_hold(hold, [(0, 0)]), glance=True)
+            sharing = replace(trials.sharing, names=names)
+            attempt = self._judge(trials.with_sharing(sharing, [(0, 0)]), glance=True)
             if not _fails_at_once(attempt):
-                return trials.with_hold(hold)
-            best = max(best, (_agreement(attempt), trials.with_hold(hold)), key=lambda each: each[0])
+                return trials.with_sharing(sharing)
+            best = max(best, (_agreement(attempt), trials.with_sharing(sharing)), key=lambda each: each[0])
         return best[1]
 
     def _unless_cancelled(self, judged: Judge) -> LockstepResult:
@@ -102,7 +102,9 @@ class Search:
             return result
         if not any(setting.step <= first.step for setting in other_settings(judged.ranks[0].pairs)):
             return result
-        free = self._judge(trials.with_hold(replace(trials.hold, kinds=trials.hold.kinds - STATE - {"gradients"})))
+        free = self._judge(
+            trials.with_sharing(replace(trials.sharing, kinds=trials.sharing.kinds - STATE - {"gradients"}))
+        )
         if free.finding and free.finding.difference.stage != "reported":
             return result
         self.last, result = free, free.result()
@@ -112,9 +114,9 @@ class Search:
         """Lets the second side pick its own samples, if nothing explains why it picked others."""
         if not (self.last and self._trials and _is_order_unexplained(self.last)):
             return result
-        hold = replace(self._trials.hold, kinds=self._trials.hold.kinds - {"random"})
+        sharing = replace(self._trials.sharing, kinds=self._trials.sharing.kinds - {"random"})
         try:
-            free = self._judge(self._trials.with_hold(hold), glance=True).result()
+            free = self._judge(self._trials.with_sharing(sharing), glance=True).result()
         except NoReplay:
             return replace(result, verdict="inconclusive", notes=(Note("no-replay", problem=self._replays.problem),))
         first = free.first_difference
@@ -127,25 +129,25 @@ class Search:
         return replace(free, first_difference=replace(first, notes=notes), notes=(Note("same-but-for-order"),))
 
 
-def _firmer(judged: Judge, hold: Hold) -> Hold | None:
+def _firmer(judged: Judge, sharing: Sharing) -> Sharing | None:
     """What is costly or coarse is held only once a replay has shown that the answer depends on it."""
     found, unheld = judged.finding, judged.first_unheld()
-    if lacking := _to_be_copied(judged, hold):
-        return replace(hold, copied=hold.copied | lacking)
-    if found and found.blames_dropout and not hold.without_dropout:
-        return replace(hold, without_dropout=True)
-    if unheld is None or hold.ample or (found and position(found.difference) <= order(unheld, "gradients")):
+    if lacking := _to_be_copied(judged, sharing):
+        return replace(sharing, copied=sharing.copied | lacking)
+    if found and found.blames_dropout and not sharing.without_dropout:
+        return replace(sharing, without_dropout=True)
+    if unheld is None or sharing.ample or (found and position(found.difference) <= order(unheld, "gradients")):
         return None
     is_open = found or any(note.code == "floor-too-high" for note in judged.result().notes)
-    return replace(hold, ample=True) if is_open else None
+    return replace(sharing, ample=True) if is_open else None
 
 
-def _to_be_copied(judged: Judge, hold: Hold) -> frozenset[str]:
+def _to_be_copied(judged: Judge, sharing: Sharing) -> frozenset[str]:
     """None where the initial values are the difference themselves."""
     found = judged.finding
     if found and found.difference.stage == "init" and not found.doubt:
         return frozenset()
-    return judged.uncopied() - hold.copied
+    return judged.uncopied() - sharing.copied
 
 
 def _fails_at_once(judged: Judge) -> bool:
@@ -193,6 +195,6 @@ def _worth_watching(replays: LockstepReplayer, cells: Cells) -> tuple[Window, ..
     room = max(3, int(min(_RECORDS_A_REPLAY / max(len(step), 20), _VALUES_A_REPLAY / max(values, 1))))
     if last < room:
         return ((0, last),)
-    leaps = find_parting(traces[0], traces[1]).leaps
+    leaps = find_gap_growth(traces[0], traces[1]).leaps
     points = sorted(sorted(leaps, key=lambda point: -leaps[point])[:_MOST_LEAPS])
     return tuple(windows_for([*points, last], [(0, room // 2)], room))

@@ -45,7 +45,7 @@ def from_lockstep(result: LockstepResult, labels: tuple[str, str]) -> Equivalenc
     )
 
 
-def held_to_what_ran(
+def limited_to_what_ran(
     answer: Equivalence, runs: Sequence[tuple[StoredCell, Trace]], *, must_train: bool = True
 ) -> Equivalence:
     """Two runs that agree because a setting never took effect, or because the probe was blind, aren't `same`."""

@@ -29,10 +29,10 @@ def compare(
     from orchestrator.workflows.sweep.session import Session
 
     if names := recordings_among([one, other]):
-        comparison, needs_a_look = _compare_recordings(names, json)
+        comparison, needs_recording = _compare_recordings(names, json)
     else:
         with Session(address, jobs) as session:
-            comparison, needs_a_look = workflow.compare(session, one, other), False
+            comparison, needs_recording = workflow.compare(session, one, other), False
         if json:
             options.print_json(workflow.to_json(comparison))
         else:
@@ -40,7 +40,7 @@ def compare(
         if workflow.is_unfinished(comparison):
             raise OrchError("The comparison is unfinished: it needs a replay, and the runs can't be repeated here.")
     if check:
-        verdict, why_open = workflow.verdict_of(comparison, needs_a_look=needs_a_look)
+        verdict, why_open = workflow.verdict_of(comparison, needs_recording=needs_recording)
         if why_open:
             say(f"orch: {why_open}")
         options.exit_by(verdict)

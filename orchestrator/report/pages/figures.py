@@ -52,8 +52,8 @@ def curve_tabs(view: SweepView) -> list[Tab]:
     for metric in metrics:
         summary = Summary(_in_shown_unit(runs, metric), metric, min(_POINTS_A_LINE, _POINTS_IN_ALL // lines))
         for tab, axes in zip(tabs, groupings, strict=True):
-            parting = view.findings.separation_step if tab is tabs[0] and metric == view.findings.metric else None
-            tab.charts.append(_chart(metric, summary, summary.bands(axes), parting))
+            separation = view.findings.separation_step if tab is tabs[0] and metric == view.findings.metric else None
+            tab.charts.append(_chart(metric, summary, summary.bands(axes), separation))
     return tabs
 
 
@@ -64,7 +64,7 @@ def _in_shown_unit(runs: Sequence[Run], metric: str) -> Sequence[Run]:
     return [replace(run, curves={metric: scaled[run.id]} if run.id in scaled else {}) for run in runs]
 
 
-def _chart(metric: str, summary: Summary, every: list[Band], parting: int | None) -> Chart:
+def _chart(metric: str, summary: Summary, every: list[Band], separation: int | None) -> Chart:
     bands = curves.most_apart(every, _MOST_LINES)
     short = formatting.told_apart([band.label for band in bands])
     bands = [replace(band, label=short[band.label]) for band in bands]
@@ -77,7 +77,7 @@ def _chart(metric: str, summary: Summary, every: list[Band], parting: int | None
         lines = [_dots(band, style) for style, band in enumerate(bands)]
         return Chart(title=title, lines=lines, x_title="one mark a run", x_labels=False, log=log, note=" ".join(notes))
     lines = [line for style, band in enumerate(bands) for line in _lines(band, style, summary.is_thinned)]
-    marks = [] if parting is None else [Mark(parting, "")]
+    marks = [] if separation is None else [Mark(separation, "")]
     notes += [f"The curves separate at step {mark.x:,} (dotted)." for mark in marks]
     return Chart(title=title, lines=lines, marks=marks, log=log, note=" ".join(notes))
 

@@ -18,7 +18,7 @@ def print_bisection(result: Bisection) -> None:
     for found, notes in {_place(c): (c.explanation, c.explanation_notes) for c in reversed(result.culprits)}.values():
         print_explanation(screen, found, notes)
     for culprit in result.culprits:
-        _print_culprit(screen, culprit, mends=bool(result.mended))
+        _print_culprit(screen, culprit, fixes=bool(result.mended))
     if result.suspects:
         screen.heading("Still suspect")
         rows = [
@@ -42,14 +42,14 @@ def _place(culprit: Culprit) -> str | None:
     return place(culprit.explanation) if culprit.explanation else None
 
 
-def _print_culprit(screen: Screen, culprit: Culprit, *, mends: bool) -> None:
+def _print_culprit(screen: Screen, culprit: Culprit, *, fixes: bool) -> None:
     screen.heading(phrases.change_of(Change(name=culprit.name, good=culprit.last_good, bad=culprit.first_bad)))
     if first := culprit.first_difference:
         screen.say(f"First at {comparisons.place(first)} ({comparisons.kind(first)}). {comparisons.detail(first)}")
     for fact in phrases.facts_of(culprit):
         screen.say(fact)
     if culprit.pin:
-        screen.say(phrases.pin_title(culprit, mends))
+        screen.say(phrases.pin_title(culprit, fixes))
         screen.command(culprit.pin)
     if culprit.reproduce:
         screen.say("To reproduce it:")

@@ -10,7 +10,7 @@ from orchestrator.errors import OrchError
 from orchestrator.phrases import counted
 from orchestrator.records.explanations import Explanation
 from orchestrator.records.findings import Findings
-from orchestrator.records.lockstep import Hold
+from orchestrator.records.lockstep import Sharing
 from orchestrator.records.runs import Run
 from orchestrator.records.tasks import CellTask, StoredCell
 from orchestrator.report.text.notes import worded
@@ -95,11 +95,13 @@ class _Lab:
         cells = (self._cells[good.id], self._cells[bad.id])
         whole = (0, read_trace(cells[0].folder).steps)
         is_data = change.kind == "data"
-        hold = Hold(kinds=frozenset({"batches"}), steps=(whole,)) if is_data else Hold(kinds=frozenset({"init"}))
+        sharing = (
+            Sharing(kinds=frozenset({"batches"}), steps=(whole,)) if is_data else Sharing(kinds=frozenset({"init"}))
+        )
         first, second = (replace(_task_of(stored), watch={"steps": [list(whole)] * is_data}) for stored in cells)
         with Replays(self._session, self._sweep) as replays:
-            led = replays.execute(cells[:1], [leading(first, hold)], "for another to follow")
-            done = led and replays.execute(cells[1:], [following(second, hold, led[0])], "in lockstep")
+            led = replays.execute(cells[:1], [leading(first, sharing)], "for another to follow")
+            done = led and replays.execute(cells[1:], [following(second, sharing, led[0])], "in lockstep")
             return run_of(done[0], read_trace(done[0].folder)) if done else None
 
 

@@ -11,8 +11,8 @@ from orchestrator.analysis.explain.replaying import INPUTS_WITHHELD, Answer, Sus
 from orchestrator.analysis.explain.search import explain, explain_suspect, is_worth_explaining
 from orchestrator.analysis.lockstep.judging import judge
 from orchestrator.analysis.recordings.likeness import other_files, what_is_left
-from orchestrator.analysis.recordings.looks import closer_look, role_of
 from orchestrator.analysis.recordings.pairs import compare_recorded, compared_in_lockstep
+from orchestrator.analysis.recordings.requests import next_request, role_of
 from orchestrator.analysis.recordings.source import files_named, pieces_of, with_source
 from orchestrator.environments.diffing import diff_descriptions
 from orchestrator.environments.formats.recordings import described
@@ -23,7 +23,7 @@ from orchestrator.records.explanations import Explanation
 from orchestrator.records.findings import NextStep
 from orchestrator.records.lockstep import TOLERANCE, LockstepResult, Question
 from orchestrator.records.notes import Note
-from orchestrator.records.recordings import CloserLook, RecordingSummary
+from orchestrator.records.recordings import RecordingRequest, RecordingSummary
 from orchestrator.store.traces import read_trace
 from orchestrator.workflows.recordings.gathering import Gathered
 from orchestrator.workflows.recordings.next_commands import steps_for
@@ -87,13 +87,13 @@ def _without(notes: Sequence[Note], *codes: str) -> tuple[Note, ...]:
 
 def _next_look(
     replays: RecordedReplays, session: RecordedSession, cells: Cells, comparison: Comparison, answer: Answer | None
-) -> CloserLook | None:
+) -> RecordingRequest | None:
     runs = (session.gathered.runs_like(cells[0]), session.gathered.runs_like(cells[1]))
     traces = (replays.trace(cells[0]), replays.trace(cells[1]))
     has_values = all("values" in session.gathered.origins[stored.id][0].recording.holds for stored in cells)
     lines = (replays.records(stored, name) for stored in cells for name in replays.files(stored, "lines.*.jsonl"))
     skips = any(read_line_trace(records).skipped for records in lines)
-    return closer_look(runs, traces, comparison, answer, session.wishes, has_values=has_values, skips_visits=skips)
+    return next_request(runs, traces, comparison, answer, session.wishes, has_values=has_values, skips_visits=skips)
 
 
 def _explained(
@@ -103,7 +103,7 @@ def _explained(
         return explain(replays, cells, comparison, diverged=diverged)
     if result.first_difference is None:
         return Answer(notes=result.notes)
-    suspect = Suspect(cells=cells, labels=comparison.labels, difference=result.first_difference, hold=result.hold)
+    suspect = Suspect(cells=cells, labels=comparison.labels, difference=result.first_difference, sharing=result.sharing)
     return explain_suspect(replays, replace(suspect, stepped_over=result.stepped_over))
 
 

@@ -11,14 +11,14 @@ from orchestrator.files import safe_name
 from orchestrator.recording_file import SUFFIX
 from orchestrator.records.findings import NextStep
 from orchestrator.records.notes import Note
-from orchestrator.records.recordings import CloserLook, Recording
+from orchestrator.records.recordings import Recording, RecordingRequest
 from orchestrator.records.tasks import StoredCell
 from orchestrator.redaction import MASK
 from orchestrator.store.recordings import OpenRecording
 from orchestrator.workflows.recordings.gathering import Gathered
 
 
-def steps_for(look: CloserLook, gathered: Gathered, cells: Sequence[StoredCell], then: str) -> list[NextStep]:
+def steps_for(look: RecordingRequest, gathered: Gathered, cells: Sequence[StoredCell], then: str) -> list[NextStep]:
     """`then` is the command of orch's that takes the new recordings."""
     sides = [gathered.origins[stored.id][0] for stored in cells]
     if exported := next((side for side in sides if side.recording.program is None), None):

@@ -9,9 +9,9 @@ from orchestrator.analysis.differences.locating import Cells
 from orchestrator.analysis.explain.replaying import Answer
 from orchestrator.analysis.lockstep.reach import LEAST_STEPS
 from orchestrator.analysis.recordings.lengths import to_one_length, was_killed
-from orchestrator.analysis.recordings.looks import lockstep_look
 from orchestrator.analysis.recordings.pairs import equivalence_of
-from orchestrator.analysis.verify.verdicts import from_lockstep, held_to_what_ran, overall
+from orchestrator.analysis.recordings.requests import lockstep_request
+from orchestrator.analysis.verify.verdicts import from_lockstep, limited_to_what_ran, overall
 from orchestrator.errors import InputError
 from orchestrator.owned_folders import OwnedFolder
 from orchestrator.records.differences import Comparison
@@ -19,7 +19,7 @@ from orchestrator.records.findings import NextStep
 from orchestrator.records.lockstep import TOLERANCE
 from orchestrator.records.notes import Note
 from orchestrator.records.plain import strict_json
-from orchestrator.records.recordings import CloserLook
+from orchestrator.records.recordings import RecordingRequest
 from orchestrator.records.tasks import StoredCell
 from orchestrator.records.verification import Verification
 from orchestrator.records.views import AboutRecordings
@@ -83,7 +83,7 @@ def verify_recordings(
         else:
             result = equivalence_of(found.comparison, cells, traces, steps)
         runs, trains = list(zip(cells, traces, strict=True)), any(trace.steps for trace in traces)
-        result = held_to_what_ran(replace(result, labels=labels), runs, must_train=trains)
+        result = limited_to_what_ran(replace(result, labels=labels), runs, must_train=trains)
         if result.verdict == "same" and pair.cut and result.steps < (steps or result.steps + 1):
             result = replace(result, verdict="inconclusive", summary=pair.cut, could_miss=None)
         next_steps = []
@@ -91,12 +91,12 @@ def verify_recordings(
             result = replace(result, explanation=found.answer.explanation, explanation_notes=found.answer.notes)
             next_steps = found.next_steps
         elif result.summary.code == "evaluation-withheld":
-            look = CloserLook((), with_values=True)
+            look = RecordingRequest((), with_values=True)
             next_steps = steps_for(look, session.gathered, cells, "verify")
         elif result.summary is pair.cut:
             next_steps = [NextStep(reason=Note("record-to-the-end"))]
         elif result.verdict == "inconclusive" and not found.lockstep and all(trace.steps for trace in traces):
-            look = lockstep_look(traces, steps or LEAST_STEPS, explains=explain)
+            look = lockstep_request(traces, steps or LEAST_STEPS, explains=explain)
             next_steps = steps_for(look, session.gathered, cells, "verify")
         return worded((overall([result]), pair.about(next_steps)))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.analysis.explain.replaying import Reproducer
-from orchestrator.analysis.recordings.looks import Wish, stand_in_for
+from orchestrator.analysis.recordings.requests import Wish, stand_in_for
 from orchestrator.analysis.recordings.safe_calls import is_harmless
 from orchestrator.errors import OrchError
 from orchestrator.files import digest, write_atomically

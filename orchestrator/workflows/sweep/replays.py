@@ -22,7 +22,7 @@ from orchestrator.execution.workdir.handed_files import HANDED, SENT, handed_fol
 from orchestrator.files import DamagedFile
 from orchestrator.phrases import counted
 from orchestrator.records.differences import Comparison
-from orchestrator.records.lockstep import Hold
+from orchestrator.records.lockstep import Sharing
 from orchestrator.records.notes import Note, quotation
 from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import CellResult, CellTask, StoredCell
@@ -98,18 +98,22 @@ def handing(task: CellTask, folder: Path) -> CellTask:
     return _ordered(task, {HANDED: {"folder": str(folder.absolute()), "written": written}})
 
 
-def leading(task: CellTask, hold: Hold) -> CellTask:
-    return _ordered(task, {"lockstep": {"role": "lead", **_plain(replace(hold, names={}))}})
+def leading(task: CellTask, sharing: Sharing) -> CellTask:
+    return _ordered(task, {"lockstep": {"role": "lead", **_plain(replace(sharing, names={}))}})
 
 
-def following(task: CellTask, hold: Hold, leader: StoredCell) -> CellTask:
-    orders = {"role": "follow", "ranks": len(ranks(leader.folder)), **_plain(hold)}
+def following(task: CellTask, sharing: Sharing, leader: StoredCell) -> CellTask:
+    orders = {"role": "follow", "ranks": len(ranks(leader.folder)), **_plain(sharing)}
     return handing(_ordered(task, {"lockstep": orders}), files_of(leader))
 
 
-def _plain(hold: Hold) -> dict[str, Any]:
-    lists = {"kinds": sorted(hold.kinds), "steps": list(map(list, hold.steps)), "shortened": list(hold.shortened or ())}
-    return vars(hold) | lists | {"copied": sorted(hold.copied)}
+def _plain(sharing: Sharing) -> dict[str, Any]:
+    lists = {
+        "kinds": sorted(sharing.kinds),
+        "steps": list(map(list, sharing.steps)),
+        "shortened": list(sharing.shortened or ()),
+    }
+    return vars(sharing) | lists | {"copied": sorted(sharing.copied)}
 
 
 def _ordered(task: CellTask, orders: Mapping[str, Any] | None) -> CellTask:
@@ -152,22 +156,22 @@ class Replays:
         return replayed
 
     def lead(
-        self, stored: StoredCell, windows: Sequence[Window], hold: Hold, orders: Mapping[str, Any] | None = None
+        self, stored: StoredCell, windows: Sequence[Window], sharing: Sharing, orders: Mapping[str, Any] | None = None
     ) -> StoredCell | None:
         if stored.task is None:
             return None
-        task = leading(_ordered(watching(stored.task, windows), orders), hold)
+        task = leading(_ordered(watching(stored.task, windows), orders), sharing)
         return next(iter(self.execute([stored], [task], "for another to follow") or ()), None)
 
     def follow(
         self,
         stored: StoredCell,
         windows: Sequence[Window],
-        hold: Hold,
+        sharing: Sharing,
         leader: StoredCell,
         orders: Mapping[str, Any] | None = None,
     ) -> StoredCell | None:
-        ran = self.follow_together([(stored, windows, hold, orders or {})], leader, "in lockstep")
+        ran = self.follow_together([(stored, windows, sharing, orders or {})], leader, "in lockstep")
         return ran[0] if ran else None
 
     def follow_together(
@@ -175,8 +179,8 @@ class Replays:
     ) -> list[StoredCell] | None:
         cells = [stored for stored, *_ in followers]
         tasks = [
-            following(_ordered(watching(stored.task, windows), orders), hold, leader)
-            for stored, windows, hold, orders in followers
+            following(_ordered(watching(stored.task, windows), orders), sharing, leader)
+            for stored, windows, sharing, orders in followers
             if stored.task
         ]
         return (self.attempt if may_fail else self.execute)(cells, tasks, why) if len(tasks) == len(cells) else None

@@ -12,7 +12,7 @@ from orchestrator.analysis.programs.deciding import compare_tasks
 from orchestrator.analysis.verify.compilation import smallest_module
 from orchestrator.analysis.verify.job_steps import job_start
 from orchestrator.analysis.verify.resume import STEPS_PAST_A_RESUME, check_resume, killed_at, without_a_resume
-from orchestrator.analysis.verify.verdicts import from_lockstep, held_to_what_ran, with_failure
+from orchestrator.analysis.verify.verdicts import from_lockstep, limited_to_what_ran, with_failure
 from orchestrator.execution.workdir.archives import archived_files
 from orchestrator.records.events import Compiled
 from orchestrator.records.lockstep import LockstepResult, Question
@@ -87,7 +87,7 @@ class Checks:
             answer = self._resumed(one, other, labels)
         else:
             result = compare_tasks(self._replays, cells, self._question, _changed_code(one, other))
-            answer = self._held_to_what_ran(result, cells, labels)
+            answer = self._limited_to_what_ran(result, cells, labels)
         self.started_at = self.started_at or job_start(trace for _, trace in self._witness.runs)
         self.ran += [stored for stored, _ in self._witness.runs]
         failed = [run for run, _ in self._witness.runs if run.result.status == "failed" and not _lockstep_of(run)]
@@ -129,18 +129,18 @@ class Checks:
             summary = Note("side-failed", label=labels[0], reason=straight.result.reason)
             return Equivalence(verdict="inconclusive", summary=summary)
         runs = list(self._witness.runs)
-        answer = held_to_what_ran(check_resume(self._replays, straight, resumed), runs)
+        answer = limited_to_what_ran(check_resume(self._replays, straight, resumed), runs)
         if answer.verdict == "same" and (bound := answer.could_miss or 0.0) > self._question.tolerance:
             summary = Note("resume-floor-too-high", bound=bound, tolerance=self._question.tolerance)
             return replace(answer, verdict="inconclusive", summary=summary)
         return answer
 
-    def _held_to_what_ran(self, result: LockstepResult, cells: Cells, labels: tuple[str, str]) -> Equivalence:
+    def _limited_to_what_ran(self, result: LockstepResult, cells: Cells, labels: tuple[str, str]) -> Equivalence:
         """A lifted or nudged replay is meant to be other than what was asked for."""
         runs = [
             (stored, trace) for stored, trace in self._witness.runs if not any(map(_lockstep_of(stored).get, _CHANGES))
         ]
-        answer = held_to_what_ran(from_lockstep(result, labels), runs, must_train=not result.is_of_programs)
+        answer = limited_to_what_ran(from_lockstep(result, labels), runs, must_train=not result.is_of_programs)
         failed = [trace.steps for stored, trace in runs if stored.result.failure not in (None, "timeout")]
         if answer.verdict == "inconclusive" and failed:
             return with_failure(answer, self._left_alone(cells, self._question.steps or max(failed) + 2), labels)

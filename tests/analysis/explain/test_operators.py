@@ -10,7 +10,7 @@ from orchestrator.analysis.differences.locating import compare_cells
 from orchestrator.analysis.explain.operators import by_operators
 from orchestrator.analysis.explain.replaying import Suspect
 from orchestrator.records.differences import Difference
-from orchestrator.records.lockstep import Hold
+from orchestrator.records.lockstep import Sharing
 from orchestrator.records.notes import NOTHING
 from orchestrator.report.text.notes import worded
 from orchestrator.workflows.sweep.investigating import Investigation
@@ -114,7 +114,7 @@ def test_a_late_fault_is_found_in_lockstep_behind_other_draws(bench):
     """
     source = script(forward, setup=setup, steps=22)
     late = Difference(step=20, stage="forward", where=NOTHING, kind="material")
-    held = answer_for(bench, source, ["fp32"], ["other"], lambda s: replace(s, difference=late, hold=Hold.at(20)))
+    held = answer_for(bench, source, ["fp32"], ["other"], lambda s: replace(s, difference=late, sharing=Sharing.at(20)))
     assert (held.explanation.line, held.explanation.step) == (marked_line(source), 20)
     assert answer_for(bench, source, ["fp32"], ["other"], lambda s: replace(s, difference=late)).explanation is None
 

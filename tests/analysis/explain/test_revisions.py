@@ -99,7 +99,9 @@ def compared(bench, source, old, new):
         result = compare_runs(replays, tuple(cells), Question(steps=6))
         if not result.first_difference:
             return result, None
-        suspect = Suspect(cells=tuple(cells), labels=("a", "b"), difference=result.first_difference, hold=result.hold)
+        suspect = Suspect(
+            cells=tuple(cells), labels=("a", "b"), difference=result.first_difference, sharing=result.sharing
+        )
         found = explain_suspect(replays, suspect).explanation
     return result, found and found.code
 

@@ -59,7 +59,7 @@ def test_what_is_equal_is_never_copied_and_a_drift_is_told_or_taken_away(bench, 
 
 def test_a_lift_that_does_not_fit_leaves_the_frozen_weights_narrow(bench):
     result, _, notes = compared(bench, "bf16 tight", "fault=1")
-    assert (result.verdict, result.first_difference.step, result.hold.lean) == ("different", 1, True)
+    assert (result.verdict, result.first_difference.step, result.sharing.lean) == ("different", 1, True)
     assert "lifted-to-float32" in notes
 
 

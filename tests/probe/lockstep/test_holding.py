@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from orchestrator.probe.inside.lockstep.tensor_files import TensorFile, write_tensors
-from orchestrator.records.lockstep import SEED, STATE, Hold
+from orchestrator.records.lockstep import SEED, STATE, Sharing
 from orchestrator.workflows.sweep.replays import Replays, files_of
 from tests.probe.bench import curve, warnings_of
 
@@ -40,10 +40,10 @@ def script(bench):
     return bench.script(SCRIPT)
 
 
-def losses(bench, script, hold, *words, both=()):
+def losses(bench, script, sharing, *words, both=()):
     with Replays(bench, None) as replays:
-        leader = replays.lead(replays.unrun(bench.task(script, *both)), ALL, hold)
-        follower = replays.follow(replays.unrun(bench.task(script, *both, *words)), ALL, hold, leader)
+        leader = replays.lead(replays.unrun(bench.task(script, *both)), ALL, sharing)
+        follower = replays.follow(replays.unrun(bench.task(script, *both, *words)), ALL, sharing, leader)
         assert warnings_of(leader) == warnings_of(follower) == []
         return curve(leader), curve(follower)
 
@@ -71,29 +71,29 @@ def test_tensor_files_keep_every_value_in_the_safetensors_layout(tmp_path):
 
 @pytest.mark.parametrize("both", [(), ("checkpoint",)])
 def test_another_seed_is_taken_away_and_the_leader_is_untouched(bench, script, both):
-    leader, follower = losses(bench, script, Hold(), "seed", both=both)
+    leader, follower = losses(bench, script, Sharing(), "seed", both=both)
     assert leader == follower == curve(bench.run(script, *both))
 
 
 @pytest.mark.parametrize("kind", sorted(SEED))
 def test_only_what_is_asked_for_is_held(bench, script, kind):
-    leader, follower = losses(bench, script, Hold(kinds=frozenset({kind})), "seed")
+    leader, follower = losses(bench, script, Sharing(kinds=frozenset({kind})), "seed")
     assert leader[0] != follower[0]
 
 
 def test_batches_are_held_whatever_shuffled_them(bench, script):
-    leader, follower = losses(bench, script, Hold(kinds=SEED | {"batches"}, steps=ALL), "order")
+    leader, follower = losses(bench, script, Sharing(kinds=SEED | {"batches"}, steps=ALL), "order")
     assert leader == follower
 
 
 @pytest.mark.parametrize(("kinds", "equal"), [(STATE, [5, 6, 7]), (STATE - {"optimizer"}, [5])])
 def test_state_is_held_at_a_step(bench, script, kinds, equal):
-    leader, follower = losses(bench, script, Hold(kinds=kinds, steps=((5, 5),)), "forget")
+    leader, follower = losses(bench, script, Sharing(kinds=kinds, steps=((5, 5),)), "forget")
     assert [step for step in range(3, 8) if leader[step] == follower[step]] == equal
 
 
 def test_files_are_cleaned_away(bench, script):
     with Replays(bench, None) as replays:
-        leader = replays.lead(replays.unrun(bench.task(script)), ALL, Hold.at(2))
+        leader = replays.lead(replays.unrun(bench.task(script)), ALL, Sharing.at(2))
         assert list(files_of(leader).rglob("*.safetensors"))
     assert not leader.folder.exists()

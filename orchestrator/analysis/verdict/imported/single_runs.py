@@ -15,7 +15,7 @@ _SMOOTHEST = 1e-3  # of a curve's values: no curve's noise counts as less
 
 
 @dataclass(frozen=True)
-class CurveParting:
+class CurveSeparation:
     metric: str
     step: int | None  # from which the gap stays beyond the noise; None if it doesn't
     gap: float  # at the end
@@ -25,17 +25,17 @@ class CurveParting:
     equal_until: int | None  # the last step up to which the numbers are the same
 
 
-def parting_of(table: Table, metric: str | None, rules: MetricRules) -> CurveParting | None:
+def separation_of(table: Table, metric: str | None, rules: MetricRules) -> CurveSeparation | None:
     """Of two runs, in `loss` if it parts, and else in the metric whose gap is the largest beside its noise."""
     if len(table.runs) != 2 or table.runs[0].axes == table.runs[1].axes:
         return None
     names = [metric] if metric else outcome_metrics(table.runs, rules)
     pairs = {name: [run.curves[name] for run in table.runs if name in run.curves] for name in names}
-    found = [parting for name, pair in pairs.items() if len(pair) == 2 and (parting := _parting(name, *pair))]
+    found = [separation for name, pair in pairs.items() if len(pair) == 2 and (separation := _separation(name, *pair))]
     return max(found, key=lambda one: (one.metric == "loss" and one.step is not None, one.ratio), default=None)
 
 
-def _parting(metric: str, one: Curve, other: Curve) -> CurveParting | None:
+def _separation(metric: str, one: Curve, other: Curve) -> CurveSeparation | None:
     steps = shared_steps({0: one, 1: other}, np.arange(2))
     if steps is None:
         steps = min(one.steps, other.steps, key=len)
@@ -58,7 +58,7 @@ def _parting(metric: str, one: Curve, other: Curve) -> CurveParting | None:
     equal = int(np.argmax(gaps != 0)) if gaps.any() else len(gaps)
     shown = abs(final_value(Curve(steps, values[1] - values[0])))
     step, equal_until = int(steps[start]) if is_apart else None, int(steps[equal - 1]) if equal > 1 else None
-    return CurveParting(metric, step, shown, last_noise, ratio, logged, equal_until)
+    return CurveSeparation(metric, step, shown, last_noise, ratio, logged, equal_until)
 
 
 def _noise(values: Array, logged: bool) -> Array:

@@ -113,16 +113,16 @@ class PairLab:
             one, other = self.session.execute(self.sweep, tasks, track=False)
             suspect = replace(suspect, cells=(one, other))
         if first.is_precision_lost:  # each side's operators say that alone
-            suspect = replace(suspect, difference=replace(first, kind="rounding"), hold=None)
+            suspect = replace(suspect, difference=replace(first, kind="rounding"), sharing=None)
         with self.quietly(False):
             return explain_suspect(self._replays, suspect)
 
     def census(self, suspect: Suspect) -> tuple[Census, Census] | None:
         self.check_time()
-        step, hold = suspect.difference.step, suspect.hold
+        step, sharing = suspect.difference.step, suspect.sharing
         tasks = [watching(task, [(step, step)]) for task in self.tasks]
-        if hold and hold.shortened:  # or they would be in another epoch by that step
-            tasks = [leading(task, replace(hold, steps=())) for task in tasks]
+        if sharing and sharing.shortened:  # or they would be in another epoch by that step
+            tasks = [leading(task, replace(sharing, steps=())) for task in tasks]
         tasks = [replace(task, watch={**(task.watch or {}), "census": True}) for task in tasks]
         with self.quietly(False):
             ran = self._replays.execute(self._cells, tasks, "to see which functions of their libraries run") or []

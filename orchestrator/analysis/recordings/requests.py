@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from orchestrator.analysis.differences.scalar_gaps import find_parting, gaps_by_name
+from orchestrator.analysis.differences.scalar_gaps import find_gap_growth, gaps_by_name
 from orchestrator.analysis.explain.replaying import Answer
 from orchestrator.records.differences import Comparison
-from orchestrator.records.recordings import CloserLook
+from orchestrator.records.recordings import RecordingRequest
 from orchestrator.records.runs import Trace
 from orchestrator.records.tasks import CellTask, StoredCell
 
@@ -79,7 +79,7 @@ def _has_every_visit(watch: Orders) -> bool:
     return bool(watch.get("lines", {}).get("visits", 0) >= _EVERY_VISIT["visits"])
 
 
-def closer_look(
+def next_request(
     runs: Runs,
     traces: tuple[Trace, Trace],
     comparison: Comparison,
@@ -88,7 +88,7 @@ def closer_look(
     *,
     has_values: bool,
     skips_visits: bool,
-) -> CloserLook | None:
+) -> RecordingRequest | None:
     """All that the search may come to need, as a round can cost a day in a queue. None if nothing more would help.
 
     `runs` are each side's runs with the compared seed, the compared one first. `answer` is None unless sought.
@@ -102,7 +102,7 @@ def closer_look(
     if sides := tuple(
         n for n in (0, 1) if any(_own_run(each.watch) for each in wishes if each.cell.id == runs[n][0].id)
     ):
-        look = CloserLook(asked or (_FIRST_STEPS,), in_lockstep, with_values=not is_explained)
+        look = RecordingRequest(asked or (_FIRST_STEPS,), in_lockstep, with_values=not is_explained)
         sides = (0, 1) if in_lockstep or not (is_explained or has_values) else sides
         look = replace(look, sides=sides, with_tensors=is_explained or "line-needs-values" in codes)
         return _with_orders(look, runs, wishes, wants_visits)
@@ -113,7 +113,7 @@ def closer_look(
     watched = [min(step, length - 1) for each in wishes for step in each.watch.get("operators", {}).get("steps", ())]
     steps = [fault.step] if fault else _leaps(traces) or watched
     if not (comparison.differ and (steps or led)) or (in_lockstep and not first):
-        return CloserLook(asked, with_values=True) if "evaluation-withheld" in codes and not has_values else None
+        return RecordingRequest(asked, with_values=True) if "evaluation-withheld" in codes and not has_values else None
     # Withheld initial weights may be what differs, and only lockstep looks past those.
     may_be_seed = bool(fault and (fault.step, fault.stage) == (0, "forward") and "may-begin-in-withheld" in codes)
     has_drifted = bool(steps) and not (fault and fault.stage == "data") and _had_drifted(traces, max(steps))
@@ -127,7 +127,7 @@ def closer_look(
     windows = [(max(step - _BEFORE, 0), max(min(step + _AFTER, length - 1), step)) for step in sorted(set(steps))]
     if not in_lockstep:
         windows = [*(map(tuple, led) if led else [(0, min(_EARLY, length) - 1)] * may_be_seed), *windows]
-    look = CloserLook(tuple(dict.fromkeys(windows)), wants_lockstep, with_values=True)
+    look = RecordingRequest(tuple(dict.fromkeys(windows)), wants_lockstep, with_values=True)
     return _with_orders(look, runs, wishes, wants_visits or skips_visits)
 
 
@@ -139,15 +139,15 @@ def _follows(run: StoredCell, step: int) -> bool:
     return "steps" in run.watch and _covers(run.watch["lines"]["windows"], step)
 
 
-def lockstep_look(traces: tuple[Trace, Trace], steps: int, *, explains: bool) -> CloserLook:
+def lockstep_request(traces: tuple[Trace, Trace], steps: int, *, explains: bool) -> RecordingRequest:
     """To verify so many steps, and those at which the stored numbers leap apart."""
     length = min(trace.steps for trace in traces)
     later = [(step - _BEFORE, min(step + _AFTER, length - 1)) for step in _leaps(traces) if step >= steps]
-    look = CloserLook(((0, min(steps, length) - 1), *later), in_lockstep=True)
+    look = RecordingRequest(((0, min(steps, length) - 1), *later), in_lockstep=True)
     return _with_orders(look, ((), ()), (), wants_visits=False) if explains else look
 
 
-def _with_orders(look: CloserLook, runs: Runs, wishes: Sequence[Wish], wants_visits: bool) -> CloserLook:
+def _with_orders(look: RecordingRequest, runs: Runs, wishes: Sequence[Wish], wants_visits: bool) -> RecordingRequest:
     """Each further recording stands alone, so it repeats the orders of the one before."""
     lines: dict[str, Any] = dict(_EVERY_VISIT) if wants_visits else {}
     if any(last - first > _BEFORE + _AFTER for first, last in look.windows):  # the usual look follows only their ends
@@ -161,7 +161,7 @@ def _with_orders(look: CloserLook, runs: Runs, wishes: Sequence[Wish], wants_vis
 
 
 def _leaps(traces: tuple[Trace, Trace]) -> list[int]:
-    leaps = find_parting(*traces).leaps
+    leaps = find_gap_growth(*traces).leaps
     return sorted(sorted(leaps, key=lambda step: -leaps[step])[:_MOST_LEAPS])
 
 
