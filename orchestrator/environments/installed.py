@@ -114,7 +114,7 @@ def inspect(python: Path, variables: Mapping[str, str], folder: Path = Path("/")
         )
         version, executable, prefix, entries = json.loads(done.stdout.splitlines()[-1])
     except (OSError, ValueError, IndexError, subprocess.TimeoutExpired) as error:
-        raise InputError(f"{python} doesn't start. Mend that environment, or describe it with a file.") from error
+        raise InputError(f"{python} doesn't start. Fix that environment, or describe it with a file.") from error
     path = tuple(Path(entry) for entry in dict.fromkeys(entries))
     distributions: dict[str, Distribution] = {}
     for distribution in (found for folder in path for found in distributions_in(folder)):

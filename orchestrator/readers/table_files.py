@@ -165,7 +165,7 @@ def _json_values(text: str, source: str) -> Iterator[tuple[int, Any]]:
         try:
             value, position = decoder.raw_decode(text, gap.end())
         except json.JSONDecodeError as error:
-            raise InputError(f"{source}, line {error.lineno}: this isn't JSON ({error.msg}). Mend the line.") from error
+            raise InputError(f"{source}, line {error.lineno}: this isn't JSON ({error.msg}). Fix the line.") from error
         except RecursionError:
             raise _too_deep(f"{source}, line {line}") from None
         yield line, value

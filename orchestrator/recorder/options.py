@@ -52,8 +52,12 @@ def parse(words: Sequence[str], program: str) -> Options:
     seeding("--seed", type=_seed, dest="seeds", metavar="N", help="Run once, with this seed.")
     add("--steps", type=_count, metavar="N", help="Stop each run after N optimizer steps.")
     add("--metric", type=_metric, action="append", metavar="NAME[=REGEX]", help="Also keep a number that it prints.")
-    add("--watch", type=_windows, metavar="STEPS", help="Look closely at steps such as 4997-5004, and then stop.")
-    add("--lead", action="store_true", help="Include what --follow needs: weights, gradients, draws and some data.")
+    add("--watch", type=_windows, metavar="STEPS", help="Record steps such as 4997-5004 in detail, and then stop.")
+    add(
+        "--lead",
+        action="store_true",
+        help="Include what --follow needs: weights, gradients, random numbers and some data.",
+    )
     add("--follow", type=Path, metavar="FILE", help="Run in lockstep with a recording that was made with --lead.")
     add("--orders", type=_orders, action="append", metavar="JSON", help="A further short run that orch asked for.")
     add("--curves-only", action="store_true", help="Follow no line and no operator.")

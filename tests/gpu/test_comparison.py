@@ -98,7 +98,7 @@ def test_a_resume_needs_the_devices_random_stream(lab, row, words, lost):
         lab.device, "llama math saves", {"interrupt": "3"}, interruption=Interruption(step=3, resume=resume)
     )
     answer = lab.compare(lab.on(lab.device, "llama math saves", {"interrupt": "never"}), killed, steps=6)
-    row(f"A resume {'without' if lost else 'with'} the device's random stream", f"{answer.verdict}, lost {list(lost)}")
+    row(f"A resume {'without' if lost else 'with'} the device's RNG state", f"{answer.verdict}, lost {list(lost)}")
     assert (answer.verdict, answer.lost) == ("different" if lost else "same", lost), answer
 
 

@@ -69,7 +69,7 @@ def taken_away():
 
 
 def test_this_torch_has_every_private_name():
-    assert not (gone := taken_away()), f"torch {torch.__version__} took away {', '.join(gone)}: mend private.py"
+    assert not (gone := taken_away()), f"torch {torch.__version__} took away {', '.join(gone)}: fix private.py"
 
 
 def test_a_name_that_is_gone_is_named(monkeypatch):

@@ -205,7 +205,7 @@ def test_it_says_when_the_projects_code_came_from_outside_its_folder(tmp_path):
         done = record(tmp_path / "job", *words, env={"PYTHONPATH": str(tmp_path / "checkout")})
         assert "The code of mylib came from outside this folder" in done.stderr
     said = " ".join(orch("diff", "a.orch", "b.orch", cwd=tmp_path / "job", status=None).stdout.split())
-    assert "ran other code, in module mylib.model" in said and "In b, the code of mylib came from outside" in said
+    assert "ran different code, in module mylib.model" in said and "In b, the code of mylib came from outside" in said
 
 
 @pytest.mark.parametrize("start", [("sh", "run.sh"), ("env", "PYTHONPATH=src", "python", "t.py"), ("python", "go.py")])

@@ -5,6 +5,7 @@ import copy
 import inspect
 import json
 import pickle
+import re
 from string import Formatter
 
 import pytest
@@ -62,3 +63,25 @@ def test_a_sentence_survives_copies_and_the_store(findings):
     for again in (stored, copy.deepcopy(findings), pickle.loads(pickle.dumps(findings))):
         assert again == findings and isinstance(again.summary, Sentence)
         assert (again.summary.code, again.summary.fields) == ("outer", findings.summary.fields)
+
+
+UNFAMILIAR = re.compile(
+    r"\b(held|hold\w* .* against|dr[ae]w[sn]?|streams?|trails?|tip(s|ped)?|laws?|looks?|faint|kinks?|clean bill"
+    r"|mend(s|ed)?|parted|parts? (at|from)|stepped over)\b",
+    re.IGNORECASE,
+)
+ORDINARY = re.compile(r"held-out|look (for|at)", re.IGNORECASE)
+
+
+def phrases_in(path):
+    """Its strings of several words, less the docstrings. A single word is a note's code or a field's name."""
+    nodes = list(ast.walk(ast.parse(path.read_text())))
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    strings = [node.value for node in nodes if isinstance(node, ast.Constant) and node not in docstrings]
+    return [re.sub(r"\{[^{}]*\}", "_", text) for text in strings if isinstance(text, str) and " " in text]
+
+
+def test_sentences_use_the_fields_words():
+    phrases = [text for path in (ROOT / "orchestrator/report/text").glob("*.py") for text in phrases_in(path)]
+    assert len(phrases) > 500
+    assert [text for text in phrases if UNFAMILIAR.search(ORDINARY.sub("", text))] == []

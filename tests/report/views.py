@@ -115,7 +115,7 @@ def full_view(text=""):
         next_steps=(NextStep(reason="Find the release.", command=LONG_COMMAND + text),),
         reproducible=False,
         reproducibility=Reproducibility(
-            summary="Repeats part at step 4.", gap=((4, 1e-9), (50, 1e-5), (199, 1e-3)), ended_by=("threads=1",)
+            summary="Repeats first differ at step 4.", gap=((4, 1e-9), (50, 1e-5), (199, 1e-3)), ended_by=("threads=1",)
         ),
         first_difference=comparison.first_difference,
         first_bit_difference=comparison.first_bit_difference,

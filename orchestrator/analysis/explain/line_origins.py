@@ -65,7 +65,7 @@ def _line_that_takes(trace: LineTrace, inner: Evaluation) -> SourceLine | None:
 
 
 def _cause(origin: ValueOrigin, suspect: Suspect, blamed: Evaluation) -> tuple[Cause, Note]:
-    call, changes = blamed.facts.get("call"), blamed.facts.get("changes")
+    call, changes = blamed.facts.get("call"), blamed.changes
     if origin.is_other_code:
         if all(origin.sides):
             return "code-differs", Note("graphs-differ" if origin.in_backward else "other-code-runs")

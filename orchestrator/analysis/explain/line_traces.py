@@ -35,6 +35,12 @@ class Evaluation:
         return self.site and self.site.partition(".")[0]
 
     @property
+    def changes(self) -> str | None:
+        """Recordings pair a generator's changes by their stored name, so it is put into the user's words only here."""
+        name = self.facts.get("changes")
+        return name and name.replace("'s random stream", "'s RNG state")
+
+    @property
     def is_comparable(self) -> bool:
         return "bits" in self.value and not self.value.get("partial")
 
@@ -111,7 +117,7 @@ class LineTrace:
         return (site and SourceLine(**{name: site[name] for name in ("file", "line", "code", "function")})) or None
 
     def text_of(self, evaluation: Evaluation) -> str:
-        return str(evaluation.facts.get("changes") or self.sites.get(evaluation.site or "", {}).get("text", ""))
+        return str(evaluation.changes or self.sites.get(evaluation.site or "", {}).get("text", ""))
 
 
 def read_line_trace(records: Iterable[Mapping[str, Any]]) -> LineTrace:

@@ -72,7 +72,7 @@ class Judge:
         if self._intervenes and any(side.is_narrow for side in self.ran):
             if found := self._initial(last_step=0):
                 return found
-            self._compared = self._trials.need([Trial(0, lifted=True), Trial(1, lifted=True)], "lifted to float32")
+            self._compared = self._trials.need([Trial(0, lifted=True), Trial(1, lifted=True)], "in float32")
             self.ranks, self._is_lifted = aligned(*self._compared, self._trials.leader), True
         found = self._initial(last_step=math.inf)
         if found and not found.difference.step:
@@ -228,7 +228,7 @@ class Judge:
                 gaps = aligned(self._compared[side], control, leader)[0].gaps
                 excuses.append({key: gap for key, gap in gaps.items() if gap.pair.one.role != "update"})
                 if lost := first_loss(losses[side], excuses):
-                    labels = (f"{self._labels[side]} lifted to float32", self._labels[side])
+                    labels = (f"{self._labels[side]} in float32", self._labels[side])
                     note = Note("precision-lost", label=self._labels[side])
                     first = described(lost, losses[side], labels, 0, [note])
                     self._is_lifted, self._training_differs = False, first.stage not in ("evaluation", "reported")

@@ -33,7 +33,7 @@ def read_toml(text: str, builder: DescriptionBuilder) -> str:
     try:
         document = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{builder.source} isn't valid TOML: {error}. Mend it, or lock the project again.") from error
+        raise InputError(f"{builder.source} isn't valid TOML: {error}. Fix it, or lock the project again.") from error
     try:
         if "lock-version" in document:
             read_pylock(document, builder)

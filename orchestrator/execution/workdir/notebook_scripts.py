@@ -80,7 +80,7 @@ def _as_python(source: str, place: str, futures: list[str]) -> str:
         lines = source.encode().splitlines(keepends=True)  # as columns are counted
     except (SyntaxError, ValueError, RecursionError, RuntimeError) as error:
         problem, line = getattr(error, "msg", str(error)), getattr(error, "lineno", None) or 1
-        fix = "Use asyncio.run." if "outside" in problem and re.search("await|async", problem) else "Mend the cell."
+        fix = "Use asyncio.run." if "outside" in problem and re.search("await|async", problem) else "Fix the cell."
         raise InputError(f"{place}, line {line}: Python 3.{sys.version_info[1]} says: {problem}. {fix}") from error
     for node in reversed(tree.body):
         first, last = node.lineno - 1, (node.end_lineno or node.lineno) - 1

@@ -27,7 +27,7 @@ def hyperparameters_in(folder: Path) -> dict[str, str]:
     except (yaml.YAMLError, RecursionError) as error:
         reason = " ".join(str(error).split())[:200]
         raise InputError(
-            f"{path} holds a run's hyperparameters, and isn't YAML ({reason}). Mend or remove it."
+            f"{path} holds a run's hyperparameters, and isn't YAML ({reason}). Fix or remove it."
         ) from error
     entries = islice(_settings(root, ()), _MOST_SETTINGS)
     return {name: value for name, value in entries if name and value is not None}

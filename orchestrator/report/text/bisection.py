@@ -43,7 +43,7 @@ def _summary(culprits: Sequence[Culprit], mended: bool | None) -> str:
         causes.setdefault(frozenset([culprit.name, *culprit.together_with]), []).append(culprit)
     sentences = []
     for members in causes.values():
-        text = "; ".join(map(boundary_of, members)) + (". They do it only together" if len(members) > 1 else "")
+        text = "; ".join(map(boundary_of, members)) + (". They cause it only together" if len(members) > 1 else "")
         first = members[0].first_difference
         sentences.append(f"{text}, first at {comparisons.place(first)}." if first else f"{text}.")
     lead = f"There are {len(causes)} separate causes. " if len(causes) > 1 else ""
@@ -61,7 +61,7 @@ def facts_of(culprit: Culprit) -> list[str]:
             f"These had to change with it: {listed([change_of(change) for change in culprit.moved_with], most=8)}."
         )
     if culprit.newest:
-        fate = "is good, so upgrading mends it" if culprit.newest_outcome == "good" else "is bad too"
+        fate = "is good, so upgrading fixes it" if culprit.newest_outcome == "good" else "is bad too"
         facts.append(f"The newest release that runs here, {culprit.newest}, {fate}.")
     return facts
 
@@ -134,8 +134,8 @@ def closing_line(suspects: Sequence[Change], between: int) -> str:
     return f"{len(suspects)} suspects: {listed([short_name(change.name) for change in suspects], most=6)}"
 
 
-def pin_title(culprit: Culprit, mends: bool) -> str:
-    return "To work around it:" if mends else "Its last good value, which isn't shown to mend the bad end:"
+def pin_title(culprit: Culprit, fixes: bool) -> str:
+    return "To work around it:" if fixes else "Its last good value, which isn't shown to fix the bad end:"
 
 
 def reproduce_command(culprit: Culprit) -> str:
@@ -167,7 +167,7 @@ SENTENCES: Catalogue = {
     "checking-ends": "{sweep}: checking that the two ends differ by more than seed noise",
     "search-interrupted": "Interrupted. Finished trials are stored: the same command goes on from here.",
     "closest-ends": "A search has two ends. Of the environments given, it takes the most alike: {files:and}.",
-    "axes-held": lambda axes: f"Axes that neither end names are held at {', '.join(map('='.join, axes.items()))}.",
+    "axes-held": lambda axes: f"Axes that neither end names are fixed at {', '.join(map('='.join, axes.items()))}.",
     "ends-same": "The two ends come to the same packages, code and settings.",
     "ends-identical": "The two ends give identical runs.",
     "ends-within-noise": "The two ends differ by no more than seeds do.",
@@ -178,7 +178,7 @@ SENTENCES: Catalogue = {
     "some-runs-unverified": "In some runs, {what}. {remedy}",
     "end-unbuildable": "The {end} end can't be run: {reason}",
     "both-ends-fail": "Both ends fail in every run, the good one with: {reason}",
-    "good-end-fails": "The good end fails in every run ({reason}). Mend that, or swap the ends.",
+    "good-end-fails": "The good end fails in every run ({reason}). Fix that, or swap the ends.",
     "ends-swapped": lambda aspect: (
         f"It is the good end that {'fails' if aspect == 'failure' else 'goes non-finite'} more often. Swap the ends."
     ),
@@ -191,17 +191,21 @@ SENTENCES: Catalogue = {
     "end-non-finite": "{metric} ends non-finite in {bad} of {seeds} runs at the bad end and {good} at the good.",
     "trial-non-finite": "{metric} is not finite",
     "trial-lacks-metric": "it gave no {metric}",
-    "fault-too-small": "The fault is too small beside seed noise: {seeds} seeds don't tell which side a trial is on. "
-    "Judge by a steadier metric, or train for longer.",
+    "fault-too-small": (
+        "The fault is too small compared with seed noise: {seeds} seeds don't tell which side a trial is on. Judge by "
+        "a steadier metric, or train for longer."
+    ),
     "rebuilt-end-not-good": lambda reason: (
         f"The good end isn't good when it is rebuilt from its list of versions{reason and f' ({reason})'}."
     ),
     "moved-end-not-bad": lambda reason: (
         f"The good end isn't bad when it gets every version and setting of the bad end{reason and f' ({reason})'}. "
-        "The cause may be something that can't be moved, such as a package that was built or edited by hand."
+        "The cause may be something that orch can't copy over, such as a package that was built or edited by hand."
     ),
-    "no-boundary-held": "No boundary held up under more seeds: the trials contradict each other, or lie between "
-    "the ends.",
+    "no-boundary-held": (
+        "No boundary between good and bad was confirmed by more seeds: the trials contradict each other, or lie "
+        "between the ends."
+    ),
     "partial-culprit": "{name} {first_bad} makes only about {share:.0%} of the difference that {name} makes in all. "
     "Other releases or commits in its range make the rest.",
     "put-back-unclear": "The bad end isn't clearly good with the culprits put back, so there may be another cause.",

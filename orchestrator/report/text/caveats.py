@@ -3,7 +3,7 @@
 from orchestrator.report.text.notes import Catalogue
 
 SENTENCES: Catalogue = {
-    "probe-not-loaded": "the probe never loaded, so it applied and saw nothing",
+    "probe-not-loaded": "the probe never loaded, so it applied no setting and saw nothing",
     "let-probe-load": "Start Python without -I, -E or -S, and add to PYTHONPATH instead of replacing it.",
     "torch-not-imported": "{axis} had no effect, as the script never imported torch",
     "use-placeholder": "Put {{{axis}}} in the command, so that the script applies it.",
@@ -17,7 +17,7 @@ SENTENCES: Catalogue = {
     "leave-setting-alone": "Let the script leave that setting alone, or pass it as a placeholder in the command.",
     "other-interpreter": "the script ran under another Python than that of the cell's environment",
     "conda-packages-untested": "conda's {packages:and} differed between the files, and wasn't installed as stated",
-    "use-conda": "Mend what the warnings say of those files, and run again with --fresh.",
+    "use-conda": "Fix what the warnings say of those files, and run again with --fresh.",
     "use-plain-python": (
         "Start the script with plain `python`: no `activate`, `uv run`, `conda run` or program from elsewhere."
     ),
@@ -57,7 +57,7 @@ SENTENCES: Catalogue = {
     "other-card": "The script chose a card by itself, and ran on {card}, which may not be the one that the cell was "
     "given. Remove the line that sets CUDA_VISIBLE_DEVICES: orch sets it for each cell.",
     "several-processes": "Several processes of one rank trained at once. The probe recorded only the first of them.",
-    "no-optimizer-step": "The script ran backward passes, but no optimizer of it ever took a step.",
+    "no-optimizer-step": "The script ran backward passes, but none of its optimizers ever took a step.",
     "old-checkpoint": (
         "The script loaded the checkpoint {path}, which is older than the cell, so its runs may not start afresh. "
         "Remove the file, or name it under `inputs` if every run should start from it."

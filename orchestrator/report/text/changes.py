@@ -10,14 +10,14 @@ from orchestrator.report.text.notes import Catalogue
 def _ruled_out(count: int, compiled: Sequence[str]) -> str:
     tried = "No Python function that ran differs between the two sides' libraries"
     if count:
-        tried = f"Taking the {counted(count, 'changed Python function')} that ran from the first side doesn't end it"
+        tried = f"Reverting the {counted(count, 'changed Python function')} that ran doesn't end the difference"
     return f"{tried}, so the change is likely {_elsewhere(compiled)}."
 
 
 def _inseparable(count: int, compiled: Sequence[str]) -> str:
     return (
-        f"Taking the {counted(count, 'changed Python function')} that ran from the first side crashes, and no part "
-        f"that runs ends the difference. The change may be there, or {_elsewhere(compiled)}. "
+        f"Reverting the {counted(count, 'changed Python function')} that ran makes the script crash, and no subset "
+        f"that runs ends the difference. The change may be among them, or {_elsewhere(compiled)}. "
         "`orch bisect` finds two closer releases."
     )
 
@@ -41,19 +41,18 @@ SENTENCES: Catalogue = {
         f"Undoing {'this change alone' if count == 1 else f'these {count} changes'} ends the difference."
     ),
     "laying-over-ends-it": lambda count, good: (
-        f"Taking just {'the change' if count == 1 else f'the {count} changes'} below "
-        f"back to {good} ends the difference."
+        f"Reverting just {'the change' if count == 1 else f'the {count} changes'} below to {good} ends the difference."
     ),
     "first-value-that-matters": "This is the first line whose value differs in a way that reaches the difference.",
-    "value-ends-it": "Handing this line the value that it has with {good} ends the difference.",
-    "value-does-not-end-it": "Handing this line the first side's value didn't end the difference.",
-    "settings-suffice": "Of all that differs, {keys:and} is enough to bring the difference.",
+    "value-ends-it": "Giving this line the value that it has with {good} ends the difference.",
+    "value-does-not-end-it": "Giving this line the first side's value didn't end the difference.",
+    "settings-suffice": "Of all that differs, {keys:and} is enough to cause the difference.",
     "rest-agrees": "The two sides are then the same over {steps:#step}.",
     "no-further-difference": "No other difference then shows in {steps:#step}.",
     "later-difference": "Another difference remains at step {step}, in {where}. orch found no cause for that one.",
     "ended-only-in-trial": "A change that ended the difference in a short trial didn't end it in the whole run.",
     "checked-to-first-difference": "orch hasn't looked for a further difference after that one.",
-    "files-ruled-out": "Taking the {count:#file} that changed from the first side doesn't end the difference.",
+    "files-ruled-out": "Reverting the {count:#file} that changed doesn't end the difference.",
     "in-compiled-code": _compiled,
     "functions-ruled-out": _ruled_out,
     "functions-inseparable": _inseparable,
@@ -62,7 +61,7 @@ SENTENCES: Catalogue = {
     ),
     "search-stopped": "The search for the cause was interrupted.",
     "suspects-left": _suspects_left,
-    "no-patch": "There is no patch, since it would hold what may be a secret, or since git is missing.",
+    "no-patch": "There is no patch, since it would contain what may be a secret, or since git is missing.",
 }
 
 

@@ -19,26 +19,26 @@ def _names(names: Sequence[str]) -> str:
 
 def _drops_out(model: str, is_mode: bool) -> str:
     cause = "It is evaluated in training mode, with dropout on" if is_mode else "Dropout is on here in evaluation mode"
-    mend = "Call `eval()` first." if is_mode else "Make it depend on `self.training`."
+    advice = "Call `eval()` first." if is_mode else "Make it depend on `self.training`."
     return (
-        f"Evaluating {model} twice on one batch gave two results. {cause}, so every score is of a randomly thinned "
-        f"model. {mend}"
+        f"Evaluating {model} twice on one batch gave two results. {cause}, so every score comes from a model with "
+        f"random units dropped. {advice}"
     )
 
 
 def _changes_state(model: str, names: Sequence[str], is_mode: bool) -> str:
-    mend = " The model is in training mode: call `eval()` first." * is_mode
+    advice = " The model is in training mode: call `eval()` first." * is_mode
     return (
         f"Evaluating {model} changed {_names(names)}. So the model learns from the examples that it is tested on, and "
-        f"a score depends on what was evaluated before.{mend}"
+        f"a score depends on what was evaluated before.{advice}"
     )
 
 
 def _repeats_order(is_distributed: bool) -> str:
-    mend = "Call the sampler's `set_epoch` before each epoch." if is_distributed else "Seed its generator only once."
+    advice = "Call the sampler's `set_epoch` before each epoch." if is_distributed else "Seed its generator only once."
     return (
-        "This loader shuffles, yet two epochs had the same order, so the model meets the same batches each time. "
-        f"{mend}"
+        "This loader shuffles, yet two epochs had the same order, so the model sees the same batches each time. "
+        f"{advice}"
     )
 
 
@@ -63,17 +63,17 @@ _FAILURES: Catalogue = {
         "{target}. They won't be there when the model is used."
     ),
     "shifted-twice": (
-        "The output at position {position} has token {target} as its target, and changing token {unseen} didn't "
-        "change it. So the labels are shifted twice, and the model learns to skip a token. Models of transformers "
-        "shift `labels` themselves."
+        "The output at position {position} has token {target} as its target, and changing token {unseen} didn't change "
+        "it. So the labels are shifted twice, and the model learns to skip a token. Models from the transformers "
+        "library shift `labels` themselves."
     ),
     "not-shifted": (
         "The output at position {position} has token {target} as its target, which is its own input. The labels are "
         "not shifted, so the model learns to copy."
     ),
     "padding-leaks": (
-        "Changing what the padded positions hold changed {model}'s other outputs. So a sequence's result depends on "
-        "how far it was padded. The mask is missing here, or is the wrong way round."
+        "Changing the values at the padded positions changed {model}'s other outputs. So a sequence's result depends "
+        "on how far it was padded. The mask is missing here, or is the wrong way round."
     ),
     "padding-is-pooled": (
         "{model} masks its padding, and then mixes the padded positions into its output here. So a sequence's result "
@@ -85,7 +85,7 @@ _FAILURES: Catalogue = {
     ),
     "evaluation-is-noisy": (
         "Evaluating {model} twice on one batch gave two results, since random noise is added in evaluation too. So "
-        "every score is of disturbed examples."
+        "every score is measured on noisy examples."
     ),
     "padding-counts": (
         "The loss has a gradient at {count:#padded position}, so the model is trained on padding, and the loss "
@@ -98,17 +98,17 @@ _FAILURES: Catalogue = {
         "learn."
     ),
     "in-no-optimizer": lambda names: (
-        f"Gradients reached {_names(names)}, but no optimizer holds them, so they stay as they were made. Give them to "
-        "the optimizer, or set `requires_grad=False` if they are meant to be frozen."
+        f"Gradients reached {_names(names)}, but no optimizer holds them, so they keep their initial values. "
+        "Give them to the optimizer, or set `requires_grad=False` if they are meant to be frozen."
     ),
     "rate-is-zero": lambda names: f"The learning rate was 0 at every step for {_names(names)}, so they didn't learn.",
     "updates-are-lost": _lost_updates,
     "gradients-are-stale": lambda names: (
-        f"The gradients of {_names(names)} still held those of the last step when the optimizer used them again. So "
-        "each step follows all earlier batches and not its own. Call `zero_grad()` once for each step."
+        f"The gradients of {_names(names)} still included those of the last step when the optimizer used them again. "
+        "So each step follows all earlier batches and not its own. Call `zero_grad()` once for each step."
     ),
     "gradients-are-cleared": (
-        "The gradients were cleared between the backward pass and the optimizer's step, so the step had none to follow."
+        "The gradients were cleared between the backward pass and the optimizer's step, so the step had none to apply."
     ),
     "passes-are-dropped": (
         "Several backward passes came before each step, but their gradients were cleared in between. So only the last "
@@ -140,8 +140,8 @@ _FAILURES: Catalogue = {
         "the loss high and its gradients small."
     ),
     "no-log-probabilities": (
-        "`{function}` takes log-probabilities, and was given the output of `{source}`. What it computes from that is "
-        "not the loss that it is named for. Use `log_softmax`."
+        "`{function}` takes log-probabilities, and was given the output of `{source}`. So it doesn't compute the "
+        "intended loss. Use `log_softmax`."
     ),
     "softmax-over-no-classes": (
         "`{function}` was given values that don't add up to 1 over the classes, since this `log_softmax` goes along "
@@ -149,7 +149,7 @@ _FAILURES: Catalogue = {
     ),
     "targets-are-no-probabilities": "`{function}` takes targets between 0 and 1, and was given {least:.3g}.",
     "loss-broadcasts": (
-        "Tensors of shapes {shapes[0]} and {shapes[1]} were broadcast here, so the loss holds every prediction against "
+        "Tensors of shapes {shapes[0]} and {shapes[1]} were broadcast here, so the loss compares every prediction with "
         "every example's target, and the model learns their mean. Give both one shape."
     ),
     "no-label-counts": (
@@ -162,7 +162,7 @@ _FAILURES: Catalogue = {
         "random numbers. Seed it in each worker from `torch.initial_seed()`."
     ),
     "workers-repeat-draws": (
-        "Two of this loader's workers drew the same random numbers from {generator}, so their batches are augmented "
+        "Two of this loader's workers got the same random numbers from {generator}, so their batches are augmented "
         "alike. Seed it in each worker from `torch.initial_seed()`."
     ),
     "workers-repeat-batches": (
@@ -174,7 +174,7 @@ _FAILURES: Catalogue = {
         "`DistributedSampler` does."
     ),
     "draws-repeat": (
-        "This line seeds {library}'s generator again, so step {step} drew the same random numbers as step {earlier}. "
+        "This line seeds {library}'s generator again, so step {step} got the same random numbers as step {earlier}. "
         "Seed it once, before the loop."
     ),
     "evaluation-is-seen": (
@@ -182,7 +182,7 @@ _FAILURES: Catalogue = {
         "doesn't say how the model does on new ones."
     ),
     "replicas-part": lambda names, step, cause: (
-        f"From step {step} on, the ranks hold different values of {_names(names)}: {cause}. Each trains a model of "
+        f"From step {step} on, the ranks have different values of {_names(names)}: {cause}. Each trains a model of "
         "its own, and only one is saved."
     ),
     "start-apart": "they never started from the same weights",
@@ -192,14 +192,14 @@ _FAILURES: Catalogue = {
     "replicas-are-not-averaged": "their gradients are not averaged",
     "state-is-no-copy": (
         "This state dict was taken after step {taken} and used after step {step}. Its tensors are the model's own, so "
-        "it held the later weights by then. Keep a `copy.deepcopy` of it."
+        "it had the later weights by then. Keep a `copy.deepcopy` of it."
     ),
     "checkpoint-is-initial": lambda names, step: (
         f"What was saved after step {step} holds {_names(names)} as they were before training, so loading it loses "
         "what they learned."
     ),
     "checkpoint-is-unrelated": lambda names, step: (
-        f"What was saved after step {step} has other values of {_names(names)}, which are like neither the trained "
+        f"What was saved after step {step} has values of {_names(names)} that are like neither the trained "
         "nor the initial ones. It is not the model that was trained."
     ),
     "checkpoint-lacks": lambda names: (
@@ -215,7 +215,7 @@ _REMARKS: Catalogue = {
         "Inputs from {target} on reach the output at position {position}, through a router or a sampled latent."
     ),
     "padding-is-read": "{model} has no mask for its padding, which changes its other outputs.",
-    "evaluation-varies": "{model} gives other outputs each time in evaluation, as it samples or keeps a state.",
+    "evaluation-varies": "{model} gives different outputs each time in evaluation, as it samples or keeps a state.",
     "trains-in-evaluation-mode": (
         "{model}, or a part of it, is in evaluation mode while it trains, so its dropout is off."
     ),
@@ -227,16 +227,16 @@ _PASSES: Catalogue = {
     "examples-are-independent": "Changing one example changed no other's output.",
     "future-is-unseen": "No output changed with its own target or with later inputs.",
     "padding-is-masked": "Padding changed no other output.",
-    "evaluation-repeats": "Evaluating twice gave the same.",
-    "weights-move": "What got gradients moved.",
+    "evaluation-repeats": "Evaluating twice gave the same outputs.",
+    "weights-move": "The parameters that got gradients were updated.",
     "gradients-are-fresh": "Each step saw the gradients of its own backward passes.",
     "loss-inputs-fit": "The loss functions got what they expect.",
     "loss-has-no-broadcast": "No prediction was broadcast against other examples' targets.",
     "epochs-differ": "Epochs came in different orders.",
-    "workers-draw-apart": "Workers drew different random numbers.",
+    "workers-draw-apart": "Workers got different random numbers.",
     "ranks-get-other-batches": "Ranks got different batches.",
     "evaluation-is-held-out": "A set that it evaluates on has none of the examples trained on so far.",
-    "replicas-agree": "The {ranks} ranks held equal weights.",
+    "replicas-agree": "The {ranks} ranks had equal weights.",
     "checkpoint-is-whole": "What was saved holds every trained tensor.",
     "sentences": lambda notes: " ".join(notes),
 }
@@ -244,18 +244,18 @@ _SKIPS: Catalogue = {
     "no-premise-for-batch": "No model was seen to give an output for each of several independent examples.",
     "no-premise-for-future": "No loss function had later inputs as its targets.",
     "no-premise-for-padding": "No batch had padding that the script marks as such.",
-    "no-premise-for-evaluation": "No module was called whose outputs lead to the loss.",
-    "no-premise-for-updates": "No parameter was seen to move.",
+    "no-premise-for-evaluation": "No module whose outputs lead to the loss was called.",
+    "no-premise-for-updates": "No parameter was seen to change.",
     "no-premise-for-gradients": "No optimizer took two steps with gradients.",
-    "no-premise-for-loss": "The loss was not made by functions of torch's that orch could follow.",
+    "no-premise-for-loss": "The loss was not computed by torch functions that orch could follow.",
     "no-premise-for-data": "The run showed no second shuffled epoch, worker, other rank or held-out set.",
-    "no-premise-for-ranks": "No parameter was seen to be a replica.",
+    "no-premise-for-ranks": "No parameter was seen to be replicated across ranks.",
     "no-premise-for-checkpoint": "No weights were saved after a step.",
     "variation-may-be-meant": "The model's outputs vary in evaluation, and that may be meant.",
     "one-rank": "There is one rank.",
     "no-whole-model": "The model is sharded, and no rank can run or read it alone.",
     "nothing-was-trained": "There was no call of `backward`.",
-    "checkpoint-is-converted": "What was saved has other values than the weights, as an average or a merged model has.",
+    "checkpoint-is-converted": "The saved values differ from the weights, as those of an averaged or merged model do.",
     "check-could-not-run": "The experiment could not be made: {cause}",
 }
 SENTENCES: Catalogue = {
@@ -269,7 +269,7 @@ SENTENCES: Catalogue = {
     "checked-run-failed": "the script failed after {steps:#step}: {reason}",
     "checked-run-does-not-train": "the script never called `backward`, and the checks start from that call.",
     "checked-run-left-no-record": "a process of the script ended before its checks could be finished.",
-    "check-once-mended": "Once that is mended, check again.",
+    "check-once-mended": "Once that is fixed, check again.",
     "check-for-longer": "The script had not ended. To reach its later epochs, evaluations and saves, check for longer.",
     "check-this-run": "To look for mistakes in this one run, check it.",
     "check-your-script": "To look for mistakes in one run, give its command to `orch check -- python train.py`.",

@@ -9,7 +9,7 @@ _RESULTS = {
     "diverged": "they differ",
     "within-noise": "no gap beyond noise",
     "identical": "the same bits",
-    "inconclusive": "still open",
+    "inconclusive": "not settled",
 }
 _WORDS = {2: "two", 3: "three"}
 
@@ -26,18 +26,18 @@ def _compared(sides: Sequence[Mapping[str, str]], held: Mapping[str, str], verdi
 def _untried(untried: int, combinations: int, apart: int, example: Mapping[str, str]) -> str:
     text = f"{untried:,} of the {combinations:,} combinations {'was' if untried == 1 else 'were'} never tried"
     if not apart:
-        return f"{text}, such as {_label(example)}. Every possible set of three values met in some run."
+        return f"{text}, such as {_label(example)}. Every possible set of three values was tried together in some run."
     if len(example) == 1:
         others = f", or {counted(apart - 1, 'other value')}" * (apart > 1)
         return f"{text}. No run had {_label(example)}{others}."
-    met = "Every possible pair of values met in some run, but a" if len(example) == 3 else "A"
-    such = f"{apart:,} such sets never met, as" if apart > 1 else "these never met:"
-    return f"{text}. {met} fault that takes {_WORDS[len(example)]} could hide: {such} {_label(example)}."
+    met = "Every possible pair of values was tried together, but a" if len(example) == 3 else "A"
+    such = f"{apart:,} such sets never ran together, such as" if apart > 1 else "these never ran together:"
+    return f"{text}. {met} fault that needs {_WORDS[len(example)]} values at once could hide: {such} {_label(example)}."
 
 
 def _cleared(axes: Sequence[str], metric: str, detectable: float | None) -> str:
     missed = f" An effect under {detectable:.2g} in {metric} could have been missed." if detectable else ""
-    return f"The screen shows no effect of {listed(axes, 'or', most=12)}.{missed}"
+    return f"The screening runs show no effect of {listed(axes, 'or', most=12)}.{missed}"
 
 
 SENTENCES: Catalogue = {
@@ -48,22 +48,24 @@ SENTENCES: Catalogue = {
     "suspects-unconfirmed": "the runs raise a doubt about {axes:and}, which no fresh seeds have settled.",
     "where-held": lambda held, gap: f"Where {_label(held)}: {gap}",
     # The search, step by step
-    "screened": "A screen of {runs:#run} varied {axes} axes at once, over {seeds:#seed}.",
+    "screened": "Screening with {runs:#run} varied {axes} axes at once, over {seeds:#seed}.",
     "compared-on-fresh-seeds": _compared,
     "axes-cleared": _cleared,
     # Warnings
     "combinations-untried": _untried,
-    "axes-not-cleared": "The search neither blames nor clears {axes:or}: a value had too few runs, or a gap is open.",
+    "axes-not-cleared": (
+        "The search neither blames nor clears {axes:or}: a value had too few runs, or a gap is unsettled."
+    ),
     # Next steps
     "resume-search": "Run the sweep again: it goes on from the finished cells.",
-    "run-the-grid": "Run every combination, which reuses the screen's runs.",
+    "run-the-grid": "Run every combination, which reuses the screening runs.",
     # Plans
     "grid-is-small": "The grid is no larger than a search would be, so `design: auto` runs all of it.",
     "auto-would-save": (
         "The grid takes {runs:#run}. With `design: auto` (--set design=auto), one culprit or none takes about {usual}."
     ),
     "auto-plan": (
-        "These are the screen's cells. With the runs that confirm what it shows, one culprit or none takes about "
+        "These are the screening runs. With the runs that confirm what they show, one culprit or none takes about "
         "{usual} of the grid's {runs:#run}."
     ),
 }

@@ -96,9 +96,9 @@ SENTENCES: Catalogue = {
     "norms-differ": _both("has norm", _numbers),
     "bits-differ": _says("differs in its bits"),
     "dtypes-differ": _says("differs in its bits, as {dtypes[0]} against {dtypes[1]}"),
-    "directions-differ": _says("points another way"),
-    "values-reordered": _says("holds the same values in another order"),
-    "values-differ": _says("holds other values"),
+    "directions-differ": _says("points in a different direction"),
+    "values-reordered": _says("has the same values in another order"),
+    "values-differ": _says("has different values"),
     "mode-differs": lambda modules, side, labels: (
         f"A module's mode differs: {listed(modules, 'and')} {'is' if len(modules) == 1 else 'are'} in eval mode with "
         f"{labels[side]}, and in train mode with {labels[1 - side]}."
@@ -110,16 +110,22 @@ SENTENCES: Catalogue = {
     "optimizer-differs": lambda settings: f"The optimizer differs: {'; '.join(settings)}.",
     "optimizer-classes": "the optimizer is {kinds[0]} against {kinds[1]}",
     "optimizer-setting": _setting,
-    "other-draws": "Random numbers went into it, as with dropout, and releases and devices draw them differently. "
-    "That acts like another seed, and would hide a later fault. `orch explain` looks past it.",
-    "random-streams-differ": lambda names: (
-        f"The random stream of {' and of '.join(names)} differs too: the runs drew different numbers."
+    "other-draws": (
+        "Random numbers went into it, as with dropout, and releases and devices generate them differently. That acts "
+        "like another seed, and would hide a later fault. `orch explain` gives both runs the same random numbers, and "
+        "searches on."
     ),
-    "random-streams-agree": "The global random streams agree.",
-    "parted-unwatched": "The parameters or buffers parted unwatched, somewhere in steps {first} to {last}.",
+    "random-streams-differ": lambda names: (
+        f"The RNG state of {' and of '.join(names)} differs too: the runs used different random numbers."
+    ),
+    "random-streams-agree": "The global RNG states agree.",
+    "parted-unwatched": (
+        "The parameters or buffers began to differ somewhere in steps {first} to {last}, which orch didn't watch in "
+        "detail."
+    ),
     "jump-may-be-rounding": lambda distance, tensor, step: (
         f"Can't tell whether rounding explains a jump{'' if distance is None else f' to {distance:.2g}'} in {tensor} "
-        f"at step {step}: it can tip a ReLU, a maximum or a sampled choice that far."
+        f"at step {step}: it can do that much by flipping a ReLU's sign, an argmax or a sampled choice."
     ),
     "gap-hides-faults": "By step {step} the gap had grown so large that a new fault could hide in it.",
     "too-many-tensors": "There were too many tensors to watch them all, so some were not compared.",
@@ -130,16 +136,18 @@ SENTENCES: Catalogue = {
     "no-steps-to-compare": "The probe saw no training step in these runs.",
     "lengths-differ": "The runs took {steps[0]} and {steps[1]} steps.",
     "printed-metric-differs": "The {name} that they print first differs at step {step}.",
-    "no-replay": "No replay was possible, so a later or material difference may be missed. {problem}",
+    "no-replay": "No replay was possible, so a later difference, or one beyond rounding, may be missed. {problem}",
     "replay-differs": lambda label, step, tensor: (
         f"The run with {label} doesn't match its own replay, from step {step}{f' ({tensor})' if tensor else ''}, "
-        "so where the two part says nothing of the axis. Seed all that it draws, or use `repeats`."
+        "so the first difference may not be due to the axis. Seed all its generators, or use `repeats`."
     ),
-    "replay-differs-by-rounding": "The run with {label} doesn't match its own replay, from step {step}, by rounding, "
-    "which is not the axis's doing.",
+    "replay-differs-by-rounding": (
+        "The run with {label} doesn't match its own replay, from step {step}, by rounding, which is not due to the "
+        "axis."
+    ),
     "first-nan": "the first NaN is in {tensor}",
     "first-infinity": "the first infinity is in {tensor}",
     "like-more": "{symptom}, like {count} more",
-    "runs-part": "{labels:and} part at step {step}, stage {stage}: {where}.",
+    "runs-part": "{labels:and} first differ at step {step}, stage {stage}: {where}.",
     "runs-differ-by-rounding": "{labels:and} differ by rounding at step {step}, stage {stage}: {where}.",
 }

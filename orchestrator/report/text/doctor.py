@@ -25,7 +25,7 @@ SENTENCES: Catalogue = {
     "fix-packages": "Change the matrix's packages or Python, or give pip an index that has them.",
     "fix-busy-node": "See what else uses this node's memory or its GPU, and try again when it is free.",
     "fix-container": "Check that the engine can build and run an image on this node, or use `runtime: process`.",
-    "fix-node": "Check this node's Python, its free disk space, its GPU driver and its way to the package index.",
+    "fix-node": "Check this node's Python, its free disk space, its GPU driver and its access to the package index.",
     "fix-no-torch": "Install a working torch in that Python, or name torch under the matrix's `packages`.",
     "fix-cuda": (
         "Check that nvidia-smi works there. Then install a CUDA build of torch that suits the card and the driver, "

@@ -51,7 +51,7 @@ SENTENCES: Catalogue = {
     "image-unused": "`image` isn't used, since cells run as processes. Add `runtime: container`.",
     "sample-misses-values": "A sample of {sample} leaves out values of {axis}. One of {needed} covers them.",
     "line-taken-for-title": _title,
-    "line-names-no-package": "{place} names no package and version, so it was passed over.",
+    "line-names-no-package": "{place} names no package and version, so it was ignored.",
     "package-installed-twice": "{place}: {package} {version} is installed beside {taken}, which orch takes.",
     "conda-version-not-for-pip": "{place}: pip has no way to say {package} {version}, so any version may be taken.",
     "native-packages-left-out": "{source}: these conda packages " + _NO_COUNTERPART,

@@ -51,7 +51,7 @@ SENTENCES: Catalogue = {
     "cell-lacks-metric": "{cell} has no {name}, as other runs do",
     "cell-watched-in-part": "the probe saw only part of {cell}",
     "values-not-run": "no run with {values:or} could be made ({reason})",
-    "mend-or-drop-values": "Mend that and run again, or take it out of the matrix.",
+    "mend-or-drop-values": "Fix that and run again, or take it out of the matrix.",
     "losses-unlike": "an earlier orch stored some of the runs, and counted discarded backward passes in their loss",
     "run-afresh": "Run them again with --fresh.",
     "print-an-evaluation": "Print a result of the evaluation and name it under `metrics`, to see whether that matters.",
@@ -59,26 +59,26 @@ SENTENCES: Catalogue = {
     "one-seed-cannot-tell": "One seed can't tell whether that changes the outcome.",
     "run-without-quick": "Run it without --quick to see whether the outcome differs.",
     "no-two-runs": "there are no two finished runs with numbers to compare.",
-    "get-two-runs": "Add an axis, mend what failed, or name a number under `metrics`.",
+    "get-two-runs": "Add an axis, fix what failed, or name a number under `metrics`.",
     "later-steps-unseen": "A later step or another seed may still differ.",
     "agreement-unverified": "the runs agree, but {what}.",
-    "divergence-unverified": "the runs differ along {axes:and}, but {what}, and that may be the cause.",
+    "divergence-unverified": "the runs differ with {axes:and}, but {what}, and that may be the cause.",
     "same-weights-other-loss": (
         "The weights end the same, up to rounding, at every value of {axes:and}, although that changes {names:and}. "
-        "The loss is defined otherwise there, so that difference doesn't count."
+        "The loss is defined differently there, so that difference doesn't count."
     ),
     "loss-defined-otherwise": lambda axes, names, is_judged: (
-        f"The loss is defined otherwise along {listed(axes)}: the same outputs give another value. "
+        f"The definition of the loss changes with {listed(axes)}: the same outputs give a different value. "
         + (
             "A gap in {} needn't mean a worse model." if is_judged else "So {} can't be compared, and the rest decides."
         ).format(listed(names))
     ),
     "only-loss-is-incomparable": (
-        "the loss is defined otherwise along {axes:and}, as the same outputs give another value, and there is no "
-        "other metric to judge by."
+        "the definition of the loss changes with {axes:and}, as the same outputs give a different value, and there is "
+        "no other metric to judge by."
     ),
     "print-another-metric": "Print a result that means the same on every side, and name it under `metrics`.",
-    "runs-differ-somewhere": "{labels:and} differ, but orch can't tell where first.",
+    "runs-differ-somewhere": "{labels:and} differ, but orch can't tell where that begins.",
     "quick-runs-agree": lambda runs, steps: (
         f"{runs} runs agree bit for bit in {f'the first {steps} steps of ' * bool(steps)}one seed."
     ),

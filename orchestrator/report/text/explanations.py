@@ -11,11 +11,11 @@ from orchestrator.report.text.notes import Catalogue, words
 
 def _equal_arguments(call: str | None, changes: str | None, all_compared: bool = True) -> str:
     if not all_compared:
-        what = f"leaves {changes} different" if changes else "gives another result"
-        return f"{call or 'This line'} {what}. orch couldn't compare all that it was given; the rest is equal."
+        what = f"sets {changes} differently in the two runs" if changes else "gives a different result"
+        return f"{call or 'This line'} {what}. orch couldn't compare all its inputs; the others are equal."
     if changes:
-        return f"{call or 'This line'} leaves {changes} different, although what it was given is equal."
-    return f"{call or 'This line'} gives another result from equal {'arguments' if call else 'values'}."
+        return f"{call or 'This line'} sets {changes} differently in the two runs, although its inputs are equal."
+    return f"{call or 'This line'} gives a different result from equal {'arguments' if call else 'values'}."
 
 
 def _setting_takes_effect(call: str | None, changes: str | None) -> str:
@@ -39,12 +39,14 @@ SENTENCES: Catalogue = {
     "equal-arguments": _equal_arguments,
     "setting-takes-effect": _setting_takes_effect,
     "line-on-one-side": _on_one_side,
-    "other-code-runs": "The two sides run other code here.",
+    "other-code-runs": "The two sides run different code here.",
     "graphs-differ": "The values here are the same, but gradients don't flow back through them in the same way.",
-    "line-is-nondeterministic": lambda call: f"{call or 'This line'} gives another result each time that it runs.",
+    "line-is-nondeterministic": lambda call: f"{call or 'This line'} gives a different result each time that it runs.",
     "line-crashes": "With {label}, this line raises {reason}",
     "passes-add-up": "With {label} this line runs {passes:#time} in a step, and the gradients add up.",
-    "over-other-ranks": "The sides split a step over other numbers of ranks, so no trial can hand a value over.",
+    "over-other-ranks": (
+        "The sides use different numbers of ranks, so orch can't confirm this by giving one the other's value."
+    ),
     "makes-the-batch": "With {label}, this line makes the batch.",
     "sets-the-optimizer": "With {label}, this is the last line to set the optimizer's settings.",
     "makes-the-loss": "The gradients differ as soon as the backward pass ends. With {label}, this line makes the loss.",
@@ -52,10 +54,11 @@ SENTENCES: Catalogue = {
     "reduces-gradients": "Only with {label} does this line change the gradients, and they still differ after it.",
     "also-change-gradients": "They are also changed at {places:and}.",
     "wrapper-bypassed": "With {label}, this line runs the model without going through DistributedDataParallel.",
-    "may-be-another-seed": "No line is named, since the first difference may be no more than other random draws.",
+    "may-be-another-seed": "No line is named, since the first difference may come only from different random numbers.",
     "only-another-seed": "No line is at fault: the two differ as two seeds would, and in nothing else.",
     "nothing-behind-it": (
-        "This amounts to another seed. It is named because nothing else differed in {steps:#step} of lockstep."
+        "This amounts to another seed. It is named because nothing else differed in {steps:#step} with the same "
+        "weights and random numbers on both sides."
     ),
     "further-lines": "Differences that begin at {lines:and} reach the same tensor too.",
     "nothing-to-explain": "No tensor was seen to differ by more than rounding, so there is no line to name.",
@@ -67,7 +70,7 @@ SENTENCES: Catalogue = {
     "script-has-a-tracer": "No line is named, since the script traces itself with sys.settrace.",
     "no-own-lines": "No Python file of the workdir ran, so there is no line to name.",
     "no-replay-for-lines": "No line is named, since the runs couldn't be replayed. {problem}",
-    "replay-hides-difference": "No line is named, since a closer replay didn't show the same difference.",
+    "replay-hides-difference": "No line is named, since a more detailed replay didn't show the same difference.",
     "line-limit-reached": _limit_reached,
     "explanation-failed": "No line is named, since the search for one failed: {reason}",
     "reproducer-unconfirmed": "A reproducer was tried, but didn't show the difference by itself.",

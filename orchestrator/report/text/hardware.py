@@ -13,7 +13,7 @@ SENTENCES: Catalogue = {
     "torch-build-unfit": _unfit,
     "driver-too-old": "torch {torch}, built for CUDA {cuda}, needs a newer NVIDIA driver than {driver}",
     "no-mps-autocast": "{precision} on mps needs torch {needed}, and this cell has {torch}",
-    "steps-in-cuda-graph": "The script captured its training step in a CUDA graph, where the probe can't look.",
+    "steps-in-cuda-graph": "The script captured its training step in a CUDA graph, whose contents the probe can't see.",
     "graph-steps-unseen": "the probe saw none of the steps that a CUDA graph replayed",
     "turn-graphs-off": "Run the script without CUDA graphs, or capture only its forward and backward passes.",
     "torch-builds-differ": (

@@ -205,14 +205,14 @@ SENTENCES: Catalogue = {
     ),
     "night-reproduce": "To reproduce it:",
     "night-search-longer": "To go on searching for the cause:",
-    "night-once-mended": "Once that is mended, check without waiting for the next night:",
+    "night-once-mended": "Once that is fixed, check without waiting for the next night:",
     "night-accept": "If this is as it should be, make it the baseline:",
     "night-now": "Nothing needs doing. To check again now:",
     "no-time-to-search": "No time was left to search for the cause. Raise --budget.",
     "nothing-to-put-back": "No package or commit can be put back. {suspects}",
     "put-back-changed-nothing": "Putting back the baseline's packages and commit made no difference. {suspects}",
     "other-changes": lambda names: "What else changed: {}.".format(
-        ", ".join("the code (no commit holds the baseline's)" if name == "code" else name for name in names)
+        ", ".join("the code (the baseline's is in no commit)" if name == "code" else name for name in names)
     ),
     "no-other-changes": "Nothing else that orch records changed: look at data and variables from outside the matrix.",
     "search-could-not-run": "The search couldn't run: {error}",
@@ -226,7 +226,7 @@ SENTENCES: Catalogue = {
     "baseline-restored": "The baseline of {matrix} is night {night} again.",
     "old-baseline-kept": _labelled(" didn't run that night, so it keeps its old baseline."),
     "failures-accepted": _labelled(" has seeds that failed, and their failing again will count as ok."),
-    "webhook-not-told": "The webhook in {variable} wasn't told: {problem}. The next night will try again.",
+    "webhook-not-told": "The webhook in {variable} wasn't notified: {problem}. The next night will try again.",
     "webhook-silent": "no answer within {seconds:g} s",
     "webhook-not-http": "its address must start with https:// or http://",
     "webhook-refused": "it answered with status {status}",

@@ -34,15 +34,15 @@ def _cuts_gradient(
     if is_cast and under_no_grad:
         return (
             f"With {label}, {operator} casts a weight here under no_grad, and {place(at)} uses that copy again, as "
-            f"autocast's cache does. The copy is outside the graph, so {lost}."
+            f"autocast's cache does. The copy is outside the autograd graph, so {lost}."
         )
-    return f"With {label}, {operator} gives a result outside the graph, and {place(at)} goes on with it, so {lost}."
+    return f"With {label}, {operator} gives a result outside the autograd graph, and {place(at)} uses it, so {lost}."
 
 
 def _differ(first: Sequence[str], second: Sequence[str], backward: bool) -> str:
     only = [f"the {side} side runs {listed(names)}" for side, names in (("first", first), ("second", second)) if names]
     line = "This line's backward pass" if backward else "This line"
-    return f"{line} gets the same values on both sides, and gives others. Only {', and only '.join(only)}."
+    return f"{line} gets the same inputs on both sides, and gives different results. Only {', and only '.join(only)}."
 
 
 SENTENCES: Catalogue = {
@@ -64,15 +64,15 @@ SENTENCES: Catalogue = {
     ),
     "operator-cuts-gradient": _cuts_gradient,
     "operator-result-differs": lambda operator, same_bits, apart: (
-        f"Given the same inputs{'' if same_bits else ', up to rounding'}, {operator} gives another result on each "
+        f"Given the same inputs{'' if same_bits else ', up to rounding'}, {operator} gives a different result on each "
         f"side, at a relative distance of {number(apart, 2)}."
     ),
     "operators-differ": _differ,
     "operator-nondeterministic": lambda operator, kernel: (
-        f"Given the same inputs, {operator}{'' if operator == kernel else f' ({kernel})'} gives other bits from one "
-        "run to the next."
+        f"Given the same inputs, {operator}{'' if operator == kernel else f' ({kernel})'} gives different bits from "
+        "one run to the next."
     ),
-    "harmless-rounding": "Rounding elsewhere in the step was stepped over: it does no such harm.",
+    "harmless-rounding": "Rounding elsewhere in the step was ignored, since it does no such harm.",
     "torch-too-old-for-operators": "Operators can be watched from torch 1.13, and one side has {torch}.",
     "step-too-large-for-operators": "A step has too many operators or values to follow all of them in float64.",
 }

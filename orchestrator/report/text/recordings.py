@@ -12,7 +12,7 @@ _MASKED = ", with the real value in place of ***"
 _VALUES = ("single numbers", "small tensors from the data")
 
 
-def _record_closer(
+def _record_in_detail(
     label: str,
     role: str,
     purpose: str | None,
@@ -23,13 +23,13 @@ def _record_closer(
 ) -> str:
     steps = f"steps {listed([f'{first} to {last}' for first, last in windows], most=3)}" if windows else "the whole run"
     why = {
-        "steps": f"To look at {steps}{' in lockstep' * (role != 'watch')}, ",
+        "steps": f"To record {steps} in detail{' in lockstep' * (role != 'watch')}, ",
         "operators": "To test the suspect operators, ",
         "reproducer": "For a script that shows it by itself, which will hold some of the run's data, ",
     }.get(purpose or "", "And ")
     where = f"where {label} was recorded{_MASKED * is_masked}"
-    held = ["weights", "gradients"] * (role == "lead") + [*_VALUES] * with_values
-    mind = f" The new file will hold {listed(held, 'and')}." if held else ""
+    contents = ["weights", "gradients"] * (role == "lead") + [*_VALUES] * with_values
+    mind = f" The new file will hold {listed(contents, 'and')}." if contents else ""
     if role == "follow":
         return f"Copy {leader} to {where}, and run there.{mind}"
     return f"{why}run this {where}.{mind}"
@@ -47,7 +47,11 @@ def _until_cut(steps: int, killed: bool) -> str:
 
 
 def _left_out(file: str, rank: int) -> str:
-    what = f"holds only rank {rank} of a run" if rank else "is a closer look, made with --watch or --follow"
+    what = (
+        f"holds only rank {rank} of a run"
+        if rank
+        else "is a detailed recording of a few steps, made with --watch or --follow"
+    )
     return f"{file} was left out, since it {what}."
 
 
@@ -63,7 +67,7 @@ def _same(labels: Sequence[str], steps: int, gap: float) -> str:
     )
 
 
-def _no_look_helps(alike: Sequence[str], files: Sequence[str]) -> str:
+def _no_recording_helps(alike: Sequence[str], files: Sequence[str]) -> str:
     names = {"files": "files that they were seen to read", "environment": "packages, variables and hardware"}
     same = f" Ruled out, as equal on both sides: {'; '.join(f'the {names.get(each, each)}' for each in alike)}."
     left = f" What differs is {listed(files)}: compare the two versions."
@@ -75,10 +79,10 @@ def _at(commit: str, dirty: bool) -> str:
 
 
 SENTENCES: Catalogue = {
-    "record-closer": _record_closer,
+    "record-closer": _record_in_detail,
     "record-more-seeds": lambda label, is_masked: f"Run this where {label} was recorded{_MASKED * is_masked}.",
     "then-with-new-recordings": "Then bring the new files here, and run.",
-    "look-where-exported": "{label} is an exported sweep. For a closer look, run `orch explain` where it was made.",
+    "look-where-exported": "{label} is an exported sweep. For more detail, run `orch explain` where it was made.",
     "bisect-recorded-packages": "If a package is to blame, this finds it and its release. Run it beside the script.",
     "export-with-values": (
         "Run `orch explain` where {label} was made. Or export it again with --with-values, which adds "
@@ -87,18 +91,22 @@ SENTENCES: Catalogue = {
     "may-begin-in-withheld": _may_begin,
     "evaluation-withheld": "The model's evaluations aren't compared, since the recordings withhold such small results.",
     "inputs-withheld": "The recordings withhold some of its inputs.",
-    "line-needs-values": "The trail ends at {file}:{line}, but the recordings withhold small values that went into it.",
+    "line-needs-values": (
+        "orch traced the difference back to {file}:{line}, but the recordings withhold small values that went into it."
+    ),
     "agree-until-cut": _until_cut,
-    "not-recorded": "The recordings didn't watch that closely enough.",
-    "line-needs-closer-look": "These recordings don't show the line. A closer look should.",
-    "no-closer-look-helps": _no_look_helps,
+    "not-recorded": "The recordings don't have enough detail for that.",
+    "line-needs-closer-look": "These recordings don't show the line. A detailed recording should.",
+    "no-closer-look-helps": _no_recording_helps,
     "no-source-recorded": "The recordings hold no source text. To see it, run orch in a folder that has {file}.",
     "reproducer-not-run": "orch can't run a script on those machines, so run it on both to confirm it.",
     "recording-left-out": _left_out,
-    "recordings-ran-other-code": "The recordings ran other code, in {files:and}. That alone may be why they differ.",
-    "recordings-read-other-files": "The runs read other content in {files:and}. That alone may be why they differ.",
+    "recordings-ran-other-code": (
+        "The recordings ran different code, in {files:and}. That alone may be why they differ."
+    ),
+    "recordings-read-other-files": "The runs read different content in {files:and}. That alone may be why they differ.",
     "first-seen-after-other-files": (
-        "The difference is first seen here, but this line may only pass it on: the runs read other content in "
+        "The difference is first seen here, but this line may only pass it on: the runs read different content in "
         "{files:and}."
     ),
     "recordings-at-other-commits": lambda commits: (
@@ -109,7 +117,7 @@ SENTENCES: Catalogue = {
         f"`{shlex.join(commands[1])}`."
     ),
     "judged-to-one-length": _one_length,
-    "recordings-caveat": lambda what, remedy: f"Mind that {what}. {remedy}",
+    "recordings-caveat": lambda what, remedy: f"Note that {what}. {remedy}",
     "loads-earlier-run": "later runs of {label} loaded {path}, which an earlier one left in their folder",
     "start-each-run-afresh": "Have each run start afresh, for instance with {{seed}} in the name of its output folder.",
     "runs-were-killed": "{cells:and} didn't run to the end",
@@ -117,7 +125,10 @@ SENTENCES: Catalogue = {
     "only-first-steps-judged": "only the first {steps:#step} could be judged, as some runs go no further",
     "record-equally-far": "Record all sides with the same --steps.",
     "agree-in-lockstep": "In lockstep they agree over {steps:#step}, up to rounding.",
-    "needs-lockstep": "The runs differ as rounding or another seed could make them. Only lockstep can tell.",
+    "needs-lockstep": (
+        "The runs differ as rounding or another seed could make them. To tell, one has to be replayed with the other's "
+        "weights and random numbers, in lockstep."
+    ),
     "recordings-same": _same,
 }
 

@@ -8,12 +8,11 @@ def _two_curves(
     gap: float, noise: float, ratio: float, logged: bool, equal_until: int | None,
 ) -> str:  # fmt: skip
     same = f"are the same up to step {equal_until:,}, and " if equal_until else ""
-    parting = "don't clearly part" if step is None else f"part at step {step:,}"
+    separation = "don't clearly separate" if step is None else f"separate at step {step:,}"
     return (
-        f"{before} The curves of {metric} {same}{parting}. They end {gap:.3g} apart, {ratio:,.{int(ratio < 10)}f} "
-        f"times their own noise from step to step ({'on a log scale' if logged else f'{noise:.2g}'})."
-        + " Another seed may do as much."
-        * (step is not None)
+        f"{before} The curves of {metric} {same}{separation}. They end {gap:.3g} apart, "
+        f"{ratio:,.{int(ratio < 10)}f} times their own noise from step to step "
+        f"({'on a log scale' if logged else f'{noise:.2g}'})." + " Another seed may do as much." * (step is not None)
     )
 
 

@@ -106,7 +106,9 @@ SENTENCES: Catalogue = {
     "no-axis-matters": lambda axes, metrics, tolerance: (
         _none_changes(axes) + f" {listed(metrics, 'or')} {_yardstick(tolerance)}."
     ),
-    "level-unsteady": "no mean is shown to differ, but one level is far less steady than another. {remedy}",
+    "level-unsteady": (
+        "no mean is shown to differ, but seeds vary far more at one value of an axis than at another. {remedy}"
+    ),
     "too-few-replicates": lambda axes, count, seeded, remedy: (
         f"{_replicates(count, seeded)} can't tell an effect of {listed(axes)} from chance. {remedy}"
     ),
@@ -165,7 +167,9 @@ SENTENCES: Catalogue = {
         f"Runs differ in length: {metric} is compared up to step {step}"
         + (f", without {counted(left_out, 'run')} that ended sooner." if left_out else ".")
     ),
-    "compared-on-shared-steps": "Runs log {metric} at other steps, so it is compared at {count:#step} that all cover.",
+    "compared-on-shared-steps": (
+        "Runs log {metric} at different steps, so it is compared at {count:#step} that all cover."
+    ),
     "compared-at-own-ends": (
         "Runs end after {fewest:,} to {most:,} steps, and each one's outcome is taken at its own end."
     ),
@@ -180,22 +184,22 @@ SENTENCES: Catalogue = {
     "add-seeds": "Run {seeds} seeds in all, {more} more than now.",
     "add-seeds-to-each": "Some configurations have too few usable runs: run {seeds} seeds of each.",
     "tied-to-torch": lambda axes: (
-        f"Each release of {' and '.join(axes)} needs its own torch, so no run can part them. "
+        f"Each release of {' and '.join(axes)} needs its own torch, so no run can tell them apart. "
         "The first difference shows whose code to read."
     ),
     "hold-confounder-fixed": lambda unasked, axes: (
-        f"{' and '.join(unasked)} moved with {' and '.join(axes)}: hold it fixed, or make it an axis."
+        f"{' and '.join(unasked)} moved with {' and '.join(axes)}: keep it fixed, or make it an axis."
     ),
     "vary-one-at-a-time": lambda axes: f"Vary {listed(axes, most=len(axes))} one at a time to tell them apart.",
     "rule-out-pair": (
-        "In these configurations {pair:and} together settle {culprit}, which is only the simpler cause. "
-        "Vary {culprit} alone to rule them out."
+        "In these configurations {pair:and} together determine {culprit}, which is named only because it is the "
+        "simpler cause. Vary {culprit} alone to rule them out."
     ),
-    "mend-what-stopped-runs": "Mend what stopped the runs, then run them again.",
+    "mend-what-stopped-runs": "Fix what stopped the runs, then run them again.",
     "use-the-seed": _SEED_REMEDY,
     "read-those-logs": "Read those runs' logs.",
     "read-other-logs": "See the others' logs.",
-    "read-a-log": "Read a run's log, mend the fault and run again.",
+    "read-a-log": "Read a run's log, fix the fault and run again.",
     "add-axis-or-repeats": "Add an axis with two values, or `repeats: 2`.",
     "add-working-configuration": "Add a configuration that is known to work.",
     "name-a-printed-metric": "Name a number that the script prints under `metrics`.",

@@ -11,7 +11,7 @@ _STATE = {
     "optimizer": "the optimizer's state",
     "schedule": "the learning-rate schedule",
     "scaler": "the loss scaler",
-    "random": "the random streams",
+    "random": "the RNG states",
     "data-position": "its place in the data",
     "mode": "the train or eval mode",
 }
@@ -21,7 +21,9 @@ _FIXES = {
     "optimizer": "Save optimizer.state_dict(), and load it into the optimizer that then takes the steps.",
     "schedule": "Save and load scheduler.state_dict(), or compute the rate from the saved step.",
     "scaler": "Save and load scaler.state_dict().",
-    "random": "Save and set their states, as with torch.get_rng_state(). Other draws act like another seed.",
+    "random": (
+        "Save and set their states, as with torch.get_rng_state(). Without them, the run goes on as with another seed."
+    ),
     "data-position": "Save the step, the epoch and the sampler's state, and go on with the next batch.",
     "mode": "Call train() or eval() after loading, as the uninterrupted run does before this step.",
 }
@@ -54,7 +56,7 @@ def _state_lost(kind: str, names: Sequence[str]) -> str:
 
 def _quantity_differs(quantity: str, values: Sequence[float]) -> str:
     if quantity in ("inputs", "evaluation"):
-        return f"{_QUANTITIES[quantity].capitalize()} has other values in the resumed run"
+        return f"{_QUANTITIES[quantity].capitalize()} has different values in the resumed run"
     return f"{_QUANTITIES[quantity].capitalize()} is {values[0]:.9g} uninterrupted and {values[1]:.9g} resumed"
 
 
@@ -67,13 +69,13 @@ SENTENCES: Catalogue = {
     "lockstep-same": lambda labels, steps, could_miss: (
         f"{labels[0]} and {labels[1]} agree over {counted(steps, 'step')}{_resolution(could_miss, 'a result')}"
     ),
-    "lockstep-different": "{labels[0]} and {labels[1]} part at step {step}.",
+    "lockstep-different": "{labels[0]} and {labels[1]} first differ at step {step}.",
     "results-differ": "{labels[0]} and {labels[1]} train alike, but what they print or save differs at step {step}.",
     "lockstep-undecided": "orch can't tell whether the two runs agree.",
     "all-pairs-same": "All {count} pairs agree over at least {steps:#step}.",
-    "verify-for-longer": "Later steps weren't compared. To look further:",
+    "verify-for-longer": "Later steps weren't compared. To compare more:",
     "verify-after-changes": "To check again after a change:",
-    "verify-once-mended": "Once that is mended, check again:",
+    "verify-once-mended": "Once that is fixed, check again:",
     "see-whether-it-matters": "To learn whether it changes the outcome by more than seeds do:",
     "side-cannot-run": "{label} can't run: {reason}",
     "side-failed": "{label} failed: {reason}",
@@ -82,7 +84,8 @@ SENTENCES: Catalogue = {
         f"{counted(steps, 'step')}{_resolution(could_miss, 'the loss or the gradients')}"
     ),
     "resume-differs": lambda step, lost: (
-        f"The run that resumed at step {step} " + (f"lost {_kinds(lost)}." if lost else "goes on with other numbers.")
+        f"The run that resumed at step {step} "
+        + (f"lost {_kinds(lost)}." if lost else "goes on with different numbers.")
     ),
     "resume-from-scratch": "The `resume` command starts from scratch, and not from the checkpoint of step {step}. "
     "Give the command that loads it, with --resume or the key `resume`.",
@@ -108,12 +111,16 @@ SENTENCES: Catalogue = {
     "state-unjudged": lambda kinds: f"Not restored, with an effect that can't be measured: {_kinds(kinds)}.",
     "average-lost": "Lost: a list or dict of tensors that follows the parameters, as a moving average does. Training "
     "goes on as before, but that copy starts again. Save it in the checkpoint, and load it back.",
-    "other-state-lost": "With all that orch can put back, the runs still part at step {step}. Look for a variable of "
-    "the script that training changes and the checkpoint lacks, such as a counter or a generator of its own.",
+    "other-state-lost": (
+        "With all the state that orch can restore, the runs still differ at step {step}. Look for a variable of the "
+        "script that training changes and the checkpoint lacks, such as a counter or a generator of its own."
+    ),
     "differs-before-the-kill": "The two runs differ by {gap:.1g} before any interruption, so the script doesn't repeat "
     "itself. Seed all its generators, or try --axis deterministic=true or --axis threads=1.",
-    "other-ranks-draw": "The run resumed on another number of ranks, which take other random draws, so its numbers "
-    "can't match. Turn dropout and other noise off, and try again.",
+    "other-ranks-draw": (
+        "The run resumed on another number of ranks, which get different random numbers, so its numbers can't match. "
+        "Turn dropout and other noise off, and try again."
+    ),
     "resume-gap-grew": "From step {step} the resumed run drifts, by up to {gap:.1g}, which may be rounding that grew. "
     "Try --axis deterministic=true, or let `orch run` say whether it matters.",
     "resume-floor-too-high": "The runs agree only to within {bound:.2g}, and `same` needs {tolerance:g}. Try --axis "

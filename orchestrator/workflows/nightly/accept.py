@@ -84,7 +84,7 @@ def accept(store: Store, matrix: str, night_id: str = "") -> Move:
         if not any(configuration.metrics for configuration in measured):
             raise InputError(
                 f"Night {night.id} of {matrix} measured nothing, so it can't be a baseline. "
-                "Mend the matrix and run `orch nightly` again, or name another night with --night."
+                "Fix the matrix and run `orch nightly` again, or name another night with --night."
             )
         known = {each.key: each for each in (*(before.configurations if before else ()), *measured)}
         after = Baseline(matrix=matrix, night=night.id, configurations=tuple(known.values()))

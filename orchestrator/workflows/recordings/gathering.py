@@ -138,7 +138,7 @@ def _leave_out_strays(gathered: Gathered) -> None:
         if first.recording.environments[0].packages != each.recording.environments[0].packages:
             raise InputError(
                 f"{first.file.path} and {each.file.path} are both labelled {each.label!r}, but had other packages. "
-                "Leave one out, or hold them against each other with `orch compare`."
+                "Leave one out, or compare them with `orch compare`."
             )
 
 

@@ -150,7 +150,7 @@ def _problem(cells: Sequence[StoredCell], unrun: int) -> str | None:
     if unrun:
         return (
             f"Stopped early: {counted(len(failed), 'cell')}, covering every axis value, failed in the same way "
-            f"({failed[-1].reason}). Mend that, or run the same command again to try the other {unrun} anyway."
+            f"({failed[-1].reason}). Fix that, or run the same command again to try the other {unrun} anyway."
         )
     if all(stored.result.status == "skipped" or stored.result.failure == "environment" for stored in cells):
         return f"No cell ran: {(failed[0] if failed else cells[0].result).reason}"

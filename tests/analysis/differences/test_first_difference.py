@@ -34,9 +34,9 @@ def place(difference):
 
 
 FAULTS = [
-    ("init", 0, "init", "head.weight", "random stream of torch differs"),
-    ("data", 0, "data", "the first input of Net", "random streams agree"),
-    ("draw", 1, "data", "the first input of Net", "random stream of torch differs"),
+    ("init", 0, "init", "head.weight", "RNG state of torch differs"),
+    ("data", 0, "data", "the first input of Net", "RNG states agree"),
+    ("draw", 1, "data", "the first input of Net", "RNG state of torch differs"),
     ("order", 7, "data", "the first input of Net", "the same values in another order"),
     ("target", 7, "data", "the target of cross_entropy", ""),
     ("shape", 5, "data", "the first input of Net", "[63, 12]"),

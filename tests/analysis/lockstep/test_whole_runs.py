@@ -27,13 +27,13 @@ def told(result):
     ("both", "second", "words"),
     [
         ("", "rounding regrouped rekeyed reworded eval-batch=24", ""),
-        ("", "parts=2", "That is one batch's or one rank's"),
-        ("bias=3", "seed=2", "Other initial draws"),
+        ("", "parts=2", "That is the loss of one batch or one rank"),
+        ("bias=3", "seed=2", "The initial weights are different samples"),
         ("bf16", "rounding", "compared in float32"),
         ("bf16-weights", "rounding", "compared in float32"),
         ("sgd", "summed", "the two changes cancel"),
         ("decay=0.5", "by-hand", ""),
-        ("tie", "rounding", "Rounding"),
+        ("tie", "rounding", "differ by rounding"),
     ],
 )
 def test_a_harmless_change_is_the_same_to_the_end(bench, both, second, words):
@@ -51,7 +51,7 @@ def test_a_harmless_change_is_the_same_to_the_end(bench, both, second, words):
         ("lr=1e-6", "decay=0", 0, "update", "weight_decay is 0.01 against 0"),
         ("bf16", "smoothing=0.01", 0, "forward", "The loss is"),
         ("bf16-weights", "smoothing=0.01", 0, "forward", "The loss is"),
-        ("lr=1e-4", "bf16-weights", 0, "update", "loses far more than its format must"),
+        ("lr=1e-4", "bf16-weights", 0, "update", "loses far more accuracy than that dtype has to"),
         ("dropout", "frozen-mode", 0, "forward", "body is in eval mode with side=b"),
         ("", "no-reshuffle", 4, "data", ""),
         ("", "eval-scale=1.01 eval-batch=24", 3, "evaluation", "input"),
@@ -66,7 +66,7 @@ def test_a_harmless_change_is_the_same_to_the_end(bench, both, second, words):
         ("bf16 bf16-sum=float32", "bf16-sum=bfloat16", 3, "reported", "loses far more"),
         ("rows=448 epochs=3 faint", "faint=2", 56, "gradients", "head.bias"),
         ("silent", "no-reload", 8, "init", ""),
-        ("", "epochs=3", 7, "update", "with side=b it goes on"),
+        ("", "epochs=3", 7, "update", "with side=b training goes on"),
     ],
 )
 def test_a_fault_is_found_in_whichever_phase_it_waits_for(bench, both, second, step, stage, words):

@@ -331,7 +331,7 @@ def test_an_axis_that_a_pair_could_mimic_comes_with_the_cells_that_settle_it():
 
     half = [at for at in grid(a="01", b="01", c="01", d="01") if (at["a"] != at["b"]) == (at["c"] == "1")]
     (step,) = judge(sweep(half, outcome)).next_steps
-    assert "a and b together settle c" in step.reason
+    assert "a and b together determine c" in step.reason
     assert "c" not in judge(sweep([*half, *step.cells], outcome)).culprits
     assert not judge(sweep(grid(a="01", b="01", c="01"), outcome)).next_steps
 

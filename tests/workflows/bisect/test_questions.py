@@ -82,7 +82,7 @@ def test_unnamed_axes_take_the_first_values_that_can_run():
     found = ends_of("axes: {backend: [mps, cpu], accelerator: [none], threads: [2, 1]}", ["env.A=1"], ["threads=2"])
     assert found.ends["good"].axes == {"backend": "cpu", "accelerator": "none", "threads": "1", "env.A": "1"}
     assert found.ends["bad"].axes == {"backend": "cpu", "accelerator": "none", "threads": "2"}
-    assert worded(found.warnings) == ("Axes that neither end names are held at backend=cpu.",)
+    assert worded(found.warnings) == ("Axes that neither end names are fixed at backend=cpu.",)
 
 
 def test_files_overrule_the_versions_in_the_matrix_and_keep_its_other_packages():

@@ -56,7 +56,7 @@ def test_a_small_settings_file_that_changed_is_named_with_both_commits_and_no_ca
         recorded(work, name)
         assert hashlib.sha256(text.encode()).hexdigest()[:16] not in repr(members(f"{name}.orch"))
     answer, _, about = explain_recordings(["a.orch", "b.orch"])
-    assert answer.explanation.summary.endswith("the runs read other content in conf/base.yaml.")
+    assert answer.explanation.summary.endswith("the runs read different content in conf/base.yaml.")
     assert (answer.explanation.line, answer.explanation.call) == (5, None)
     assert [(each.commit, each.dirty) for each in about.recordings] == [(commit, False) for commit in commits]
     files, where = compare_recordings(["a.orch", "b.orch"])[1].warnings

@@ -24,7 +24,7 @@ def attach(recorder: Recorder) -> Stepping | None:
     is_lifted = watch.get("lockstep", {}).get("lifted")
     if is_lifted:
         if not _HAS_MODES:
-            faults.fail(f"torch {torch.__version__} can't be lifted to float32; that takes torch 1.13")
+            faults.fail(f"torch {torch.__version__} can't be replayed in float32; that takes torch 1.13")
         from ..operators import widening
 
         widening.turn_autocast_off()

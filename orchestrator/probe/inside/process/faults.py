@@ -14,7 +14,7 @@ from typing import Any, Callable
 from . import trace
 
 _SEEDED_OR_WATCHED = ("torch", "random", "numpy.random")
-_WHOSE = "This is a fault of orch, which a newer orch may mend, and says nothing of the script or its packages"
+_WHOSE = "This is a fault of orch, which a newer orch may fix, and says nothing of the script or its packages"
 HANG = "the ranks hang"
 _HOOK_MISSING = "orch: the probe failed in "
 _AROUND_TORCH = "hooks|inspection|recording|operators|lockstep|results|resume"
