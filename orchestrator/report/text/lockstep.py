@@ -127,7 +127,7 @@ SENTENCES: Catalogue = {
         f"The whole gradient with {labels[1]} is {scale:g} times the one with {labels[0]}."
     ),
     "mean-of-means": lambda side, losses, sizes, labels: (
-        f"With {labels[side]}, the loss is a mean of micro-batch or rank means, though their sizes differ "
+        f"With {labels[side]}, the loss is a mean over micro-batches or ranks, though these differ in size "
         f"({', '.join(map(str, sizes[:8]))}{', ...' * (len(sizes) > 8)}). That gives {losses[0]:.6g} where the whole "
         f"batch gives {losses[1]:.6g}. Add up all the losses, and divide by the count over the whole step."
     ),
