@@ -32,12 +32,12 @@ def _both(fault: Release, other: Release) -> Callable[[Versions], object]:
 
 
 def _harmless(other: Release) -> dict[str, Any]:
-    """It shows at once, draws other random numbers, and slows learning by less than a seed does."""
+    """It shows at once, changes the random numbers, and slows learning by less than a seed does."""
     return {"first_steps": other, "stream": other, "delay": lambda versions: 1.2 * other(versions)}
 
 
 # The lab's settings, from the faulty release and another one. Unless one says otherwise, every change of any version
-# gives another random stream, as rounding that grows does.
+# gives other random numbers, as rounding that grows does.
 KINDS: dict[str, Callable[[Release, Release], dict[str, Any]]] = {
     "No first difference": lambda fault, other: {},
     "The fault is the first difference": lambda fault, other: {"first_steps": fault, "stream": fault, "onset": 0.2},

@@ -1,7 +1,7 @@
 """How often a nightly comparison cries wolf, and how often it misses, in seeded simulations.
 
-Every night draws its seeds afresh, as after a release that changes the random stream. That is the hard case: a night
-on which the stream stays as it was repeats the baseline's numbers.
+Every night draws its seeds afresh, as after a release that changes the random numbers. That is the hard case: a night
+on which they stay as they were repeats the baseline's numbers.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Runs a pair under the real probe, and holds each of orch's answers against the truth."""
+"""Runs a pair under the real probe, and compares each of orch's answers with the truth."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

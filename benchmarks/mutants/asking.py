@@ -37,7 +37,7 @@ def _new_project(program: Program, cases: Sequence[Case]) -> Iterator[Path]:
 
 
 def ask(program: Program, cases: Sequence[Case]) -> list[Answer]:
-    """One call with an empty store, in which each case is held to the original."""
+    """One call with an empty store, in which each case is compared with the original."""
     names = [case["name"] for case in cases]
     axis = f"env.CASE={','.join([ORIGINAL, *names])}"
     options = ["--json", "--no-explain", "--jobs", "1", "--axis", axis]

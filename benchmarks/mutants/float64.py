@@ -28,8 +28,8 @@ def _wide(value: Any) -> Any:
 class Float64(TorchFunctionMode):
     """Autocast leaves float64 alone, so it needs no handling.
 
-    With `pin_draws`, a draw from torch's global stream depends only on the function that makes it, and on how many that
-    has made. A mutant that merely shifts the stream then changes nothing.
+    With `pin_draws`, a global random call depends only on the function that makes it, and on how many that
+    has made. A mutant that merely advances the generator then changes nothing.
     """
 
     def __init__(self, pin_draws: bool) -> None:

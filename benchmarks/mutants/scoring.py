@@ -1,4 +1,4 @@
-"""Holds orch's answers to the truth, and writes the report."""
+"""Compares orch's answers with the truth, and writes the report."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -117,7 +117,7 @@ KINDS = {
 
 
 # A command that holds one of these names keeps it as its own, with any values.
-KINDS_UNLESS_HELD = {
+KINDS_UNLESS_IN_COMMAND = {
     "command": COMMAND,
     "compile": AxisKind("torch.compile on the outermost modules: off, on or a backend.", _compilation, ("off", "on")),
     "interrupt": AxisKind(
@@ -126,12 +126,12 @@ KINDS_UNLESS_HELD = {
 }
 
 
-def kind_of(axis: str, held: Collection[str] = ()) -> AxisKind:
-    """`held` are the command's placeholders."""
+def kind_of(axis: str, in_command: Collection[str] = ()) -> AxisKind:
+    """`in_command` are the command's placeholders."""
     if axis.startswith("pkg."):
         return PACKAGE
-    if axis in KINDS_UNLESS_HELD and axis not in held:
-        return KINDS_UNLESS_HELD[axis]
+    if axis in KINDS_UNLESS_IN_COMMAND and axis not in in_command:
+        return KINDS_UNLESS_IN_COMMAND[axis]
     return VARIABLE if axis.startswith("env.") else KINDS.get(axis, PLACEHOLDER)
 
 
@@ -148,7 +148,7 @@ def canonical_axis(name: str) -> str:
 
 def settings_for(matrix: Matrix, cell: Cell) -> CellSettings:
     command = matrix.command_for(cell.axes)
-    held = {name: canonical_axis(name) for name in placeholders(command)}
+    in_command = {name: canonical_axis(name) for name in placeholders(command)}
     axes = matrix.spelled_out(cell.axes)
     word = {axis: value.strip() for axis, value in axes.items()}
     lower = {axis: value.lower() for axis, value in word.items()}
@@ -159,7 +159,9 @@ def settings_for(matrix: Matrix, cell: Cell) -> CellSettings:
     asked["precision"] = lower["precision"] if lower.get("precision") in PRECISIONS else None
     names = placeholders([*command, *matrix.resume])
     filling = {name: axes[axis] for name in names if (axis := canonical_axis(name)) in axes}
-    applied = {axis: word[axis] for axis in KINDS_UNLESS_HELD if axis in word and axis not in (*names, *matrix.groups)}
+    applied = {
+        axis: word[axis] for axis in KINDS_UNLESS_IN_COMMAND if axis in word and axis not in (*names, *matrix.groups)
+    }
     return CellSettings(
         **asked,
         versions={package: lower[axis] for axis in word if (package := package_of(axis))},
@@ -168,7 +170,7 @@ def settings_for(matrix: Matrix, cell: Cell) -> CellSettings:
         env=matrix.env | {axis[4:]: value for axis, value in axes.items() if axis.startswith("env.")},
         values=filling | axes | {"seed": str(cell.seed)},
         script_applies=tuple(
-            dict.fromkeys(axis for axis in held.values() if axis == "seed" or kind_of(axis).script_may_apply)
+            dict.fromkeys(axis for axis in in_command.values() if axis == "seed" or kind_of(axis).script_may_apply)
         ),
         nonsense=_nonsense(asked),
         compile=_compiler(applied.get("compile", "off")),

@@ -12,7 +12,7 @@ from orchestrator.matrix import values
 from orchestrator.matrix.axes import (
     COMMAND,
     KINDS,
-    KINDS_UNLESS_HELD,
+    KINDS_UNLESS_IN_COMMAND,
     PACKAGE,
     PLACEHOLDER,
     VARIABLE,
@@ -32,9 +32,9 @@ RESERVED = {
 }
 
 
-def spelled_as_held(name: str, held: Sequence[str]) -> str:
+def spelled_as_in_command(name: str, in_command: Sequence[str]) -> str:
     """The name in the letter case of its placeholder, if it has one."""
-    return name if name in held else next((other for other in held if other.lower() == name.lower()), name)
+    return name if name in in_command else next((other for other in in_command if other.lower() == name.lower()), name)
 
 
 def varied_commands(keys: Mapping[str, YamlNode]) -> list[tuple[str, ...]]:
@@ -54,7 +54,7 @@ def varied_commands(keys: Mapping[str, YamlNode]) -> list[tuple[str, ...]]:
 class AxisReader:
     def __init__(self, placeholders: Sequence[str], secrets: Sequence[str] = ()) -> None:
         self._secrets = list(secrets)
-        self._held = list(dict.fromkeys(canonical_axis(name) for name in placeholders))
+        self._in_command = list(dict.fromkeys(canonical_axis(name) for name in placeholders))
         self._spellings: dict[str, dict[Hashable, str]] = {}
         self._known: set[tuple[str, str]] = set()
         self._groups: dict[str, dict[str, dict[str, str]]] = {}
@@ -83,13 +83,13 @@ class AxisReader:
         axis = canonical_axis(key)
         if kind_of(axis, [axis]) is not PLACEHOLDER:
             return axis
-        axis = spelled_as_held(axis, self._held)
-        return axis.lower() if axis.lower() in KINDS_UNLESS_HELD and axis not in self._held else axis
+        axis = spelled_as_in_command(axis, self._in_command)
+        return axis.lower() if axis.lower() in KINDS_UNLESS_IN_COMMAND and axis not in self._in_command else axis
 
     def _group(self, axis: str, node: YamlNode) -> tuple[str, ...]:
         """An axis whose values are names, each for several settings."""
         example = f"`{axis}: {{whole: {{batch: 32, accum: 1}}, split: {{batch: 8, accum: 4}}}}`"
-        if kind_of(axis, self._held) is not PLACEHOLDER or axis.lower() in RESERVED:
+        if kind_of(axis, self._in_command) is not PLACEHOLDER or axis.lower() in RESERVED:
             raise values.wrong(node, axis, "a list (an axis that sets several things needs a name of your own)")
         self._groups[axis] = {}
         self._declare(axis, node)
@@ -125,7 +125,7 @@ class AxisReader:
 
     def _value(self, axis: str, node: YamlNode) -> str:
         """The first spelling of this value, so that `CPU` in a rule matches `cpu` on the axis."""
-        word, kind = values.text(node, axis), kind_of(axis, self._held)
+        word, kind = values.text(node, axis), kind_of(axis, self._in_command)
         if axis in self._groups and word not in self._groups[axis]:
             raise values.wrong(node, axis, f"one of {', '.join(self._groups[axis])}")
         # A value means one thing throughout, also a path of the file's that a flag repeats from another folder.
@@ -138,7 +138,7 @@ class AxisReader:
         try:
             meaning = kind.meaning(node, axis)
         except InputError:
-            if not (kind.script_may_apply and axis in self._held):
+            if not (kind.script_may_apply and axis in self._in_command):
                 raise
             meaning = word
         if kind is COMMAND:
@@ -164,14 +164,14 @@ class AxisReader:
         self._spellings[axis] = {}
 
     def _name_problem(self, axis: str) -> str | None:
-        kind = kind_of(axis, self._held)
+        kind = kind_of(axis, self._in_command)
         if axis.lower() in RESERVED:
             return f"{shown(axis)} can't be an axis. {RESERVED[axis.lower()]}"
         if kind is PACKAGE and not re.fullmatch(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?", axis[4:]):
             return f"{shown(axis)} names no package. Write it as in pkg.numpy."
         if kind is VARIABLE and not VARIABLE_NAME.fullmatch(axis[4:]):
             return f"{shown(axis)} names no variable. Write it as in env.PYTHONHASHSEED."
-        if kind is PLACEHOLDER and axis not in (*self._held, *self._groups):
+        if kind is PLACEHOLDER and axis not in (*self._in_command, *self._groups):
             return f"the axis {shown(axis)} fills nothing in the command.{self._fix_for_unused(axis)}"
         return None
 
@@ -180,8 +180,8 @@ class AxisReader:
             return f" If you meant the key '{axis.lower()}', move it out of `axes`."
         prefix, dot, rest = axis.partition(".")
         prefixed = [f"pkg.{rest}", f"env.{rest}"] if dot and len(prefix) <= 8 else []
-        own = [name for name in self._held if name not in RESERVED]
-        nearest = suggestion(axis[:200], [*KINDS, *KINDS_UNLESS_HELD, *own, *prefixed])
+        own = [name for name in self._in_command if name not in RESERVED]
+        nearest = suggestion(axis[:200], [*KINDS, *KINDS_UNLESS_IN_COMMAND, *own, *prefixed])
         return (
             f"{nearest} Otherwise add {{{axis}}} to it, or write pkg.{axis} for a package or env.{axis} for a variable."
         )

@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.errors import InputError, suggestion
 from orchestrator.matrix import commands, values
-from orchestrator.matrix.axis_reading import AxisReader, spelled_as_held, varied_commands
+from orchestrator.matrix.axis_reading import AxisReader, spelled_as_in_command, varied_commands
 from orchestrator.matrix.cells import configurations, setting_names
 from orchestrator.matrix.keys import KEYS, read_checkpoint, read_design, read_seeds
 from orchestrator.matrix.overrides import Overrides, key_spelling, unknown_key
@@ -49,7 +49,7 @@ def load_matrix(
     if "checkpoint" in keys and "resume" in keys:
         keys["command"] = keys.pop("resume")
     if against is not None:
-        against = overrides.hold_against(against)
+        against = overrides.compare_with(against)
     matrix = _build(path, keys, overrides.removed_axes)
     found = [matrix.spelled_out(axes) for axes in configurations(matrix)]
     _check(matrix, keys, found)
@@ -98,11 +98,11 @@ def _build(path: Path | None, keys: Mapping[str, YamlNode], removed_axes: Sequen
     if not fields.setdefault("command", varied[0] if varied else ()):
         raise _no_command(path)
     words += [word for command in varied for word in command]
-    held = placeholders(words)
-    if len(held) > MAX_PLACEHOLDERS:
+    in_command = placeholders(words)
+    if len(in_command) > MAX_PLACEHOLDERS:
         raise _place(keys).error(f"the command is over the limit of {MAX_PLACEHOLDERS} placeholders. Use fewer.")
     if "inputs" in keys:
-        names = values.entries(keys["inputs"], "inputs", lambda name: spelled_as_held(name, held))
+        names = values.entries(keys["inputs"], "inputs", lambda name: spelled_as_in_command(name, in_command))
         fields["inputs"] = dict(zip(names, fields["inputs"].values(), strict=True))
     if "checkpoint" in keys:
         if "checkpoint" in fields.get("inputs", ()):
@@ -111,7 +111,9 @@ def _build(path: Path | None, keys: Mapping[str, YamlNode], removed_axes: Sequen
         fields["inputs"] = {**fields.get("inputs", {}), "checkpoint": str(location)}
     fields |= read_seeds(keys["seeds"]) if "seeds" in keys else {}
     fields |= read_design(keys["design"]) if "design" in keys else {}
-    fields |= AxisReader(held, secret_values(fields.get("env")) + command_secrets(words)).fields(keys, removed_axes)
+    fields |= AxisReader(in_command, secret_values(fields.get("env")) + command_secrets(words)).fields(
+        keys, removed_axes
+    )
     folder = path.parent.resolve() if path else Path.cwd()
     name = path.stem if path else Path(commands.script_of(fields["command"]) or "").stem or folder.name or "sweep"
     matrix = Matrix(**{"name": name, "workdir": folder, "source": folder / path.name if path else None, **fields})
@@ -177,13 +179,13 @@ def _check_metric_names(matrix: Matrix, keys: Mapping[str, YamlNode]) -> None:
 
 
 def _check_inputs(matrix: Matrix, node: YamlNode) -> None:
-    held, axes = placeholders(matrix.command_words), setting_names(matrix)
+    in_command, axes = placeholders(matrix.command_words), setting_names(matrix)
     for name, entry in zip(matrix.inputs, values.entries(node, "inputs").values(), strict=False):
         if name in commands.BUILT_IN or name in axes:
             raise entry.error(f"{{{name}}} is already filled by {'an axis' if name in axes else 'orch'}. Rename it.")
         # An input that the command doesn't hold is fine, but this one would leave the intended input as it was.
-        misspelt = name not in held and entry.place.startswith("--set")
-        if misspelt and (fix := suggestion(name, [other for other in matrix.inputs if other in held])):
+        misspelt = name not in in_command and entry.place.startswith("--set")
+        if misspelt and (fix := suggestion(name, [other for other in matrix.inputs if other in in_command])):
             raise entry.error(f"the input {shown(name)} fills nothing in the command.{fix}")
 
 

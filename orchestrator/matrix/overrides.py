@@ -38,7 +38,7 @@ class Overrides:
             name, node = _split("--axis", flag, "torch=1.13.1,2.0.1")
             self._set_axis(name, node, listed.setdefault(canonical_axis(name), []))
 
-    def hold_against(self, other: str) -> str:
+    def compare_with(self, other: str) -> str:
         """Makes the first axis of `other` and the matrix's own command. Returns `other` in its usual spelling."""
         node, axes = YamlNode(other, "--against", Path.cwd(), quoted=True), self._entries("axes")
         if "command" not in self.keys or _existing_name("axes", "command", axes) in axes:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from orchestrator.matrix.axes import KINDS, KINDS_UNLESS_HELD, PACKAGE, PLACEHOLDER, VARIABLE, AxisKind
+from orchestrator.matrix.axes import KINDS, KINDS_UNLESS_IN_COMMAND, PACKAGE, PLACEHOLDER, VARIABLE, AxisKind
 from orchestrator.matrix.keys import KEYS, SCALAR
 
 _GROUP = {
@@ -15,7 +15,7 @@ _GROUP = {
 def json_schema() -> dict[str, Any]:
     properties = {name: {"description": key.about, **key.schema} for name, key in KEYS.items()}
     properties["axes"] |= {
-        "properties": {name: _axis(kind) for name, kind in (KINDS | KINDS_UNLESS_HELD).items()},
+        "properties": {name: _axis(kind) for name, kind in (KINDS | KINDS_UNLESS_IN_COMMAND).items()},
         "patternProperties": {r"^pkg\.": _axis(PACKAGE), r"^env\.": _axis(VARIABLE)},
         "additionalProperties": {"anyOf": [_axis(PLACEHOLDER), _GROUP]},
     }

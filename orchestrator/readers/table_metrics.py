@@ -22,7 +22,9 @@ _PLAIN_OUTCOME = re.compile(r"((metrics|train|val|valid|eval|test|final|best) )*
 @dataclass(frozen=True)
 class MetricColumns:
     judged: dict[str, str]  # metric -> column
-    doubtful: list[str] = field(default_factory=list)  # not judged, but one that clearly differs bars a clean bill
+    doubtful: list[str] = field(
+        default_factory=list
+    )  # not judged, but one that clearly differs rules out `within-noise`
     warnings: list[Note] = field(default_factory=list)
 
 

@@ -135,7 +135,7 @@ def read_runs(
         }
         failure = None if is_blank(facts.get("failure", "")) else facts["failure"]
         if "status" in facts and (failure := failure_of(columns.facts["status"], facts["status"])) == UNSETTLED:
-            # It stays, with no outcome, so that a level of which no run is over gets no clean bill.
+            # It stays, with no outcome, so that a level of which no run is over can't be `within-noise`.
             curves, failure = {}, None
             unsettled[facts["status"]] += 1
         # A row with neither a value nor a full set of labels is a note below the table.

@@ -56,7 +56,7 @@ def _format_of(name: str) -> str:
 
 
 def _pooled(reads: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """The first files of a data set count as one, and can be held only against a sample of the same names."""
+    """The first files of a data set count as one, and can be compared only with a sample of the same names."""
     by_line = defaultdict(list)
     for read in reads:
         read["is_large"] = read["packed"] >= max(LEAST, min(0.9 * read["sampled"], _MOST_WRAPPING))

@@ -21,7 +21,7 @@ _BRIEFLY, _CLOSELY = (
     {"events": 60_000, "seconds": 10, "values": 10**9, "is_brief": True},
     {"events": 300_000, "seconds": 120},
 )
-_HELD = ["buffers", "gradients", "init", "optimizer", "parameters", "random"]
+_SHARED = ["buffers", "gradients", "init", "optimizer", "parameters", "random"]
 
 
 @dataclass(frozen=True)
@@ -56,21 +56,26 @@ def plan_runs(options: Options, settings: Sequence[str], leader: Leader | None) 
         # Watching operators can move a last bit, so it gets a run of its own. That also shows if the script repeats.
         may_rerun = (options.seeds or options.steps) and not options.curves_only
         steps = min(FIRST_STEPS[1] + 1, options.steps or FIRST_STEPS[1] + 1)
-        return [PlannedRun(seeds[0], steps, close_look([FIRST_STEPS], settings), True)] * bool(may_rerun) + runs
-    watch = close_look(windows, settings, curves_only=options.curves_only)
+        return [PlannedRun(seeds[0], steps, detailed_watch([FIRST_STEPS], settings), True)] * bool(may_rerun) + runs
+    watch = detailed_watch(windows, settings, curves_only=options.curves_only)
     if leader or options.lead:
         role = {"role": "follow", "ranks": leader.ranks} if leader else {"role": "lead"}
-        watch["lockstep"] = {**role, "kinds": _HELD, "steps": watch["steps"], "names": {}, "without_dropout": False}
+        watch["lockstep"] = {**role, "kinds": _SHARED, "steps": watch["steps"], "names": {}, "without_dropout": False}
     steps = watch["steps"][-1][1] + 1
     further = [
         {**watch, **{name: {**watch.get(name, {}), **part} for name, part in each.items()}} for each in options.orders
     ]
     led: Sequence[str | None] = leader.runs if leader else [None]
-    looks = [PlannedRun(seeds[0], steps, each, True, led[min(n, len(led) - 1)]) for n, each in enumerate(further)]
-    return [*looks, *(PlannedRun(seed, max(steps, options.steps or 0), watch, follows=led[-1]) for seed in seeds)]
+    detailed_runs = [
+        PlannedRun(seeds[0], steps, each, True, led[min(n, len(led) - 1)]) for n, each in enumerate(further)
+    ]
+    return [
+        *detailed_runs,
+        *(PlannedRun(seed, max(steps, options.steps or 0), watch, follows=led[-1]) for seed in seeds),
+    ]
 
 
-def close_look(windows: Windows, settings: Sequence[str], *, curves_only: bool = False) -> dict[str, Any]:
+def detailed_watch(windows: Windows, settings: Sequence[str], *, curves_only: bool = False) -> dict[str, Any]:
     """Orders that watch tensors in the first steps and in `windows`, and lines and operators towards their ends."""
     ends = [(max(first, last - _MOST_FOLLOWED + 1), last) for first, last in [FIRST_STEPS, *windows[-_MOST_FOLLOWED:]]]
     # A step's update and evaluation come after its end.

@@ -232,7 +232,7 @@ class Withholder:
 
 
 class _Survey:
-    """What a run's close look says of all its tensors."""
+    """What a run's closeup says of all its tensors."""
 
     def __init__(self, paths: Iterable[Path]) -> None:
         steps = [_located(line) for path in paths for line in records_in(path, '"close"')]

@@ -1,4 +1,4 @@
-"""Where two runs part, and what ails a single run."""
+"""Where two runs first differ, and what ails a single run."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -30,7 +30,7 @@ class Difference:
     description: Note = NOTHING  # a sentence, such as "the first input of Net has mean 0.08 here and 0.996 there"
     distance: float | None = None  # relative
     sides: tuple[TensorSummary | None, TensorSummary | None] = (None, None)
-    notes: tuple[Note, ...] = ()  # optimizer settings or a random stream that differ
+    notes: tuple[Note, ...] = ()  # optimizer settings or an RNG state that differ
     rank: int = 0
 
     @property

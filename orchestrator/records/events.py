@@ -60,7 +60,7 @@ class ReplicaChecksums:
 class Ending:
     stopped: bool  # by `steps`
     modules: bool  # whether the script has any
-    has_outputs: bool = False  # the close look left out no output of a model
+    has_outputs: bool = False  # the closeup left out no output of a model
 
 
 @dataclass(frozen=True)

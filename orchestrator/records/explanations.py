@@ -1,4 +1,4 @@
-"""The user's line at which two runs part. Field names are the keys of `explanation` in the JSON result."""
+"""The user's line at which two runs first differ. Field names are the keys of `explanation` in the JSON result."""
 
 from dataclasses import dataclass
 from typing import Literal

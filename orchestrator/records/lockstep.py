@@ -23,18 +23,18 @@ class Question:
 
 @dataclass(frozen=True, kw_only=True)
 class Sharing:
-    """`init` and `random` hold for the whole run. `parameters`, `buffers`, `optimizer`, `schedule`, `gradients`
-    and `batches` hold in `steps`, which must be watched closely.
+    """`init` and `random` are shared for the whole run. `parameters`, `buffers`, `optimizer`, `schedule`, `gradients`
+    and `batches` are shared in `steps`, which must be watched closely.
 
-    With `gradients`, parameters and optimizer are held only where a window of steps starts. With `copies`,
-    a copy of a model is watched and held even if the script never calls it. With `results`, what the script prints
+    With `gradients`, parameters and optimizer are shared only where a window of steps starts. With `copies`,
+    a copy of a model is watched and shared even if the script never calls it. With `results`, what the script prints
     and saves is watched too.
     """
 
     kinds: frozenset[str] = SEED
     steps: tuple[tuple[int, int], ...] = ()  # first and last
     names: dict[str, str] = field(default_factory=dict)  # the leader's name for each of the follower's tensors
-    without_dropout: bool = False  # on both sides, where its masks can't be held
+    without_dropout: bool = False  # on both sides, where its masks can't be shared
     lifted: bool = False  # bf16, fp16 and TF32 become float32
     lean: bool = False  # a lift leaves frozen weights as they are, and widens each while it is used
     copied: frozenset[str] = frozenset()  # of a large model, the initial tensors that the leader hands over
@@ -60,4 +60,4 @@ class LockstepResult:
     notes: tuple[Note, ...] = ()
     sharing: Sharing = field(default_factory=Sharing)  # under which the first difference shows
     is_of_programs: bool = False  # a side doesn't train, so the two were compared by what leaves them
-    first_seen: Explanation | None = None  # where the values of such programs part
+    first_seen: Explanation | None = None  # where the values of such programs first differ

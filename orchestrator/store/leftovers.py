@@ -9,7 +9,7 @@ from filelock import Timeout
 from orchestrator.store.cells import CELL_FILE
 from orchestrator.store.sweeps import SWEEP_FILE, Store, Sweep
 
-_REPLAYED = "replayed"  # in the store: an empty file for each sweep that has had replays since the last look
+_REPLAYED = "replayed"  # in the store: an empty file for each sweep that has had replays since the last clean-up
 _PASSING = ("files", "lines.*.jsonl", "lockstep*.jsonl", "operators*.jsonl")  # of use only to the command that asked
 
 

@@ -43,7 +43,7 @@ def last_nights(store: Store) -> list[Night]:
     found = (night for folder in _folders(store) for night in islice(_newest_first(folder), 1))
     nights = sorted(found, key=lambda night: night.id)
     latest = {night.source: night for night in nights}
-    # A file that couldn't be read went by its file's name, until it was mended and gave its own.
+    # A file that couldn't be read went by its file's name, until it was fixed and gave its own.
     return [night for night in nights if night.configurations or not night.source or latest[night.source] is night]
 
 

@@ -149,7 +149,7 @@ def _different(result: _Result, gap: float, watched: Sequence[Ran], *, is_loss: 
         for flow, key in zip(pair, result.keys, strict=True)
     )
     search = origins.Origins(pair, LEAST_LOSS if is_loss else origins.tolerance_for(gap))
-    if doubt := remarks.other_draws(pair, search, (one, other)):
+    if doubt := remarks.other_random_numbers(pair, search, (one, other)):
         return _open(Note("functions-draw-otherwise", line=doubt.fields["line"]))
     stage: Stage = "gradients" if result.is_gradient else "forward"
     found = findings.tensor_finding((one, other), _where(result), 0, stage, gap if gap < math.inf else None, _LABELS)

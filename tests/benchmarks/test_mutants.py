@@ -131,7 +131,7 @@ def real_cases():
     return [{"name": "switch", **REAL.switches()["eager"]}, {"name": "mutant", **mutant}]
 
 
-def test_bare_runs_in_float64_part_a_mutant_from_a_switch(real_cases):
+def test_bare_runs_in_float64_tell_a_mutant_from_a_switch(real_cases):
     script = """
 import json, sys
 from benchmarks.mutants.truth import Judge, all_programs
@@ -146,5 +146,5 @@ print(json.dumps([judge.switch(switch), judge.mutant(mutant)]))
 
 
 @pytest.mark.slow
-def test_orch_parts_them_too(real_cases):
+def test_orch_tells_them_apart_too(real_cases):
     assert [answer["verdict"] for answer in ask(REAL, real_cases)] == ["same", "different"]

@@ -92,7 +92,7 @@ def test_a_fault_of_one_percent_is_found_in_bf16(lab, row, with_bf16):
 
 
 @pytest.mark.parametrize(("words", "lost"), [("", ()), ("reseeded", ("random",))])
-def test_a_resume_needs_the_devices_random_stream(lab, row, words, lost):
+def test_a_resume_needs_the_devices_rng_state(lab, row, words, lost):
     resume = (str(SCRIPT), lab.device, "llama", "math", "resumed", *words.split())
     killed = lab.on(
         lab.device, "llama math saves", {"interrupt": "3"}, interruption=Interruption(step=3, resume=resume)

@@ -74,7 +74,7 @@ def test_paths_in_the_file_are_relative_to_it_and_those_in_flags_to_the_current_
     assert matrix.environment_paths == {"data": project.parent / "data"}
 
 
-def test_a_setting_mends_a_value_that_the_file_gets_wrong(load):
+def test_a_setting_fixes_a_value_that_the_file_gets_wrong(load):
     assert load("inputs: {data: /only/on/another/machine}", "inputs.data=").inputs == {"data": ""}
 
 

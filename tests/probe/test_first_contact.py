@@ -67,7 +67,7 @@ for step in range(first, 4):
         ("causal", ""),
     ],
 )
-def test_a_devices_draws_and_masks_are_no_difference(bench, words, stepped_over):
+def test_a_devices_random_numbers_and_masks_are_no_difference(bench, words, stepped_over):
     script = bench.script(SIMULATED)
     tasks = [bench.task(script, words, side, axes={"side": side}) for side in ("one", "other")]
     with Replays(bench, None) as replays:
@@ -76,7 +76,7 @@ def test_a_devices_draws_and_masks_are_no_difference(bench, words, stepped_over)
     assert stepped_over in ["", *(note.code for note in result.stepped_over)]
 
 
-def test_a_resume_that_loses_a_devices_stream_is_told_so(tmp_path):
+def test_a_resume_that_loses_a_devices_rng_state_is_told_so(tmp_path):
     lab = ResumingBench(tmp_path)
     script = str(lab.script(SIMULATED))
     for device in ("second-card", "mps"):

@@ -60,7 +60,7 @@ def test_a_device_that_moved_unasked_is_a_confounder(bench):
     assert with_confounders(table, cells, traces, ()).bystanders == ("device",)
 
 
-def test_steps_in_a_cuda_graph_rule_out_a_clean_bill(bench):
+def test_steps_in_a_cuda_graph_rule_out_agreement(bench):
     stored = bench.run(HERE / "scripts/captured.py", "cpu")
     (caveat,) = mismatches_of(stored.task, read_trace(stored.folder), True)
     assert caveat.what.code == "graph-steps-unseen"

@@ -133,7 +133,7 @@ def test_a_trackers_status_column(analyzed, export, fine, failed):
 
 
 @pytest.mark.parametrize("ending", ["running", "on fire"])
-def test_a_side_that_is_not_known_to_be_over_gets_no_clean_bill(analyzed, ending):
+def test_a_side_that_is_not_known_to_be_over_is_not_cleared(analyzed, ending):
     findings = analyzed(*wandb(ending))
     assert findings.verdict == "inconclusive" and f"5 runs marked {ending}" in findings.warnings[0]
 
@@ -178,14 +178,14 @@ def test_a_column_that_is_constant_in_each_configuration_is_a_setting(analyzed, 
     ("values", "verdict"), [(LOSS[::-1] + 0.3 * IS_B, "diverged"), (np.array(SEED) + 40 * IS_B, "inconclusive")]
 )
 @pytest.mark.parametrize("name", ["spearman", "hits@10", "mean_rank", "rand_index", "正确率"])
-def test_any_other_column_that_differs_is_judged_or_bars_a_clean_bill(analyzed, name, values, verdict):
+def test_any_other_column_that_differs_is_judged_or_rules_out_agreement(analyzed, name, values, verdict):
     findings = analyzed({"side": SIDE, "loss": LOSS, name: values, "job_id": range(10)})
     assert findings.verdict == verdict and name in findings.summary
     assert analyzed({"side": SIDE, "loss": LOSS, name: values}, metric="loss").verdict == "within-noise"
 
 
 @pytest.mark.parametrize("repeated", [1, 2, 3])
-def test_a_few_repeated_rows_give_no_clean_bill(analyzed, repeated):
+def test_a_few_repeated_rows_clear_nothing(analyzed, repeated):
     random = np.random.default_rng(repeated)
     rows = pd.DataFrame(random.integers(0, 6, (120, 7)), columns=list("abcdefg"))
     rows = pd.concat([rows, rows[:repeated]]).assign(loss=random.normal(1, 0.02, 120 + repeated))

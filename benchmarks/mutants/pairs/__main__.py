@@ -1,4 +1,4 @@
-"""How often `orch verify` is right about two programs with no optimizer, and about the line where they part."""
+"""How often `orch verify` is right about two programs with no optimizer, and about the line where they first differ."""
 
 import argparse
 import contextlib

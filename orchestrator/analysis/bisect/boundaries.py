@@ -43,15 +43,15 @@ def behind(trials: Trials, ends: Ends, boundary: Boundary) -> Ends | None:
 
 def find_boundaries(trials: Trials, ends: Ends, cause: Sequence[str]) -> list[Boundary] | None:
     """None if the proof fails, so that `cause` was a wrong lead."""
-    held: Values = {name: ends.bad.get(name) for name in cause}
-    members = [name for name in cause if _matters(trials, ends, held, name)] or [cause[0]]
+    pinned: Values = {name: ends.bad.get(name) for name in cause}
+    members = [name for name in cause if _matters(trials, ends, pinned, name)] or [cause[0]]
     needed_to_run = [name for name in cause if name not in members]
     boundaries = []
     for name in members:
-        boundary = _Line(trials, ends, name, held, needed_to_run).boundary()
+        boundary = _Line(trials, ends, name, pinned, needed_to_run).boundary()
         if not boundary:
             return None
-        held[name] = boundary.culprit.first_bad
+        pinned[name] = boundary.culprit.first_bad
         culprit = replace(boundary.culprit, together_with=tuple(other for other in members if other != name))
         boundaries.append(replace(boundary, culprit=culprit))
     return boundaries
@@ -60,12 +60,12 @@ def find_boundaries(trials: Trials, ends: Ends, cause: Sequence[str]) -> list[Bo
 def with_newest(
     trials: Trials, ends: Ends, boundary: Boundary, is_soon_bad: Callable[[Candidate], bool] | None = None
 ) -> Boundary:
-    """Tries whether upgrading mends the fault."""
+    """Tries whether upgrading fixes the fault."""
     name = boundary.culprit.name
     change = Change(name=name, good=ends.good.get(name), bad=ends.bad.get(name))
-    held: Values = {other: boundary.bad.get(other) for other in boundary.culprit.together_with}
+    pinned: Values = {other: boundary.bad.get(other) for other in boundary.culprit.together_with}
     for release in trials.lab.newest(change, boundary.bad)[:_NEWEST_TRIED]:
-        point = trials.lab.move(ends.good, {**held, name: release}, ends.bad)
+        point = trials.lab.move(ends.good, {**pinned, name: release}, ends.bad)
         outcome = "bad" if is_soon_bad and is_soon_bad(point) else trials.read([point], ends, "newest")[0].outcome
         if outcome == "good":
             outcome = trials.read([point], ends, "newest", proof=True)[0].outcome
@@ -74,19 +74,19 @@ def with_newest(
     return boundary
 
 
-def _matters(trials: Trials, ends: Ends, held: Values, name: str) -> bool:
+def _matters(trials: Trials, ends: Ends, pinned: Values, name: str) -> bool:
     """False for a change that is in the set only because the others don't run without it."""
-    without = trials.lab.move(ends.good, {other: value for other, value in held.items() if other != name}, ends.bad)
+    without = trials.lab.move(ends.good, {other: value for other, value in pinned.items() if other != name}, ends.bad)
     return trials.read([without], ends, "narrowing")[0].outcome != "untestable"
 
 
 class _Line:
     """The values of one axis, with the rest of its cause in place."""
 
-    def __init__(self, trials: Trials, ends: Ends, name: str, held: Values, needed_to_run: list[str]) -> None:
+    def __init__(self, trials: Trials, ends: Ends, name: str, pinned: Values, needed_to_run: list[str]) -> None:
         self._trials, self._lab, self._ends, self._name = trials, trials.lab, ends, name
-        self._held, self._needed_to_run = dict(held), needed_to_run
-        self._change = Change(name=name, good=ends.good.get(name), bad=held[name])
+        self._pinned, self._needed_to_run = dict(pinned), needed_to_run
+        self._change = Change(name=name, good=ends.good.get(name), bad=pinned[name])
 
     def boundary(self) -> Boundary | None:
         between = self._lab.between(self._change, self._ends.good)
@@ -100,7 +100,7 @@ class _Line:
         return self._describe(span) if span else None
 
     def _point(self, value: Value) -> Candidate:
-        moves = {**self._held, self._name: value}
+        moves = {**self._pinned, self._name: value}
         point = self._lab.move(self._ends.good, moves, self._ends.bad)
         if self._needed_to_run and value == self._change.good:
             alone = {name: value for name, value in moves.items() if name not in self._needed_to_run}

@@ -149,7 +149,7 @@ class EndContrast:
         return self._nearer_end(list(shares.values()), proof)
 
     def _paired_side(self, samples: Samples, shares: dict[int, float]) -> Outcome | None:
-        """The end whose runs these follow seed for seed. Sharing an end's random stream takes seed noise out."""
+        """The end whose runs these follow seed for seed. Sharing an end's random numbers takes seed noise out."""
         places = []
         for seed in filter(self._separates, shares):
             good, bad = self._share(self.good[seed]), self._share(self.bad[seed])

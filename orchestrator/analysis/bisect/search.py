@@ -22,7 +22,7 @@ def search(lab: Lab, good: Point, bad: Point, criteria: Criteria) -> tuple[Bisec
     result = state.run(good, bad)
     culprits = tuple(boundary.culprit for boundary in state.boundaries)
     changes, warnings = tuple(good.changes_to(bad)), tuple(state.trials.warnings)
-    result = replace(result, culprits=culprits, changes=changes, trials=state.trials.trail, warnings=warnings)
+    result = replace(result, culprits=culprits, changes=changes, trials=state.trials.history, warnings=warnings)
     return result, state.boundaries
 
 
@@ -40,7 +40,7 @@ class _Search:
     def __init__(self, trials: Trials, criteria: Criteria) -> None:
         self.trials, self._criteria = trials, criteria
         self.boundaries: list[Boundary] = []
-        self._mended: bool | None = None
+        self._is_fixed: bool | None = None
         self._proved_by: list[Ends] = []
         self._shortcut: Shortcut | None = None
 
@@ -56,10 +56,12 @@ class _Search:
             if not self.boundaries:
                 return replace(result, summary=stuck.reason, suspects=tuple(self.trials.suspects))
             stop = stuck.reason
-            self.trials.warnings.append(Note("remaining-cause-stopped", reason=stop) if self._mended is False else stop)
+            self.trials.warnings.append(
+                Note("remaining-cause-stopped", reason=stop) if self._is_fixed is False else stop
+            )
         self._try_newest(stop)
-        suspects = tuple(self.trials.suspects) if self._mended is False else ()
-        return replace(result, verdict="found", mended=self._mended, suspects=suspects)
+        suspects = tuple(self.trials.suspects) if self._is_fixed is False else ()
+        return replace(result, verdict="found", mended=self._is_fixed, suspects=suspects)
 
     def _by_shortcut(self, good: Point, bad: Point) -> Ends | None:
         """Keeps the boundaries if their proof holds. If not, the longer search reuses the runs."""
@@ -81,17 +83,17 @@ class _Search:
         found = list(self.boundaries)
         if self._shortcut:
             moves = {boundary.culprit.name: boundary.culprit.last_good for boundary in found}
-            if self._shortcut.is_mended(self.trials.lab.move(ends.bad, moves, found[-1].good), ends):
-                self._mended = True
+            if self._shortcut.is_fixed(self.trials.lab.move(ends.bad, moves, found[-1].good), ends):
+                self._is_fixed = True
                 return
             ends = self._shortcut.with_three_seeds(ends)
         for _ in range(MOST_CAUSES):
             self.trials.suspects = ends.good.changes_to(ends.bad)
             found = found or self._keep(*self._one_cause(ends))
-            self._mended = None
+            self._is_fixed = None
             rest = self._put_back(ends, found)
             remaining = remaining_fault(self.trials, ends, rest, self._criteria)
-            self._mended = remaining is None
+            self._is_fixed = remaining is None
             if remaining is None:
                 return
             ends, found = remaining, []

@@ -1,7 +1,7 @@
 """A plain fault for five full runs: follow the ends' first difference to a release, and only then prove it.
 
 Each of three seeds has a job. The first runs both ends, and later the bad end with the culprit put back. The second
-runs the two sides of the boundary. The third runs both ends until they part, since a seed may fail to learn by chance.
+runs the two sides of the boundary. The third runs both ends until they separate, as a seed may just fail to learn.
 """
 
 import math
@@ -24,8 +24,8 @@ from orchestrator.records.runs import Curve
 _ENDS_SEED, _PROOF_SEED, _SHORT_SEED = 0, 1, 2
 _LEAST_GAP = 0.1  # of the larger value
 _LEAST_SEPARATION = 6  # seed deviations
-# Runs have parted once they stay this far apart, as a share of their final gap.
-_PARTED = 0.75
+# Runs have separated once they stay this far apart, as a share of their final gap.
+_SEPARATED = 0.75
 _CHECKPOINTS = 50
 # A run follows another of its seed if they end within this share of the seed deviation, or else of the gap.
 _OF_NOISE, _OF_GAP = 0.5, 0.002
@@ -38,7 +38,7 @@ class Shortcut:
     trials: Trials
     criteria: Criteria
     ends: Ends
-    part: float  # of a run, by which the ends have parted
+    part: float  # of a run, by which the ends have separated
 
     def prove(self, found: Sequence[Boundary]) -> tuple[Ends, list[Boundary]] | None:
         """The ends as full runs show them, and the boundaries. None if those runs leave any doubt."""
@@ -56,14 +56,14 @@ class Shortcut:
             self._record(boundary.bad, "proof", "bad")
         return ends, [replace(boundary, seed=_PROOF_SEED) for boundary in found]
 
-    def is_mended(self, put_back: Candidate, proved: Ends) -> bool:
+    def is_fixed(self, put_back: Candidate, proved: Ends) -> bool:
         """Whether it follows the good end's run. Two seeds say too little of the noise to clear it otherwise."""
         if not isinstance(put_back, Point):
             return False
         self.trials.run([(put_back, _ENDS_SEED)])
-        if is_mended := _follows_the_good_end(self.trials.samples(put_back)[_ENDS_SEED], proved.contrast):
+        if is_fixed := _follows_the_good_end(self.trials.samples(put_back)[_ENDS_SEED], proved.contrast):
             self._record(put_back, "put back", "good")
-        return is_mended
+        return is_fixed
 
     def with_three_seeds(self, proved: Ends) -> Ends:
         """As many as the search for another cause needs."""
@@ -73,7 +73,7 @@ class Shortcut:
         return replace(proved, contrast=replace(proved.contrast, good=good, bad=bad))
 
     def is_soon_bad(self, point: Candidate) -> bool:
-        """Whether it has gone the bad end's way by the time that the ends part."""
+        """Whether it has gone the bad end's way by the time that the ends separate."""
         if self.part == 1 or not isinstance(point, Point) or self.trials.samples(point):
             return False
         (sample,) = self.trials.lab.run([(point, _ENDS_SEED)], self.part)
@@ -109,7 +109,7 @@ def find_shortcut(trials: Trials, good: Point, bad: Point, criteria: Criteria) -
     contrast = _plain_gap(trials.samples(good)[_ENDS_SEED], trials.samples(bad)[_ENDS_SEED], criteria)
     if not contrast or not (landmark := early_landmark(trials, Ends(good, bad, contrast), good, bad)):
         return None
-    part = _parted_by(contrast)
+    part = _separated_by(contrast)
     wanted = [(good, _SHORT_SEED), (bad, _SHORT_SEED)]
     if part == 1:
         trials.run(wanted)
@@ -134,21 +134,21 @@ def _plain_gap(good: PointRun, bad: PointRun, criteria: Criteria) -> EndContrast
         low, high = contrast.value(good), contrast.value(bad)
         if abs(high - low) > max(_LEAST_GAP * max(abs(low), abs(high)), criteria.describe(metric).tolerance or 0):
             plain.append(contrast)
-    return min(plain, key=lambda contrast: _parted_by(contrast) == 1, default=None)
+    return min(plain, key=lambda contrast: _separated_by(contrast) == 1, default=None)
 
 
-def _parted_by(contrast: EndContrast) -> float:
+def _separated_by(contrast: EndContrast) -> float:
     """The part of a run after which the ends' curves stay apart; 1 if that spares less than half of it."""
     good, bad = (end[_ENDS_SEED].run.curves[contrast.metric or ""] for end in (contrast.good, contrast.bad))
     length, gap = len(good.values), final_value(bad) - final_value(good)
     if length != len(bad.values) or good.redrawn or bad.redrawn:
         return 1.0
-    parted = length
+    separated = length
     for count in np.unique(np.linspace(1, length, _CHECKPOINTS).astype(int))[::-1]:
-        if not (final_value(_head(bad, count)) - final_value(_head(good, count))) / gap >= _PARTED:
+        if not (final_value(_head(bad, count)) - final_value(_head(good, count))) / gap >= _SEPARATED:
             break
-        parted = int(count)
-    return parted / length if 2 * parted <= length else 1.0
+        separated = int(count)
+    return separated / length if 2 * separated <= length else 1.0
 
 
 def _head(curve: Curve, count: int) -> Curve:

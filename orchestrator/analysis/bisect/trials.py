@@ -1,4 +1,4 @@
-"""Runs points until they can be judged, and keeps the trail."""
+"""Runs points until they can be judged, and keeps their history."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -44,11 +44,11 @@ class Trials:
         self._samples: dict[Point, Samples] = {}
         self._glances: dict[tuple[Point, Point, Point], Outcome] = {}
         self._unclear: set[Point] = set()
-        self._trail: dict[tuple[Candidate, bool], Trial] = {}
+        self._history: dict[tuple[Candidate, bool], Trial] = {}
 
     @property
-    def trail(self) -> tuple[Trial, ...]:
-        return tuple(self._trail.values())
+    def history(self) -> tuple[Trial, ...]:
+        return tuple(self._history.values())
 
     def samples(self, point: Point) -> Samples:
         return self._samples.setdefault(point, {})
@@ -157,9 +157,9 @@ class Trials:
         return Trial(stage=stage, base="good", changes={c.name: c.bad for c in from_good}, outcome=outcome)
 
     def _note(self, candidate: Candidate, trial: Trial) -> None:
-        earlier = self._trail.get((candidate, trial.quick))
+        earlier = self._history.get((candidate, trial.quick))
         if earlier and (earlier.outcome, earlier.seeds) == (trial.outcome, trial.seeds):
             return
-        self._trail.pop((candidate, trial.quick), None)
-        self._trail[candidate, trial.quick] = trial
+        self._history.pop((candidate, trial.quick), None)
+        self._history[candidate, trial.quick] = trial
         self.lab.tried(trial)

@@ -67,12 +67,14 @@ class CauseSearch:
             outcome.notes.insert(0, Note("search-out-of-time" if isinstance(error, OutOfTime) else "search-stopped"))
 
     def _propose(self) -> Answer:
-        """The line at which the trail of differing values begins."""
+        """The line at which the differing values begin."""
         first = self._suspect.difference
         if self._suspect.is_of_programs:
             self.proposed = Answer(self._suspect.first_seen)
         elif self.proposed is None:
-            self.proposed = self._lab.trail(self._suspect) if first.location and first.stage != "reported" else Answer()
+            self.proposed = (
+                self._lab.trace_lines(self._suspect) if first.location and first.stage != "reported" else Answer()
+            )
         return self.proposed
 
     def _shrinker(self, suspect: Suspect, start: Mix) -> Shrinker[Item]:
@@ -123,12 +125,12 @@ class CauseSearch:
         outcome = self.outcome
         edits = [each for each in outcome.undone if isinstance(each, Edit | FileEdit)]
         idle = self.candidates.files.with_idle(edits)[len(edits) :] if edits else []
-        good, mended = self._lab.cell(0, Mix()), self._lab.cell(1, self.candidates.mix([*outcome.undone, *idle]))
+        good, fixed = self._lab.cell(0, Mix()), self._lab.cell(1, self.candidates.mix([*outcome.undone, *idle]))
         outcome.notes, outcome.suspects = [Note("checked-to-first-difference")], ()
         self._lab.check_time()
         self._progress(0, self.trials)
         compare = partial(compare_programs, explains=False) if suspect.is_of_programs else compare_tasks
-        result = compare(self._lab.replays, (good, mended), self._question) if good and mended else None
+        result = compare(self._lab.replays, (good, fixed), self._question) if good and fixed else None
         self._rounds[-1].count += 1
         if result is None or not result.steps:
             return None

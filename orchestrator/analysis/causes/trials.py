@@ -47,7 +47,7 @@ class Lab(Protocol):
 
     def check_time(self) -> None: ...
 
-    def trail(self, suspect: Suspect) -> Answer: ...
+    def trace_lines(self, suspect: Suspect) -> Answer: ...
 
     def census(self, suspect: Suspect) -> tuple[Census, Census] | None: ...
 
@@ -141,4 +141,8 @@ class ProgramTrials:
 
 
 def _bits(run: Observations) -> list[object]:
-    return [(each.step, each.tensor.crc if each.tensor else each.facts) for look in run.looks for each in look.records]
+    return [
+        (each.step, each.tensor.crc if each.tensor else each.facts)
+        for trace in run.tensor_traces
+        for each in trace.records
+    ]

@@ -1,4 +1,4 @@
-"""Holds ranks against each other, and a loader's workers too. No process of the run sees another."""
+"""Compares ranks with each other, and a loader's workers too. No process of the run sees another."""
 
 import itertools
 import math
@@ -48,18 +48,18 @@ def check_ranks(ranks: Ranks) -> Iterator[Finding]:
     }
     if not replicas and any(line["is_shared_out"] for line in of_type(ranks[0], "inputs")):
         replicas = histories  # the ranks split one dataset, and share nothing
-    parted = {}
+    differing = {}
     for name, history in replicas.items():
         states = [(line, rows, key) for line, rows in history for key in ("before", "after")]
         agreeing = [_agree(rows, key) for _, rows, key in states]
         if not all(agreeing) and not any(agreeing[(at := agreeing.index(False)) :]) and at < len(states) - 2:
-            parted[name] = states[at]  # or else they are averaged from time to time
-    if parted:
+            differing[name] = states[at]  # or else they are averaged from time to time
+    if differing:
         line, rows, key = min(
-            parted.values(), key=lambda state: (state[0]["turn"], state[2] == "after", _agree(state[1], "given"))
+            differing.values(), key=lambda state: (state[0]["turn"], state[2] == "after", _agree(state[1], "given"))
         )
-        cause, place = _parting(line, rows, key, is_declared)
-        names = [name.partition("|")[0] for name in parted]
+        cause, place = _why_ranks_differ(line, rows, key, is_declared)
+        names = [name.partition("|")[0] for name in differing]
         yield finding("ranks", "failed", Note("replicas-part", names=names, step=line["step"], cause=cause), place)
     elif any(len(history) > 1 for history in replicas.values()):
         yield finding("ranks", "passed", Note("replicas-agree", ranks=len(ranks)))
@@ -69,7 +69,7 @@ def _shares_gradient(rows: Sequence[Line], key: str) -> bool:
     return _agree(rows, key) and rows[0][key][0] > 0
 
 
-def _parting(line: Line, rows: Sequence[Line], key: str, is_declared: bool) -> tuple[Note, Line | None]:
+def _why_ranks_differ(line: Line, rows: Sequence[Line], key: str, is_declared: bool) -> tuple[Note, Line | None]:
     places = line["places"]
     if key == "before":
         writer = next((row["writer"] for row in rows if row.get("writer")), None)
@@ -104,7 +104,7 @@ def check_batches(ranks: Ranks) -> Iterator[Finding]:
 
 
 def check_workers(ranks: Ranks) -> Iterator[Finding]:
-    """Two first batches drew the same if a generator stood at one place before both, and at one after."""
+    """Two first batches got the same random numbers if a generator had one state before both, and one after."""
     for lines in ranks:
         for loader in of_type(lines, "loader"):
             workers = [line for line in of_type(lines, "worker") if line["number"] in loader["numbers"]]

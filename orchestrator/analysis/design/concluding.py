@@ -127,7 +127,7 @@ class _Conclusion:
         if guilty:
             return self._diverged(base, guilty)
         led = _led_by(base, self._first.findings) if self._first else base
-        return self._still_open(led) or self._clean_bill(led)
+        return self._still_open(led) or self._no_effect(led)
 
     def _diverged(self, base: Findings, guilty: Sequence[JudgedPair]) -> Findings:
         lead = min((pair.findings for pair in guilty), key=lambda found: not found.culprits)
@@ -141,8 +141,8 @@ class _Conclusion:
             together = self._act_together(axes, lead)
             named = {"axes": axes, "together": together, "others": [a for a in culprits if a not in own], "tied": tied}
             summary = Note(summary.code, **summary.fields | named)
-        held = next(pair for pair in guilty if pair.findings is lead).confirmation.sides[0]
-        partners = {axis: held[axis] for axis in culprits if axis not in lead.culprits and axis in held}
+        fixed = next(pair for pair in guilty if pair.findings is lead).confirmation.sides[0]
+        partners = {axis: fixed[axis] for axis in culprits if axis not in lead.culprits and axis in fixed}
         steps = [step for pair in guilty for step in pair.findings.next_steps if not step.cells]
         is_open = tied or self._troubled() or not self._review.log.finished
         return replace(
@@ -221,7 +221,7 @@ class _Conclusion:
             return _open(base, Note("level-unsteady", remedy=step.reason), uneven[0], step)
         return None
 
-    def _clean_bill(self, base: Findings) -> Findings:
+    def _no_effect(self, base: Findings) -> Findings:
         assert self._first
         layout = self._review.layout
         if layout.each_seed_agrees():
@@ -256,9 +256,9 @@ class _Conclusion:
         for pair in self._review.pairs:
             one, other = pair.confirmation.sides
             sides = [{axis: side.get(axis, UNSET) for axis in pair.axes} for side in (one, other)]
-            held = {axis: value for axis, value in one.items() if axis not in pair.axes}
+            fixed = {axis: value for axis, value in one.items() if axis not in pair.axes}
             result = {"verdict": pair.findings.verdict, "seeds": pair.confirmation.count}
-            notes.append(Note("compared-on-fresh-seeds", sides=sides, held=held, **result))
+            notes.append(Note("compared-on-fresh-seeds", sides=sides, held=fixed, **result))
         if cleared and self._review.blamed and self._first:
             metric = self._first.findings.metric
             notes.append(Note("axes-cleared", axes=cleared, metric=metric, detectable=self._detectable()))

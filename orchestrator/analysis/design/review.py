@@ -118,7 +118,7 @@ class Review:
 
     @cached_property
     def odd_run(self) -> OddRun | None:
-        """Three axes together, or many small effects, show in no split. So a clean bill tries the furthest run."""
+        """Three axes together, or many small effects, show in no split. So `within-noise` needs the furthest run."""
         tried = [pair for pair in self.pairs if pair.confirmation.extremes]
         if sum(not pair.differs for pair in tried) >= _MOST_QUIET_EXTREMES or self.unexplained:
             return None

@@ -37,7 +37,7 @@ class Prober(Replayer, Protocol):
 
     def execute(self, cells: Sequence[StoredCell], tasks: Sequence[CellTask], why: str) -> list[StoredCell] | None: ...
 
-    def look_at(self, stored: StoredCell, step: int, why: str) -> TensorTrace | None: ...
+    def tensors_at(self, stored: StoredCell, step: int, why: str) -> TensorTrace | None: ...
 
 
 def add_evidence(
@@ -210,13 +210,15 @@ class _Evidence:
         for stored in sorted(self._cells.values(), key=lambda stored: stored.id not in compared):
             for symptom in symptoms.symptoms_of(self._traces[stored.id], stored.result):
                 if symptom.kind == "non-finite" and not named and self._traces[stored.id].steps:
-                    look = self._replays.look_at(stored, symptom.step or 0, "to find the first non-finite value")
-                    symptom, named = symptoms.name_non_finite(symptom, look) if look else symptom, True
+                    tensor_trace = self._replays.tensors_at(
+                        stored, symptom.step or 0, "to find the first non-finite value"
+                    )
+                    symptom, named = symptoms.name_non_finite(symptom, tensor_trace) if tensor_trace else symptom, True
                 found.append((stored.cell, symptom))
         return symptoms.gather(found, self._everyone)
 
     def with_caveats(self, findings: Findings, *, quick: bool = False) -> Findings:
-        """Adds the warnings, and withdraws a clean bill if some cells weren't what they were asked to be."""
+        """Adds the warnings, and withdraws a verdict of no effect if some cells weren't what they were asked to be."""
         caveats = caveats_among(list(self._cells.values()), self._traces, quick=quick)
         said: dict[Note, list[Cell]] = {}
         for stored in self._cells.values():

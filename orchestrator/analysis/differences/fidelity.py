@@ -43,9 +43,9 @@ def departure(
     It is for replays that only watch. One that intervenes is meant to depart.
     """
     traces = (reader.trace(stored, rank), reader.trace(replay, rank))
-    looks = (reader.tensors(stored, rank), reader.tensors(replay, rank))
+    tensor_traces = (reader.tensors(stored, rank), reader.tensors(replay, rank))
     reach = order(*until) if until else (math.inf, 0)
-    for found in stored_differences(traces, looks, ("the stored run", "its replay"), rank):
+    for found in stored_differences(traces, tensor_traces, ("the stored run", "its replay"), rank):
         if found and position(found) <= reach:
             tensor = found.description.fields.get("tensor")
             return Departure(found.step, found.stage, found.kind == "material", tensor)

@@ -38,7 +38,7 @@ class _RankScan:
     """A scan of two runs, on the rank that parts first."""
 
     cells: Cells
-    looks: tuple[TensorTrace, TensorTrace]
+    tensor_traces: tuple[TensorTrace, TensorTrace]
     scan: Scan
     rank: int
     has_extra_evaluations: bool = False
@@ -77,7 +77,7 @@ def compare_cells(replays: Replayer, cells: Cells, witnesses: Sequence[StoredCel
     if only_evaluate(replays, cells):
         return replace(replays.compare_untrained(cells), one_sided_warnings=comparison.one_sided_warnings)
     stored = _view(replays, cells)
-    if not all(look.records for look in stored.looks) and not all(trace.steps for trace in traces):
+    if not all(trace.records for trace in stored.tensor_traces) and not all(trace.steps for trace in traces):
         return accounted_for(comparison, cells, traces)
     are_repeats = cells[0].cell.axes == cells[1].cell.axes and _same_work(cells)
     view = stored
@@ -122,8 +122,8 @@ def _view(replays: Replayer, cells: Cells) -> _RankScan:
     one, other = ([replays.tensors(cell, rank) for rank in replays.ranks(cell)] for cell in cells)
     views = []
     for rank, recorded in enumerate(comparable(one, other)[: min(len(one), len(other))]):
-        looks = without_extra_evaluations(*recorded)
-        views.append(_RankScan(cells, looks, scan(*looks), rank, looks[0] is not recorded[0]))
+        tensor_traces = without_extra_evaluations(*recorded)
+        views.append(_RankScan(cells, tensor_traces, scan(*tensor_traces), rank, tensor_traces[0] is not recorded[0]))
     return min(views, key=lambda view: (_position(view.scan.material), _position(view.scan.first_bit)))
 
 
@@ -137,7 +137,7 @@ def _is_settled(view: _RankScan, traces: Sequence[Trace]) -> bool:
     if found is None or found.pair.one.stage == "init":
         return found is not None
     bare_tensors = any(not ending.modules for trace in traces for ending in trace.all(Ending))
-    return not bare_tensors and not any(look.partial for look in view.looks)
+    return not bare_tensors and not any(trace.partial for trace in view.tensor_traces)
 
 
 def _is_witnessed(replays: Replayer, view: _RankScan, witnesses: Sequence[StoredCell]) -> bool:
@@ -145,12 +145,12 @@ def _is_witnessed(replays: Replayer, view: _RankScan, witnesses: Sequence[Stored
     key = view.scan.material.pair.key
     independent = [w for w in witnesses if all(w.result.started != stored.result.started for stored in view.cells)]
     seen = [replays.tensors(witness, view.rank).keyed.get(key) for witness in independent[:_MOST_WITNESSES]]
-    own = [look.keyed.get(key) for look in view.looks]
+    own = [trace.keyed.get(key) for trace in view.tensor_traces]
     return all(side and any(other and Pair(key, side, other).same_bits for other in seen) for side in own)
 
 
 def _search(replays: Replayer, view: _RankScan, traces: Sequence[Trace]) -> _RankScan:
-    """Replays up to the likeliest step, then up to the last one worth a look, and narrows unwatched stretches."""
+    """Replays up to the likeliest step, then up to the last suspect one, and narrows unwatched stretches."""
     cells, room = view.cells, _room(view)
     points, horizons = _points(view, traces)
     unseen: list[Window] = []
@@ -173,9 +173,9 @@ def _search(replays: Replayer, view: _RankScan, traces: Sequence[Trace]) -> _Ran
 
 def _room(view: _RankScan) -> int:
     """How many steps a replay can afford to watch."""
-    step = [entry for entry in view.looks[0].records if entry.step == 0]
+    step = [entry for entry in view.tensor_traces[0].records if entry.step == 0]
     values = sum(entry.tensor.size for entry in step if entry.tensor)
-    if view.looks[0].partial and values > 3e7:
+    if view.tensor_traces[0].partial and values > 3e7:
         return 3
     return max(3, int(min(_RECORDS_A_REPLAY / max(len(step), 20), _VALUES_A_REPLAY / max(values, 1))))
 
@@ -196,8 +196,8 @@ def _points(view: _RankScan, traces: Sequence[Trace]) -> tuple[list[int], list[i
         for stored, trace, other in zip(view.cells, traces, traces[::-1], strict=True)
     ):
         weights[growth.steps] = 1.0
-    if all(look.records and not (look.partial or look.withholds_all) for look in view.looks):
-        weights = {step: weight for step, weight in weights.items() if not view.looks[0].covers(step)}
+    if all(trace.records and not (trace.partial or trace.withholds_all) for trace in view.tensor_traces):
+        weights = {step: weight for step, weight in weights.items() if not view.tensor_traces[0].covers(step)}
     points = sorted(weights)[: _MOST_POINTS - 1] + sorted(weights)[-1:]
     if not points:
         return [], []
@@ -236,7 +236,7 @@ def _limits(view: _RankScan) -> list[Note]:
         )
     if found.drifted_at is not None:
         notes.append(Note("gap-hides-faults", step=found.drifted_at))
-    if view.looks[0].partial or view.looks[1].partial:
+    if view.tensor_traces[0].partial or view.tensor_traces[1].partial:
         notes.append(Note("too-many-tensors"))
     if view.has_extra_evaluations:
         notes.append(Note("extra-evaluations"))
@@ -273,7 +273,7 @@ def _checked(
     evidence = _from_stored_numbers(replays, replace(comparison, notes=()), stored)
     own = evidence.first_difference
     if own and first and own.kind == first.kind and abs(own.step - first.step) <= 1 and are_repeats:
-        return comparison  # repeats that differ can't match their replays, which still show them part in the same way
+        return comparison  # repeats that differ can't match their replays, which still differ in the same way
     found, replay, label = min(left, key=lambda side: (not side[0].is_material, side[0].step))
     if not found.is_material and own and (material or (first and own.kind == "rounding")):
         notes = [found.note(label) for found, _, label in left if not are_repeats]
@@ -296,7 +296,7 @@ def _repeats_here(replays: Replayer, stored: _RankScan, view: _RankScan, replay:
 
 def _from_stored_numbers(replays: Replayer, comparison: Comparison, stored: _RankScan) -> Comparison:
     one, other = (replays.trace(cell, stored.rank) for cell in stored.cells)
-    material, bits = stored_differences((one, other), stored.looks, comparison.labels, stored.rank)
+    material, bits = stored_differences((one, other), stored.tensor_traces, comparison.labels, stored.rank)
     first = material or bits
     layers = layer_maps(stored.scan.pairs, first.step) if first and first.location else ()
     return replace(comparison, first_difference=first, first_bit_difference=bits, layers=layers)

@@ -22,7 +22,7 @@ _PROBED = re.compile(r"loss(_\d)?")
 _EQUAL = rounding_bounds.floor(rounding_bounds.FLOAT32)
 _OTHER = 1e-3  # a relative gap between losses
 _WATCHED_STEPS = 3
-_LOOKS = 3  # at the tensors, for each two values of an axis
+_MOST_REPLAYS = 3  # at the tensors, for each two values of an axis
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def redefinitions(
 ) -> list[Redefinition]:
     """The losses that differ although the weights end the same, or although a step's outputs or gradients are."""
     found = []
-    looks: Counter[tuple[object, ...]] = Counter()
+    replays_made: Counter[tuple[object, ...]] = Counter()
     for one, other in _neighbours(table):
         mine, theirs = traces[one.id], traces[other.id]
         if not (steps := min(mine.steps, theirs.steps)):
@@ -50,8 +50,8 @@ def redefinitions(
             values = (name, *((axis, one.axes.get(axis), other.axes.get(axis)) for axis in axes))
             if apart.mean() > _OTHER and weights_agree(mine, theirs):
                 found.append(Redefinition((name, *_followers(name, one, other, held_out=True)), axes))
-            elif len(early) and looks[values] < _LOOKS:
-                looks[values] += 1
+            elif len(early) and replays_made[values] < _MOST_REPLAYS:
+                replays_made[values] += 1
                 if _only_loss_differs(tensors(one.id), tensors(other.id), int(early[0]), name == "loss"):
                     found.append(Redefinition((name, *_followers(name, one, other, held_out=False)), axes))
     return list(dict.fromkeys(found))
@@ -145,8 +145,8 @@ def _only_loss_differs(one: TensorTrace, other: TensorTrace, step: int, is_first
     if size and math.hypot(*(pair.gap for pair in gradients)) <= _EQUAL * size:
         return True
     counts = {
-        sum(entry.step == step and entry.role == "output" and entry.group == "pass" for entry in look.records)
-        for look in (one, other)
+        sum(entry.step == step and entry.role == "output" and entry.group == "pass" for entry in trace.records)
+        for trace in (one, other)
     }
     if len(counts) > 1:
         return False  # one side saw more

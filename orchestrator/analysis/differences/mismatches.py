@@ -1,4 +1,4 @@
-"""Holds what each cell was asked to be against what the probe saw."""
+"""Compares what each cell was asked to be with what the probe saw."""
 
 import os
 import re
@@ -18,7 +18,7 @@ _HALVES = {"bf16": "bfloat16", "fp16": "float16"}
 
 @dataclass(frozen=True)
 class Caveat:
-    """A reason not to trust a clean bill."""
+    """A reason not to trust `within-noise` or `identical`."""
 
     what: Note
     remedy: Note

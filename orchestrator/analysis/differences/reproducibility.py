@@ -24,12 +24,12 @@ def assess_repeats(
     if not unequal:
         return Reproducibility(summary=Note("repeats-match"), operations=tuple(operations)) if pairs else None
     gap = _gap(unequal[0], metric)
-    parted = gap.steps[gap.values != 0] if gap else []
-    step = first.step if first else int(parted[0]) if len(parted) else None
+    differing = gap.steps[gap.values != 0] if gap else []
+    step = first.step if first else int(differing[0]) if len(differing) else None
     ended_by, share = _ended_by(pairs, unequal), _share_of_seed_spread(unequal, runs)
     growth = (
         (float(gap.values[gap.values != 0][0]), float(gap.values.max()))
-        if gap and len(parted) and np.isfinite(gap.values).all()
+        if gap and len(differing) and np.isfinite(gap.values).all()
         else None
     )
     matters = None if share is None else share > _MATTERS
@@ -66,8 +66,8 @@ def _ended_by(pairs: Sequence[RunPair], unequal: Sequence[RunPair]) -> tuple[str
     found = []
     for axis, value in dict.fromkeys(item for one, _ in pairs for item in one.axes.items()):
         if all(axes.get(axis) != value for axes in broken):
-            mended = [{**axes, axis: value} for axes in broken]
-            if any(one.axes in mended and not one.failure for one, _ in pairs):
+            fixed = [{**axes, axis: value} for axes in broken]
+            if any(one.axes in fixed and not one.failure for one, _ in pairs):
                 found.append(f"{axis}={value}")
     return tuple(found)
 

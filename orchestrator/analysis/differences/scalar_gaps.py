@@ -1,4 +1,4 @@
-"""The one alignment and distance of two runs' numbers of every step, and the steps that deserve a close look."""
+"""The one alignment and distance of two runs' numbers of every step, and the steps that deserve a detailed replay."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -150,7 +150,7 @@ def _leaps(gap: NDArray[Any], before: NDArray[Any], least: float) -> NDArray[Any
 
 def windows_for(points: Iterable[int], unseen: Iterable[Window], room: int) -> list[Window]:
     """Every step up to the last point if `room` steps suffice. Otherwise the start, the steps before each point, and
-    a grid, which is finer in the `unseen` stretches, where the state is known to have parted."""
+    a grid, which is finer in the `unseen` stretches, where the state is known to differ."""
     points = sorted(points)
     if points[-1] < room:
         return [(0, points[-1])]

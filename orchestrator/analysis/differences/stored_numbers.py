@@ -1,4 +1,4 @@
-"""Where two runs part by what they stored alone: the first steps' tensors, and a few numbers of every step."""
+"""Where two runs first differ, by what they stored alone: the first steps' tensors, and a few numbers of every step."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -36,10 +36,10 @@ Traces = tuple[Trace, Trace]
 
 
 def stored_differences(
-    traces: Traces, looks: tuple[TensorTrace, TensorTrace], labels: Labels, rank: int = 0
+    traces: Traces, tensor_traces: tuple[TensorTrace, TensorTrace], labels: Labels, rank: int = 0
 ) -> tuple[Difference | None, Difference | None]:
     """The first material difference, and the first of any size."""
-    found = scan(*looks)
+    found = scan(*tensor_traces)
     material = describe(found.material, found, labels, rank) if found.material else None
     bits = describe(found.first_bit, found, labels, rank) if found.first_bit else None
     if material and not found.unseen:
@@ -47,7 +47,10 @@ def stored_differences(
     for gap, is_material in _judged(traces, bits is not None, rank):
         if material and gap.step >= material.step:
             break
-        if all(look.covers(gap.step) and look.records and not (look.partial or look.withholds) for look in looks):
+        if all(
+            trace.covers(gap.step) and trace.records and not (trace.partial or trace.withholds)
+            for trace in tensor_traces
+        ):
             continue  # its tensors have said more than these numbers can
         bits = bits or _difference(gap, is_material)
         if is_material:
@@ -119,7 +122,7 @@ def _judged(traces: Traces, rounded: bool, rank: int) -> Iterator[tuple[StepGap,
             before = 0.0 if is_rate else max(noise, largest[name])
             bar = max(rounding_bounds.floor(0.0 if is_rate else eps), GROWN_ROUNDING, rounding_bounds.jump(before))
             if before and (name != "inputs" or noise > rounding_bounds.CHOICES_FLIP):
-                bar = max(bar, rounding_bounds.kink(before, exposure + before))
+                bar = max(bar, rounding_bounds.non_smooth(before, exposure + before))
             if name == "weights" and (rounded or any(largest.values())):
                 continue  # a few sampled values can't tell a leap from drift
             leaps = math.isinf(size) or (size > bar and noise <= rounding_bounds.DRIFTED)

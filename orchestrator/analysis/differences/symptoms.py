@@ -58,7 +58,7 @@ def symptoms_of(trace: Trace, result: CellResult) -> Iterator[Symptom]:
 
 
 def first_non_finite(trace: Trace) -> Symptom | None:
-    """By the scalars alone. A close look can then name the module."""
+    """By the scalars alone. A detailed replay can then name the module."""
     found = []
     for name, curve in (probed_series(trace) or trace.curves).items():
         bad = np.flatnonzero(~np.isfinite(curve.values))
@@ -71,9 +71,11 @@ def first_non_finite(trace: Trace) -> Symptom | None:
     return Symptom(kind="non-finite", where=where, step=step, description=Note("became-non-finite", series=where))
 
 
-def name_non_finite(symptom: Symptom, look: TensorTrace) -> Symptom:
+def name_non_finite(symptom: Symptom, tensor_trace: TensorTrace) -> Symptom:
     """An infinity inside a model may be a mask, so it counts only where it runs straight on into a fault."""
-    seen = [(key, entry) for key, entry in look.keyed.items() if entry.tensor and look.covers(entry.step)]
+    seen = [
+        (key, entry) for key, entry in tensor_trace.keyed.items() if entry.tensor and tensor_trace.covers(entry.step)
+    ]
     start = None
     for key, entry in seen:
         tensor = entry.tensor

@@ -17,7 +17,7 @@ from orchestrator.records.tasks import StoredCell
 def caveats_among(
     cells: Sequence[StoredCell], traces: Mapping[str, Trace], *, quick: bool = False
 ) -> dict[Caveat, list[Cell]]:
-    """Each caveat, with the cells that raise it. A `quick` look claims nothing of what is printed later."""
+    """Each caveat, with the cells that raise it. A `quick` run claims nothing of what is printed later."""
     caveats = defaultdict(list)
     for stored in cells:
         for caveat in (
@@ -46,7 +46,7 @@ def losses_are_unlike(traces: Iterable[Trace]) -> bool:
 
 
 def warnings_of(stored: StoredCell, ranks: Sequence[Trace]) -> list[Note]:
-    """What a user should know of one cell, given each rank's trace. None of it bars a clean bill."""
+    """What a user should know of one cell, given each rank's trace. None of it changes the verdict."""
     warnings: list[Note | None] = [warning.note for warning in ranks[0].all(ProbeWarning)]
     task = stored.task
     in_shell = task and "torch" in task.environment.packages and any(word.endswith(".sh") for word in task.command)

@@ -1,1 +1,1 @@
-"""From the tensor at which two runs part to the line of the user that made it differ."""
+"""From the tensor at which two runs first differ to the line of the user that made it differ."""

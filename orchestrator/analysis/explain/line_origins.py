@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from orchestrator.analysis.explain.backtracking import ValueOrigin
 from orchestrator.analysis.explain.line_traces import Evaluation, LineTrace
 from orchestrator.analysis.explain.replaying import Suspect
-from orchestrator.analysis.explain.trail import ValueOrigin
 from orchestrator.records.explanations import Cause, Explanation, ShownValue, SourceLine
 from orchestrator.records.notes import Note
 

@@ -9,7 +9,7 @@ from orchestrator.analysis.differences.tensors.pairs import sketch_gap
 from orchestrator.records.explanations import SourceLine
 
 _SAME = 1e-12  # two libraries may sum equal values in another order
-_FAINT = 1e-4  # of the largest gradient
+_TINY = 1e-4  # of the largest gradient
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,18 +82,18 @@ class LineTrace:
         known = self.evaluations
         return {label: known[number] for label, number in evaluation.sources.items() if number in known}
 
-    def faint_sources_of(self, change: Evaluation) -> set[str]:
+    def tiny_sources_of(self, change: Evaluation) -> set[str]:
         """The gradients that are too small to sway the rest. A bias before a normalisation has only rounding in its."""
         gradients = {label: each for label, each in self.sources_of(change).items() if label[:14] == "state gradient"}
         norms = {label: each.value["norm"] for label, each in gradients.items() if "norm" in each.value}
-        least = _FAINT * max(norms.values(), default=0.0)
+        least = _TINY * max(norms.values(), default=0.0)
         return {label for label, norm in norms.items() if norm < least}
 
-    def is_faint(self, gradient: Evaluation) -> bool:
+    def is_tiny(self, gradient: Evaluation) -> bool:
         """Beside the others that its backward pass made."""
         made = (each for history in self.histories.values() for each in history if each.facts.get("backward"))
         norms = [each.value.get("norm", 0.0) for each in made if each.key[:-1] == gradient.key[:-1]]
-        return bool(gradient.value.get("norm", math.inf) < _FAINT * max(norms, default=0.0))
+        return bool(gradient.value.get("norm", math.inf) < _TINY * max(norms, default=0.0))
 
     def state_before(self, call: Evaluation, state: Evaluation) -> Evaluation | None:
         """What `call` found in the parameter, gradient or setting of which `state` is a value in either run."""
@@ -102,8 +102,8 @@ class LineTrace:
                 return each
         return None
 
-    def streams_before(self, evaluation: Evaluation) -> dict[str, Evaluation]:
-        """The state of each random stream, by its label as a source."""
+    def rng_states_before(self, evaluation: Evaluation) -> dict[str, Evaluation]:
+        """The state of each generator, by its label as a source."""
         earlier = (
             each for each in self.evaluations.values() if "stream" in each.facts and each.time <= evaluation.time
         )

@@ -6,18 +6,18 @@ from typing import Any
 
 from orchestrator.analysis.differences.tensors.matching import renamed
 from orchestrator.analysis.differences.tensors.pairs import Pair, Window, align
+from orchestrator.analysis.explain.backtracking import Backtracker, ValueOrigin
 from orchestrator.analysis.explain.call_reproducers import call_reproducer
 from orchestrator.analysis.explain.line_origins import explanation_of
 from orchestrator.analysis.explain.line_traces import Evaluation, LineTrace, read_line_trace
 from orchestrator.analysis.explain.replaying import INPUTS_WITHHELD, Answer, Investigator, ReplayRequest, Suspect
 from orchestrator.analysis.explain.split_steps import backward_passes, by_whole_step
-from orchestrator.analysis.explain.trail import TrailWalk, ValueOrigin
 from orchestrator.records.explanations import Explanation
 from orchestrator.records.notes import Note
 from orchestrator.records.tasks import StoredCell
 
-# A first look records a line's early visits. If the trail breaks off, a second records them all.
-_LOOKS = ({"visits": 32, "items": 4096}, {"visits": 10**9, "items": 100_000})
+# A first replay records a line's early visits. If these show no origin, a second records them all.
+_DETAIL_LEVELS = ({"visits": 32, "items": 4096}, {"visits": 10**9, "items": 100_000})
 LIMITS = {"events": 300_000, "seconds": 120}
 _ROUNDING, _COARSE_ROUNDING = 1e-4, 0.03
 _ROLES = {
@@ -32,8 +32,8 @@ Traces = tuple[LineTrace, LineTrace]
 
 
 def by_lines(replays: Investigator, suspect: Suspect) -> Answer:
-    for look in _LOOKS:
-        orders = [_orders(suspect, side, look) for side in (0, 1)]
+    for detail in _DETAIL_LEVELS:
+        orders = [_orders(suspect, side, detail) for side in (0, 1)]
         replayed = replay_both(replays, suspect, [{"lines": each} for each in orders])
         if replayed is None:
             return Answer(notes=(Note("no-replay-for-lines", problem=replays.problem),))
@@ -44,8 +44,8 @@ def by_lines(replays: Investigator, suspect: Suspect) -> Answer:
             return Answer(by_whole_step((one, other), suspect))
         if pair is None:
             return Answer(notes=(Note("replay-hides-difference"),))
-        holds_draws = bool(suspect.sharing and "random" in suspect.sharing.kinds)
-        walk = TrailWalk((one, other), _rounding(replays, suspect), holds_draws)
+        shares_rng = bool(suspect.sharing and "random" in suspect.sharing.kinds)
+        walk = Backtracker((one, other), _rounding(replays, suspect), shares_rng)
         start = _start((one, other), pair, suspect.difference.rank)
         origins = sorted(walk.back_from(start) if start else [], key=_when)
         if found := origins and explanation_of(origins, (one, other), suspect):
@@ -90,7 +90,7 @@ def _window(suspect: Suspect) -> Window:
     return max(suspect.difference.step - 1, 0), suspect.difference.step
 
 
-def _orders(suspect: Suspect, side: int, look: dict[str, int]) -> dict[str, Any]:
+def _orders(suspect: Suspect, side: int, detail: dict[str, int]) -> dict[str, Any]:
     given = [
         {**stored.cell.axes, **(stored.task.settings.values if stored.task else {}), "seed": ""}
         for stored in suspect.cells
@@ -99,7 +99,7 @@ def _orders(suspect: Suspect, side: int, look: dict[str, int]) -> dict[str, Any]
     step = suspect.difference.step
     roles = _ROLES.get(suspect.difference.stage, _PASS_ROLES)
     # A step's update and evaluation come after its end.
-    return {"windows": [[max(step - 1, 0), step + 1]], "settings": settings, "roles": roles, **look, **LIMITS}
+    return {"windows": [[max(step - 1, 0), step + 1]], "settings": settings, "roles": roles, **detail, **LIMITS}
 
 
 def _trace_of(replays: Investigator, stored: StoredCell, rank: int) -> LineTrace:

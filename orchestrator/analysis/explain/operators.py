@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from orchestrator.analysis.differences.fidelity import departure
+from orchestrator.analysis.explain.operator_traces import contrast, precision
+from orchestrator.analysis.explain.operator_traces.faults import Fault, OperatorTraces, explanation_of
+from orchestrator.analysis.explain.operator_traces.non_finite import first_non_finite, non_finite_fault, non_finite_note
+from orchestrator.analysis.explain.operator_traces.reading import Operator, read_operator_trace
+from orchestrator.analysis.explain.operator_traces.reproducers import Against, reproducer_of
 from orchestrator.analysis.explain.replaying import Answer, Investigator, ReplayRequest, Suspect
-from orchestrator.analysis.explain.streams import contrast, precision
-from orchestrator.analysis.explain.streams.faults import Fault, Streams, explanation_of
-from orchestrator.analysis.explain.streams.non_finite import first_non_finite, non_finite_fault, non_finite_note
-from orchestrator.analysis.explain.streams.reading import Operator, read_stream
-from orchestrator.analysis.explain.streams.reproducers import Against, reproducer_of
 from orchestrator.records.lockstep import STATE, Sharing
 from orchestrator.records.notes import Note
 from orchestrator.records.runs import Trace
@@ -40,8 +40,8 @@ def by_operators(replays: Investigator, suspect: Suspect) -> Answer:
     search = _OperatorSearch(replays, suspect, same_precision=one == other)
     try:
         for steps in _rounds(suspect, traces, same_precision=one == other):
-            for streams in search.watch(steps):
-                if answer := search.judge(streams, suffers):
+            for watched in search.watch(steps):
+                if answer := search.judge(watched, suffers):
                     return answer
     finally:
         replays.discard(search.replayed)
@@ -49,7 +49,7 @@ def by_operators(replays: Investigator, suspect: Suspect) -> Answer:
 
 
 def _rounds(suspect: Suspect, traces: Sequence[Trace], same_precision: bool) -> list[list[int]]:
-    """The steps to watch in each replay, likeliest first. An evaluation opens the stream of the step after it."""
+    """The steps to watch in each replay, likeliest first. An evaluation opens the trace of the step after it."""
     difference = suspect.difference
     first = [difference.step + (difference.stage == "evaluation")]
     if suspect.are_repeats:
@@ -88,7 +88,7 @@ class _OperatorSearch:
         self._file = f"operators.rank{rank}.jsonl" if rank else "operators.jsonl"
         self._steps: list[int] = []
 
-    def watch(self, steps: list[int]) -> Iterator[Streams]:
+    def watch(self, steps: list[int]) -> Iterator[OperatorTraces]:
         self._steps = steps
         orders = {"repeat": True} if self._suspect.are_repeats else {}
         replayed = self._replay({0: orders, 1: orders}, max(steps), "to watch their operators")
@@ -96,7 +96,7 @@ class _OperatorSearch:
         for step in steps if lines else ():
             one, other = (next((line for line in side if line["step"] == step), None) for side in lines)
             if one and other:
-                yield read_stream(one), read_stream(other)
+                yield read_operator_trace(one), read_operator_trace(other)
 
     def _are_faithful(self, replayed: Sequence[StoredCell]) -> bool:
         """Repeats are known not to match themselves, and a follower is meant not to."""
@@ -153,83 +153,83 @@ class _OperatorSearch:
     def _lines(self, stored: StoredCell, kind: str) -> list[dict[str, Any]]:
         return [line for line in self._replays.records(stored, self._file) if line["type"] == kind]
 
-    def judge(self, streams: Streams, non_finite: bool) -> Answer | None:
-        if not all(stream.is_whole and stream.has_float64 for stream in streams):
+    def judge(self, traces: OperatorTraces, non_finite: bool) -> Answer | None:
+        if not all(trace.is_whole and trace.has_float64 for trace in traces):
             self.notes.append(Note("step-too-large-for-operators"))
         if self._suspect.are_repeats:
-            return self._answer(streams, contrast.nondeterministic(streams), "itself")
+            return self._answer(traces, contrast.nondeterministic(traces), "itself")
         labels = self._suspect.labels
         for side in (1, 0) if non_finite else ():
-            if operator := first_non_finite(streams, side):
-                if fault := non_finite_fault(streams, side, operator, labels[side]):
-                    return self._answer(streams, fault, "other" if fault.closer is None else "float64")
+            if operator := first_non_finite(traces, side):
+                if fault := non_finite_fault(traces, side, operator, labels[side]):
+                    return self._answer(traces, fault, "other" if fault.closer is None else "float64")
                 if operator.site:
-                    made = non_finite_note(streams[side], operator, labels[side])
+                    made = non_finite_note(traces[side], operator, labels[side])
                     self.notes.append(Note("first-non-finite", at=operator.site.stack[0], made=made))
                 return None
         for side in (1, 0):
-            if fault := contrast.cut_gradient(streams, side, labels[side]):
-                return self._answer(streams, fault, None)
-            for loss in precision.losses_of(streams, side)[:_MOST_AMPLIFIERS]:
-                if answer := self._lost_precision(streams, loss):
+            if fault := contrast.cut_gradient(traces, side, labels[side]):
+                return self._answer(traces, fault, None)
+            for loss in precision.losses_of(traces, side)[:_MOST_AMPLIFIERS]:
+                if answer := self._lost_precision(traces, loss):
                     return answer
         difference = self._suspect.difference
-        if difference.kind == "material" and streams[1].step - difference.step in (0, 1):
-            fault = contrast.differing(streams)
-            return self._answer(streams, fault, "float64" if fault and fault.closer == 0 else "other")
+        if difference.kind == "material" and traces[1].step - difference.step in (0, 1):
+            fault = contrast.differing(traces)
+            return self._answer(traces, fault, "float64" if fault and fault.closer == 0 else "other")
         return None
 
-    def _lost_precision(self, streams: Streams, loss: precision.Loss) -> Answer | None:
+    def _lost_precision(self, traces: OperatorTraces, loss: precision.Loss) -> Answer | None:
         """A line is to blame if a float64 run that rounds on that line alone ends up where the real one did."""
-        side, stream = loss.side, streams[loss.side]
+        side, trace = loss.side, traces[loss.side]
         label, tf32 = self._suspect.labels[side], str(_precision_of(self._suspect.cells[side])).startswith("tf32")
         if loss.end[0] == "update" and self._same_precision:
             return None
         if loss.end[0] == "update":
-            return self._answer(streams, precision.precision_fault(streams, loss, loss.amplifier, label, tf32), None)
-        cut = self._excerpt(streams, {side: loss.amplifier}, "float64")
+            return self._answer(traces, precision.precision_fault(traces, loss, loss.amplifier, label, tf32), None)
+        cut = self._excerpt(traces, {side: loss.amplifier}, "float64")
         if side not in cut:
             return None
-        operator = precision.blamed(stream, loss, dict(self._lines(cut[side], "excerpt")[0]["harm"]))
-        if self._same_precision and not contrast.has_the_same_inputs(operator, stream, streams[1 - side]):
+        operator = precision.blamed(trace, loss, dict(self._lines(cut[side], "excerpt")[0]["harm"]))
+        if self._same_precision and not contrast.has_the_same_inputs(operator, trace, traces[1 - side]):
             return None  # other values are harder to round, and whatever made them other is the cause
-        orders = {"inject": {"step": stream.step, "sites": precision.sites_like(stream, operator)}}
-        for stored in self._replay({side: orders}, stream.step, f"to test the rounding of {operator.name}"):
-            line = next((line for line in self._lines(stored, "operators") if line["step"] == stream.step), None)
-            left = precision.error_at(read_stream(line), loss.end) if line else None
+        orders = {"inject": {"step": trace.step, "sites": precision.sites_like(trace, operator)}}
+        for stored in self._replay({side: orders}, trace.step, f"to test the rounding of {operator.name}"):
+            line = next((line for line in self._lines(stored, "operators") if line["step"] == trace.step), None)
+            left = precision.error_at(read_operator_trace(line), loss.end) if line else None
             if left is not None and left < loss.error / 2:
-                fault = precision.precision_fault(streams, loss, operator, label, tf32)
-                return self._answer(streams, fault, None if tf32 else "float64", cut)
+                fault = precision.precision_fault(traces, loss, operator, label, tf32)
+                return self._answer(traces, fault, None if tf32 else "float64", cut)
         return None
 
-    def _excerpt(self, streams: Streams, last: Mapping[int, Operator], against: Against) -> dict[int, StoredCell]:
+    def _excerpt(self, traces: OperatorTraces, last: Mapping[int, Operator], against: Against) -> dict[int, StoredCell]:
         """Replays that keep each side's operator, and those before it if their rounding is in question."""
         orders = {}
         for side, operator in sorted(last.items()):
-            indices = precision.around(streams[side], operator) if against == "float64" else [operator.index]
+            indices = precision.around(traces[side], operator) if against == "float64" else [operator.index]
             errors = [value.error for value in operator.outputs]
             slot = errors.index(max(errors)) if against == "float64" else 0
-            wanted = {"step": streams[side].step, "operators": indices, "name": operator.name}
+            wanted = {"step": traces[side].step, "operators": indices, "name": operator.name}
             orders[side] = {"excerpt": {**wanted, "slot": slot, "against": against}}
-        replayed = self._replay(orders, streams[1].step, "to cut the operators out")
+        replayed = self._replay(orders, traces[1].step, "to cut the operators out")
         return {side: stored for side, stored in zip(orders, replayed, strict=False) if self._lines(stored, "excerpt")}
 
     def _answer(
-        self, streams: Streams, fault: Fault | None, against: Against | None, cut: Mapping[int, StoredCell] = {}
+        self, traces: OperatorTraces, fault: Fault | None, against: Against | None, cut: Mapping[int, StoredCell] = {}
     ) -> Answer | None:
-        trains = any(end.role == "loss" for end in streams[1].ends.values())
+        trains = any(end.role == "loss" for end in traces[1].ends.values())
         evaluated = self._suspect.difference.stage == "evaluation" or not trains
-        found = fault and explanation_of(fault, streams, self._suspect.labels, evaluated)
+        found = fault and explanation_of(fault, traces, self._suspect.labels, evaluated)
         if not (fault and found):
             return None
         if against and fault.cause != "code-differs":
-            found = replace(found, reproducer=self._reproducer(streams, fault, against, cut))
+            found = replace(found, reproducer=self._reproducer(traces, fault, against, cut))
         if fault.cause == "precision-lost":
             found = replace(found, stepped_over=(Note("harmless-rounding"),))
         return Answer(found)
 
     def _reproducer(
-        self, streams: Streams, fault: Fault, against: Against, cut: Mapping[int, StoredCell]
+        self, traces: OperatorTraces, fault: Fault, against: Against, cut: Mapping[int, StoredCell]
     ) -> str | None:
         last, apart = {fault.side: fault.operator}, 0.0
         if against == "other":
@@ -237,7 +237,7 @@ class _OperatorSearch:
                 return None
             last[1 - fault.side] = fault.counterpart
             apart = fault.operator.outputs[0].distance(fault.counterpart.outputs[0])
-        cut = cut or self._excerpt(streams, last, against)
+        cut = cut or self._excerpt(traces, last, against)
         if cut.keys() != last.keys():
             return None
         excerpt = self._lines(cut[fault.side], "excerpt")[0]
@@ -248,5 +248,5 @@ class _OperatorSearch:
         files = {name: data for name, data in read.items() if data}
         if files.keys() != sources.keys() or not (apart or excerpt["left"] or against == "itself"):
             return None
-        reproducer = reproducer_of(streams[fault.side], excerpt, against, files, apart or excerpt["left"])
+        reproducer = reproducer_of(traces[fault.side], excerpt, against, files, apart or excerpt["left"])
         return self._replays.offer(self._suspect.cells, reproducer)

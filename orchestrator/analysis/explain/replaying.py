@@ -26,9 +26,9 @@ class Suspect:
     difference: Difference
     are_repeats: bool = False  # the same work, which didn't match itself
     stepped_over: tuple[Note, ...] = ()
-    sharing: Sharing | None = None  # the difference shows only in lockstep, with this held
+    sharing: Sharing | None = None  # the difference shows only in lockstep, with this shared
     is_of_programs: bool = False
-    first_seen: Explanation | None = None  # where the values of two programs part
+    first_seen: Explanation | None = None  # where the values of two programs first differ
 
     def as_shown_by(self, result: LockstepResult) -> "Suspect":
         return replace(self, sharing=result.sharing, is_of_programs=result.is_of_programs, first_seen=result.first_seen)

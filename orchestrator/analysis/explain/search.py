@@ -60,13 +60,13 @@ def is_plain(difference: Difference) -> bool:
     """Whether it can be neither rounding, nor another seed, nor the same step split otherwise."""
     one, other = difference.sides
     codes = {note.code for note in (difference.description, *difference.notes)}
-    is_drawn = difference.stage == "init" or codes & {"other-draws", "random-streams-differ", "values-reordered"}
+    is_random = difference.stage == "init" or codes & {"other-draws", "random-streams-differ", "values-reordered"}
     is_split = one and other and one.shape[:1] != other.shape[:1]
-    return difference.kind == "material" and not (is_drawn or is_split)
+    return difference.kind == "material" and not (is_random or is_split)
 
 
 def explain_suspect(replays: Investigator, suspect: Suspect) -> Answer:
-    answer = _look(replays, suspect)
+    answer = _find_line(replays, suspect)
     if not (found := answer.explanation):
         return answer if answer.notes else Answer(notes=(Note("no-line-found"),))
     cells = (suspect.cells[0].id, suspect.cells[1].id)
@@ -74,7 +74,7 @@ def explain_suspect(replays: Investigator, suspect: Suspect) -> Answer:
     return replace(answer, explanation=replace(found, cells=cells, labels=suspect.labels, stepped_over=stepped_over))
 
 
-def _look(replays: Investigator, suspect: Suspect) -> Answer:
+def _find_line(replays: Investigator, suspect: Suspect) -> Answer:
     difference = suspect.difference
     if difference.kind == "rounding":
         return by_operators(replays, suspect)

@@ -1,4 +1,4 @@
-"""Where one side splits a step over more passes or ranks, every value differs, and the trail says nothing.
+"""Where one side splits a step over more passes or ranks, every value differs, and the line traces say nothing.
 
 Lockstep has then compared whole steps, and its notes say which line is at fault.
 """

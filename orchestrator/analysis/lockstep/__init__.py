@@ -1,1 +1,1 @@
-"""Compares two runs that share weights, batches and random draws, and so may differ only by rounding."""
+"""Compares two runs that share weights, batches and random numbers, and so may differ only by rounding."""

@@ -10,7 +10,7 @@ from orchestrator.analysis.differences.tensors.comparable import comparable
 from orchestrator.analysis.differences.tensors.extra_evaluations import without_extra_evaluations
 from orchestrator.analysis.differences.tensors.pairs import Fingerprint, Key, Pair, TensorRecord, align
 from orchestrator.analysis.differences.tensors.rounding_bounds import FLOAT32, epsilon, epsilon_of
-from orchestrator.analysis.differences.tensors.whole_steps import Looks
+from orchestrator.analysis.differences.tensors.whole_steps import TensorTraces
 from orchestrator.analysis.lockstep.observations import Observations
 from orchestrator.analysis.lockstep.saved import saved_pairs
 from orchestrator.records.locations import Identity
@@ -70,7 +70,7 @@ def _difference(one: Fingerprint | None, other: Fingerprint | None) -> list[floa
 class Alignment:
     """One rank of two replays."""
 
-    looks: Looks
+    tensor_traces: TensorTraces
     pairs: list[Pair]
     gaps: dict[Key, Gap]  # in the order of the run
     lone_evaluations: tuple[list[TensorRecord], list[TensorRecord]]  # of passes that the other side doesn't make
@@ -99,33 +99,37 @@ def kind_of(gap: Gap) -> tuple[int, str, str]:
 
 
 def names_of(follower: Observations, leader: Observations) -> dict[str, str]:
-    return {own: theirs for own, theirs in follower.held.names.items() if theirs in leader.held.origins}
+    return {own: theirs for own, theirs in follower.shared.names.items() if theirs in leader.shared.origins}
 
 
 def aligned(one: Observations, other: Observations, leader: Observations) -> list[Alignment]:
     """For each rank. Both took their state from `leader`, which may be `one` itself."""
-    start = {entry.location.identity: entry for entry in leader.looks[0].records if entry.role == "init"}
+    start = {entry.location.identity: entry for entry in leader.tensor_traces[0].records if entry.role == "init"}
     found = []
-    for recorded in comparable(one.looks, other.looks, names_of(other, leader)):
-        looks = without_extra_evaluations(*recorded)
-        kept = {id(entry) for look in looks for entry in look.records} if looks[0] is not recorded[0] else None
-        lone = [[entry for entry in look.records if kept and id(entry) not in kept] for look in recorded]
-        pairs = [pair for pair in align(*looks) if pair.one.stage != "reported"]
+    for recorded in comparable(one.tensor_traces, other.tensor_traces, names_of(other, leader)):
+        tensor_traces = without_extra_evaluations(*recorded)
+        kept = (
+            {id(entry) for trace in tensor_traces for entry in trace.records}
+            if tensor_traces[0] is not recorded[0]
+            else None
+        )
+        lone = [[entry for entry in trace.records if kept and id(entry) not in kept] for trace in recorded]
+        pairs = [pair for pair in align(*tensor_traces) if pair.one.stage != "reported"]
         # What is saved comes from the weights, and may be as far apart as those are.
         drift = max((pair.distance() for pair in pairs if pair.one.role == "update" and pair.same_shape), default=0.0)
         share = min(max(LEAST, 4 * drift), _KERNELS)
-        saved = saved_pairs(looks, partial(_agrees, share=share))
-        pairs = sorted([*pairs, *_lone_gradients(looks), *saved], key=lambda pair: pair.key[0])
-        gaps = {gap.pair.key: gap for gap in _gaps(pairs, looks, other, start, share)}
-        found.append(Alignment(looks, pairs, gaps, (lone[0], lone[1])))
+        saved = saved_pairs(tensor_traces, partial(_agrees, share=share))
+        pairs = sorted([*pairs, *_lone_gradients(tensor_traces), *saved], key=lambda pair: pair.key[0])
+        gaps = {gap.pair.key: gap for gap in _gaps(pairs, tensor_traces, other, start, share)}
+        found.append(Alignment(tensor_traces, pairs, gaps, (lone[0], lone[1])))
     return found
 
 
-def _lone_gradients(looks: Looks) -> Iterator[Pair]:
+def _lone_gradients(tensor_traces: TensorTraces) -> Iterator[Pair]:
     """Of a parameter that both sides have, and only one gives to its optimizer in a step that both take."""
-    known = [{entry.location.identity for entry in look.records if entry.role == "init"} for look in looks]
-    taken = [{entry.step for entry in look.records if entry.role == "gradient"} for look in looks]
-    for side, (own, theirs) in enumerate((looks, looks[::-1])):
+    known = [{entry.location.identity for entry in trace.records if entry.role == "init"} for trace in tensor_traces]
+    taken = [{entry.step for entry in trace.records if entry.role == "gradient"} for trace in tensor_traces]
+    for side, (own, theirs) in enumerate((tensor_traces, tensor_traces[::-1])):
         for key, entry in own.keyed.items():
             is_shared = key[0] in taken[1 - side] and key[2] in known[1 - side] and theirs.covers(key[0])
             if entry.role == "gradient" and is_shared and key not in theirs.keyed:
@@ -133,7 +137,11 @@ def _lone_gradients(looks: Looks) -> Iterator[Pair]:
 
 
 def _gaps(
-    pairs: Sequence[Pair], looks: Looks, follower: Observations, start: dict[Identity, TensorRecord], saved_share: float
+    pairs: Sequence[Pair],
+    tensor_traces: TensorTraces,
+    follower: Observations,
+    start: dict[Identity, TensorRecord],
+    saved_share: float,
 ) -> Iterator[Gap]:
     before: dict[Identity, Pair] = {}
     buffers: dict[tuple[int, str], float] = defaultdict(float)
@@ -147,15 +155,15 @@ def _gaps(
             continue
         earlier = before.get(where) if entry.role == "update" else None
         if entry.role == "update":
-            is_retaken = follower.held.holds(step + 1, "parameters")
+            is_retaken = follower.shared.shares(step + 1, "parameters")
             before[where] = Pair(pair.key, entry, entry) if is_retaken else pair
         elif entry.role == "init":
-            given = start.get(where) if follower.held.holds(step, "init") else None
+            given = start.get(where) if follower.shared.shares(step, "init") else None
             before[where] = Pair(pair.key, given, given) if given else pair
-        if not all(look.covers(step) for look in looks):
+        if not all(trace.covers(step) for trace in tensor_traces):
             continue
         is_folded = entry.location.role == "parameters"
-        # A running mean may be all rounding, so it is held against its module's other buffers too.
+        # A running mean may be all rounding, so it is compared with its module's other buffers too.
         share = (
             saved_share
             if entry.role == "saved"
@@ -172,7 +180,7 @@ def _gaps(
 
 
 def _epsilon(pair: Pair) -> float:
-    """0 for whole numbers. What is held in float64 has mostly come from float32."""
+    """0 for whole numbers. What is kept in float64 has mostly come from float32."""
     return epsilon_of(pair) and max(epsilon_of(pair), FLOAT32)
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from orchestrator.analysis.differences.tensors.step_faults import wholes_of
-from orchestrator.analysis.lockstep.draws import HeldRun, are_other_draws, twin_on_one_side
 from orchestrator.analysis.lockstep.gaps import Alignment, Gap
+from orchestrator.analysis.lockstep.random_calls import SharedRun, are_resampled, twin_on_one_side
 from orchestrator.records.notes import Note
 
 
@@ -12,12 +12,12 @@ from orchestrator.records.notes import Note
 class Start:
     found: Gap | None = None
     notes: list[Note] = field(default_factory=list)  # on what was found
-    redrawn: list[str] = field(default_factory=list)  # tensors with other draws from one distribution
+    resampled: list[str] = field(default_factory=list)  # tensors with other samples from one distribution
     untold: list[str] = field(default_factory=list)  # those of which nothing can tell that
 
 
-def judge_start(sides: Alignment, held: tuple[HeldRun, HeldRun], last_step: float) -> Start:
-    start, (first, second) = Start(), held
+def judge_start(sides: Alignment, shared: tuple[SharedRun, SharedRun], last_step: float) -> Start:
+    start, (first, second) = Start(), shared
     own_names = {theirs: own for own, theirs in second.names.items()}
     for gap in sides.gaps.values():
         pair, name = gap.pair, gap.pair.one.location.name
@@ -27,19 +27,19 @@ def judge_start(sides: Alignment, held: tuple[HeldRun, HeldRun], last_step: floa
         wholes = wholes_of(in_step)
         is_apart = bool(wholes and name in wholes[0].apart_on_ranks("init") ^ wholes[1].apart_on_ranks("init"))
         origins = (first.origins.get(name, {}), second.origins.get(own_names.get(name, name), {}))
-        is_held = second.holds(gap.step, "init") and name in first.origins
+        is_shared = second.shares(gap.step, "init") and name in first.origins
         if twin := twin_on_one_side(pair, [each for each in in_step if each.one.role == "init" and each.same_shape]):
             start.notes.append(Note("copy-on-one-side", name=twin.one.location.name))
         elif pair.other and pair.one.repeats_a_part != pair.other.repeats_a_part:
             start.notes.append(Note("shards-repeat"))
         elif is_apart:
             start.notes.append(Note("ranks-start-apart"))
-        elif is_held and (are_draws := are_other_draws(pair, *origins)) is not False:
-            (start.redrawn if are_draws else start.untold).append(name)
+        elif is_shared and (is_resampled := are_resampled(pair, *origins)) is not False:
+            (start.resampled if is_resampled else start.untold).append(name)
             continue
-        elif is_held and all(origin.get("drawn") for origin in origins):
-            laws = tuple((origin["law"],) if origin["law"] else () for origin in origins)
-            start.notes.append(Note("another-distribution", laws=laws if all(laws) else ((), ())))
+        elif is_shared and all(origin.get("drawn") for origin in origins):
+            distributions = tuple((origin["law"],) if origin["law"] else () for origin in origins)
+            start.notes.append(Note("another-distribution", laws=distributions if all(distributions) else ((), ())))
         start.found = gap
         break
     return start

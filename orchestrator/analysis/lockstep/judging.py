@@ -8,11 +8,10 @@ from orchestrator.analysis.differences.fidelity import position
 from orchestrator.analysis.differences.locating import Cells
 from orchestrator.analysis.differences.tensors.describing import Labels, subject_of
 from orchestrator.analysis.lockstep import printed
-from orchestrator.analysis.lockstep.draws import other_dropout
 from orchestrator.analysis.lockstep.findings import (
     Finding,
+    allowing_for_randomness,
     described,
-    held_to_the_draws,
     printed_difference,
     with_left_over,
 )
@@ -21,6 +20,7 @@ from orchestrator.analysis.lockstep.initial import Start, judge_start
 from orchestrator.analysis.lockstep.observations import LockstepReplayer, NoReplay, Trial, Trials, observe
 from orchestrator.analysis.lockstep.passes import deciding, origin_of, skipped_on_one_side, unknown_sample
 from orchestrator.analysis.lockstep.precision import first_loss
+from orchestrator.analysis.lockstep.random_calls import other_dropout
 from orchestrator.analysis.lockstep.results import Results
 from orchestrator.analysis.lockstep.rounding import Controls, IsReal, beyond_doubt, could_miss, shares
 from orchestrator.analysis.lockstep.settings import other_settings, uncancelled
@@ -56,14 +56,14 @@ class Judge:
         self._trials, self._labels, self._question = trials, labels, question
         self._intervenes = trials.can_intervene and not glance
         self.ran = self._trials.need([Trial(0), Trial(1)], "in lockstep")
-        self._held = (self.ran[0].held, self.ran[1].held)
+        self._shared = (self.ran[0].shared, self.ran[1].shared)
         self.ranks: list[Alignment]
         self.ranks = self._as_run = after.ranks if after else aligned(*self.ran, trials.leader)
         self._compared, self._is_lifted = self.ran, False
         self._notes: list[Note] = []
         self._doubts: list[Note] = []
         self._passed: list[tuple[float, Gap]] = []  # for each rank: the most that was taken for rounding, and where
-        self._tipped: set[int] = set()
+        self._flipped_steps: set[int] = set()
         self._training_differs = False
         self.start = Start()
         self.finding = self._find()
@@ -77,8 +77,8 @@ class Judge:
         found = self._initial(last_step=math.inf)
         if found and not found.difference.step:
             return found
-        for look in (self._tensors, self._dropout, self._settings, self._lengths):
-            found = min(filter(None, (found, look())), key=lambda each: position(each.difference), default=None)
+        for find in (self._tensors, self._dropout, self._settings, self._lengths):
+            found = min(filter(None, (found, find())), key=lambda each: position(each.difference), default=None)
         found, notes = with_left_over(found, self.ranks[0], self._labels)
         self._notes += notes
         if "results" not in self._trials.sharing.kinds or not self._intervenes:
@@ -94,7 +94,7 @@ class Judge:
 
     def _initial(self, last_step: float) -> Finding | None:
         for rank, sides in enumerate(self.ranks):
-            start = judge_start(sides, (self._compared[0].held, self._compared[1].held), last_step)
+            start = judge_start(sides, (self._compared[0].shared, self._compared[1].shared), last_step)
             self.start = start if not rank else self.start
             if start.found:
                 return Finding(described(start.found, sides, self._labels, rank, start.notes))
@@ -136,13 +136,13 @@ class Judge:
             if any(gap.size or gap.is_broken for gap in [*gaps[rank], *deciding(self._as_run[rank], True)]):
                 worst = max(passed or gaps[rank], key=lambda gap: size(gap) / (sides.whole_norm(gap) or 1.0))
                 self._passed.append((could_miss(shares(sides, passed, size)), worst))
-            self._tipped |= {gap.step for gap in suspects[rank] if gap.size > 1e-3 * sides.whole_norm(gap) > 0}
+            self._flipped_steps |= {gap.step for gap in suspects[rank] if gap.size > 1e-3 * sides.whole_norm(gap) > 0}
         return None
 
     def _with_ranks(self, found: Sequence[Finding]) -> Finding:
         """The earliest of the ranks' findings. Every rank sees a sharded tensor whole, so each says what it had."""
         earliest = min(found, key=lambda each: (position(each.difference), -len(each.difference.notes)))
-        first, apart = earliest.difference, self._compared[1].held.steps[earliest.difference.step].apart
+        first, apart = earliest.difference, self._compared[1].shared.steps[earliest.difference.step].apart
         ranks = tuple(rank for rank, gap in sorted(apart.items()) if gap > _OF_THE_WORST_RANK * max(apart.values()))
         if first.stage != "gradients" or not 0 < len(ranks) < len(apart):
             return earliest
@@ -172,16 +172,16 @@ class Judge:
             return self._real(
                 rank, [gap for gap in real if not (gap.pair.swapped and gap.pair.stage == "reported")], is_real
             )
-        is_compiled = self._is_lifted and any(step.compiled for run in self._held for step in run.steps.values())
+        is_compiled = self._is_lifted and any(step.compiled for run in self._shared for step in run.steps.values())
         if is_compiled and first.stage in ("forward", "gradients", "evaluation") and (first.distance or 1) < 0.1:
             return Finding(first, Note("compiled-not-lifted", step=first.step, tensor=first.where))
-        return held_to_the_draws(first, sides, self._held, sharing, self._labels)
+        return allowing_for_randomness(first, sides, self._shared, sharing, self._labels)
 
     def _dropout(self) -> Finding | None:
         """Replays without dropout can't show another rate in their numbers."""
         gaps = self.ranks[0].gaps.values() if self._trials.sharing.without_dropout else ()
         for gap in (gap for gap in gaps if gap.pair.one.role in ("output", "gradient")):
-            if note := other_dropout(self._held[0].steps[gap.step], self._held[1].steps[gap.step]):
+            if note := other_dropout(self._shared[0].steps[gap.step], self._shared[1].steps[gap.step]):
                 return Finding(described(gap, self.ranks[0], self._labels, 0, [note]))
         return None
 
@@ -243,15 +243,17 @@ class Judge:
 
     def uncopied(self) -> frozenset[str]:
         """The initial tensors of a large model that differ, and that the leader didn't hand over."""
-        origins, pairs = self._trials.leader.held.origins, (pair for sides in self._as_run for pair in sides.pairs)
+        origins, pairs = self._trials.leader.shared.origins, (pair for sides in self._as_run for pair in sides.pairs)
         apart = (pair for pair in pairs if pair.one.role == "init" and pair.same_shape and not pair.same_bits)
         return frozenset(name for pair in apart if origins.get(name := pair.one.location.name, {}).get("uncopied"))
 
-    def first_unheld(self) -> int | None:
+    def first_unshared(self) -> int | None:
         """The step from which the sides' weights drift apart, since there was no room to hand its gradients over."""
         gaps = (gap for gap in self.ranks[0].gaps.values() if gap.pair.one.role == "gradient" and gap.size)
-        unheld = (gap.step for gap in gaps if not self._compared[1].held.holds(gap.step, "gradients"))
-        return next(unheld, None) if "gradients" in self._trials.sharing.kinds and self._trials.can_intervene else None
+        unshared = (gap.step for gap in gaps if not self._compared[1].shared.shares(gap.step, "gradients"))
+        return (
+            next(unshared, None) if "gradients" in self._trials.sharing.kinds and self._trials.can_intervene else None
+        )
 
     def result(self) -> LockstepResult:
         names = names_of(self.ran[1], self._trials.leader)
@@ -291,18 +293,18 @@ class Judge:
             )
         extra = next(iter(self.ranks[0].lone_evaluations[1]), None)
         notes = [Note("extra-evaluation", label=self._labels[1], step=extra.step)] if extra else []
-        notes += [Note("steps-not-held", step=unheld)] if (unheld := self.first_unheld()) is not None else []
+        notes += [Note("steps-not-held", step=unshared)] if (unshared := self.first_unshared()) is not None else []
         result = replace(result, could_miss=bound, notes=(*doubts[:1], *result.notes, *notes))
         return result if doubts else replace(result, verdict="same", training_same=True)
 
     def _stepped_over(self) -> Iterator[Note]:
-        end, follower = self.finding.difference.step if self.finding else math.inf, self._held[1]
+        end, follower = self.finding.difference.step if self.finding else math.inf, self._shared[1]
         steps = sorted((number, step) for number, step in follower.steps.items() if number <= end)
         if count := sum(own != theirs for own, theirs in names_of(self.ran[1], self._trials.leader).items()):
             yield Note("renamed-parameters", count=count)
-        if redrawn := self.start.redrawn:
-            yield Note("other-initial-draws", count=len(redrawn), first=redrawn[0])
-        if reordered := [number for number, step in steps if step.is_reordered or follower.holds(number, "batches")]:
+        if resampled := self.start.resampled:
+            yield Note("other-initial-draws", count=len(resampled), first=resampled[0])
+        if reordered := [number for number, step in steps if step.is_reordered or follower.shares(number, "batches")]:
             yield Note("other-data-order", step=reordered[0])
         if noisy := [number for number, step in steps if step.has_other_noise]:
             yield Note("other-random-draws", step=noisy[0])
@@ -313,11 +315,11 @@ class Judge:
         if any(
             gap.size and gap.step < end and gap.pair.one.role == "gradient" for gap in self._as_run[0].gaps.values()
         ):
-            yield Note("rounding-stepped-over", tipped=len(self._tipped))
+            yield Note("rounding-stepped-over", tipped=len(self._flipped_steps))
         if self._is_lifted:
             yield Note("lifted-to-float32")
 
 
 def _is_wide(gap: Gap, sides: Alignment) -> bool:
-    """Worth a quick look first. A faint gradient may be all rounding."""
+    """Worth a short replay first. A tiny gradient may be all rounding."""
     return gap.pair.one.role == "gradient" and gap.distance > 1e-3 and gap.norm > 1e-4 * sides.whole_norm(gap)

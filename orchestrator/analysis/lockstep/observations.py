@@ -11,7 +11,7 @@ import numpy as np
 from orchestrator.analysis.differences.locating import Cells, Replayer
 from orchestrator.analysis.differences.tensors.pairs import TensorTrace, Window
 from orchestrator.analysis.differences.tensors.rounding_bounds import FLOAT32, epsilon
-from orchestrator.analysis.lockstep.draws import HeldRun, read_held
+from orchestrator.analysis.lockstep.random_calls import SharedRun, read_shared
 from orchestrator.records.events import Ending
 from orchestrator.records.lockstep import Sharing
 from orchestrator.records.tasks import StoredCell
@@ -36,7 +36,7 @@ class LockstepReplayer(Replayer, Protocol):
         self, followers: Sequence[Follower], leader: StoredCell, why: str
     ) -> list[StoredCell] | None: ...
 
-    def held(self, stored: StoredCell, rank: int = 0) -> Iterator[Mapping[str, Any]]: ...
+    def shared(self, stored: StoredCell, rank: int = 0) -> Iterator[Mapping[str, Any]]: ...
 
     def reported(self, stored: StoredCell) -> Iterator[Mapping[str, Any]]: ...
 
@@ -48,8 +48,8 @@ class LockstepReplayer(Replayer, Protocol):
 @dataclass(frozen=True)
 class Observations:
     cell: StoredCell
-    looks: Sequence[TensorTrace]  # one for each rank
-    held: HeldRun
+    tensor_traces: Sequence[TensorTrace]  # one for each rank
+    shared: SharedRun
     reported: Sequence[Mapping[str, Any]]
     steps: int
     was_stopped: bool  # by orch, before the script's own end
@@ -66,7 +66,7 @@ class Observations:
     @cached_property
     def epsilon(self) -> float:
         """Of the coarsest arithmetic that it computed in."""
-        records = [entry for entry in self.looks[0].records if entry.stage != "reported"]
+        records = [entry for entry in self.tensor_traces[0].records if entry.stage != "reported"]
         named = {name for entry in records if entry.role == "graph" and entry.facts for name in entry.facts["rounding"]}
         return max(map(epsilon, {"float32", *named, *(entry.tensor.dtype for entry in records if entry.tensor)}))
 
@@ -76,7 +76,7 @@ class Observations:
 
     @cached_property
     def evaluates_at(self) -> set[int]:
-        return {entry.step for entry in self.looks[0].records if entry.stage == "evaluation"}
+        return {entry.step for entry in self.tensor_traces[0].records if entry.stage == "evaluation"}
 
     @property
     def unread_files(self) -> set[tuple[str, int]]:
@@ -108,8 +108,8 @@ def observe(replays: LockstepReplayer, cell: StoredCell) -> Observations:
     times = trace.curves.get("step_time")
     return Observations(
         cell=cell,
-        looks=[replays.tensors(cell, rank) for rank in ranks],
-        held=read_held(line for rank in ranks for line in replays.held(cell, rank)),
+        tensor_traces=[replays.tensors(cell, rank) for rank in ranks],
+        shared=read_shared(line for rank in ranks for line in replays.shared(cell, rank)),
         reported=list(replays.reported(cell)),
         steps=trace.steps,
         was_stopped=any(ending.stopped for ending in trace.all(Ending)),

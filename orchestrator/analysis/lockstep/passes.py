@@ -10,7 +10,7 @@ from orchestrator.analysis.lockstep.gaps import Alignment, Gap
 from orchestrator.analysis.lockstep.rounding import IsReal
 
 _STEPS_TO_KNOW_THE_DATA = 10
-_WIDE, _FAINT = 0.01, 1 / 32
+_WIDE, _STRICTER = 0.01, 1 / 32
 
 
 def skipped_on_one_side(sides: Alignment) -> set[int]:
@@ -40,7 +40,7 @@ def deciding(sides: Alignment, shares_gradients: bool) -> Iterator[Gap]:
             yield gap
 
 
-def _apart(found: Gap, gaps: Iterable[Gap], is_real: IsReal, holds_batches: bool) -> list[Gap]:
+def _apart(found: Gap, gaps: Iterable[Gap], is_real: IsReal, shares_batches: bool) -> list[Gap]:
     """The real gaps in the passes that lead to it, unless their place differed before to no effect."""
     group = "evaluation" if found.pair.one.stage == "evaluation" else "pass"
     gaps = [gap for gap in gaps if gap.pair.one.group in (group, "pass") and gap.is_suspect]
@@ -50,7 +50,7 @@ def _apart(found: Gap, gaps: Iterable[Gap], is_real: IsReal, holds_batches: bool
         for gap in gaps
         if (gap.step, gap.pair.one.group) == (found.step, group)
         and (gap.place[1:] not in harmless or gap is found)
-        and not (holds_batches and gap.pair.stage == "data")
+        and not (shares_batches and gap.pair.stage == "data")
         and (gap.pair.same_shape or gap.pair.one.role != "inner" or gap.pair.stage == "data")
         and is_real(gap)
     ]
@@ -59,13 +59,15 @@ def _apart(found: Gap, gaps: Iterable[Gap], is_real: IsReal, holds_batches: bool
     return apart if came_out else []
 
 
-def origin_of(found: Gap, sides: Alignment, is_real: IsReal, holds_batches: bool) -> Gap:
+def origin_of(found: Gap, sides: Alignment, is_real: IsReal, shares_batches: bool) -> Gap:
     entry, in_step, gaps = found.pair.one, sides.by_step[found.step], sides.gaps.values()
     if entry.role in ("update", "saved"):
         return found
-    # In a deep model, what one block does wrong may come out far too faint to count by itself.
-    faint = (replace(gap, allowed=gap.allowed * _FAINT) for gap in gaps if gap.pair.one.role in ("inner", "output"))
-    apart = _apart(found, gaps, is_real, holds_batches) or _apart(found, faint, is_real, holds_batches) or [found]
+    # In a deep model, what one block does wrong may come out far too small to count by itself.
+    stricter = (
+        replace(gap, allowed=gap.allowed * _STRICTER) for gap in gaps if gap.pair.one.role in ("inner", "output")
+    )
+    apart = _apart(found, gaps, is_real, shares_batches) or _apart(found, stricter, is_real, shares_batches) or [found]
     origin = apart[0]
     if entry.role == "gradient" and gradient_scale(in_step):
         return found if origin.pair.one.role == "loss" else origin
@@ -77,7 +79,7 @@ def origin_of(found: Gap, sides: Alignment, is_real: IsReal, holds_batches: bool
 
 
 def unknown_sample(sides: Alignment) -> Gap | None:
-    """With batches held: one that the first side never met, after a run of steps that had none."""
+    """With batches shared: one that the first side never met, after a run of steps that had none."""
     steps = [(pairs, wholes) for pairs in sides.by_step.values() if (wholes := wholes_of(pairs))]
     known = {sample for _, wholes in steps for sample in wholes[0].samples}
     for count, (pairs, wholes) in enumerate(steps):

@@ -1,4 +1,4 @@
-"""Holds a side as it ran against its own lifted replay. The lift hides whatever harm a narrow format does."""
+"""Compares a side as it ran with its own lifted replay. The lift hides whatever harm a narrow format does."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

@@ -23,8 +23,8 @@ _EPOCHS = 8  # that fit the budget once they are shortened
 def compare_runs(
     replays: LockstepReplayer, cells: Cells, question: Question, changed: Sequence[Statements] = ({}, {})
 ) -> LockstepResult:
-    """`changed` has each side's own statements. Other samples are a difference here, unless other initial draws or
-    masks have only moved the one random stream that picks them. Raises NoTraining."""
+    """`changed` has each side's own statements. Other samples are a difference here, unless other initial weights or
+    masks have only advanced the one generator that picks them. Raises NoTraining."""
     search, most = Search(replays, cells, question), question.steps or _MOST_STEPS
     sharing = Sharing(kinds=EVERYTHING | {"copies", "results"}, steps=((0, most - 1),))
     seconds = min(_FIRST_SECONDS, question.budget)
@@ -68,7 +68,7 @@ def compare_runs(
 
 
 def _is_a_port(judged: Judge, cells: Cells) -> bool:
-    """Another program that trains without torch's optimizers can be held against a whole run."""
+    """Another program that trains without torch's optimizers can be compared with a whole run."""
     leader, follower = judged.ran
     commands = {stored.task and stored.task.command[1:] for stored in cells}
     return len(commands) > 1 and follower.cell.result.status == "done" and not (follower.steps or leader.was_stopped)

@@ -83,7 +83,7 @@ def _is_few(gap: Gap) -> bool:
 
 
 def beyond_doubt(sides: Alignment, eps: float) -> IsReal:
-    """For runs that have no controls: only what no rounding gives, even where it tips a ReLU or a choice."""
+    """For runs that have no controls: only what no rounding gives, even where it flips a ReLU's sign or an argmax."""
     differing = {gap.step for gap in sides.gaps.values() if gap.pair.one.role == "output" and gap.distance > eps**0.5}
     rounded = {gap.step for gap in sides.gaps.values() if gap.pair.one.group == "pass" and not gap.pair.same_bits}
     scaled = {step for step, pairs in sides.by_step.items() if gradient_scale(pairs)}
@@ -109,7 +109,7 @@ def shares(sides: Alignment, gaps: Iterable[Gap], size: Callable[[Gap], float]) 
 
 
 def could_miss(passed: dict[tuple[int, str, str], float]) -> float:
-    """The largest difference that was taken for rounding. In training it must last, as a tipped ReLU doesn't."""
+    """The largest difference that was taken for rounding. In training it must last, as a flipped ReLU doesn't."""
     series: dict[tuple[str, str], list[float]] = defaultdict(list)
     for (_, group, role), share in sorted(passed.items()):
         series[group, role].append(share)

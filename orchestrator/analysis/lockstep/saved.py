@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from orchestrator.analysis.differences.tensors.pairs import Key, Pair, TensorRecord
-from orchestrator.analysis.differences.tensors.whole_steps import Looks
+from orchestrator.analysis.differences.tensors.whole_steps import TensorTraces
 
 
-def saved_pairs(looks: Looks, agrees: Callable[[Pair], bool]) -> Iterator[Pair]:
+def saved_pairs(tensor_traces: TensorTraces, agrees: Callable[[Pair], bool]) -> Iterator[Pair]:
     """By key where a file has the same keys on both sides, and otherwise by value. Each tensor is used once."""
-    mine, theirs = ({key: entry for key, entry in look.keyed.items() if entry.stage == "reported"} for look in looks)
+    mine, theirs = (
+        {key: entry for key, entry in trace.keyed.items() if entry.stage == "reported"} for trace in tensor_traces
+    )
     rekeyed = {_file(entry) for entry in map({**mine, **theirs}.__getitem__, mine.keys() ^ theirs.keys())}
     pairs = {key: Pair(key, entry, theirs[key]) for key, entry in mine.items() if key in theirs}
     pairs = {key: pair for key, pair in pairs.items() if _file(pair.one) not in rekeyed or agrees(pair)}
@@ -25,9 +27,11 @@ def saved_pairs(looks: Looks, agrees: Callable[[Pair], bool]) -> Iterator[Pair]:
     pairs |= {key: Pair(key, entry, left.pop(key)) for key, entry in mine.items() if key not in pairs and key in left}
     yield from (pairs[key] for key in mine if key in pairs)
     lone = ({key: entry for key, entry in mine.items() if key not in pairs}, left)
-    for side, look in enumerate(looks[::-1]):
+    for side, tensor_trace in enumerate(tensor_traces[::-1]):
         matched = {_content(own) for pair in pairs.values() if (own := (pair.one, pair.other)[side])}
-        state = {entry.location.identity: entry for entry in look.records if lone[side] and entry.role == "update"}
+        state = {
+            entry.location.identity: entry for entry in tensor_trace.records if lone[side] and entry.role == "update"
+        }
         for key, entry in lone[side].items():
             is_tied = _content(entry) in matched and entry.tensor and entry.tensor.minimum != entry.tensor.maximum
             is_a_module = entry.location.role == "copy" and any(

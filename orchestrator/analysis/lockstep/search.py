@@ -82,9 +82,9 @@ class Search:
 
     def _with_other_names(self, trials: Trials, glance: Judge) -> Trials:
         """Tries each likely way to pair the parameters up for one step, and keeps the one that agrees longest."""
-        looks, tried = [side.looks[0] for side in glance.ran], glance.ran[1].held.names
+        tensor_traces, tried = [side.tensor_traces[0] for side in glance.ran], glance.ran[1].shared.names
         best = (_agreement(glance), trials)
-        for names in () if have_same_names(*looks) else matchings(*looks):
+        for names in () if have_same_names(*tensor_traces) else matchings(*tensor_traces):
             if names.items() <= tried.items() and len(names) >= len(tried):
                 continue
             sharing = replace(trials.sharing, names=names)
@@ -130,13 +130,13 @@ class Search:
 
 
 def _firmer(judged: Judge, sharing: Sharing) -> Sharing | None:
-    """What is costly or coarse is held only once a replay has shown that the answer depends on it."""
-    found, unheld = judged.finding, judged.first_unheld()
+    """What is costly or coarse is shared only once a replay has shown that the answer depends on it."""
+    found, unshared = judged.finding, judged.first_unshared()
     if lacking := _to_be_copied(judged, sharing):
         return replace(sharing, copied=sharing.copied | lacking)
     if found and found.blames_dropout and not sharing.without_dropout:
         return replace(sharing, without_dropout=True)
-    if unheld is None or sharing.ample or (found and position(found.difference) <= order(unheld, "gradients")):
+    if unshared is None or sharing.ample or (found and position(found.difference) <= order(unshared, "gradients")):
         return None
     is_open = found or any(note.code == "floor-too-high" for note in judged.result().notes)
     return replace(sharing, ample=True) if is_open else None
@@ -162,11 +162,13 @@ def _agreement(judged: Judge) -> int:
 
 
 def _is_order_unexplained(judged: Judge) -> bool:
-    leader, follower = (side.held for side in judged.ran)
-    moved = bool(judged.start.redrawn)
+    leader, follower = (side.shared for side in judged.ran)
+    moved = bool(judged.start.resampled)
     for number, step in sorted(follower.steps.items()):
         seeds = leader.steps[number].seeds
-        reseeded = any(seeds.get(law) != step.seeds[law] for law, inside in step.replaced if not inside)
+        reseeded = any(
+            seeds.get(distribution) != step.seeds[distribution] for distribution, inside in step.replaced if not inside
+        )
         if any(not inside for _, inside in step.replaced) and (reseeded or not moved):
             return True
         moved = moved or bool(step.replaced or step.hidden != leader.steps[number].hidden)

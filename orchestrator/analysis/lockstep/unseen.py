@@ -30,15 +30,21 @@ def _unseen_steps(sides: Alignment, has_steps: bool) -> Iterator[Note]:
         yield Note("no-gradients-to-compare" if has_steps else "no-steps-to-compare")
     if lost := [step for step in is_finite if not is_finite[step]]:
         yield Note("both-non-finite", step=lost[0])
-    if any(look.partial for look in sides.looks):
+    if any(trace.partial for trace in sides.tensor_traces):
         yield Note("too-many-tensors")
 
 
 def _unseen_evaluations(sides: Alignment, runs: Sequence[Observations], labels: Labels) -> Iterator[Note]:
     if lone := sides.lone_evaluations[0]:
         yield Note("evaluation-on-one-side", label=labels[0], step=lone[0].step)
-    watched = {entry.step for entry in sides.looks[0].records if entry.stage == "evaluation"}
+    watched = {entry.step for entry in sides.tensor_traces[0].records if entry.stage == "evaluation"}
     compared = {gap.step for gap in deciding(sides, shares_gradients=True) if gap.pair.one.stage == "evaluation"}
-    had = {entry.step for entry in runs[0].looks[0].records if (entry.stage, entry.role) == ("evaluation", "output")}
-    if unpaired := [step for step in (had & watched) - compared if all(look.covers(step) for look in sides.looks)]:
+    had = {
+        entry.step
+        for entry in runs[0].tensor_traces[0].records
+        if (entry.stage, entry.role) == ("evaluation", "output")
+    }
+    if unpaired := [
+        step for step in (had & watched) - compared if all(trace.covers(step) for trace in sides.tensor_traces)
+    ]:
         yield Note("evaluation-not-paired", step=min(unpaired))

@@ -16,7 +16,7 @@ from orchestrator.records.nights import Configuration, Judgement, Reading
 from orchestrator.records.notes import Note
 
 SEEDS = 20  # of a doubtful configuration, tonight's first ones included
-_FALSE_ALARMS = 0.003  # on top of the first look's
+_FALSE_ALARMS = 0.003  # on top of the first round's
 _WORTH_A_WARNING = 0.005  # uncorrected
 
 MoreSeeds = Callable[[Sequence[Configuration]], Sequence[Configuration]]

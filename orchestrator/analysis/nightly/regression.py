@@ -148,7 +148,7 @@ def _read(
         seed_deviation=math.sqrt(variance(yardstick)) if len(yardstick) > 1 else None,
     )
     lost_before, lost = len(old) - len(pair.before), len(new) - len(pair.after)
-    # Where the odd seed already went non-finite, another random stream picks other seeds, and a few more or fewer.
+    # Where the odd seed already went non-finite, other random numbers pick other seeds, and a few more or fewer.
     if pair.before and lost and (not lost_before or not pair.after):
         description = Note("newly-non-finite", metric=metric, lost=lost, seeds=len(new), lost_before=lost_before)
         return replace(reading, verdict="worse", description=description), None

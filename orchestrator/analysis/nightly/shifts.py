@@ -94,7 +94,7 @@ def _means_p(pair: SeedSets, noise: SeedNoise) -> float:
 
 
 def _paired_p(pair: SeedSets) -> float:
-    """Sees a small shift that every seed shares, as when the random stream stayed as it was."""
+    """Sees a small shift that every seed shares, as when the random numbers stayed as they were."""
     gaps = [
         (pair.after[seed] - value) * math.copysign(1, pair.shift)
         for seed, value in pair.before.items()
@@ -117,7 +117,7 @@ def _nearest_p(pair: SeedSets) -> float:
 
 
 def shift_p(pair: SeedSets, prior: SeedNoise) -> float:
-    """The one-sided chance of such a shift, had only the random stream changed. Needs three values or more."""
+    """The one-sided chance of such a shift, had only the random numbers changed. Needs three values or more."""
     return min(
         1.0,
         _means_p(pair, pair.noise.steadied_by(prior)) / _POOLED_WEIGHT,
@@ -145,7 +145,7 @@ def permutation_p(pair: SeedSets) -> float:
 
 
 def detectable_shift(pair: SeedSets, prior: SeedNoise, level: float) -> float:
-    """The shift that would have been called half of the time, had the random stream changed too."""
+    """The shift that would have been called half of the time, had the random numbers changed too."""
     return pair.error_factor * min(
         -float(stdtrit(noise.freedom, level * weight)) * math.sqrt(noise.variance)
         for noise, weight in ((pair.noise.steadied_by(prior), _POOLED_WEIGHT), (pair.noise, _ALONE_WEIGHT))

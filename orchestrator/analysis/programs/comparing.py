@@ -29,7 +29,7 @@ from orchestrator.records.notes import Note
 from orchestrator.records.tasks import StoredCell
 
 Orders = Mapping[str, Any]
-_BEYOND_DRAWS = ("in-training-mode", "keys-passed-over", "weights-untied")
+_BEYOND_RANDOMNESS = ("in-training-mode", "keys-passed-over", "weights-untied")
 _PRODUCT = re.compile(r"mm$|matmul|dot$|einsum|^@$|conv")
 
 
@@ -173,17 +173,17 @@ class Programs:
             *remarks.remarks_on(flows, origins, roots, self._labels),
         ]
         codes = {note.code for note in notes}
-        if codes.isdisjoint(_BEYOND_DRAWS) and (doubt := remarks.other_draws(flows, origins, roots)):
+        if codes.isdisjoint(_BEYOND_RANDOMNESS) and (doubt := remarks.other_random_numbers(flows, origins, roots)):
             return replace(result, notes=(doubt, *result.notes))
         result = replace(result, verdict="different", first_difference=replace(finding.difference, notes=tuple(notes)))
         if not explains:
             return result
         if "other-tokens" in codes and (tokens := remarks.tokens_given(flows[1], roots[1])):
-            parted: Values = remarks.tokens_given(flows[0], roots[0]), tokens
+            differing: Values = remarks.tokens_given(flows[0], roots[0]), tokens
         else:
             flows, origins, roots = self._in_detail(flows, finding) or (flows, origins, roots)
-            parted = origins.of(roots)
-        return replace(result, first_seen=explanation_of(flows, finding, parted, self._labels))
+            differing = origins.of(roots)
+        return replace(result, first_seen=explanation_of(flows, finding, differing, self._labels))
 
     def _in_detail(self, flows: Flows, finding: Finding) -> tuple[Flows, Origins, Values] | None:
         """With the steps inside jitted functions, ONNX models and, between two scripts, torch's fused operators."""

@@ -1,4 +1,4 @@
-"""From the values at which two programs part to the lines that made them."""
+"""From the values at which two programs first differ to the lines that made them."""
 
 from orchestrator.analysis.differences.tensors.describing import Labels
 from orchestrator.analysis.programs.findings import Finding, Flows, Values

@@ -53,32 +53,32 @@ class Origins:
 
     def of(self, roots: Values) -> Values:
         """Each side's origin, which lies no earlier than the last values on which the other side still agrees."""
-        trails = [self._trail(root, side) if root else [] for side, root in enumerate(roots)]
-        agreeing = [self._last_agreeing(trails[1 - side], 1 - side) for side in (0, 1)]
-        for side, trail in enumerate(trails):
-            cut = next((at for at, each in enumerate(trail) if at and each in agreeing[side]), None)
-            trails[side] = trail = trail[:cut]
+        paths = [self._main_path(root, side) if root else [] for side, root in enumerate(roots)]
+        agreeing = [self._last_agreeing(paths[1 - side], 1 - side) for side in (0, 1)]
+        for side, path in enumerate(paths):
+            cut = next((at for at, each in enumerate(path) if at and each in agreeing[side]), None)
+            paths[side] = path = path[:cut]
             # Programs apply a factor at different steps, so what counts is the value once it has been scaled.
-            if trail[1:] and _scales(trail[-2]) and self._pools[1 - side].has_multiple_of(trail[-1], self._tolerance):
-                trail.pop()
-        ends = [trail[-1] if trail else None for trail in trails]
+            if path[1:] and _scales(path[-2]) and self._pools[1 - side].has_multiple_of(path[-1], self._tolerance):
+                path.pop()
+        ends = [path[-1] if path else None for path in paths]
         one, other = (end and self._within_inputs(end, side, ends[1 - side]) for side, end in enumerate(ends))
         is_backward = any(each and "forward" in each.facts for each in (one, other))
         return one, self._in_forward_pass(other, one) if other and is_backward else other
 
-    def _last_agreeing(self, trail: Sequence[Value], side: int) -> set[Value]:
-        found = [each for each in trail[-1].inputs if each.is_float and self.is_found(each, side)] if trail else []
+    def _last_agreeing(self, path: Sequence[Value], side: int) -> set[Value]:
+        found = [each for each in path[-1].inputs if each.is_float and self.is_found(each, side)] if path else []
         twins = set(self._match(max(found, key=_weight), side).twins if found else ())
         for _ in range(3):  # the same numbers, as the program passes them on
             twins |= {user for each in twins for user in each.users if user.op in _COPIES or user.op == "clone"}
         return twins
 
-    def _trail(self, root: Value, side: int) -> list[Value]:
-        """Along the main stream of the computation. Weights, masks and tables feed it from the side."""
-        trail = [root]
+    def _main_path(self, root: Value, side: int) -> list[Value]:
+        """Along the main path of the computation. Weights, masks and tables feed it from the side."""
+        path = [root]
         while True:
-            inputs = trail[-1].inputs or self._earlier_copy(trail[-1], side)
-            inputs = [each for each in inputs if trail[-1].call is None or each not in self._flows[side].weights]
+            inputs = path[-1].inputs or self._earlier_copy(path[-1], side)
+            inputs = [each for each in inputs if path[-1].call is None or each not in self._flows[side].weights]
             floats = [each for each in inputs if each.is_float] or inputs
             heaviest = max(floats, key=_weight, default=None)
             main = [
@@ -86,8 +86,8 @@ class Origins:
             ]
             lone = (each for each in sorted(main, key=_weight, reverse=True) if self._is_suspect(each, side))
             if (step := next(lone, None)) is None:
-                return trail
-            trail.append(step)
+                return path
+            path.append(step)
 
     def _earlier_copy(self, leaf: Value, side: int) -> list[Value]:
         """What was read from a file may have been computed by the same program."""
@@ -130,9 +130,9 @@ class Origins:
             fed = rivalled or [each for each in lone if not end.site.is_direct and _is_varied(each)]
             if not fed:
                 break
-            trail = self._trail(max(fed, key=_weight), side)
-            is_merge = trail[0].call is None and end.call is not None
-            deeper = next((each for each in trail if is_merge and each.op not in _MOVES), trail[-1])
+            path = self._main_path(max(fed, key=_weight), side)
+            is_merge = path[0].call is None and end.call is not None
+            deeper = next((each for each in path if is_merge and each.op not in _MOVES), path[-1])
             if deeper.op == "leaf" and "node" not in deeper.facts:  # it has no line of its own
                 break
             if is_merge:

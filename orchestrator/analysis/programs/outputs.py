@@ -1,4 +1,4 @@
-"""Holds the outputs of each program's models against all that the other computed on the way to its results."""
+"""Compares the outputs of each program's models with all that the other computed on the way to its results."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -63,7 +63,7 @@ class OutputJudge:
 
     def _lone(self, side: int, evidence: Evidence) -> Iterator[_Lone]:
         pool = self.pools[1 - side]
-        for output in _with_drawn_scores(self._flows[side], self._flows[1 - side]):
+        for output in _with_sampled_scores(self._flows[side], self._flows[1 - side]):
             value, bar = output.value, self.bar(output.value)
             gaps = np.zeros(1) if pool.wholes(value, LEAST) else pool.rows(value, bar).gaps
             is_lone = gaps > bar
@@ -160,12 +160,12 @@ def _has_nan(value: Value) -> bool:
     return bool(np.isnan(value.facts["sums"] if value.array is None else value.array).any())
 
 
-def _with_drawn_scores(flow: Flow, other: Flow) -> list[Output]:
-    """Two samplers may happen to draw the same tokens, so their probabilities count as outputs."""
-    draws = [[each for each in own.all("choice") if each["is_drawn"] and each["values"]] for own in (flow, other)]
+def _with_sampled_scores(flow: Flow, other: Flow) -> list[Output]:
+    """Two samplers may happen to pick the same tokens, so their probabilities count as outputs."""
+    sampled = [[each for each in own.all("choice") if each["is_drawn"] and each["values"]] for own in (flow, other)]
     scores = [
         Output(each["values"][0], "", {"model": "the sampler", "step": max(each["step"], 0), "integers": {}})
-        for each in (draws[0] if draws[1] else ())
+        for each in (sampled[0] if sampled[1] else ())
     ]
     return sorted([*flow.outputs, *scores], key=lambda each: each.value.number)
 

@@ -1,4 +1,4 @@
-"""Says what else sets two programs apart that differ: their loads, weights, mode, tokens and draws."""
+"""Says what else sets two programs apart that differ: their loads, weights, mode, tokens and random numbers."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -139,8 +139,8 @@ def of_generation(flows: Flows, finding: Finding, roots: Values) -> Iterator[Not
     if token < len(turns[side]) and finding.difference.stage == "evaluation":
         picks = [picks_of(flow, "picks") for flow in flows]
         is_alike = list(map(len, picks[0][:1])) == list(map(len, picks[1][:1]))
-        parted = next((at for at, (one, other) in enumerate(zip(*picks, strict=False)) if one != other), None)
-        text = None if not is_alike else -1 if parted is None else parted
+        first_unequal = next((at for at, (one, other) in enumerate(zip(*picks, strict=False)) if one != other), None)
+        text = None if not is_alike else -1 if first_unequal is None else first_unequal
         yield Note("logits-part", token=token, distance=gap, text_parts_at=text)
 
 
@@ -152,8 +152,8 @@ def near_ties(flow: Flow, label: str) -> Iterator[Note]:
             return
 
 
-def other_draws(flows: Flows, origins: Origins, roots: Values) -> Note | None:
-    """Where both sides drew from one distribution and got other numbers, their results must differ."""
+def other_random_numbers(flows: Flows, origins: Origins, roots: Values) -> Note | None:
+    """Where both sides sampled from one distribution and got other numbers, their results must differ."""
     used = [ancestors([root]) if root else flow.live for flow, root in zip(flows, roots, strict=True)]
     one, other = (
         [
@@ -163,7 +163,9 @@ def other_draws(flows: Flows, origins: Origins, roots: Values) -> Note | None:
         ]
         for side, flow in enumerate(flows)
     )
-    laws = {(each.size, law) for each in one for law in (each.facts["law"], "")}  # NumPy's and JAX's are unknown
+    distributions = {
+        (each.size, distribution) for each in one for distribution in (each.facts["law"], "")
+    }  # NumPy's and JAX's are unknown
     is_unknown = {each.size for each in one if not each.facts["law"]}
-    alike = (each for each in other if (each.size, each.facts["law"]) in laws or each.size in is_unknown)
+    alike = (each for each in other if (each.size, each.facts["law"]) in distributions or each.size in is_unknown)
     return next((Note("programs-draw-otherwise", line=line) for each in alike for line in each.site.lines), None)

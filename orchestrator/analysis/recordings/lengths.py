@@ -39,7 +39,7 @@ def to_one_length(
 
 
 def cut_short(cells: Sequence[StoredCell], length: int | None) -> Iterator[Caveat]:
-    """Nothing is known of the steps that some run never made, so there is no clean bill."""
+    """Nothing is known of the steps that some run never made, so the runs can't be said to agree."""
     if killed := tuple(stored.cell.label for stored in cells if was_killed(stored)):
         yield Caveat(Note("runs-were-killed", cells=killed), Note("record-to-the-end"))
     if length is not None:

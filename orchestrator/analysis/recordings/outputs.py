@@ -15,10 +15,11 @@ from orchestrator.records.notes import Note
 
 def compare_outputs(replays: Replayer, cells: Cells) -> Comparison:
     """Weights and inner values don't count. Its first note says why the runs are the same, or why that is open."""
-    labels, looks = labels_of(cells), [replays.tensors(stored) for stored in cells]
+    labels, tensor_traces = labels_of(cells), [replays.tensors(stored) for stored in cells]
     traces = [replays.trace(stored) for stored in cells]
     one, other = (
-        replace(look, records=tuple(each for each in look.records if each.role == "output")) for look in looks
+        replace(trace, records=tuple(each for each in trace.records if each.role == "output"))
+        for trace in tensor_traces
     )
     found, pairs = scan(one, other), align(one, other)
     result = Comparison(cells=(cells[0].id, cells[1].id), labels=labels, differ=True)
@@ -26,12 +27,12 @@ def compare_outputs(replays: Replayer, cells: Cells) -> Comparison:
     if not (pairs and is_paired):
         return replace(result, notes=(Note("recorded-calls-unlike"),))
     if found.material:
-        whole = align(*looks)
-        streams_differ = any(
+        whole = align(*tensor_traces)
+        rng_states_differ = any(
             pair.other and pair.one.facts != pair.other.facts for pair in whole if pair.one.role == "random"
         )
         starts = (pair for pair in whole if pair.one.role in ("init", "input") and not pair.is_withheld)
-        if streams_differ and (found.material.pair.one.drew or not all(pair.same_bits for pair in starts)):
+        if rng_states_differ and (found.material.pair.one.used_rng or not all(pair.same_bits for pair in starts)):
             return replace(result, notes=(Note("recorded-draws-differ"),))
         first = describe(found.material, found, labels, 0)
         return replace(result, first_difference=first, first_bit_difference=first)

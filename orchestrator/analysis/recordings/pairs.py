@@ -1,4 +1,4 @@
-"""Where two recorded runs part, and whether they are the same."""
+"""Where two recorded runs first differ, and whether they are the same."""
 
 from dataclasses import replace
 from typing import Literal
@@ -43,25 +43,25 @@ def compare_recorded(replays: Replayer, cells: Cells) -> Comparison:
     first = comparison.first_difference
     traces = (replays.trace(cells[0]), replays.trace(cells[1]))
     one, other = ([replays.tensors(cell, rank) for rank in replays.ranks(cell)] for cell in cells)
-    looks = without_extra_evaluations(*comparable(one, other)[0])
-    material, bits = stored_differences(traces, looks, comparison.labels)
+    tensor_traces = without_extra_evaluations(*comparable(one, other)[0])
+    material, bits = stored_differences(traces, tensor_traces, comparison.labels)
     if material and (first is None or first.kind != "material" or material.step < first.step):
         earliest = min(filter(None, (comparison.first_bit_difference, bits, material)), key=position)
         notes = tuple(note for note in notes if note.code not in ("parted-unwatched", "gap-hides-faults"))
         comparison = replace(comparison, first_difference=material, first_bit_difference=earliest, differ=True)
     found = comparison.first_difference
-    if found and found.kind == "material" and any(_withholds_before(look, found) for look in looks):
-        notes += (Note("may-begin-in-withheld", is_all=any(look.withholds_all for look in looks)),)
-    if not (found and found.kind == "material") and (setting := next(other_settings(align(*looks)), None)):
+    if found and found.kind == "material" and any(_withholds_before(trace, found) for trace in tensor_traces):
+        notes += (Note("may-begin-in-withheld", is_all=any(trace.withholds_all for trace in tensor_traces)),)
+    if not (found and found.kind == "material") and (setting := next(other_settings(align(*tensor_traces)), None)):
         notes += tuple(setting.notes())
     if any("withheld_evaluation" in marks_of(trace) for trace in traces):
         notes += (Note("evaluation-withheld"),)
     return replace(comparison, notes=notes)
 
 
-def _withholds_before(look: TensorTrace, found: Difference) -> bool:
+def _withholds_before(tensor_trace: TensorTrace, found: Difference) -> bool:
     """Data and initial values come from no tensor that was watched."""
-    hidden = (entry for entry in look.records if entry.tensor and entry.tensor.is_withheld)
+    hidden = (entry for entry in tensor_trace.records if entry.tensor and entry.tensor.is_withheld)
     is_earlier = any(order(entry.step, entry.stage) <= position(found) for entry in hidden)
     return is_earlier and found.stage not in ("init", "data")
 
@@ -84,7 +84,7 @@ def equivalence_of(comparison: Comparison, cells: Cells, traces: tuple[Trace, Tr
     labels, first = comparison.labels, comparison.first_difference
     steps = min(*(trace.steps for trace in traces), most or traces[0].steps)
     undecided = Equivalence(verdict="inconclusive", summary=Note("needs-lockstep"), notes=comparison.notes)
-    # With no tensor to see, other initial weights or other draws look like any fault.
+    # With no tensor to see, other initial weights or other random numbers look like any fault.
     is_blind = Note("may-begin-in-withheld", is_all=True) in comparison.notes
     if first and is_plain(first) and not is_blind and first.step < (most or first.step + 1):
         scale = next((note.fields["scale"] for note in first.notes if note.code == "gradient-multiple"), None)

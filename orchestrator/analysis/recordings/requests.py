@@ -19,7 +19,7 @@ _BEFORE, _AFTER = 3, 4  # steps round a suspect one: its cause may lie before it
 _MOST_LEAPS = 3
 _DRIFT = 1e-5  # past this gap in the numbers, the weights differ enough to lead the search for a line astray
 _EARLY = 50
-_OWN_RUN = ("repeat", "excerpt", "inject")  # orders for operators that the usual look doesn't carry out
+_OWN_RUN = ("repeat", "excerpt", "inject")  # orders for operators that the usual detailed run doesn't carry out
 _EVERY_VISIT = {"visits": 10**9, "items": 100_000}
 # After these, another recording would end the same way.
 _FINAL = ("replay-differs", "script-has-a-tracer", "no-own-lines", "file-differs", "only-another-seed")
@@ -102,10 +102,10 @@ def next_request(
     if sides := tuple(
         n for n in (0, 1) if any(_own_run(each.watch) for each in wishes if each.cell.id == runs[n][0].id)
     ):
-        look = RecordingRequest(asked or (_FIRST_STEPS,), in_lockstep, with_values=not is_explained)
+        request = RecordingRequest(asked or (_FIRST_STEPS,), in_lockstep, with_values=not is_explained)
         sides = (0, 1) if in_lockstep or not (is_explained or has_values) else sides
-        look = replace(look, sides=sides, with_tensors=is_explained or "line-needs-values" in codes)
-        return _with_orders(look, runs, wishes, wants_visits)
+        request = replace(request, sides=sides, with_tensors=is_explained or "line-needs-values" in codes)
+        return _with_orders(request, runs, wishes, wants_visits)
     length = min(trace.steps for trace in traces)
     if is_explained or codes.intersection(_FINAL) or (fault and fault.location and not answer) or not length:
         return None
@@ -127,8 +127,8 @@ def next_request(
     windows = [(max(step - _BEFORE, 0), max(min(step + _AFTER, length - 1), step)) for step in sorted(set(steps))]
     if not in_lockstep:
         windows = [*(map(tuple, led) if led else [(0, min(_EARLY, length) - 1)] * may_be_seed), *windows]
-    look = RecordingRequest(tuple(dict.fromkeys(windows)), wants_lockstep, with_values=True)
-    return _with_orders(look, runs, wishes, wants_visits or skips_visits)
+    request = RecordingRequest(tuple(dict.fromkeys(windows)), wants_lockstep, with_values=True)
+    return _with_orders(request, runs, wishes, wants_visits or skips_visits)
 
 
 def _usual(runs: Sequence[StoredCell]) -> list[StoredCell]:
@@ -143,21 +143,23 @@ def lockstep_request(traces: tuple[Trace, Trace], steps: int, *, explains: bool)
     """To verify so many steps, and those at which the stored numbers leap apart."""
     length = min(trace.steps for trace in traces)
     later = [(step - _BEFORE, min(step + _AFTER, length - 1)) for step in _leaps(traces) if step >= steps]
-    look = RecordingRequest(((0, min(steps, length) - 1), *later), in_lockstep=True)
-    return _with_orders(look, ((), ()), (), wants_visits=False) if explains else look
+    request = RecordingRequest(((0, min(steps, length) - 1), *later), in_lockstep=True)
+    return _with_orders(request, ((), ()), (), wants_visits=False) if explains else request
 
 
-def _with_orders(look: RecordingRequest, runs: Runs, wishes: Sequence[Wish], wants_visits: bool) -> RecordingRequest:
+def _with_orders(request: RecordingRequest, runs: Runs, wishes: Sequence[Wish], wants_visits: bool) -> RecordingRequest:
     """Each further recording stands alone, so it repeats the orders of the one before."""
     lines: dict[str, Any] = dict(_EVERY_VISIT) if wants_visits else {}
-    if any(last - first > _BEFORE + _AFTER for first, last in look.windows):  # the usual look follows only their ends
-        lines = {**_EVERY_VISIT, "windows": [[first, last + 1] for first, last in look.windows]}
+    if any(
+        last - first > _BEFORE + _AFTER for first, last in request.windows
+    ):  # the usual detailed run follows only their ends
+        lines = {**_EVERY_VISIT, "windows": [[first, last + 1] for first, last in request.windows]}
     orders = []
     for side in runs:
         asked = [*(run.watch for run in side), *(wish.watch for wish in wishes if wish.cell.id == side[0].id)]
         further = [{"lines": lines}] * bool(lines) + [{"operators": own} for own in map(_own_run, asked) if own]
         orders.append(tuple(each for place, each in enumerate(further) if each not in further[:place]))
-    return replace(look, orders=(orders[0], orders[1]))
+    return replace(request, orders=(orders[0], orders[1]))
 
 
 def _leaps(traces: tuple[Trace, Trace]) -> list[int]:

@@ -1,4 +1,4 @@
-"""The step at which two groups of curves part for good."""
+"""The step at which two groups of curves separate for good."""
 
 from collections.abc import Sequence
 

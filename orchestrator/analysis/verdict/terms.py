@@ -17,7 +17,7 @@ from orchestrator.analysis.verdict.measures import Measure
 ALPHA = 0.04
 # Five seeds need all of that to find three deviations 19 times in 20. More seeds do so with far fewer false alarms.
 _MANY_SEEDS, _PART_WITH_MANY_SEEDS = 8, 0.4
-LEAST_FREEDOM = 4  # of the seed deviation, for a clean bill: two configurations of three seeds
+LEAST_FREEDOM = 4  # of the seed deviation, for `within-noise`: two configurations of three seeds
 _SUGGESTIVE = 0.1
 _WORTH_A_LOOK = {"spikes": 0.05, "length": 0.05, "spread": 0.02}  # uncorrected: a few runs seldom prove these
 _NEAR_COPY = 0.3  # seed deviations

@@ -34,7 +34,7 @@ _USAGE_ERROR = 2
 _STEPS_TO_MATCH = 3
 _OF_THE_WHOLE = ("grad_norm", "lr", "further_lr")
 _CUTS = (KilledAfterCheckpoint, Resumed)
-# State whose loss may show only later. Other draws or another mode show at once, if the script has any use for them.
+# State whose loss may show only later. Other RNG states or another mode show at once, if the script uses them.
 _LASTING = frozenset({"parameters", "buffers", "optimizer", "schedule"})
 
 

@@ -66,7 +66,7 @@ def limited_to_what_ran(
 
 
 def with_failure(answer: Equivalence, runs: Sequence[StoredCell], labels: tuple[str, str]) -> Equivalence:
-    """`runs` had nothing held. A second side that crashes by itself, where the first one trains, is different."""
+    """`runs` shared nothing. A second side that crashes by itself, where the first one trains, is different."""
     side = next((side for side, stored in enumerate(runs) if stored.result.status == "failed"), None)
     if side is None:
         return answer

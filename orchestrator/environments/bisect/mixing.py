@@ -127,7 +127,7 @@ class Mixer:
         }
 
     def _changed(self, base: Point, asked: Point, named: frozenset[str], *, exact: bool = False) -> EndEnvironment:
-        """`named` versions are held even where they are the end's own."""
+        """`named` versions are pinned even where they are the end's own."""
         end = self.end_of(base)
         own, other = (self.by_end[name] for name in sorted(ENDS, key=lambda name: name != end))
         changed = {change.name for change in Point.of(self._values(own)).changes_to(asked)} | named

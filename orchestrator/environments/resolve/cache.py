@@ -35,7 +35,7 @@ class ResolutionCache:
         return None
 
     def save(self, exported: Mapping[str, ExportedLock], *, whole: bool) -> None:
-        """A set with a failure isn't `whole`: it is resolved again next time, when the index may have mended."""
+        """A set with a failure isn't `whole`: it is resolved again next time, when the index may have recovered."""
         for key, (environment, _) in exported.items():
             write_json(self.folder / f"one-{key}.json", {"environment": encode(environment)})
         if whole:

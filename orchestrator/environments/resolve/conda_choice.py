@@ -143,7 +143,7 @@ class _Family:
         return self._cache.folder / f"conda-{key}.json"
 
     def _remembered(self, key: str, solve: Callable[[], CondaLock | Note]) -> CondaLock | Note:
-        """A fallback is remembered too, so that a sweep keeps its cells. An error isn't: the channel may mend."""
+        """A fallback is remembered too, so that a sweep keeps its cells. An error isn't: the channel may recover."""
         if not self._refresh:
             with suppress(OSError, DamagedFile, KeyError, TypeError, ValueError):
                 stored = read_json(self._file(key))

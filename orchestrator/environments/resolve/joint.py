@@ -100,7 +100,7 @@ class _Joint:
         return outcomes
 
     def _naming_missing_pythons(self, outcomes: dict[Recipe, Outcome]) -> dict[Recipe, Outcome]:
-        """Where installing a Python would mend a failure, that is said instead of the resolver's reason."""
+        """Where installing a Python would fix a failure, that is said instead of the resolver's reason."""
         for way in python_choice.out_of_reach(list(outcomes), self.solver):
             hopes = {recipe: python for recipe, python in way.items() if _may_suit_another_python(outcomes[recipe])}
             for recipe, outcome in self._lock_all(hopes).items():

@@ -25,8 +25,8 @@ def relax(lock: Lock, failure: UvFailure, solver: Solver) -> Lock:
             raise failure
         return replace(lock.without(unbuildable), absent=lock.absent | unbuildable)
     for name in sorted(held):
-        if not lock.lender(name) and (mended := _mend_unavailable(lock, name, failure, solver)):
-            return mended
+        if not lock.lender(name) and (fixed := _fix_unavailable(lock, name, failure, solver)):
+            return fixed
     overridden = blamed & {*lock.asked, *lock.loosened, *(Requirement(limit).name for limit in lock.limits)}
     pinned = set(filter(lock.is_pinned, held - lock.forced))
     # A listing whose own packages disagree was installed that way, and is installed that way again.
@@ -50,7 +50,7 @@ def loosen_widely(lock: Lock, solver: Solver) -> Lock:
     return lock.loosening(names)
 
 
-def _mend_unavailable(lock: Lock, name: str, failure: UvFailure, solver: Solver) -> Lock | None:
+def _fix_unavailable(lock: Lock, name: str, failure: UvFailure, solver: Solver) -> Lock | None:
     """A base's package, or its very build, may be on no index."""
     line = lock.held[name][0]
     if "@" in line:

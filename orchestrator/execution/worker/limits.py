@@ -1,4 +1,4 @@
-"""Holds a running cell to its time and its memory, and notices when it wrote to an input."""
+"""Enforces a running cell's limits of time and memory, and notices when it wrote to an input."""
 
 import contextlib
 import os

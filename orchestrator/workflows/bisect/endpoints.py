@@ -42,7 +42,7 @@ class Endpoints:
 def resolve_ends(session: Session, matrix: Matrix, good: Side, bad: Side, *, refresh: bool) -> Endpoints:
     sides = (good, bad)
     matrix, overruled = _yielding_to_environments(matrix, sides)
-    axes, held = _completed(session, matrix, [_own_axes(matrix, side) for side in sides], overruled)
+    axes, fixed = _completed(session, matrix, [_own_axes(matrix, side) for side in sides], overruled)
     plan = session.plan(matrix, [Cell(values, matrix.seeds[0]) for values in axes], refresh=refresh)
     ends = {}
     for name, side, values, task in zip(ENDS, sides, axes, plan.tasks, strict=True):
@@ -55,8 +55,8 @@ def resolve_ends(session: Session, matrix: Matrix, good: Side, bad: Side, *, ref
     for task in plan.tasks:
         _check_interpreter(task.command[0], [end.resolved.environment for end in ends.values() if end.resolved])
     notes = [stored_note(note) for task in plan.tasks for note in task.environment.notes]
-    if held:
-        notes.append(Note("axes-held", axes=held))
+    if fixed:
+        notes.append(Note("axes-held", axes=fixed))
     return Endpoints(matrix, ends, tuple(dict.fromkeys([*map(stored_note, matrix.warnings), *notes])))
 
 
@@ -100,7 +100,7 @@ def _yielding_to_environments(matrix: Matrix, sides: tuple[Side, Side]) -> tuple
 def _completed(
     session: Session, matrix: Matrix, own: list[dict[str, str]], overruled: set[str]
 ) -> tuple[list[dict[str, str]], dict[str, str]]:
-    """Each end's axis values, from the first configuration in which both can run. Also, what that holds still."""
+    """Each end's axis values, from the first configuration in which both can run. Also, the axes that this fixes."""
     choices = [{a: v for a, v in axes.items() if a not in overruled} for axes in configurations(matrix)]
     # An axis that one end names is meant to differ, and `include` may tie further values to the named ones.
     one_sided = {
@@ -114,8 +114,8 @@ def _completed(
     if missing := [axis for axis, end in lacking if any(f"{{{axis}}}" in word for word in matrix.command_for(end))]:
         raise InputError(f"The command holds {{{missing[0]}}}, so both --good and --bad need a value for it.")
     unnamed = [axis for axis in good if axis not in own[0] and axis not in own[1] and good[axis] == bad.get(axis)]
-    held = {axis: good[axis] for axis in unnamed if len(matrix.axes.get(axis, ())) > 1}
-    return [good, bad], held
+    fixed = {axis: good[axis] for axis in unnamed if len(matrix.axes.get(axis, ())) > 1}
+    return [good, bad], fixed
 
 
 def _with_included(matrix: Matrix, choice: dict[str, str], own: dict[str, str]) -> dict[str, str]:

@@ -77,7 +77,7 @@ def _working(nodes: Sequence[Node]) -> list[Node]:
 
 
 def _place(job: Matrix, wanted: list[dict[str, str]], *nodes: Node) -> list[_Placed]:
-    """The backend that placement chooses is then asked for, so that the probe holds the job to it."""
+    """The backend that placement chooses is then asked for, so that the probe checks that the job uses it."""
     asked = [(cell, settings_for(job, cell)) for cell in map(Cell, wanted)]
     return [
         (nodes[0] if nodes else None, cell, replace(settings, backend=placement.backend or settings.backend), placement)

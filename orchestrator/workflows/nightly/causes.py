@@ -60,7 +60,7 @@ class Search:
         # Trials are shared only by nights on which nothing differs, so a search that ran out of time goes on.
         salt = digest([regression.before.night, described(regression.after)])
         metric = regression.signs[0]
-        # If it took a second look to see the regression, the search needs those seeds too.
+        # If it took further seeds to see the regression, the search needs those seeds too.
         seeds = tuple(dict.fromkeys([*self._matrix.seeds, *(sample.seed for sample in regression.after.samples)]))
         matrix = replace(_with_a_free_interpreter(self._matrix) if good.packages else self._matrix, seeds=seeds)
         matrix = replace(matrix, tolerance={**matrix.tolerance, **regression.tolerance})

@@ -36,7 +36,7 @@ def measure(
 def with_more_seeds(
     session: Session, sweep: Sweep, matrix: Matrix, chosen: Sequence[Configuration]
 ) -> list[Configuration]:
-    """Runs further seeds for a second look. One that fails is left out: the baseline never tried that seed."""
+    """Runs further seeds to settle a shift. One that fails is left out: the baseline never tried that seed."""
     first = max(matrix.seeds) + 1
     further = replace(matrix, seeds=tuple(range(first, first + SEEDS - len(matrix.seeds))), repeats=1)
     if not further.seeds:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from orchestrator.errors import InputError
 from orchestrator.recorder.inputs import files_read
-from orchestrator.recorder.plan import FIRST_STEPS, close_look
+from orchestrator.recorder.plan import FIRST_STEPS, detailed_watch
 from orchestrator.recorder.privacy import Scrubber
 from orchestrator.recorder.surroundings import facts_seen, surroundings_of
 from orchestrator.recorder.writing import check_target, write_recording
@@ -25,7 +25,7 @@ from orchestrator.store.traces import read_trace
 from orchestrator.workflows.sweep.replays import Replays, watching
 from orchestrator.workflows.sweep.session import Session
 
-_MOST_LOOKS = 8
+_MOST_DETAILED_RUNS = 8
 # Of why a cell failed. The rest, or another line from its log, may hold data.
 _NO_MESSAGE = re.compile(r"[\w.]*(Error|Exception|Interrupt|Exit)\b|exit status \d+|ended by SIG\w+")
 
@@ -39,22 +39,29 @@ def export(session: Session, name: str | None, out: Path, *, holds: Sequence[str
     if not cells:
         raise InputError(f"{sweep.id} has no finished cell to export. `orch status {sweep.id}` says more.")
     with Replays(session, sweep) as replays:
-        looks = _looks(session, replays, sweep, cells) if explain else []
-        everything = [*cells, *looks]
+        detailed_runs = _detailed_runs(session, replays, sweep, cells) if explain else []
+        everything = [*cells, *detailed_runs]
         made_in = [_environment_of(stored) for stored in everything]
         distinct = [each for place, each in enumerate(made_in) if each not in made_in[:place]]
         nodes = list(dict.fromkeys(stored.result.node for stored in everything))
         runs = [
             replace(
-                _run_of(stored, place, stored in looks),
+                _run_of(stored, place, stored in detailed_runs),
                 environment=distinct.index(each),
                 node=f"node {nodes.index(stored.result.node) + 1}",
             )
             for place, (stored, each) in enumerate(zip(everything, made_in, strict=True))
         ]
-        code = {file["file"]: file["digest"] for look in looks for file in surroundings_of(look.folder, "code")}
+        code = {
+            file["file"]: file["digest"]
+            for detailed in detailed_runs
+            for file in surroundings_of(detailed.folder, "code")
+        }
         matrix = sweep.matrix
-        reads = [files_read([look.folder], matrix.command_words, with_values="values" in holds) for look in looks]
+        reads = [
+            files_read([detailed.folder], matrix.command_words, with_values="values" in holds)
+            for detailed in detailed_runs
+        ]
         shared = [ReadFile(**file) for first in reads[:1] for file in first if all(file in each for each in reads)]
         recording = Recording(
             id=uuid.uuid4().hex,
@@ -78,7 +85,7 @@ def export(session: Session, name: str | None, out: Path, *, holds: Sequence[str
         folders = {run.name: stored.folder for run, stored in zip(runs, everything, strict=True)}
         sources = _sources(sweep, cells, list(code)) if "source" in holds else {}
         write_recording(out, encode(recording), folders, scrubber, sources=sources)
-        replays.discard(looks)
+        replays.discard(detailed_runs)
     return recording
 
 
@@ -91,23 +98,25 @@ def _search_of(sweep: Sweep) -> ExportedSearch | None:
     )
 
 
-def _looks(session: Session, replays: Replays, sweep: Sweep, cells: Sequence[StoredCell]) -> list[StoredCell]:
+def _detailed_runs(session: Session, replays: Replays, sweep: Sweep, cells: Sequence[StoredCell]) -> list[StoredCell]:
     """Replays with lines and operators: of the verdict's pair, and of each configuration's first seed."""
     comparison = (findings := sweep.findings()) and findings.comparison
     compared = [stored for stored in cells if comparison and stored.id in comparison.cells]
     firsts = {tuple(stored.cell.axes.items()): stored for stored in reversed(cells)}
-    chosen = list({stored.id: stored for stored in (*compared, *reversed(firsts.values()))}.values())[:_MOST_LOOKS]
+    chosen = list({stored.id: stored for stored in (*compared, *reversed(firsts.values()))}.values())[
+        :_MOST_DETAILED_RUNS
+    ]
     step = comparison.first_difference.step if comparison and comparison.first_difference else 0
     tasks = []
     for stored in chosen:
         assert stored.task
         is_late = stored in compared and step > FIRST_STEPS[1]
-        watch = close_look([(step - 1, step)] if is_late else [FIRST_STEPS], sorted(set(stored.cell.axes.values())))
+        watch = detailed_watch([(step - 1, step)] if is_late else [FIRST_STEPS], sorted(set(stored.cell.axes.values())))
         tasks.append(replace(watching(stored.task, watch["steps"]), watch=watch))
-    looks = replays.execute(chosen, tasks, "to record their lines")
-    if looks is None and replays.problem:
+    detailed_runs = replays.execute(chosen, tasks, "to record their lines")
+    if detailed_runs is None and replays.problem:
         session.say(f"The recording will have no lines. {words(replays.problem)}")
-    return looks or []
+    return detailed_runs or []
 
 
 def _environment_of(stored: StoredCell) -> RecordedEnvironment:

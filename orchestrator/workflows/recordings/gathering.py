@@ -39,7 +39,7 @@ class Gathered:
     warnings: list[Note]
     selectors: list[dict[str, str]] = field(default_factory=list)
     cells: list[StoredCell] = field(default_factory=list)  # those that an answer is about
-    looks: list[StoredCell] = field(default_factory=list)  # further runs, which stand in for replays
+    detailed_runs: list[StoredCell] = field(default_factory=list)  # further runs, which stand in for replays
     origins: dict[str, tuple[OpenRecording, RecordedRun]] = field(default_factory=dict)  # by the cells' ids
 
     @property
@@ -50,7 +50,10 @@ class Gathered:
     def runs_like(self, stored: StoredCell) -> list[StoredCell]:
         """It, and the looks at the same work."""
         work = (stored.cell.axes, stored.cell.seed)
-        return [stored, *(look for look in self.looks if (look.cell.axes, look.cell.seed) == work)]
+        return [
+            stored,
+            *(detailed for detailed in self.detailed_runs if (detailed.cell.axes, detailed.cell.seed) == work),
+        ]
 
 
 def _split(name: str) -> tuple[str, dict[str, str]]:
@@ -117,13 +120,13 @@ def _told_apart(names: Sequence[str]) -> list[str]:
     return next((labels for labels in ends if len(set(labels)) == len(labels)), list(names))
 
 
-def _is_closer_look(recording: Recording) -> bool:
+def _is_detailed(recording: Recording) -> bool:
     return all("asked" in (run.watch or {}) for run in recording.runs)
 
 
 def _leave_out_strays(gathered: Gathered) -> None:
-    """`*.orch` also finds the short recordings of a closer look, and parts that other ranks left."""
-    whole = [each for each in gathered.opened if not (each.recording.rank or _is_closer_look(each.recording))]
+    """`*.orch` also finds the short recordings of single steps in detail, and parts that other ranks left."""
+    whole = [each for each in gathered.opened if not (each.recording.rank or _is_detailed(each.recording))]
     labels = {each.label for each in whole}
     for each in list(gathered.opened):
         is_loose = each.label not in labels and (each.recording.follows or len(labels) > 1)
@@ -143,24 +146,24 @@ def _leave_out_strays(gathered: Gathered) -> None:
 
 
 def unpack_all(gathered: Gathered, folder: Path) -> None:
-    has_whole = {each.label for each in gathered.opened if not _is_closer_look(each.recording)}
+    has_whole = {each.label for each in gathered.opened if not _is_detailed(each.recording)}
     taken: dict[str, list[tuple[Cell, tuple[str, ...]]]] = defaultdict(list)
     for place, each in enumerate(gathered.opened):
         recording, selector = each.recording, gathered.selectors[place] if gathered.selectors else {}
-        only_looks = _is_closer_look(recording) and each.label in has_whole
+        only_detailed = _is_detailed(recording) and each.label in has_whole
         placed = {}
         for run in recording.runs:
             axes = {AXIS: each.label} if len(gathered.opened) > 1 or not run.axes else {}
             cell = Cell(axes | run.axes, run.seed, run.repeat)
             if has_values(cell, selector):
-                is_look = run.is_look or only_looks
+                is_look = run.is_look or only_detailed
                 placed[run.name] = cell if is_look else _unused(cell, run, recording, taken[each.label])
         with trusting_nothing([each.file.path]):
             runs = [run for run in recording.runs if run.name in placed]
             for run, stored in zip(runs, unpack(each, placed, folder), strict=True):
                 _check(stored)
                 gathered.origins[stored.id] = (each, run)
-                (gathered.looks if run.is_look or only_looks else gathered.cells).append(stored)
+                (gathered.detailed_runs if run.is_look or only_detailed else gathered.cells).append(stored)
 
 
 def _unused(cell: Cell, run: RecordedRun, recording: Recording, taken: list[tuple[Cell, tuple[str, ...]]]) -> Cell:

@@ -64,20 +64,20 @@ def inquire(
     found = answer and answer.explanation
     if found and INPUTS_WITHHELD in found.notes:
         answer = Answer(notes=(Note("line-needs-values", file=found.file, line=found.line),))
-    look = _next_look(replays, session, cells, comparison, answer)
+    request = _request_after(replays, session, cells, comparison, answer)
     recordings = [gathered.origins[stored.id][0].recording for stored in cells]
     files = other_files(recordings)
     if found and files and found.cause == "result-differs":
         summary, notes = Note("first-seen-after-other-files", files=files), _without(found.notes, INPUTS_WITHHELD.code)
         answer = Answer(replace(found, summary=summary, call=None, notes=notes))
     if answer and answer.explanation:
-        notes = _without(answer.notes, *_NO_LINE) if look else answer.notes
+        notes = _without(answer.notes, *_NO_LINE) if request else answer.notes
         answer = Answer(_shown(answer.explanation, gathered, cells), notes)
-    elif answer and look:
+    elif answer and request:
         answer = Answer(notes=(*_without(answer.notes, *_NO_LINE), Note("line-needs-closer-look")))
     elif answer and (first := comparison.first_difference) and first.kind == "material":
         answer = Answer(notes=(*answer.notes, what_is_left(*recordings)))
-    steps = steps_for(look, gathered, cells, "explain") if look else []
+    steps = steps_for(request, gathered, cells, "explain") if request else []
     return Inquiry(comparison, answer or Answer(), steps, result)
 
 
@@ -85,7 +85,7 @@ def _without(notes: Sequence[Note], *codes: str) -> tuple[Note, ...]:
     return tuple(note for note in notes if note.code not in codes)
 
 
-def _next_look(
+def _request_after(
     replays: RecordedReplays, session: RecordedSession, cells: Cells, comparison: Comparison, answer: Answer | None
 ) -> RecordingRequest | None:
     runs = (session.gathered.runs_like(cells[0]), session.gathered.runs_like(cells[1]))

@@ -18,32 +18,36 @@ from orchestrator.store.recordings import OpenRecording
 from orchestrator.workflows.recordings.gathering import Gathered
 
 
-def steps_for(look: RecordingRequest, gathered: Gathered, cells: Sequence[StoredCell], then: str) -> list[NextStep]:
+def steps_for(request: RecordingRequest, gathered: Gathered, cells: Sequence[StoredCell], then: str) -> list[NextStep]:
     """`then` is the command of orch's that takes the new recordings."""
     sides = [gathered.origins[stored.id][0] for stored in cells]
     if exported := next((side for side in sides if side.recording.program is None), None):
-        code = "export-with-values" if look.with_values else "look-where-exported"
+        code = "export-with-values" if request.with_values else "look-where-exported"
         return [NextStep(reason=Note(code, label=exported.label))]
     files = [str(side.file.path) for side in sides]
     steps: list[NextStep] = []
-    for number in look.sides:
+    for number in request.sides:
         side, files[number] = sides[number], _next_name(sides[number], files)
-        cap, watched = gathered.origins[cells[number].id][1].steps, ",".join(f"{a}-{b}" for a, b in look.windows)
+        cap, watched = gathered.origins[cells[number].id][1].steps, ",".join(f"{a}-{b}" for a, b in request.windows)
         flags = ["--seed", str(cells[number].cell.seed)]
         flags += ["--watch", watched] if watched else ["--steps", str(cap)] * bool(cap)
-        if look.in_lockstep:
+        if request.in_lockstep:
             flags = ["--follow", files[0]] if number else [*flags, "--lead"]
         flags += [
-            word for orders in look.orders[number] for word in ("--orders", json.dumps(orders, separators=(",", ":")))
+            word
+            for orders in request.orders[number]
+            for word in ("--orders", json.dumps(orders, separators=(",", ":")))
         ]
-        flags += ["--with-tensors"] * look.with_tensors
+        flags += ["--with-tensors"] * request.with_tensors
         # A side that gave its values once needs them for the same reason again.
-        with_values = look.with_values or look.in_lockstep or all("values" in each.recording.holds for each in sides)
+        with_values = (
+            request.with_values or request.in_lockstep or all("values" in each.recording.holds for each in sides)
+        )
         flags += ["--with-values"] * with_values
-        role = ("follow" if number else "lead") if look.in_lockstep else "watch"
-        tests_operators = any("operators" in orders for orders in look.orders[number])
-        purpose = "reproducer" if look.with_tensors else "operators" if tests_operators else "steps"
-        facts = {"role": role, "purpose": None if steps else purpose, "windows": look.windows, "leader": files[0]}
+        role = ("follow" if number else "lead") if request.in_lockstep else "watch"
+        tests_operators = any("operators" in orders for orders in request.orders[number])
+        purpose = "reproducer" if request.with_tensors else "operators" if tests_operators else "steps"
+        facts = {"role": role, "purpose": None if steps else purpose, "windows": request.windows, "leader": files[0]}
         reason = Note(
             "record-closer", label=side.label, is_masked=_is_masked(side.recording), with_values=with_values, **facts
         )

@@ -91,13 +91,13 @@ def verify_recordings(
             result = replace(result, explanation=found.answer.explanation, explanation_notes=found.answer.notes)
             next_steps = found.next_steps
         elif result.summary.code == "evaluation-withheld":
-            look = RecordingRequest((), with_values=True)
-            next_steps = steps_for(look, session.gathered, cells, "verify")
+            request = RecordingRequest((), with_values=True)
+            next_steps = steps_for(request, session.gathered, cells, "verify")
         elif result.summary is pair.cut:
             next_steps = [NextStep(reason=Note("record-to-the-end"))]
         elif result.verdict == "inconclusive" and not found.lockstep and all(trace.steps for trace in traces):
-            look = lockstep_request(traces, steps or LEAST_STEPS, explains=explain)
-            next_steps = steps_for(look, session.gathered, cells, "verify")
+            request = lockstep_request(traces, steps or LEAST_STEPS, explains=explain)
+            next_steps = steps_for(request, session.gathered, cells, "verify")
         return worded((overall([result]), pair.about(next_steps)))
 
 

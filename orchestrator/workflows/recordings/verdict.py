@@ -142,7 +142,9 @@ def _judged(session: RecordedSession, sweep: Sweep) -> Findings:
 def _carried_over(gathered: Gathered) -> list[Caveat]:
     caveats = []
     for opened in (each for each in gathered.opened if each.recording.program):
-        runs = [stored for stored in (*gathered.looks, *gathered.cells) if gathered.origins[stored.id][0] is opened]
+        runs = [
+            stored for stored in (*gathered.detailed_runs, *gathered.cells) if gathered.origins[stored.id][0] is opened
+        ]
         caveats.append(carried_over(opened.label, [read_trace(stored.folder) for stored in runs]))
     return list(filter(None, caveats))
 

@@ -27,5 +27,5 @@ def side_taken(
     candidate: StoredCell, good: StoredCell, bad: StoredCell, difference: Difference
 ) -> Literal["good", "bad"] | None:
     """The end whose tensor the candidate shares at that difference; None if it is near neither."""
-    looks = [tensor_trace_of(stored, difference.rank) for stored in (candidate, good, bad)]
-    return side_of(looks[0], looks[1], looks[2], difference)
+    tensor_traces = [tensor_trace_of(stored, difference.rank) for stored in (candidate, good, bad)]
+    return side_of(tensor_traces[0], tensor_traces[1], tensor_traces[2], difference)

@@ -207,8 +207,8 @@ class Replays:
         lines = [*first, *(line for line in last if line["type"] == "text" and line not in first)]
         return iter(sorted(lines, key=lambda line: line.get("step", 0)))
 
-    def held(self, stored: StoredCell, rank: int = 0) -> Iterator[dict[str, Any]]:
-        """A line a step, on what a replay in lockstep drew and held."""
+    def shared(self, stored: StoredCell, rank: int = 0) -> Iterator[dict[str, Any]]:
+        """A line a step, on a lockstep replay's random calls and what it shared."""
         path = rank_file(stored.folder, "lockstep", rank)
         return (line for _, line in read_lines(path))
 
@@ -279,10 +279,10 @@ class Replays:
         if label not in self.imports and (path := min(replay.folder.glob("imports.*.json"), default=None)):
             self.imports[label] = tuple(json.loads(path.read_bytes()))
 
-    def look_at(self, stored: StoredCell, step: int, why: str) -> TensorTrace | None:
+    def tensors_at(self, stored: StoredCell, step: int, why: str) -> TensorTrace | None:
         """A close look at one step and the one before, from what is at hand if that will do."""
         for known in [*self._made.get(stored.id, ()), stored]:
-            if (look := tensor_trace_of(known)).covers(step) and not look.partial:
-                return look
+            if (tensor_trace := tensor_trace_of(known)).covers(step) and not tensor_trace.partial:
+                return tensor_trace
         replayed = self.run([stored], [(max(step - 1, 0), step)], why)
         return tensor_trace_of(replayed[0]) if replayed else None

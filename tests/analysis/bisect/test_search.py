@@ -92,7 +92,7 @@ def test_the_newest_release_that_runs_is_tried(mended_in, outcome):
     assert (culprit.newest, culprit.newest_outcome) == ("14", outcome)
 
 
-def test_ends_that_only_draw_other_random_numbers_are_no_difference():
+def test_ends_that_only_use_other_random_numbers_are_no_difference():
     assert bisect(SimulatedLab(shift=lambda v, _: 0)).verdict == "no-difference"
 
 

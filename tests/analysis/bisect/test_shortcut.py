@@ -34,7 +34,7 @@ def test_a_plain_fault_takes_five_full_runs():
     assert result.evidence.endswith("A third seed went the same way, and was stopped after 20% of a run.")
 
 
-def test_ends_that_part_late_are_run_in_full():
+def test_ends_that_separate_late_are_run_in_full():
     lab = plain_fault(onset=0.9)
     result = bisect(lab)
     assert claims(result) == {B: (5, 6)}

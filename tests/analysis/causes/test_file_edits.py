@@ -89,8 +89,8 @@ def causes(bad, good=GOOD):
     needed = Shrinker(lambda sets: list(map(ends, sets))).shrink(edits.edits)
     assert ends(edits.with_idle(needed))
     named = [edits.described(each) for each in needed]
-    mended = {**bad, **edits.undone(edits.with_idle(needed))}
-    return [each.shown.code or f"-{each.other_line.code}" for each in named], mended
+    fixed = {**bad, **edits.undone(edits.with_idle(needed))}
+    return [each.shown.code or f"-{each.other_line.code}" for each in named], fixed
 
 
 @pytest.mark.parametrize(
@@ -114,22 +114,22 @@ def causes(bad, good=GOOD):
 )
 def test_one_statement_is_named_and_nothing_else_is_undone(old, new, line):
     harmless = edited(*HARMLESS)
-    named, mended = causes(edited((old, new), text=harmless))
+    named, fixed = causes(edited((old, new), text=harmless))
     assert named == [line]
-    assert mended["train.py"].decode() == harmless or "print(1)" in new
+    assert fixed["train.py"].decode() == harmless or "print(1)" in new
 
 
 def test_two_statements_that_changed_places_are_one_edit():
     one, other = "    result += model(shift(scale([1, 2, turn])))\n", '    result *= options["rate"]\n'
-    named, mended = causes(edited(*HARMLESS, (one + other, other + one)))
-    assert len(named) == 1 and mended["train.py"].decode() == edited(*HARMLESS)
+    named, fixed = causes(edited(*HARMLESS, (one + other, other + one)))
+    assert len(named) == 1 and fixed["train.py"].decode() == edited(*HARMLESS)
 
 
 def test_a_fault_in_a_function_that_moved_to_another_file_is_named_there():
     train = edited(*HARMLESS, (SCALE, "from helpers import scale\n"))
-    named, mended = causes({"train.py": train, "helpers.py": SCALE.replace("* factor", "+ factor")})
+    named, fixed = causes({"train.py": train, "helpers.py": SCALE.replace("* factor", "+ factor")})
     assert named == ["scaled = [value + factor for value in values]"]
-    assert mended == encoded({"train.py": train, "helpers.py": SCALE})
+    assert fixed == encoded({"train.py": train, "helpers.py": SCALE})
 
 
 def test_a_move_and_a_rename_are_one_edit_each():
@@ -148,8 +148,8 @@ def test_a_fault_in_a_script_that_was_wrapped_in_a_function_is_named():
 
 def test_a_fault_in_a_new_helper_is_named_there():
     helper = "def summed(values):\n    first = values[0]\n    return sum(values) - first\n\nclass Model"
-    named, mended = causes(edited(*HARMLESS, ("sum(values)", "summed(values)"), ("class Model", helper)))
-    assert named[0] in ("first = values[0]", "return sum(values) - first") and b"summed" not in mended["train.py"]
+    named, fixed = causes(edited(*HARMLESS, ("sum(values)", "summed(values)"), ("class Model", helper)))
+    assert named[0] in ("first = values[0]", "return sum(values) - first") and b"summed" not in fixed["train.py"]
 
 
 def test_a_statement_that_was_split_and_renamed_is_no_part_of_another_lines_fault():
@@ -158,11 +158,11 @@ def test_a_statement_that_was_split_and_renamed_is_no_part_of_another_lines_faul
         "    result += model(shift(scale([1, 2, turn])))",
         "    more = model(shift(scale([1, 2, turn])))\n    result += more",
     )
-    named, mended = causes(edited(*split, grown, ("floor", "ceil")))
-    assert named == ["result = math.ceil(result)"] and mended["train.py"].decode() == edited(*split, grown)
+    named, fixed = causes(edited(*split, grown, ("floor", "ceil")))
+    assert named == ["result = math.ceil(result)"] and fixed["train.py"].decode() == edited(*split, grown)
 
 
-def test_a_statement_that_was_split_or_joined_is_one_edit_so_that_no_mix_draws_twice():
+def test_a_statement_that_was_split_or_joined_is_one_edit_so_that_no_mix_samples_twice():
     whole, split = b"x = scale(draw())\n", b"noise = draw()\nscaled = scale(noise)\nx = scaled\n"
     for good, bad in ((whole, split), (split, whole)):
         edits = FileEdits({"a.py": good}, {"a.py": bad})

@@ -96,7 +96,7 @@ def test_six_axes_take_a_small_part_of_the_grid_in_few_rounds(effect, culprits, 
     assert {found.summary.fields.get("together", False) for found, _, _ in results} == {len(culprits) == 2}
 
 
-def test_a_clean_bill_says_what_was_never_tried_and_what_could_be_missed():
+def test_within_noise_says_what_was_never_tried_and_what_could_be_missed():
     found, sweeper, _ = outcome(World())
     tried = [run.axes for run in sweeper.runs.values()]
     assert found.verdict == "within-noise" and found.search.cleared == tuple("abcdef")
@@ -147,7 +147,7 @@ def test_an_interrupted_search_can_be_judged(kept):
     assert judged(CULPRITS["one"], table, replace(log, finished=False)).verdict == "inconclusive"
 
 
-def test_a_metric_that_did_not_steer_the_search_gets_no_clean_bill():
+def test_a_metric_that_did_not_steer_the_search_is_not_cleared():
     def with_score(run):
         score = on(run.axes, "d") + 0.01 * run.curves["loss"].values[:1]
         return replace(run, curves=run.curves | {"score": Curve(STEPS[:1], score)})
@@ -177,7 +177,7 @@ def test_a_tolerance_is_the_yardstick():
         (World(spread=lambda at: 1 + 30 * on(at, "c")), "level-unsteady"),
     ],
 )
-def test_runs_that_cannot_say_get_no_clean_bill(world, code):
+def test_runs_that_cannot_say_are_not_cleared(world, code):
     found = outcome(world)[0]
     assert (found.verdict, found.summary.code, found.search.cleared) == ("inconclusive", code, ())
 

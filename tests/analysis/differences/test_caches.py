@@ -113,7 +113,7 @@ def test_other_files_are_no_caches(bench, tmp_path, way):
     assert found == []
 
 
-def test_a_shared_cache_takes_the_blame_off_an_axis_unless_the_runs_part_after_the_data(bench, tmp_path):
+def test_a_shared_cache_takes_the_blame_off_an_axis_unless_the_runs_differ_after_the_data(bench, tmp_path):
     fill(bench, CACHING["json"], tmp_path / "cache")
     caveats = [caveat for caveat in caveats_among(*sweep(bench, CACHING["json"], tmp_path / "cache")) if caveat.axes]
     blamed = Findings(verdict="diverged", culprits=("side",), ranking=(Term(term="side", share=1, culprit=True),))

@@ -44,7 +44,7 @@ def test_a_run_that_cannot_be_repeated_here_is_answered_from_its_numbers(bench, 
     assert not is_unfinished(comparison)
 
 
-def test_two_runs_of_one_cell_are_held_to_their_numbers_too(bench, here):
+def test_two_runs_of_one_cell_are_compared_by_their_numbers_too(bench, here):
     there = elsewhere(bench, "--fault", "update", "--at", "12", axes={"box": "here"})
     assert locate(bench, None, here, there).first_difference.step == 12
 

@@ -92,7 +92,7 @@ def test_another_axis_is_still_judged_beside_one_that_only_rescales_the_loss(ben
 
 
 @pytest.mark.parametrize("way", ["weighted", "late"])
-def test_a_loss_that_is_defined_otherwise_gives_neither_blame_nor_a_clean_bill(bench, cells, way):
+def test_a_loss_that_is_defined_differently_is_neither_blamed_nor_cleared(bench, cells, way):
     found = findings_for(bench, cells(["plain", way]))
     assert (found.verdict, found.summary.code) == ("inconclusive", "only-loss-is-incomparable")
 

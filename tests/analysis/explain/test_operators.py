@@ -91,7 +91,7 @@ def test_other_data_is_not_blamed_on_the_rounding_that_it_makes_worse(bench):
     assert answer_for(bench, source, ["bf16", "0"], ["bf16", "500"]).explanation is None
 
 
-def test_a_kernel_that_gives_another_result_is_held_against_float64(bench):
+def test_a_kernel_that_gives_another_result_is_compared_with_float64(bench):
     """A registered kernel stands in for a release that broke one."""
     setup = """
         if SIDE == "broken":
@@ -106,7 +106,7 @@ def test_a_kernel_that_gives_another_result_is_held_against_float64(bench):
     assert found.reproducer is None  # torch's own kernel is sound, so it shows nothing
 
 
-def test_a_late_fault_is_found_in_lockstep_behind_other_draws(bench):
+def test_a_late_fault_is_found_in_lockstep_behind_other_random_numbers(bench):
     setup = "torch.manual_seed(len(SIDE))\nnn.init.normal_(model[0].weight, std=0.2)"
     forward = """
         h = F.dropout(h, 0.2)

@@ -151,7 +151,7 @@ def test_a_teacher_may_be_called_before_its_student_or_after(bench):
     assert compared(bench, source, student + teacher, teacher + student)[0].verdict == "same"
 
 
-def test_a_copy_that_starts_from_draws_of_its_own_is_not_just_another_seed(bench):
+def test_a_copy_that_starts_from_random_values_of_its_own_is_not_just_another_seed(bench):
     result, code = compared(bench, AVERAGED, "copy.deepcopy(model)", PARTS["model"].removeprefix("model = "))
     assert (result.verdict, result.first_difference.stage) == ("different", "init")
     assert "copy-on-one-side" in [note.code for note in result.first_difference.notes]

@@ -36,7 +36,7 @@ def test_a_fault_at_step_240_is_found_behind_noise(bench, noise):
     assert ([answer.explanation.line], answer.explanation.step) == (marked(source), 240)
 
 
-def test_other_draws_alone_are_no_fault(bench):
+def test_other_random_numbers_alone_are_no_fault(bench):
     script = bench.script(training(**NOISE["other-initial-draws"]))
     cells = tuple(bench.run(script, "--bug", value, axes={"bug": value}) for value in ("off", "on"))
     with Investigation(bench, None) as replays:

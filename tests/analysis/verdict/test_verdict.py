@@ -183,7 +183,7 @@ def test_one_crash_is_a_warning_and_no_culprit():
         (lambda at, seed: [3, 2, 1 + 0.05 * int(at["a"])], "the seeds changed nothing"),
     ],
 )
-def test_no_clean_bill_without_a_comparison(outcome, why):
+def test_nothing_is_cleared_without_a_comparison(outcome, why):
     findings = judge(sweep(A, outcome))
     assert findings.verdict == "inconclusive"
     assert why in findings.summary
@@ -391,7 +391,7 @@ def test_slower_learning_to_the_same_end():
 
 def test_a_steady_gap_is_not_called_a_change_of_speed():
     def steady(seed):
-        return np.where(STEPS < 80, 80 + 0.01 * seed, 80 + 0.6 * seed)  # seeds part only at the end
+        return np.where(STEPS < 80, 80 + 0.01 * seed, 80 + 0.6 * seed)  # seeds separate only at the end
 
     findings = judge(sweep(A, lambda at, seed: steady(seed) - 0.9 * int(at["a"]), seeds=3))
     assert (findings.aspect, findings.summary) == ("speed", "a changes loss throughout the run.")

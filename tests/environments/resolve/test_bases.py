@@ -86,7 +86,7 @@ def test_with_an_axis_alone_the_active_versions_stay_where_they_fit(lab, monkeyp
     assert any("left out: narrow" in note for note in old.notes)
 
 
-def test_a_base_that_disagrees_with_itself_is_not_mended(lab):
+def test_a_base_that_disagrees_with_itself_is_not_repaired(lab):
     lab.publish("dep", "1")
     lab.publish("lib", "1", "2")
     wheels = [*lab.publish("dep", "2"), *lab.publish("user", "1", requires=["dep<2"])]

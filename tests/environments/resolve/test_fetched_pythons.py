@@ -81,7 +81,7 @@ def test_without_conda_forge_a_release_that_must_be_compiled_names_the_command_t
     assert f"has no wheel for Python {OWN}" in note and "uv python install 3.10`" in note
 
 
-def test_a_failure_that_no_python_mends_keeps_its_reason(online, index, monkeypatch):
+def test_a_failure_that_no_python_fixes_keeps_its_reason(online, index, monkeypatch):
     index.publish("rare", "1", tag="py3-none-win_amd64")
     monkeypatch.setenv("CONDA_DENYLIST_CHANNELS", "conda-forge")
     assert "no wheels with a matching platform" in online.one({"rare": "1"}).error

@@ -1,4 +1,4 @@
-"""Which device a cell is held to, and what becomes of a cell whose machine can't run it. No GPU is used."""
+"""Which device a cell must use, and what becomes of a cell whose machine can't run it. No GPU is used."""
 
 import json
 from dataclasses import replace
@@ -49,7 +49,7 @@ def test_a_crash_after_a_mere_warning_about_the_driver_is_a_crash():
         (MAC, {"world_size": ("2",)}, None, "cpu"),
     ],
 )
-def test_with_no_backend_axis_a_cell_is_held_to_the_device_that_the_matrix_implies(node, axes, gpus, held_to):
+def test_with_no_backend_axis_a_cell_is_given_the_device_that_the_matrix_implies(node, axes, gpus, held_to):
     (task,) = tasks_on([node], axes, resources=Resources(gpus=gpus))
     paths = dict.fromkeys(("probe_folder", "trace_folder", "workdir", "out", "python_path"), "/x")
     assert json.loads(probe_variables(task, **paths)["ORCH_PROBE"])["backend"] == held_to

@@ -124,7 +124,7 @@ def test_the_matrix_that_it_writes_shows_the_fault(session, one_culprit):
     assert findings.next_steps[-1].command.endswith("--good pkg.libculprit=1.2 --bad pkg.libculprit=1.3")
 
 
-def test_the_report_shows_the_trail(one_culprit, chromium):  # noqa: F811
+def test_the_report_shows_every_trial(one_culprit, chromium):  # noqa: F811
     with opened(chromium, Path(one_culprit.report)) as page:
         assert page.inner_text("h1") == "libculprit 1.2 is good, 1.3 is bad."
         assert page.locator("#trials tbody tr").count() == len(one_culprit.trials) > 5
@@ -162,7 +162,7 @@ def test_releases_that_crash_or_will_not_install_give_a_range(session, place):
     assert claims(bisect(session, place, *files(place, "libbroken"))) == {"libbroken": ("1.2", "1.5", "1.3", "1.4")}
 
 
-def test_packages_that_change_the_random_stream_are_not_blamed(session, place):
+def test_packages_that_change_the_random_numbers_are_not_blamed(session, place):
     result = bisect(session, place, *files(place, "libstream", "libshuffle", "libmended"))
     assert claims(result) == {"libmended": ("1.3", "1.4")}
     assert (result.culprits[0].newest, result.culprits[0].newest_outcome) == ("1.7", "good")

@@ -89,7 +89,7 @@ def test_a_data_file_has_a_name_and_a_small_one_a_hash_only_with_values(work):
     assert not other_files(sides[0])
 
 
-def test_a_data_set_is_known_by_its_first_files_and_other_draws_from_it_are_no_change(work):
+def test_a_data_set_is_known_by_its_first_files_and_other_samples_from_it_are_no_change(work):
     names = [f"{number}.jpg" for number in range(300)]
     for name in names:
         (work / name).write_bytes(os.urandom(300))

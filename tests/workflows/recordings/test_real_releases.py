@@ -68,7 +68,7 @@ def test_the_oldest_python_with_a_torch_that_has_no_operator_modes(benches, shar
     assert answer.explanation.line == 29
 
 
-def test_other_initial_draws_get_no_line_and_no_verdict_of_different(benches, shared, inbox):
+def test_other_initial_weights_get_no_line_and_no_verdict_of_different(benches, shared, inbox):
     for name, python in (("old", benches(*NEW).python), ("new", sys.executable)):
         record_copy(shared / "cases/trunc-normal", inbox, name, python)
     assert explain_recordings(["old.orch", "new.orch"])[0].explanation is None

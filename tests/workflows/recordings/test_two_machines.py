@@ -108,7 +108,7 @@ def test_one_run_a_side_asks_for_seeds_where_they_were_made(inbox):
     assert commands[2] == "orch analyze plain-seeds-2.orch bad-seeds-2.orch"
 
 
-def test_a_shorter_recording_is_no_divergence_and_no_clean_bill(inbox):
+def test_a_shorter_recording_is_no_divergence_and_no_agreement(inbox):
     Machine("short", inbox).record(
         "--seeds", "3", "--steps", "25", "--metric", "error", "--curves-only", arguments=["60"]
     )

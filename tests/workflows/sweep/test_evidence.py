@@ -114,7 +114,7 @@ def test_the_first_non_finite_value_is_named_with_its_step(bench):
     assert (symptom.kind, symptom.where, symptom.step) == ("non-finite", "the first input of head", 6)
 
 
-def test_repeats_say_where_they_part_and_which_setting_ends_it(bench):
+def test_repeats_say_where_they_first_differ_and_which_setting_ends_it(bench):
     jitter = "import os\nif sys.argv[1] == 'racy':\n"
     # A factor for each element: float32 has so few this near 1 that two runs would often draw the same single one.
     jitter += "    noise = lambda g: torch.tensor(list(os.urandom(g.numel()))).view_as(g) * 2.5e-8\n"
@@ -143,7 +143,7 @@ def test_equal_runs_are_identical_and_reproducible(bench):
     ],
     ids=["threads", "deterministic", "precision", "no step"],
 )
-def test_a_cell_that_was_not_as_asked_gets_no_clean_bill(bench, source, axis, values, words):
+def test_a_cell_that_was_not_as_asked_is_not_cleared(bench, source, axis, values, words):
     found = sweep(bench, source, axis, values, setting=True)
     assert found.verdict == "inconclusive"
     assert any(words in warning for warning in found.warnings), found.warnings
@@ -158,7 +158,7 @@ def test_the_tf32_flags_count_only_on_cuda(bench):
     assert "TF32 on" in worded(next(mismatches_of(stored.task, simulated_cuda, True)).what)
 
 
-def test_a_metric_that_steps_cut_off_leaves_the_verdict_open_but_not_a_quick_look(bench):
+def test_a_metric_that_steps_cut_off_leaves_the_verdict_open_but_not_a_quick_run(bench):
     path = bench.script(script(PLAIN + "print('test_loss', 0.5)"))
     tasks = [bench.task(path, axes={"x": value}, seed=seed, steps=2) for seed in range(2) for value in "ab"]
     cells = [bench.start(replace(task, metrics={"test_loss": None})) for task in tasks]

@@ -1,4 +1,4 @@
-"""Two ranks, of which only the first saves, and so only its own random stream."""
+"""Two ranks, of which only the first saves, and so only its own RNG state."""
 
 import sys
 

@@ -311,7 +311,7 @@ def test_a_proposed_line_that_only_passes_the_difference_on_is_not_confirmed(lab
     late = Explanation(
         file="train.py", line=marked(source)[0] + 1, code="", step=0, stage="data", cause="result-differs"
     )
-    monkeypatch.setattr(PairLab, "trail", lambda *_: Answer(late))
+    monkeypatch.setattr(PairLab, "trace_lines", lambda *_: Answer(late))
     sides = [task(lab, tmp_path / "project", "--bug", "{bug}", axes={"bug": value}) for value in ("no", "n")]
     found = lab.compare(*sides, steps=3).explanation
     assert ([found.line], found.confirmed) == (marked(source), True)

@@ -64,6 +64,6 @@ def test_a_fault_is_narrowed_to_its_module(compiled):
     assert answer.compiled_module == "Net.blocks.1.1" and "(Gate)" in answer.notes[0]
 
 
-def test_a_model_that_torch_left_alone_is_no_clean_bill(compiled):
+def test_a_model_that_torch_left_alone_is_not_cleared(compiled):
     answer = compiled("aot_eager", "disabled")
     assert answer.verdict == "inconclusive" and "made no graph" in answer.summary, answer

@@ -152,7 +152,7 @@ def ported(tmp_path):
     return tmp_path
 
 
-def test_a_notebook_is_held_against_a_script(ported, orch_home):
+def test_a_notebook_is_compared_with_a_script(ported, orch_home):
     words = ["--no-explain", "--against", "python reference.py --api-key very-secret-1", "--", "port.ipynb"]
     before = (ported / "port.ipynb").read_bytes()
     result = orch_json("verify", *words, cwd=ported, status=1)

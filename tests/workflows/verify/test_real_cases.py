@@ -36,7 +36,7 @@ def test_a_real_fault_is_different(shared, case, step, stage, expected):
 
 
 @pytest.mark.parametrize("case", MENDS)
-def test_it_is_the_same_once_mended(shared, tmp_path, case):
+def test_it_is_the_same_once_fixed(shared, tmp_path, case):
     source = (shared / "cases" / case / "train.py").read_text()
     for old, new in MENDS[case]:
         source = source.replace(old, new)
@@ -66,13 +66,13 @@ def verified(tmp_path):
 
 
 @pytest.mark.parametrize(("words", "lost"), [("", []), ("--dropout 0.2", ["random"])])
-def test_lightning_resumes_without_its_random_streams(verified, words, lost):
+def test_lightning_resumes_without_its_rng_states(verified, words, lost):
     resume = f"python train.py {words} --resume saved/last.ckpt"
     result = verified("under_lightning.py", "--resume-at", 15, "--resume", resume, words=words, status=len(lost))
     assert (result["resumed_at"], result["lost"]) == (20, lost)
 
 
-def test_a_stream_that_only_another_rank_lost_is_found(verified):
+def test_an_rng_state_that_only_another_rank_lost_is_found(verified):
     flags = ["--axis", "world_size=2", "--resume-at", 5, "--resume", "python train.py resume"]
     result = verified("on_ranks.py", *flags, status=1)
     assert (result["resumed_at"], result["lost"]) == (10, ["random"])

@@ -61,7 +61,7 @@ def test_all_that_changes_the_numbers_is_lost_and_nothing_else(resumed, flags, l
     assert (answer.first_difference.step, answer.first_difference.stage) == place
 
 
-def test_a_stream_that_training_never_draws_from_is_not_lost(resumed):
+def test_a_generator_that_training_never_uses_is_not_lost(resumed):
     assert resumed("--without dropout").verdict == "same"
 
 
@@ -77,7 +77,7 @@ def test_a_variable_of_the_script_is_different_though_it_has_no_name(resumed):
     assert "other-state-lost" in [note.code for note in answer.notes]
 
 
-def test_a_schedule_that_has_yet_to_act_is_no_clean_bill(resumed):
+def test_a_schedule_that_has_yet_to_act_is_not_cleared(resumed):
     answer = resumed("--forget schedule --without decay")
     assert (answer.verdict, answer.summary.code, answer.lost) == ("inconclusive", "schedule-out-of-step", ())
 

@@ -41,7 +41,7 @@ def test_lost_adam_state_is_neither_rounding_nor_another_start(lab, straight):
     assert (findings.lost, first.step, first.stage, first.kind) == (("optimizer",), 20, "update", "material")
 
 
-def test_a_run_that_was_never_interrupted_bars_a_clean_bill(lab):
+def test_a_run_that_was_never_interrupted_rules_out_agreement(lab):
     stored = resumed(lab, at=55)
     (caveat,) = caveats_among([stored], {stored.id: read_trace(stored.folder)})
     assert (caveat.what.code, caveat.what.fields["step"]) == ("no-later-checkpoint", 50)

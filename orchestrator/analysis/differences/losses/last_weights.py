@@ -6,7 +6,7 @@ from orchestrator.analysis.differences.tensors.pairs import unpacked
 from orchestrator.records.events import Finished, LastWeights, SymptomSeen, WeightSketch
 from orchestrator.records.runs import Trace
 
-# Gaps are held against how far training moved the weights: beside their size, any short fine-tuning would agree.
+# Gaps are compared with how far training moved the weights: beside their size, any short fine-tuning would agree.
 _IN_ALL = 1e-3
 _IN_ONE_TENSOR = 1e-2
 _NEGLIGIBLE = 1e-5

@@ -22,7 +22,7 @@ def describe(found: Deviation, scan: Scan, labels: Labels, rank: int = 0) -> Dif
     if kind == "material" and (fault := name_fault(in_step, pair, labels)):
         notes.append(fault)
     if kind == "material" and entry.stage in ("init", "data", "forward"):
-        notes += _streams(scan.pairs, pair)
+        notes += _rng_state_notes(scan.pairs, pair)
     if kind == "material":
         notes += _modes(in_step, pair, labels)
         notes += _ties(scan.pairs, pair, labels)
@@ -31,7 +31,7 @@ def describe(found: Deviation, scan: Scan, labels: Labels, rank: int = 0) -> Dif
             notes.append(Note("shard-saved", label=label, count=side.count, size=side.tensor.size))
     contrast = _contrast(found, labels, kind)
     one, other = pair.tensors
-    if kind == "material" and _could_be_other_draws(pair):
+    if kind == "material" and _could_be_other_random_numbers(pair):
         notes.append(Note("other-draws"))
     return Difference(
         step=entry.step,
@@ -71,9 +71,9 @@ def _ties(pairs: Sequence[Pair], found: Pair, labels: Labels) -> list[Note]:
     return []
 
 
-def _could_be_other_draws(pair: Pair) -> bool:
+def _could_be_other_random_numbers(pair: Pair) -> bool:
     one, other = pair.tensors
-    if not (pair.one.drew and pair.other and pair.other.drew and one and other and pair.same_shape):
+    if not (pair.one.used_rng and pair.other and pair.other.used_rng and one and other and pair.same_shape):
         return False
     return not pair.finiteness_differs and abs(one.norm - other.norm) <= _PLAIN * pair.gap
 
@@ -124,7 +124,7 @@ def _state(tensor: Fingerprint | None) -> Note:
     return Note("tensor-non-finite", nans=tensor.nans, infinities=tensor.infinities, size=tensor.size)
 
 
-def _streams(pairs: Sequence[Pair], found: Pair) -> list[Note]:
+def _rng_state_notes(pairs: Sequence[Pair], found: Pair) -> list[Note]:
     """From the last reading before the difference, or for a parameter, the first one after it."""
     position = next(index for index, pair in enumerate(pairs) if pair is found)
     near = pairs[position:] if found.one.stage == "init" else pairs[position::-1]

@@ -19,13 +19,13 @@ def without_extra_evaluations(one: TensorTrace, other: TensorTrace) -> tuple[Ten
             extra.update(id(record) for each in _unmatched(fewer, more) for record in each)
     if not extra:
         return one, other
-    kept = (tuple(record for record in look.records if id(record) not in extra) for look in (one, other))
+    kept = (tuple(record for record in trace.records if id(record) not in extra) for trace in (one, other))
     return replace(one, records=next(kept)), replace(other, records=next(kept))
 
 
-def _passes(look: TensorTrace) -> dict[int, list[_Pass]]:
+def _passes(tensor_trace: TensorTrace) -> dict[int, list[_Pass]]:
     passes: dict[int, list[_Pass]] = defaultdict(list)
-    for record in look.records:
+    for record in tensor_trace.records:
         if record.stage == "evaluation":
             own = passes[record.step]
             if not own or (record.role in _OPENING and own[-1][-1].role not in _OPENING):

@@ -11,17 +11,17 @@ _Rule = Callable[[TensorRecord, TensorRecord], float]  # how well two fit; 0 for
 _MOST_TO_WEIGH = 300  # parameters; comparing every two names takes too long beyond
 
 
-def state_of(look: TensorTrace) -> list[TensorRecord]:
+def state_of(tensor_trace: TensorTrace) -> list[TensorRecord]:
     """Parameters and buffers, as the script first had them."""
     return list(
-        {entry.location.name: entry for entry in look.records if entry.role == "init" and entry.tensor}.values()
+        {entry.location.name: entry for entry in tensor_trace.records if entry.role == "init" and entry.tensor}.values()
     )
 
 
 def have_same_names(one: TensorTrace, other: TensorTrace) -> bool:
     mine, theirs = (
-        {(entry.location.name, _shape(entry)) for entry in state_of(look) if not entry.is_buffer}
-        for look in (one, other)
+        {(entry.location.name, _shape(entry)) for entry in state_of(trace) if not entry.is_buffer}
+        for trace in (one, other)
     )
     return mine == theirs
 
@@ -43,19 +43,19 @@ def matchings(one: TensorTrace, other: TensorTrace) -> Iterator[Names]:
 
 def left_over(one: TensorTrace, other: TensorTrace) -> tuple[list[TensorRecord], list[TensorRecord]]:
     """The parameters that only one of two renamed runs has."""
-    mine, theirs = ([entry for entry in state_of(look) if not entry.is_buffer] for look in (one, other))
+    mine, theirs = ([entry for entry in state_of(trace) if not entry.is_buffer] for trace in (one, other))
     shared = {(e.location.name, _shape(e)) for e in mine} & {(e.location.name, _shape(e)) for e in theirs}
     own = [[entry for entry in side if (entry.location.name, _shape(entry)) not in shared] for side in (mine, theirs)]
     return own[0], own[1]
 
 
-def renamed(look: TensorTrace, names: Mapping[str, str], like: TensorTrace) -> TensorTrace:
+def renamed(tensor_trace: TensorTrace, names: Mapping[str, str], like: TensorTrace) -> TensorTrace:
     """An inner module with no parameter to know it by is left out, since its name may now be another's."""
     if all(own == theirs for own, theirs in names.items()):
-        return look
-    modules, taken = _modules(like, look, names), set(names.values())
+        return tensor_trace
+    modules, taken = _modules(like, tensor_trace, names), set(names.values())
     records = []
-    for entry in look.records:
+    for entry in tensor_trace.records:
         location = entry.location
         if location.role in ("parameter", "buffer"):
             name = names.get(location.name, location.name + "'" * (location.name in taken))
@@ -65,7 +65,7 @@ def renamed(look: TensorTrace, names: Mapping[str, str], like: TensorTrace) -> T
         elif location.module and entry.role == "inner":
             continue
         records.append(replace(entry, location=location))
-    return replace(look, records=tuple(records))
+    return replace(tensor_trace, records=tuple(records))
 
 
 def _modules(one: TensorTrace, other: TensorTrace, names: Mapping[str, str]) -> dict[str, str]:
@@ -78,15 +78,15 @@ def _modules(one: TensorTrace, other: TensorTrace, names: Mapping[str, str]) -> 
     }
     own, theirs = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
     modules = {a: b for a, b in pairs if a and b and own.count(a) == theirs.count(b) == 1}
-    tops = [[e.location.module for e in look.records if e.role == "random"] for look in (other, one)]
+    tops = [[e.location.module for e in trace.records if e.role == "random"] for trace in (other, one)]
     if len(set(tops[0])) == len(set(tops[1])):
         modules = dict(zip(dict.fromkeys(tops[0]), dict.fromkeys(tops[1]), strict=True)) | modules
     return modules
 
 
-def _in_order_of_use(look: TensorTrace) -> list[TensorRecord]:
+def _in_order_of_use(tensor_trace: TensorTrace) -> list[TensorRecord]:
     """A module that is never called, as an attention's projection isn't, is used when its parent is."""
-    calls = [entry.location.module for entry in look.records if entry.location.role == "input"]
+    calls = [entry.location.module for entry in tensor_trace.records if entry.location.role == "input"]
     order = {module: index for index, module in enumerate(dict.fromkeys(calls))}
 
     def position(entry: TensorRecord) -> int:
@@ -95,7 +95,7 @@ def _in_order_of_use(look: TensorTrace) -> list[TensorRecord]:
             module = module.rpartition(".")[0]
         return order.get(module, len(order))
 
-    return sorted((entry for entry in state_of(look) if not entry.is_buffer), key=position)
+    return sorted((entry for entry in state_of(tensor_trace) if not entry.is_buffer), key=position)
 
 
 def _matched(mine: Sequence[TensorRecord], theirs: Sequence[TensorRecord], rules: Sequence[_Rule]) -> Names:
@@ -115,9 +115,9 @@ def _matched(mine: Sequence[TensorRecord], theirs: Sequence[TensorRecord], rules
 
 
 def _buffers(one: TensorTrace, other: TensorTrace, names: Names) -> Names:
-    """A buffer follows its module, or its values. A wrong guess would be held, so there is no other."""
+    """A buffer follows its module, or its values. A wrong guess would be shared, so there is no other."""
     modules = _modules(one, other, names)
-    mine, theirs = ([entry for entry in state_of(look) if entry.is_buffer] for look in (one, other))
+    mine, theirs = ([entry for entry in state_of(trace) if entry.is_buffer] for trace in (one, other))
 
     def same_module(own: TensorRecord, entry: TensorRecord) -> float:
         return modules.get(entry.location.module) == own.location.module and _same_role(own, entry)

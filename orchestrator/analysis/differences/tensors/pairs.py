@@ -30,7 +30,7 @@ class Fingerprint:
     mean: float | None = None
     nans: int = 0
     infinities: int = 0
-    faint: float = 0.0
+    near_zero_share: float = 0.0
     is_withheld: bool = False  # by a recording: only its type, its shape and what isn't finite are known
 
     @cached_property
@@ -91,7 +91,7 @@ def read_fingerprint(found: Mapping[str, Any]) -> Fingerprint:
 
 @dataclass(frozen=True)
 class TensorRecord:
-    """A tensor, or with `facts`, a note on its step: the graph, an optimizer's settings or the random streams."""
+    """A tensor, or with `facts`, a note on its step: the graph, an optimizer's settings or the RNG states."""
 
     step: int
     stage: Stage
@@ -100,7 +100,7 @@ class TensorRecord:
     tensor: Fingerprint | None = None
     facts: Mapping[str, Any] | None = None
     moved: float | None = None  # the norm of its update
-    drew: bool = False  # random numbers were drawn since the tensor before it
+    used_rng: bool = False  # random numbers were generated since the tensor before it
     is_data: bool = False  # an inner module's input that is the model's own, untouched
     packed_rows: str = ""
     counts: tuple[int, ...] = ()  # of whole numbers: those that aren't negative, and those that aren't zero
@@ -325,19 +325,19 @@ def _place_for(lone: Pair, pairs: Sequence[Pair]) -> int:
     return next(later, len(pairs))
 
 
-def _model_names(look: TensorTrace) -> list[str]:
-    return list(dict.fromkeys(entry.location.module for entry in look.records if entry.role == "random"))
+def _model_names(tensor_trace: TensorTrace) -> list[str]:
+    return list(dict.fromkeys(entry.location.module for entry in tensor_trace.records if entry.role == "random"))
 
 
-def with_model_names(look: TensorTrace, like: TensorTrace) -> TensorTrace:
+def with_model_names(tensor_trace: TensorTrace, like: TensorTrace) -> TensorTrace:
     """Where an axis swaps the model's class for another, their inputs and outputs still pair up."""
-    own, names = _model_names(look), _model_names(like)
+    own, names = _model_names(tensor_trace), _model_names(like)
     new = dict(zip([name for name in own if name not in names], [n for n in names if n not in own], strict=False))
     if not new:
-        return look
+        return tensor_trace
 
     def rename(entry: TensorRecord) -> TensorRecord:
         name = new.get(entry.location.module)
         return replace(entry, location=replace(entry.location, module=name)) if name else entry
 
-    return replace(look, records=tuple(map(rename, look.records)))
+    return replace(tensor_trace, records=tuple(map(rename, tensor_trace.records)))

@@ -35,10 +35,10 @@ def jump(before: float) -> float:
     return min(30 * before, max(0.5, 8 * before))
 
 
-def kink(noise: float, exposure: float) -> float:
-    """More than ReLUs, maxima and the like give when rounding tips some of their inputs over.
+def non_smooth(noise: float, exposure: float) -> float:
+    """More than ReLUs, maxima and the like give when rounding flips the sign or order of some inputs.
 
-    One of N units tips with a chance of about N * noise, and then moves a gradient by about N ** -0.5. Whatever N is,
+    One of N units flips with a chance of about N * noise, and then moves a gradient by about N ** -0.5. Whatever N is,
     the squared distance thus averages about `noise`, and the chance of ever passing x is below exposure / x ** 2, with
     `exposure` the sum of the noise over the steps so far.
     """
@@ -50,7 +50,7 @@ def cancellation(noise: float) -> float:
     return min(100 * noise, 0.2)
 
 
-def adaptive(gradient_distance: float, faint: float) -> float:
+def adaptive(gradient_distance: float, near_zero_share: float) -> float:
     """More than Adam and its kind make of rounding. They scale each value up to a full step, so a value whose gradient
     is mere noise, as for a bias before BatchNorm or an attention key's bias, may step either way."""
-    return max(10 * math.sqrt(gradient_distance), 4 * math.sqrt(faint)) if gradient_distance else 0.0
+    return max(10 * math.sqrt(gradient_distance), 4 * math.sqrt(near_zero_share)) if gradient_distance else 0.0

@@ -22,7 +22,7 @@ class RoundingDrift:
     outputs: float = 0.0  # the largest distance between the models' outputs in training
     evaluation: float = 0.0
     exposure: float = 0.0  # `outputs`, summed over the steps
-    gradients: float = 0.0  # fades, as one tipped ReLU says little about later steps
+    gradients: float = 0.0  # fades, as one ReLU that rounding flipped says little about later steps
     gradient_peak: float = 0.0  # the largest norm
     new_in_state: float = 0.0
     new_in_pass: float = 0.0
@@ -60,6 +60,6 @@ class RoundingDrift:
     def in_state(self) -> float:
         return max(self.largest.get("parameters", 0.0), self.largest.get("buffers", 0.0))
 
-    def kink_bar(self) -> float:
+    def non_smooth_bar(self) -> float:
         now = max(self.outputs, self.new_in_pass, self.eps / 2)
-        return rounding_bounds.kink(now, self.exposure + now)
+        return rounding_bounds.non_smooth(now, self.exposure + now)

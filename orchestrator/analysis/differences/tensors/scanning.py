@@ -30,14 +30,14 @@ class Scan:
     first_bit: Deviation | None = None
     doubt: Deviation | None = None  # a jump that rounding could have made, though it need not have
     drifted_at: int | None = None
-    unseen: Window | None = None  # unwatched steps in which the state parted
+    unseen: Window | None = None  # unwatched steps in which the state began to differ
 
 
 @dataclass
 class _Step:
     """What holds for a whole step, some of which the probe learns only after the forward pass."""
 
-    kinks: bool = False
+    is_non_smooth: bool = False
     choices: bool = False
     eps: float = 0.0
     gradient_norm: float = 0.0
@@ -65,7 +65,10 @@ def _survey(pairs: list[Pair]) -> dict[int, _Step]:
         step, role = steps[pair.one.step], pair.one.role
         if role == "graph":
             for facts in (side.facts for side in (pair.one, pair.other) if side and side.facts):
-                step.kinks, step.choices = step.kinks or facts["kinks"], step.choices or facts["choices"]
+                step.is_non_smooth, step.choices = (
+                    step.is_non_smooth or facts["kinks"],
+                    step.choices or facts["choices"],
+                )
                 step.eps = max([step.eps, *map(rounding_bounds.epsilon, facts["rounding"])])
         elif role == "gradient":
             step.gradient_norm = max(step.gradient_norm, pair.norm)
@@ -247,7 +250,7 @@ class _Scanner:
         chooses = self._steps[self._step].choices or bool(entry.tensor and entry.tensor.is_exact)
         if self._flipped:
             return smooth, max(smooth, 0.5)
-        return smooth, max(smooth, noise.kink_bar()) if chooses and self._rounded and before else smooth
+        return smooth, max(smooth, noise.non_smooth_bar()) if chooses and self._rounded and before else smooth
 
     def _output(self, pair: Pair, jumped: Deviation | None, bar: float) -> Deviation | None:
         noise, entry, tensor = self._noise, pair.one, pair.one.tensor
@@ -296,8 +299,10 @@ class _Scanner:
         stands_out = pair.gap > neighbours * rounding_bounds.cancellation(max(noise.outputs, noise.eps))
         smooth = max(rounding_bounds.floor(noise.eps), rounding_bounds.jump(before))
         if stands_out and distance > smooth and pair.same_shape and noise.outputs <= rounding_bounds.DRIFTED:
-            tipped = math.inf if self._flipped else noise.kink_bar() if step.kinks and self._rounded else 0.0
-            if distance > tipped:
+            flip_bar = (
+                math.inf if self._flipped else noise.non_smooth_bar() if step.is_non_smooth and self._rounded else 0.0
+            )
+            if distance > flip_bar:
                 return Deviation(pair, distance)
             self._in_doubt(Deviation(pair, distance))
         noise.gradients = max(noise.gradients, pair.distance(neighbours / 100) if stands_out else 0.0)

@@ -14,9 +14,9 @@ _Key = tuple[int, str, Identity, int]  # step, role, place and occurrence
 _FEWEST_TO_REPEAT = 4
 
 
-def assembled(looks: Sequence[TensorTrace], rank: int) -> TensorTrace:
+def assembled(tensor_traces: Sequence[TensorTrace], rank: int) -> TensorTrace:
     """As that rank sees the run: with its own parts, and for the rest those of the first rank that holds them."""
-    keyed = [list(_keyed(look)) for look in looks]
+    keyed = [list(_keyed(trace)) for trace in tensor_traces]
     own = keyed[rank]
     parts: dict[_Key, dict[str, TensorRecord]] = defaultdict(dict)
     for key, entry in chain(own, *keyed):
@@ -28,7 +28,7 @@ def assembled(looks: Sequence[TensorTrace], rank: int) -> TensorTrace:
         if key not in held:
             elsewhere[key[:2]].append(key)
     last = {key[:2]: number for number, (key, _) in enumerate(own)}
-    records, is_partial = [], any(look.partial for look in looks)
+    records, is_partial = [], any(trace.partial for trace in tensor_traces)
     for number, (key, entry) in enumerate(own):
         if not entry.part:
             records.append(entry)
@@ -39,12 +39,12 @@ def assembled(looks: Sequence[TensorTrace], rank: int) -> TensorTrace:
             found = [each for _, each in sorted(parts.pop(due).items())]
             records.append(replace(_whole(found), count=_count_if_short(found)))
             is_partial |= records[-1].count is not None and entry.role != "saved"  # a file's gap is the script's doing
-    return replace(looks[rank], records=tuple(records), partial=is_partial)
+    return replace(tensor_traces[rank], records=tuple(records), partial=is_partial)
 
 
-def _keyed(look: TensorTrace) -> Iterator[tuple[_Key, TensorRecord]]:
+def _keyed(tensor_trace: TensorTrace) -> Iterator[tuple[_Key, TensorRecord]]:
     counts: Counter[tuple[object, ...]] = Counter()
-    for entry in look.records:
+    for entry in tensor_trace.records:
         name = (entry.step, entry.role, entry.location.identity)
         yield (*name, counts[name, entry.part]), entry
         counts[name, entry.part] += 1

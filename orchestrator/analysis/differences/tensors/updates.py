@@ -27,7 +27,7 @@ class _History:
     state: Pair | None = None
     optimizer: Pair | None = None
     gradient_distance: float | None = None  # the largest, since an optimizer remembers; None with no gradient yet
-    faint: float = 0.0
+    near_zero_share: float = 0.0
     largest_update: float = 0.0
 
 
@@ -61,8 +61,12 @@ class Updates:
         history = self._history(pair)
         history.optimizer = self._optimizer
         history.gradient_distance = max(history.gradient_distance or 0.0, pair.distance())
-        history.faint = max([history.faint, *(tensor.faint for tensor in pair.tensors if tensor)])
-        self._worst_gradient = max(self._worst_gradient, history.gradient_distance, history.faint * bool(pair.gap))
+        history.near_zero_share = max(
+            [history.near_zero_share, *(tensor.near_zero_share for tensor in pair.tensors if tensor)]
+        )
+        self._worst_gradient = max(
+            self._worst_gradient, history.gradient_distance, history.near_zero_share * bool(pair.gap)
+        )
 
     def judge(self, pair: Pair) -> UpdateGap | None:
         history = self._history(pair)
@@ -100,9 +104,9 @@ class Updates:
         if kinds and kinds <= _LINEAR:
             return rounding_bounds.jump(before)
         if kinds <= _VALUE_BY_VALUE:
-            return max(rounding_bounds.jump(before), rounding_bounds.adaptive(before, history.faint))
+            return max(rounding_bounds.jump(before), rounding_bounds.adaptive(before, history.near_zero_share))
         if self._worst_gradient or before:  # a line search or a preconditioner can make anything of rounding
-            return math.inf if "LBFGS" in kinds else max(0.5, rounding_bounds.adaptive(before, history.faint))
+            return math.inf if "LBFGS" in kinds else max(0.5, rounding_bounds.adaptive(before, history.near_zero_share))
         return 0.0
 
 

@@ -13,7 +13,7 @@ from orchestrator.analysis.differences.tensors.pairs import Fingerprint, TensorR
 from orchestrator.records.locations import Identity, Location
 
 Samples = Counter[frozenset[int]]  # each is the checksums of its rows in the inputs and the targets
-Looks = tuple[TensorTrace, TensorTrace]
+TensorTraces = tuple[TensorTrace, TensorTrace]
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def is_split_otherwise(one: WholeStep, other: WholeStep) -> bool:
     return [entry.rows for entry in mine] != [entry.rows for entry in theirs] and one.samples == other.samples
 
 
-def whole_steps(one: Sequence[TensorTrace], other: Sequence[TensorTrace]) -> list[Looks]:
+def whole_steps(one: Sequence[TensorTrace], other: Sequence[TensorTrace]) -> list[TensorTraces]:
     """Takes each run's ranks, and gives a pair for each rank. Every step gains a record of role `whole`."""
     sides = [_steps_of(one), _steps_of(other)]
     shared = sides[0].keys() & sides[1].keys()
@@ -102,10 +102,10 @@ def whole_steps(one: Sequence[TensorTrace], other: Sequence[TensorTrace]) -> lis
         if _is_batched_otherwise(mine, theirs):
             joined[step, "evaluation"] = _joined(mine, theirs)
 
-    def rebuilt(side: int, looks: Sequence[TensorTrace], rank: int) -> TensorTrace:
-        look = looks[min(rank, len(looks) - 1)]
+    def rebuilt(side: int, tensor_traces: Sequence[TensorTrace], rank: int) -> TensorTrace:
+        tensor_trace = tensor_traces[min(rank, len(tensor_traces) - 1)]
         records, begun, evaluated = [], set(), set()
-        for entry in look.records:
+        for entry in tensor_trace.records:
             step = entry.step
             if step not in begun and entry.stage not in ("init", "update", "evaluation", "reported"):
                 begun.add(step)
@@ -119,15 +119,15 @@ def whole_steps(one: Sequence[TensorTrace], other: Sequence[TensorTrace]) -> lis
             elif entry.group == "evaluation" and step not in evaluated:
                 evaluated.add(step)
                 records += joined[step, "evaluation"][side]
-        return replace(look, records=tuple(records), partial=any(look.partial for look in looks))
+        return replace(tensor_trace, records=tuple(records), partial=any(trace.partial for trace in tensor_traces))
 
     return [(rebuilt(0, one, rank), rebuilt(1, other, rank)) for rank in range(max(len(one), len(other)))]
 
 
-def _steps_of(looks: Sequence[TensorTrace]) -> dict[int, WholeStep]:
-    steps: dict[int, list[list[TensorRecord]]] = defaultdict(lambda: [[] for _ in looks])
-    for rank, look in enumerate(looks):
-        for entry in look.records:
+def _steps_of(tensor_traces: Sequence[TensorTrace]) -> dict[int, WholeStep]:
+    steps: dict[int, list[list[TensorRecord]]] = defaultdict(lambda: [[] for _ in tensor_traces])
+    for rank, tensor_trace in enumerate(tensor_traces):
+        for entry in tensor_trace.records:
             steps[entry.step][rank].append(entry)
     return {step: WholeStep(ranks) for step, ranks in steps.items()}
 
@@ -187,7 +187,7 @@ def _join(parts: Sequence[TensorRecord]) -> TensorRecord:
         infinities=sum(tensor.infinities for tensor in tensors),
         is_withheld=any(tensor.is_withheld for tensor in tensors),
     )
-    return replace(parts[0], tensor=whole, drew=any(entry.drew for entry in parts))
+    return replace(parts[0], tensor=whole, used_rng=any(entry.used_rng for entry in parts))
 
 
 def _reshaped(entry: TensorRecord, shape: tuple[int, ...]) -> TensorRecord:

@@ -1,4 +1,4 @@
-"""What wasn't judged can still bar a clean bill."""
+"""What wasn't judged can still rule out `within-noise`."""
 
 from collections.abc import Sequence
 from dataclasses import replace

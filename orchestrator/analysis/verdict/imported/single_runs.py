@@ -26,7 +26,7 @@ class CurveSeparation:
 
 
 def separation_of(table: Table, metric: str | None, rules: MetricRules) -> CurveSeparation | None:
-    """Of two runs, in `loss` if it parts, and else in the metric whose gap is the largest beside its noise."""
+    """Of two runs, in `loss` if it separates, and else in the metric whose gap is the largest beside its noise."""
     if len(table.runs) != 2 or table.runs[0].axes == table.runs[1].axes:
         return None
     names = [metric] if metric else outcome_metrics(table.runs, rules)

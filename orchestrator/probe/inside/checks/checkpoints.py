@@ -1,4 +1,4 @@
-"""`checkpoint`: holds what a script saves against its weights at that moment."""
+"""`checkpoint`: compares what a script saves with its weights at that moment."""
 
 from __future__ import annotations
 

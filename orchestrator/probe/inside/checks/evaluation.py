@@ -65,7 +65,7 @@ def _writing_site(contrast: Contrast, call: Call, name: str) -> int | None:
 
 
 def _is_dropout(origin: Op, contrast: Contrast) -> bool:
-    """Other draws may be the model's purpose, as in a variational autoencoder or a policy."""
+    """Randomness may be the model's purpose, as in a variational autoencoder or a policy."""
     step = origin.step
     if "dropout" in origin.name or origin.name.endswith(("attention", "attention_forward", "lstm", "gru")):
         return step is not None and not any(contrast.changed(parent) for parent in origin.parents)
@@ -80,13 +80,13 @@ def _is_added_noise(origin: Op, contrast: Contrast) -> bool:
 
 
 def _meeting(origin: Op, contrast: Contrast) -> Op | None:
-    """The first function in which a draw meets another tensor."""
-    drawn = {origin}
+    """The first function in which a random tensor meets another tensor."""
+    random_ops = {origin}
     for op in contrast.one.tape.ops:
-        if not drawn.isdisjoint(op.parents):
+        if not random_ops.isdisjoint(op.parents):
             if len(op.shapes) > 1:
                 return op
-            drawn.add(op)
+            random_ops.add(op)
     return None
 
 

@@ -69,7 +69,7 @@ class Examples:
             if not shared:
                 self._findings.passed("data", "evaluation-is-held-out")
             elif shared >= max(_LEAST_SHARED, count / 20):
-                # On a graph, one whole input serves both, and masks part the labels.
+                # On a graph, one whole input serves both, and masks split the labels.
                 is_one_input = rows.hashes == known and all(each.visit.is_constant for each in training)
                 result = "remark" if has_twins or is_one_input or not self._is_held_out(rows, site) else "failed"
                 self._findings.say(result, "data", "evaluation-is-seen", site, shared=shared, count=count)

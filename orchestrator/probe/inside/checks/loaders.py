@@ -115,7 +115,7 @@ class Loaders:
         self._untrained.clear()
 
     def _fetch(self, original: Callable[..., Any], fetcher: Any, /, *args: Any) -> Any:
-        """In a worker's first batch: which generators it drew from, and where they stood."""
+        """In a worker's first batch: which generators it used, and their states."""
         worker = data.get_worker_info()
         if worker is None or self._fetches:
             return original(fetcher, *args)
@@ -123,8 +123,8 @@ class Loaders:
         before = guarded(_positions)(fetcher.dataset) or {}
         batch = original(fetcher, *args)
         after = guarded(_positions)(fetcher.dataset) or {}
-        drawn = {name: [before[name], now] for name, now in after.items() if before.get(name, now) != now}
-        self._findings.write("worker", number=int(os.environ.get(_PASS, 0)), worker=worker.id, drawn=drawn)
+        advanced = {name: [before[name], now] for name, now in after.items() if before.get(name, now) != now}
+        self._findings.write("worker", number=int(os.environ.get(_PASS, 0)), worker=worker.id, drawn=advanced)
         return batch
 
     def finish(self) -> None:

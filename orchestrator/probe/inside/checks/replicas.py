@@ -1,4 +1,4 @@
-"""`ranks` and `data`: writes down what the driver needs to hold the ranks against each other."""
+"""`ranks` and `data`: writes down what the driver needs to compare the ranks."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ import torch
 
 from .. import private
 from ..flow.places import Places
-from ..inspection import random_streams, shards
+from ..inspection import rng_states, shards
 from ..inspection.tensors import is_plain, tensors_in
 from ..operators.modes import mapped, tensors_of
 from ..operators.widening import Widening, widened
@@ -111,7 +111,7 @@ class Experiment:
         state = (tensor for each in self.modules for tensor in state_of(each).values())
         tensors = [(tensor, tensor.detach().clone()) for tensor in (*state, *weights)]
         numpy = sys.modules.get("numpy.random")
-        streams = random_streams.states(), random.getstate(), numpy and numpy.get_state()
+        generator_states = rng_states.states(), random.getstate(), numpy and numpy.get_state()
         caches_casts = torch.is_autocast_cache_enabled()
         torch.set_autocast_cache_enabled(False)
         for module in self.modules:
@@ -126,10 +126,10 @@ class Experiment:
             for tensor, before in tensors:
                 if tensor.shape == before.shape and not torch.equal(tensor, before):
                     tensor.data.copy_(before)
-            random_streams.set_states(streams[0])
-            random.setstate(streams[1])
+            rng_states.set_states(generator_states[0])
+            random.setstate(generator_states[1])
             if numpy:
-                numpy.set_state(streams[2])
+                numpy.set_state(generator_states[2])
             torch.set_autocast_cache_enabled(caches_casts)
 
 

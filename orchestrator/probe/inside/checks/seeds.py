@@ -1,4 +1,4 @@
-"""`data`: notices a training loop that seeds a generator again, and so draws what it drew before."""
+"""`data`: notices a training loop that seeds a generator again, and so repeats its random numbers."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any, Callable
 
 import torch
 
-from ..inspection import random_streams
+from ..inspection import rng_states
 from ..process.imports import after_import
 from ..wrapping import around
 from .findings import Findings
@@ -31,7 +31,7 @@ class Seeds:
             result = original(*args, **kwargs)
             if not self._is_fetching():  # a dataset may make each example from a seed of its own
                 self._seeded[library] = self._findings.places.here()
-                self._start[library] = random_streams.positions().get(library, 0)
+                self._start[library] = rng_states.positions().get(library, 0)
             return result
 
         def restore(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -42,14 +42,14 @@ class Seeds:
         around(owner, seeding, seed)
         around(owner, restoring, restore)
 
-    def disregard_draws(self) -> None:
+    def disregard_random_calls(self) -> None:
         """Those so far were an evaluation's, or a loader's for its order, which is looked at apart."""
         if self._seeded:
-            self._start = random_streams.positions()
+            self._start = rng_states.positions()
 
     def note_backward(self, step: int, optimizers: int) -> None:
         seeded, self._seeded = self._seeded, {}
-        now = random_streams.positions() if seeded and len(self._seen) < _MOST_REMEMBERED else {}
+        now = rng_states.positions() if seeded and len(self._seen) < _MOST_REMEMBERED else {}
         for library in seeded.keys() & now.keys():
             if now[library] != self._start.get(library):
                 earlier = self._seen.setdefault((library, now[library], optimizers), step)

@@ -203,7 +203,7 @@ class Tape(torch.overrides.TorchFunctionMode):
             self.writers.update((id(parameter), op.site) for parameter in each.parameters[:1])
 
     def _note_scoring(self, op: Op, makers: list[Op | None], args: Any, kwargs: Any) -> None:
-        """Also notes whose outputs are held against something that no model made."""
+        """Also notes whose outputs are compared with something that no model made."""
         picks = op.name == "gather" and makers[0] and makers[0].name == "log_softmax" and op.shape[-1] == 1
         if op.name == "sub" and not self.call and len(makers) == 2 and op.shape and len(set(op.shapes)) == 1:
             learns = [each.requires_grad for each in args]  # a loss that is written out

@@ -19,7 +19,7 @@ class Visit:
         self.parameters = {id(each) for each in module.parameters()}
         self.is_wrapped = any(word in type(module).__name__ for word in ("Distributed", "FSDP", "Sharded", "DeepSpeed"))
         self.count = self.trainable = 0
-        self.is_scored = False  # its outputs are held against targets
+        self.is_scored = False  # its outputs are compared with targets
         self.has_loader = False  # it gets batches from one that it isn't trained on
         self.trains = False  # they lead to a backward pass
         self.judges = False  # it is given another model's outputs

@@ -131,7 +131,7 @@ class Watcher:
         with self.unwatched():
             yield
             if is_start or not self._loaders.last or not self._loaders.last.trained:
-                self._seeds.disregard_draws()
+                self._seeds.disregard_random_calls()
 
     @contextlib.contextmanager
     def _experimenting(self) -> Iterator[None]:
@@ -223,7 +223,7 @@ class Watcher:
         call.results = [tensor for _, tensor in tensors_in(result)]
         learning = [(place, each) for place, each in enumerate(call.results) if each.grad_fn]
         if not visit.has_gradients:
-            self._seeds.disregard_draws()
+            self._seeds.disregard_random_calls()
         elif len(self._calls) < _MOST_VISITS:
             self._calls.append(call)
         for _, each in learning[:4] if not visit.trains else ():
@@ -289,13 +289,13 @@ class Watcher:
         if shards.world_size() > 1 and self._is_taping and self._calls:
             inputs = [each for call in self._calls for each in call.inputs if is_plain(each) and each.grad_fn is None]
             source = self._source(self._calls[0])
-            draws = (op.site for op in ancestors(map(self.tape.maker, inputs)) if op.name.startswith("rand"))
+            random_sites = (op.site for op in ancestors(map(self.tape.maker, inputs)) if op.name.startswith("rand"))
             self._findings.write(
                 "inputs",
                 hash=hash_of(inputs) if inputs else None,
                 is_shared_out=bool(source and source.is_distributed),
                 is_wrapped=any(call.visit.is_wrapped for call in self._calls),
-                place=self._findings.place(source.made if source else next(draws, self._calls[0].visit.site)),
+                place=self._findings.place(source.made if source else next(random_sites, self._calls[0].visit.site)),
             )
         return ops
 

@@ -21,7 +21,7 @@ from .choices import Choices
 from .graph import Flow
 from .tensors import Tensors, has_numbers
 
-_FAINT = 0.01  # of the largest gradient: a smaller one may be all rounding
+_TINY = 0.01  # of the largest gradient: a smaller one may be all rounding
 
 
 class Ran(NamedTuple):
@@ -174,7 +174,7 @@ def output_gap(one: Any, other: Any) -> float:
 
 
 def gradient_gap(one: Any, other: Any, largest: float) -> float:
-    return min(_gap(each, other, _FAINT * largest, 2) for each in _layouts(one, other))
+    return min(_gap(each, other, _TINY * largest, 2) for each in _layouts(one, other))
 
 
 def largest_norm(tensors: Mapping[str, Any]) -> float:

@@ -19,7 +19,9 @@ HOOKS = "__orch_flow__"
 _USES_ARRAYS = re.compile(r"\b(numpy|jax|flax|scipy|onnxruntime)\b")
 _SIGNS: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.MatMult: "@", ast.Pow: "**"}
 _KEEPING = ("attribute", "len", "isinstance", "append", "extend", "zip", "enumerate", "dict", "type", "run")
-_DRAWING = re.compile(r"^rand|normal$|uniform|choice|categorical|integers|permutation|multinomial|bernoulli|gumbel")
+_RANDOM_FUNCTIONS = re.compile(
+    r"^rand|normal$|uniform|choice|categorical|integers|permutation|multinomial|bernoulli|gumbel"
+)
 _MOST_MEMBERS = 4096
 
 
@@ -175,7 +177,7 @@ class Hooks(threading.local):
         if inputs and op not in ("attribute", "index", "store", "part"):
             result = flow.disturbed(result, op)
         if not flow.is_full:
-            facts = {"law": ""} if _DRAWING.search(op) else {}
+            facts = {"law": ""} if _RANDOM_FUNCTIONS.search(op) else {}
             value = flow.add(result, op, inputs, flow.places.here(), **facts)
             flow.by_content[arrays.content_key(result)] = value
         return [result]
@@ -185,5 +187,5 @@ class Hooks(threading.local):
         own = numpy.ravel(picks).tolist()
         if not (scores.ndim and arrays.is_float(scores) and numpy.argmax(scores, -1).ravel().tolist() == own):
             return picks
-        held = self._choices.held(scores, own, inputs, is_drawn=False)
-        return picks if held == own else picks * 0 + numpy.reshape(held, picks.shape).astype(picks.dtype)
+        shared = self._choices.shared(scores, own, inputs, is_sampled=False)
+        return picks if shared == own else picks * 0 + numpy.reshape(shared, picks.shape).astype(picks.dtype)

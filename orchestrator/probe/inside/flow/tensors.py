@@ -16,7 +16,7 @@ from ..inspection import settings
 from ..inspection.compilation import is_compiling
 from ..inspection.tensors import is_plain
 from ..lockstep.activity import busy, is_busy
-from ..operators.modes import NARROW, OwnMode, draws, leaves, name_of, tensors_of, written_by
+from ..operators.modes import NARROW, OwnMode, leaves, name_of, tensors_of, uses_rng, written_by
 from ..process.trace import guarded
 from . import arrays
 from .choices import Choices
@@ -149,7 +149,7 @@ class Tensors(OwnMode):
             return func(*args, **kwargs)
         with busy():
             inputs = self._inputs(name, args, kwargs, site) or []
-        if _FUSED.search(name) and not (self._is_shadow or self.flow.is_full or draws(func, args, kwargs)):
+        if _FUSED.search(name) and not (self._is_shadow or self.flow.is_full or uses_rng(func, args, kwargs)):
             self._spell_out(func, name, args, kwargs)
         result = func(*args, **kwargs)
         with busy():
@@ -199,7 +199,7 @@ class Tensors(OwnMode):
         facts: dict[str, Any] = {"module": self.modules[-1]} if self.modules else {}
         if self._is_shadow:
             facts["is_shadow"] = True
-        elif draws(func, args, kwargs):
+        elif uses_rng(func, args, kwargs):
             facts["law"] = f"{name} {[each for each in leaves(args) if isinstance(each, (int, float))]}"
         if hasattr(private, "running_node") and (node := private.running_node()):
             facts["forward"] = self._forward_values.get(private.number_of(node, lambda: -1)(), -1)
@@ -210,5 +210,5 @@ class Tensors(OwnMode):
         along = -1 if name == "multinomial" else kwargs.get("dim", args[1] if args[1:] else None)
         is_by_rows = scores.dim() and picks.numel() * scores.shape[-1] == scores.numel() and scores.is_floating_point()
         if is_by_rows and picks.dtype == torch.int64 and along in (None, -1, scores.dim() - 1):
-            held = self._choices.held(scores, picks.flatten().tolist(), inputs, is_drawn=name == "multinomial")
-            picks.copy_(torch.tensor(held).view(picks.shape))
+            shared = self._choices.shared(scores, picks.flatten().tolist(), inputs, is_sampled=name == "multinomial")
+            picks.copy_(torch.tensor(shared).view(picks.shape))

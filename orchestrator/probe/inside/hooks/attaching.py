@@ -13,7 +13,7 @@ from typing import Any, Callable
 import torch
 
 from .. import private
-from ..inspection import random_streams, settings, shards
+from ..inspection import rng_states, settings, shards
 from ..process import trace
 from ..process.imports import after_import
 from ..recording.recorder import Recorder
@@ -49,7 +49,7 @@ def attach() -> None:
         determinism.enforce()
     if orders.get("precision") == "bf16":
         precision.let_numpy_read_bf16()
-    random_streams.note_untouched()
+    rng_states.note_untouched()
     checkpoints.watch(orders["own_folders"], orders["inputs"])
     around(torch.nn.Module, "__call__", _module_called, only_watched=True)
     if stepping := operators.attach(_probe.recorder):

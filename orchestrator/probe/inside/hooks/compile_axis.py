@@ -19,7 +19,7 @@ _MOST_COMPILED, _MOST_LISTED = 256, 2000
 
 def follow_orders(orders: dict[str, Any]) -> None:
     if "lockstep" in (orders.get("watch") or ()):
-        # Inductor's kernels draw other numbers than torch's own, unless they are told to leave that to torch.
+        # Inductor's kernels generate other random numbers than torch's own, unless told to leave that to torch.
         after_import(private.INDUCTOR_CONFIG, lambda config: setattr(config, "fallback_random", True))
     if "compile" in orders:
         _Compiler(orders["compile"]["backend"], orders["compile"]["only"])

@@ -62,7 +62,7 @@ class Forward:
             recorder.mark_inputs(args, kwargs)
         lockstep = recorder.closeup.lockstep if recording else None
         if lockstep:
-            recorder.closeup.hold_state()
+            recorder.closeup.share_state()
             lockstep.enter(module.training)
         if recording and recorder.closeup.on:
             current = recorder.closeup.enter(name, model, module, args, kwargs)

@@ -251,7 +251,7 @@ class Stepping:
             if identified and identified[1] and recorder.has_run_enough:
                 recorder.stop()
             if closeup.on and closeup.lockstep:
-                closeup.lockstep.hold_rule(optimizer)
+                closeup.lockstep.share_rule(optimizer)
         seen: dict[int, Any] = {}
 
         def see(stepped: Any) -> None:

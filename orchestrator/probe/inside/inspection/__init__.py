@@ -1,1 +1,1 @@
-"""Reads tensors, random streams and settings, and keeps no record of the run."""
+"""Reads tensors, RNG states and settings, and keeps no record of the run."""

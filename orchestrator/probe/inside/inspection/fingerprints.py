@@ -2,7 +2,7 @@
 
 A sketch is a fixed random projection. It is linear, so the distance between two sketches estimates the distance
 between the tensors; and each position has its own weights, so it sees a permutation. The weights come from a hash,
-never from a generator: they are the same under every torch, and the script's random streams stay untouched.
+never from a generator: they are the same under every torch, and the script's generators stay untouched.
 Stored runs are compared with new ones, so a change to these weights, or to `marks.mark`, needs a new trace format.
 """
 
@@ -31,7 +31,7 @@ _CHUNK = _ROW * _ROWS
 _LONG = 2**16  # values, beyond which a tensor is summed up on its device
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 _IS_OLD = torch_release() < (2, 2)  # then a CPU has few kernels for half precision
-_FAINT = 1e-4
+_NEAR_ZERO = 1e-4
 
 
 @functools.lru_cache(maxsize=64)
@@ -118,8 +118,8 @@ def checksum(tensor: Any) -> int:
     return functools.reduce(lambda so_far, chunk: _crc(chunk, so_far), _chunks(flat(local_of(tensor))), 0)
 
 
-def fingerprint(tensor: Any, count_faint: bool = False, may_leave: bool = True) -> dict[str, Any]:
-    """Statistics are of the finite values. `faint` is the share of values that are next to zero, beside the rest.
+def fingerprint(tensor: Any, count_near_zero: bool = False, may_leave: bool = True) -> dict[str, Any]:
+    """Statistics are of the finite values. `faint` is the share of values that are near zero, beside the rest.
 
     A part has the whole's shape, and its sketch, its mean and its squared norm add up to the whole's over the parts.
     A negative `crc` is that of the sums, which spares a long tensor the way to the host.
@@ -146,8 +146,8 @@ def fingerprint(tensor: Any, count_faint: bool = False, may_leave: bool = True) 
         found["large"] = True
     if nans or infinities:
         found.update(nans=nans, infinities=infinities)
-    if count_faint and squares:
-        found["faint"] = _faint_share(whole, _FAINT * math.sqrt(squares / whole.numel()))
+    if count_near_zero and squares:
+        found["faint"] = _near_zero_share(whole, _NEAR_ZERO * math.sqrt(squares / whole.numel()))
     return found
 
 
@@ -200,7 +200,7 @@ def _extremes(values: Any) -> tuple[float, float]:
     return low.item(), high.item()
 
 
-def _faint_share(whole: Any, limit: float) -> float:
+def _near_zero_share(whole: Any, limit: float) -> float:
     sample = whole[:: whole.numel() // _CHUNK | 1].abs()
     nonzero = int((sample > 0).sum())
     return int(((sample > 0) & (sample < limit)).sum()) / max(nonzero, 1)

@@ -15,7 +15,7 @@ from .shards import SHARD_COUNTS, part_of
 _DEEPEST = 4
 _WIDEST = 32
 # Operations whose gradient, or whose value too, leaps when an input crosses a threshold.
-_KINKS = re.compile(
+_NON_SMOOTH = re.compile(
     r"Relu|Prelu|Rrelu|Threshold|Hard|Max|Min|Amax|Amin|Clamp|Abs|^L1|Margin|Hinge|Where|Median|Compiled"
 )
 _CHOICES = re.compile(r"Topk|Sort|Kthvalue|Round|Floor|Ceil|Sign|Quantize")
@@ -87,4 +87,4 @@ class Graph:
         self.has_choices = any(_CHOICES.search(name) for name in names)
         # A function of the script's own, or a checkpointed part, may hide anything.
         opaque = any(name.endswith("Backward") for name in names)
-        self.has_kinks = self.has_choices or opaque or any(_KINKS.search(name) for name in names)
+        self.is_non_smooth = self.has_choices or opaque or any(_NON_SMOOTH.search(name) for name in names)

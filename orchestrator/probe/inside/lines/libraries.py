@@ -140,7 +140,7 @@ class LibraryCalls:
             buffers = {each.data_ptr() for each in module.buffers(recurse=False)}
             tracer.state.settle(event, reread=buffers, near=[module])
         else:
-            tracer.state.settle_streams(event)
+            tracer.state.settle_generators(event)
         name = event.kind
         tracer.finish(event, result, tracer.summaries.of(result))
         if outer:
@@ -188,12 +188,12 @@ class LibraryCalls:
         if (running := self._tracer.thread.running) and running[-1].kind == "batch":
             event.facts["loader"] = running[-1].sources.get("self", 0)
         event.sources.update(self._tracer.provenance.held_by(fetcher.dataset))
-        self._tracer.state.settle_streams(None)
+        self._tracer.state.settle_generators(None)
         self._tracer.thread.running.append(event)
         return event
 
     def _tying(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        """Ties each tensor of the close look to the event that made it. The search starts from one of these."""
+        """Ties each tensor of the closeup to the event that made it. The search starts from one of these."""
         tracer = self._tracer
 
         def add(closeup: Any, role: str, location: dict[str, Any], tensor: Any, *args: Any, **more: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What a line can change without naming it: parameters, gradients, optimizers' settings and random streams."""
+"""What a line can change without naming it: parameters, gradients, optimizers' settings and RNG states."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class TrainingState:
         self._tensors: dict[int, _Tracked] = {}
         self._keys_at: dict[int | None, int] = {}  # by the address of a tensor's memory
         self._optimizers: dict[int, tuple[Any, dict[str, tuple[str, Event]]]] = {}
-        self._streams: dict[str, tuple[int, Event]] = {}
+        self._generators: dict[str, tuple[int, Event]] = {}
         self._modes: dict[int, Event] = {}
         self._gradients: dict[int, _Tracked] = {}
         self._made: dict[str, int] = {}
@@ -97,7 +97,7 @@ class TrainingState:
 
         With `near`, it looks only at those tensors, at those of those modules, and at what `reread` points to.
         """
-        self.settle_streams(owner)
+        self.settle_generators(owner)
         self._settle_optimizers(owner)
         operands = owner.operands.items() if owner and not owner.facts.get("own") else ()
         optimizers = {label: held for label, (_, each) in operands if (held := self._settings_of(each)) is not None}
@@ -168,9 +168,9 @@ class TrainingState:
                         event = self._log.effect(owner, name, value, sources, holder=f"optimizer {place} {name}")
                         known[name] = repr(group[key]), event
 
-    def settle_streams(self, owner: Event | None) -> None:
-        for name, state in _stream_states().items():
-            known = self._streams.get(name)
+    def settle_generators(self, owner: Event | None) -> None:
+        for name, state in _generator_states().items():
+            known = self._generators.get(name)
             if known is None or known[0] != state:
                 if known and owner:
                     owner.sources[f"random {name}"] = known[1].number
@@ -178,7 +178,7 @@ class TrainingState:
                 sources = dict(owner.sources) if owner else {f"random {name}": known[1].number} if known else {}
                 if owner and "seed" in owner.facts.get("call", ""):
                     sources.pop(f"random {name}", None)
-                self._streams[name] = (
+                self._generators[name] = (
                     state,
                     self._log.effect(owner, f"{name}'s random stream", value, sources, stream=name),
                 )
@@ -188,7 +188,7 @@ def _address(state: Any) -> int | None:
     return state[2] if isinstance(state, tuple) else None
 
 
-def _stream_states() -> dict[str, int]:
+def _generator_states() -> dict[str, int]:
     numpy = getattr(getattr(sys.modules.get("numpy.random"), "mtrand", None), "_rand", None)
     generators = {
         "Python": getattr(sys.modules.get("random"), "_inst", None),

@@ -15,26 +15,26 @@ from ..process import trace
 from . import exchange
 from .tensor_files import TensorFile, write_tensors
 
-STREAM_BYTES = 512 * 2**20  # for each kind of thing that is saved at every step
+QUOTA_BYTES = 512 * 2**20  # for each kind of thing that is saved at every step
 
 
 class Channel:
     def __init__(self, orders: dict[str, Any]) -> None:
         self.leads = orders["role"] == "lead"
         self._leader_ranks = orders.get("ranks", 1)
-        self._streamed: dict[str, int] = {}
-        self.room: dict[str, int] = {}  # of the streams that have other than the usual
+        self._sent: dict[str, int] = {}
+        self.room: dict[str, int] = {}  # in bytes, for the quotas that have other than the usual
 
     @property
     def has_twin(self) -> bool:
         """Whether the leader had as many ranks, so that one of them did just what this one does."""
         return self.leads or world_size() == self._leader_ranks
 
-    def send(self, name: str, tensors: dict[str, Any], facts: Any = None, stream: str = "") -> bool:
+    def send(self, name: str, tensors: dict[str, Any], facts: Any = None, quota: str = "") -> bool:
         size = sum(map(size_of, tensors.values()))
-        if stream:
-            self._streamed[stream] = self._streamed.get(stream, 0) + size
-            if self._streamed[stream] > self.room.get(stream, STREAM_BYTES):
+        if quota:
+            self._sent[quota] = self._sent.get(quota, 0) + size
+            if self._sent[quota] > self.room.get(quota, QUOTA_BYTES):
                 return False
         path = exchange.outgoing(_file(trace.rank(), name), size, is_needed="-init-" in name)
         if path is not None:

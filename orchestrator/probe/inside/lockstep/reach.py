@@ -11,7 +11,7 @@ from .channel import Channel
 
 _DETAILED_STEPS, _DETAILED_RECORDS, _FEWEST_DETAILED = 50, 12_000, 3
 _DETAILED_VALUES = 2e8
-_FAINT = 1e-3
+_TINY = 1e-3
 
 
 class Deadline:
@@ -46,7 +46,7 @@ class Reach(Deadline):
         told = None if channel.leads else channel.receive("brief")
         self._brief_from: int | None = told.facts["step"] if told else None
         # By the leader's names. They get a summary of their own, since Adam makes a full step of any gradient.
-        self.faint: set[str] = set(told.facts["faint"] if told else ())
+        self.tiny: set[str] = set(told.facts["faint"] if told else ())
         self.norms: dict[str, float] = {}  # of the last gradients that were watched in detail
 
     def is_detailed(self, step: int, records: int, values: int) -> bool:
@@ -54,8 +54,8 @@ class Reach(Deadline):
         is_enough = is_enough or (step > 0 and values > _DETAILED_VALUES)
         if self._channel.leads and self._brief_from is None and is_enough:
             self._brief_from, largest = step, max(self.norms.values(), default=0.0)
-            self.faint = {name for name, norm in self.norms.items() if 0 < norm < _FAINT * largest}
-            self._channel.send("brief", {}, {"step": step, "faint": sorted(self.faint)})
+            self.tiny = {name for name, norm in self.norms.items() if 0 < norm < _TINY * largest}
+            self._channel.send("brief", {}, {"step": step, "faint": sorted(self.tiny)})
         # A step's update and evaluation come after its end.
         is_asked = self._orders.get("detailed") in (step, step - 1)
         return is_asked or self._brief_from is None or step < self._brief_from

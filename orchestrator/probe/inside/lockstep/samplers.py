@@ -1,4 +1,4 @@
-"""Wraps torch's functions that draw random numbers, and names the distribution of each draw."""
+"""Wraps torch's random functions, and names the distribution of each call."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ _listener: Any = None
 
 
 def report_to(listener: Any) -> None:
-    """`listener` is a `Draws`. A forked child puts its own in its parent's place."""
+    """`listener` is a `RandomCalls`. A forked child puts its own in its parent's place."""
     global _listener
     is_first, _listener = _listener is None, listener
     if not is_first:
@@ -53,10 +53,10 @@ def report_to(listener: Any) -> None:
     with contextlib.suppress(AttributeError):
         # `with torch.device(...)` knows the factories by identity, and remembers the first that it sees.
         private.device_factories()
-    for name, law in _FUNCTIONS.items():
-        _replace([torch], name, functools.partial(_sample, name, *law))
-    for name, law in _METHODS.items():
-        _replace([torch.Tensor], name, functools.partial(_sample, name, *law))
+    for name, distribution in _FUNCTIONS.items():
+        _replace([torch], name, functools.partial(_sample, name, *distribution))
+    for name, distribution in _METHODS.items():
+        _replace([torch.Tensor], name, functools.partial(_sample, name, *distribution))
     for name in _DROPOUTS:
         _replace([torch, private.functions], name, functools.partial(_dropout, name))
     for name in _RECURRENT:
@@ -105,8 +105,10 @@ def _sample(
     parameters = {**defaults, **dict(zip(keys, given)), **{key: kwargs[key] for key in defaults if key in kwargs}}
     values = [value for value in parameters.values() if value is not None]
     tensors = [value for value in values if isinstance(value, torch.Tensor)]
-    law = f"{family}({', '.join(map(_shown, values))})"
-    return _listener.draw(law, lambda: original(*args, **kwargs), kwargs.get("generator"), tensors, name[-1] == "_")
+    distribution = f"{family}({', '.join(map(_shown, values))})"
+    return _listener.sample(
+        distribution, lambda: original(*args, **kwargs), kwargs.get("generator"), tensors, name[-1] == "_"
+    )
 
 
 def _shown(value: Any) -> str:
@@ -120,14 +122,14 @@ def _dropout(name: str, original: Any, args: Any, kwargs: Any) -> Any:
     tensor, share = bound["input"], bound["p"]
     if not (bound["train"] and 0 < share < 1):
         return original(*args, **kwargs)
-    law = f"{name.rstrip('_')}({_shown(share)})"
+    distribution = f"{name.rstrip('_')}({_shown(share)})"
     if _listener.without_dropout:
         if _is_eager():
-            _listener.count(law, tensor.numel())
+            _listener.count(distribution, tensor.numel())
         return tensor
     if not (_is_eager() and is_plain(tensor)):
         return original(*args, **kwargs)
-    return _listener.dropout(law, lambda values: original(values, share, True), tensor, share, name[-1] == "_")
+    return _listener.dropout(distribution, lambda values: original(values, share, True), tensor, share, name[-1] == "_")
 
 
 def _attention(original: Any, args: Any, kwargs: Any) -> Any:
@@ -147,8 +149,8 @@ def _recurrent(original: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _fused(share: Any, original: Any, args: Any, kwargs: Any) -> Any:
-    """A mask within a kernel is known by the CPU's stream alone. cuDNN and MPS keep a stream of their own for it, and
-    two of a GPU's kernels draw other masks from one state."""
+    """A mask within a kernel is known by the CPU's RNG state alone. cuDNN and MPS keep a state of their own for it, and
+    two of a GPU's kernels make other masks from one state."""
     if not (share and _is_eager()):
         return original(*args, **kwargs)
     counts, before = _listener.count(f"dropout({_shown(share)})", 0), checksum(torch.get_rng_state())

@@ -1,4 +1,4 @@
-"""Holds parameters, buffers, gradients and the optimizer's state to the leader's."""
+"""Gives a follower the leader's parameters, buffers, gradients and optimizer state."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ..inspection.parts import Part, like, local_of
 from ..inspection.settings import dtype_name
 from ..inspection.shards import world_size
 from ..inspection.tensors import is_plain
-from .channel import STREAM_BYTES, Channel, Offer, overwrite
+from .channel import QUOTA_BYTES, Channel, Offer, overwrite
 from .tensor_files import can_write
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _SMALL, _FEW_GRADIENTS, _MOST_COPIED_UNASKED = 4 * 2**20, 16 * 2**20, 32 * 2**20
 _NARROW = ("bfloat16", "float16")
 
 
-class HeldState:
+class SharedState:
     """Each method saves on the leader and restores on the follower, and says whether it could.
 
     Of a large model, only the initial tensors in `orders["copied"]` are saved, and gradients only while they are few.
@@ -71,7 +71,7 @@ class HeldState:
         self._bytes += sum(size for _, size in sizes)
         self._trained_bytes += sum(size for item, size in sizes if item.is_trained)
         is_ample = self._is_ample or self._bytes <= _SMALL
-        self._channel.room["gradients"] = max(STREAM_BYTES, 2 * self._trained_bytes) if is_ample else _FEW_GRADIENTS
+        self._channel.room["gradients"] = max(QUOTA_BYTES, 2 * self._trained_bytes) if is_ample else _FEW_GRADIENTS
 
     def _match(self, offered: dict[str, tuple[int, ...]], state: list[Tracked]) -> None:
         """A first guess, by name if all names fit and else by shape and order. The driver may send a better one."""
@@ -94,29 +94,29 @@ class HeldState:
             return False
         for item, value in values:
             if offer.shapes.get(theirs := self._theirs(item.name)) == value.shape:
-                local, held = local_of(value), like(value, offer[theirs])
+                local, shared = local_of(value), like(value, offer[theirs])
                 if measures and local.is_floating_point():
-                    self.apart[theirs] = (local.float() - held.to(local.device)).norm().item()
-                overwrite(local, held)
+                    self.apart[theirs] = (local.float() - shared.to(local.device)).norm().item()
+                overwrite(local, shared)
         return True
 
-    def modules(self, file_name: str, state: list[Tracked], stream: str = "") -> bool:
+    def modules(self, file_name: str, state: list[Tracked], quota: str = "") -> bool:
         if self._channel.leads:
-            return self._channel.send(file_name, _by_name(state), stream=stream)
+            return self._channel.send(file_name, _by_name(state), quota=quota)
         return self._take(self._channel.gather(file_name), self._registry.copies_of(state))
 
     def gradients(self, file_name: str, pairs: list[tuple[Any, Any]], scale: Any) -> bool:
-        """`scale` is a loss scale that the gradients still carry. False unless every one of them is held."""
+        """`scale` is a loss scale that the gradients still carry. False unless every one of them is shared."""
         given = [each for pair in pairs if pair[1] is not None for each in self._registry.split(*pair)]
         own = [(item, each) for item, each in given if item and _is_writable(each)]
         if self._channel.leads:
             unscaled = {item.name: each if scale is None else _divided(each, scale) for item, each in own}
-            return self._channel.send(file_name, unscaled, stream="gradients") and len(own) == len(given)
+            return self._channel.send(file_name, unscaled, quota="gradients") and len(own) == len(given)
         unscaled_own = own if scale is None else [(item, _divided(each, scale)) for item, each in own]
-        held = self._take(self._channel.gather(file_name), unscaled_own, measures=world_size() > 1)
+        shared = self._take(self._channel.gather(file_name), unscaled_own, measures=world_size() > 1)
         for (_, gradient), (_, values) in zip(own, () if scale is None else unscaled_own):
             overwrite(local_of(gradient), local_of(values) * scale)
-        return held and len(own) == len(given)
+        return shared and len(own) == len(given)
 
     def optimizer(self, file_name: str, optimizer: Any) -> bool:
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]

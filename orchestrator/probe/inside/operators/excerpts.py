@@ -30,8 +30,8 @@ class OperatorCall(NamedTuple):
 
 
 class Excerpt:
-    """`orders` name the `operators` by their place in the step. The last one's result in `slot` is to be held
-    `against` "float64", against "itself", or against the "other" side's."""
+    """`orders` name the `operators` by their place in the step. The last one's result in `slot` is compared
+    `against` "float64", "itself", or the "other" side's."""
 
     def __init__(self, orders: dict[str, Any]) -> None:
         self.calls: dict[int, OperatorCall] = {}

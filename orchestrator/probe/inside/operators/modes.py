@@ -65,7 +65,7 @@ def written_by(func: Any, args: Any, kwargs: Any) -> list[Any]:
     return tensors_of([given.get(name) for name in writable])
 
 
-def draws(func: Any, args: Any, kwargs: Any) -> bool:
+def uses_rng(func: Any, args: Any, kwargs: Any) -> bool:
     """Whether it takes random numbers, so that running it again would change the run."""
     given, names = named_arguments(func, args, kwargs), [item.name for item in private.schema_of(func).arguments]
     for name in ("dropout_p", "dropout"):

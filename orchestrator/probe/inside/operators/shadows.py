@@ -13,8 +13,8 @@ from .modes import NARROW, is_float, mapped, name_of, named_arguments, tensors_o
 from .twins import ALWAYS_FLOAT32, by_formula
 
 MOST_VALUES = 2**25  # in float64 at one time: 256 MiB
-# Which side of a kink a value is on is taken from the real run, as its comparisons and indices are.
-_KINKS = ("threshold_backward", "hardtanh_backward", "leaky_relu_backward")
+# The sign of a ReLU's input, and the like, is taken from the real run, as its comparisons and indices are.
+_NON_SMOOTH = ("threshold_backward", "hardtanh_backward", "leaky_relu_backward")
 
 
 class Block:
@@ -89,7 +89,7 @@ def widened(tensor: Any) -> Any:
 
 def in_float64(func: Any, args: Any, kwargs: Any, widen: Callable[[Any], Any]) -> list[Any] | None:
     """The operator's results on copies of its arguments. With no float64 kernel, float32 may stand in."""
-    if name_of(func) in _KINKS:
+    if name_of(func) in _NON_SMOOTH:
         args = (args[0], *mapped(args[1:], lambda item: widened(item) if is_float(item) else item))
     is_narrow = any(tensor.dtype in NARROW for tensor in tensors_of((args, kwargs)))
     for dtype in (torch.float64, torch.float32)[: 1 + is_narrow]:

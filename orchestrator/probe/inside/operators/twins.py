@@ -40,7 +40,7 @@ def by_formula(func: Any, args: Any, kwargs: Any) -> list[Any] | None:
 def with_its_mask(
     func: Any, args: Any, kwargs: Any, results: list[Any], widen: Callable[[Any], Any]
 ) -> list[Any] | None:
-    """A GPU's dropout draws and scales in one operator, which also gives the mask that it drew."""
+    """A GPU's dropout masks and scales in one operator, which also gives its mask."""
     if name_of(func) != "native_dropout":
         return None
     given = named_arguments(func, args, kwargs)

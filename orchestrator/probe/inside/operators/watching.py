@@ -18,9 +18,9 @@ from ..process.trace import guarded
 from ..recording.recorder import Recorder
 from .excerpts import Excerpt
 from .modes import NARROW, OwnMode, leaves, tensors_of
+from .operator_trace import OperatorTrace
 from .shadows import MOST_VALUES, is_dense
 from .sites import Sites
-from .stream import Stream
 
 
 def _count_as_changed(tensors: list[Any]) -> None:
@@ -31,12 +31,12 @@ def _count_as_changed(tensors: list[Any]) -> None:
 
 
 class Watcher(OwnMode):
-    """A step's stream begins where the step before it ended, so it holds that step's evaluation too."""
+    """A step's trace begins where the step before it ended, so it holds that step's evaluation too."""
 
     def __init__(self, orders: dict[str, Any], recorder: Recorder, sites: Sites) -> None:
         super().__init__()
         self._orders, self._recorder, self._sites = orders, recorder, sites
-        self._stream: Stream | None = None
+        self._operator_trace: OperatorTrace | None = None
         self._before: list[tuple[Any, Any]] = []
         self._process, self._thread = os.getpid(), threading.get_ident()
         self._has_model = False
@@ -48,7 +48,7 @@ class Watcher(OwnMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        stack = self._sites.stack() if self._stream and os.getpid() == self._process else None
+        stack = self._sites.stack() if self._operator_trace and os.getpid() == self._process else None
         finish = self._begin(func, args, kwargs, stack) if stack is not None else None
         result = func(*args, **kwargs)
         if result is None and args and type(args[0]) is list and private.schema_of(func).is_mutable:
@@ -59,12 +59,12 @@ class Watcher(OwnMode):
 
     @guarded
     def _begin(self, func: Any, args: Any, kwargs: Any, stack: Any) -> Any:
-        assert self._stream
+        assert self._operator_trace
         if (schema := private.schema_of(func, None)) is None:
             return None
         if activity.is_busy():
             for tensor in filter(is_dense, tensors_of(args[:1]) if schema.is_mutable else ()):
-                self._stream.shadows.forget(tensor)
+                self._operator_trace.shadows.forget(tensor)
             return None
         if schema.name.startswith("profiler") or settings.is_tracing() or settings.is_intercepted():
             return None
@@ -73,7 +73,7 @@ class Watcher(OwnMode):
         self._has_model = self._has_model or (learns and schema.name != "aten::detach")
         given = (getattr(item, "dtype", item) for item in leaves((args, kwargs)))
         if self._has_model or self._recorder.optimizers or any(item is kind for item in given for kind in NARROW):
-            return self._stream.begin(func, args, kwargs, stack)
+            return self._operator_trace.begin(func, args, kwargs, stack)
         return None
 
     def _on_call(self, _module: Any) -> None:
@@ -82,40 +82,40 @@ class Watcher(OwnMode):
     @guarded
     def _on_return(self, module: Any, result: Any) -> None:
         name = self._sites.name_of(module)
-        if self._stream and name and not self._sites.modules and self._stream.phase == "forward":
+        if self._operator_trace and name and not self._sites.modules and self._operator_trace.phase == "forward":
             for item, tensor in tensors_in(result):
-                self._stream.end_at("output", f"{name}{item}", tensor)
+                self._operator_trace.end_at("output", f"{name}{item}", tensor)
 
     @guarded
     def step_begins(self, step: int) -> None:
-        if self._stream is None and step in self._orders["steps"] and threading.get_ident() == self._thread:
-            self._stream = Stream(step, self._orders, self._sites, self._recorder.registry)
+        if self._operator_trace is None and step in self._orders["steps"] and threading.get_ident() == self._thread:
+            self._operator_trace = OperatorTrace(step, self._orders, self._sites, self._recorder.registry)
             self.start()
 
     def backward_begins(self, losses: list[Any]) -> None:
-        if self._stream:
-            self._stream.backward_stack = self._sites.stack()
-            self._enter_backward(self._stream, losses)
+        if self._operator_trace:
+            self._operator_trace.backward_stack = self._sites.stack()
+            self._enter_backward(self._operator_trace, losses)
 
     @guarded
-    def _enter_backward(self, stream: Stream, losses: list[Any]) -> None:
-        stream.tag_nodes()
+    def _enter_backward(self, operator_trace: OperatorTrace, losses: list[Any]) -> None:
+        operator_trace.tag_nodes()
         for loss in losses:
-            stream.end_at("loss", "loss", loss)
-        stream.phase = "backward"
+            operator_trace.end_at("loss", "loss", loss)
+        operator_trace.phase = "backward"
 
     def backward_ends(self) -> None:
-        if self._stream:
-            self._stream.phase = "forward"
+        if self._operator_trace:
+            self._operator_trace.phase = "forward"
 
     @guarded
     def update_begins(self, parameters: list[Any]) -> None:
-        """Adam makes a full step of a gradient's rounding, so the update is held against float64 on its own."""
-        if stream := self._stream:
+        """Adam makes a full step of a gradient's rounding, so the update is compared with float64 on its own."""
+        if operator_trace := self._operator_trace:
             for parameter in parameters:
-                stream.end_at("gradient", self._name_of(parameter), parameter.grad)
-            stream.shadows.drop_shadows()
-            stream.phase = "update"
+                operator_trace.end_at("gradient", self._name_of(parameter), parameter.grad)
+            operator_trace.shadows.drop_shadows()
+            operator_trace.phase = "update"
             if sum(parameter.numel() for parameter in parameters) <= MOST_VALUES // 8:
                 self._before = [(parameter, parameter.detach().clone()) for parameter in parameters]
 
@@ -125,16 +125,16 @@ class Watcher(OwnMode):
 
     @guarded
     def step_ends(self) -> None:
-        stream, before = self._stream, self._before
-        if stream is None or os.getpid() != self._process:
+        operator_trace, before = self._operator_trace, self._before
+        if operator_trace is None or os.getpid() != self._process:
             return
-        self._stream, self._before = None, []
+        self._operator_trace, self._before = None, []
         self.stop()
         for parameter, earlier in before:
-            stream.end_at("update", self._name_of(parameter), parameter, earlier)
-        lines = [stream.line()]
-        if stream.excerpt and stream.excerpt.is_whole:
-            lines += _studied(stream.excerpt) or []
+            operator_trace.end_at("update", self._name_of(parameter), parameter, earlier)
+        lines = [operator_trace.line()]
+        if operator_trace.excerpt and operator_trace.excerpt.is_whole:
+            lines += _studied(operator_trace.excerpt) or []
         trace.append(trace.path_of("operators", trace.rank()), *lines)
 
 

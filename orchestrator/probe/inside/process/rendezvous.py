@@ -22,7 +22,7 @@ def arrange() -> None:
         after_import("torch.distributed.rendezvous", lambda module: _meet_in_a_file(module, "ranks-{port}"))
     else:
         after_import("torch.distributed.elastic.rendezvous.static_tcp_rendezvous", _keep_the_launcher_local)
-        after_import("torch.distributed.elastic.multiprocessing.api", _mend_redirects)
+        after_import("torch.distributed.elastic.multiprocessing.api", _fix_redirects)
 
 
 def _keep_the_launcher_local(module: Any) -> None:
@@ -32,7 +32,7 @@ def _keep_the_launcher_local(module: Any) -> None:
     socket.getfqdn = lambda name="": name or socket.gethostname()  # only for torchrun's log
 
 
-def _mend_redirects(module: Any) -> None:
+def _fix_redirects(module: Any) -> None:
     """Under Python 3.11, the torchrun of torch 1.13 can't read its own default for --redirects."""
     if module.Std.from_str("0") is None:
         module.Std.from_str = lambda text: module.Std(int(text))

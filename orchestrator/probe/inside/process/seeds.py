@@ -74,22 +74,22 @@ def _seed_first(library: str, seed: Callable[[int], Any], state: Callable[[], An
     import atexit
 
     rank = os.environ.get("RANK", "")
-    stream = int(rank) if rank.isdigit() else 0
+    offset = int(rank) if rank.isdigit() else 0
     current_process = getattr(sys.modules.get("multiprocessing.process"), "current_process", None)
     name = current_process().name if current_process else "MainProcess"
     name = "ForkServer" if name == "MainProcess" and _is_in_fork_server() else name
     if is_worker := name != "MainProcess":
-        stream += int.from_bytes(name.encode(), "big") % 1_000_003
-    stream += 1009 * _remembered().count(library)
-    seed((_cell_seed() + stream * 0x85EBCA6B) & _LOW_BITS)
+        offset += int.from_bytes(name.encode(), "big") % 1_000_003
+    offset += 1009 * _remembered().count(library)
+    seed((_cell_seed() + offset * 0x85EBCA6B) & _LOW_BITS)
     untouched = state()
 
-    def note_draws() -> None:
+    def note_random_calls() -> None:
         if library not in _seeded and state() != untouched:
             _remember(library)
 
     if not is_worker:
-        atexit.register(note_draws)
+        atexit.register(note_random_calls)
 
 
 def _is_in_fork_server() -> bool:
@@ -168,7 +168,7 @@ def _unshift_result(owner: Any, name: str) -> None:
         return
 
     def unshifted() -> Any:
-        # A library derives streams of its own from it, such as a sampler's, which must vary with the cell's seed.
+        # A library derives generators of its own from it, such as a sampler's, which must vary with the cell's seed.
         if get_ident() in _busy or "-packages" in sys._getframe(1).f_code.co_filename:
             return original()
         return shift(_unwatched(original), -seed)

@@ -1,4 +1,4 @@
-"""The close look: a fingerprint of every tensor that matters, in the order in which the script made them."""
+"""The closeup: a fingerprint of every tensor that matters, in the order in which the script made them."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from typing import Any, Container
 import torch
 
 from .. import private
-from ..inspection import random_streams, settings
+from ..inspection import rng_states, settings
 from ..inspection.fingerprints import checksum, fingerprint, folded, unpacked
 from ..inspection.parts import Part, local_of, slot_of
 from ..inspection.rows import row_facts
 from ..inspection.tensors import Graph, has_values, is_plain, tensors_in
 from ..lockstep.activity import busy
-from ..lockstep.holding import Lockstep
+from ..lockstep.sharing import Lockstep
 from ..process.trace import IS_PORTABLE, guarded
 from .models import Model, Registry, Tracked, class_name
 from .operands import OperandSpy
@@ -57,7 +57,7 @@ class Closeup:
         # Records in a step, passes without gradients in a step, and values within models in all.
         self._limits = (20_000, 2_000, float("inf")) if watch else (2_000, 8, 1e8)
         self._partial = self.lacks_outputs = False
-        self._stream: list[int] = []
+        self._rng_state: list[int] = []
         self._count = 0  # of the records so far
         self._was_detailed = True  # in the step before
         self._is_detailed = True  # or else a model's gradients count as one tensor, and so do its weights
@@ -81,16 +81,16 @@ class Closeup:
         if self.lockstep:
             self.lockstep.move_to(step) if updated else self.lockstep.begin(step)
             if updated and not self._registry.has_modules and self._registry.optimized:
-                self.hold_state()  # no module's call will come to ask for it
+                self.share_state()  # no module's call will come to ask for it
 
-    def hold_state(self) -> None:
+    def share_state(self) -> None:
         """In lockstep. The script's own state is taken first, as that is what gets compared."""
         if self.lockstep:
             self.lockstep.find_copies()
             self.lockstep.lift()
             if self.on:
                 self.catch_up()
-            self.lockstep.hold_state()
+            self.lockstep.share_state()
 
     def watch_operands(self, wanted: bool) -> None:
         self.spy.start() if wanted and self.may_spy and self._is_detailed else self.spy.stop()
@@ -106,12 +106,12 @@ class Closeup:
             found = None if tensor is None else fingerprint(tensor, is_kept and role == "gradient", may_leave=is_kept)
         if isinstance(tensor, Part):
             more.update(part=tensor.place.slot, count=tensor.values.numel())
-        if role in ("inner", "output") and self._has_drawn():
+        if role in ("inner", "output") and self._has_used_rng():
             more["drew"] = True
         if role in ("input", "target"):
             more.update(row_facts(tensor))
             if self.lockstep:
-                self.lockstep.hold_batch(tensor)
+                self.lockstep.share_batch(tensor)
         self._records.append((owner, {"role": role, "location": location, "tensor": found, **more}))
         if found and role == "gradient" and self.lockstep and self.lockstep.reach:
             self.lockstep.reach.norms[location["name"]] = found["norm"]
@@ -120,10 +120,10 @@ class Closeup:
         self.seconds += time.perf_counter() - started
         return found and found["crc"]
 
-    def _has_drawn(self) -> bool:
-        """Whether torch has drawn random numbers since this was last asked."""
-        before, self._stream = self._stream, random_streams.torch_state()
-        return bool(before) and before != self._stream
+    def _has_used_rng(self) -> bool:
+        """Whether torch has generated random numbers since this was last asked."""
+        before, self._rng_state = self._rng_state, rng_states.torch_state()
+        return bool(before) and before != self._rng_state
 
     def _is_affordable(self, role: str, tensor: Any) -> bool:
         most_records, _, most_values = self._limits
@@ -205,7 +205,7 @@ class Closeup:
             self._add_idle_state()
             model.is_idle = False
         self._seen.clear()
-        self._has_drawn()
+        self._has_used_rng()
         current = Pass(model, torch.is_grad_enabled(), module.training)
         most_records, most_passes, _ = self._limits
         if len(self._passes) >= (most_records if current.with_gradients else most_passes):
@@ -222,8 +222,8 @@ class Closeup:
         is_early = len(self._passes) <= 8
         current.is_detailed = self._is_detailed and (is_early or current.with_gradients or not self.lockstep)
         if is_early and self._is_detailed:
-            with busy():  # it draws from a copy of the stream, which is no draw of the script's
-                self._note("random", _at("module", name, module), random_streams.positions(), current)
+            with busy():  # it uses a copy of the generator, which is no random call of the script's
+                self._note("random", _at("module", name, module), rng_states.positions(), current)
             self._note("mode", _at("module", name, module), {"eval": self._in_eval_mode(module)[:8]}, current)
         for location, tensor in () if model.stage and model.stage.number else _arguments(name, module, args, kwargs):
             crc = self._add("inner" if tensor.grad_fn else "input", location, tensor, current)
@@ -288,7 +288,9 @@ class Closeup:
         on_tf32 = settings.emulates_tf32() or (losses[0].is_cuda and settings.uses_tf32())
         rounding = sorted(dtypes | ({"tf32"} if on_tf32 else set()))
         self._note(
-            "graph", {"role": "graph"}, {"kinks": graph.has_kinks, "choices": graph.has_choices, "rounding": rounding}
+            "graph",
+            {"role": "graph"},
+            {"kinks": graph.is_non_smooth, "choices": graph.has_choices, "rounding": rounding},
         )
         if value is not None:
             self._add("loss", {"role": "loss"}, value)
@@ -317,9 +319,9 @@ class Closeup:
                 part: dict[str, Any] = {"part": slot} if gradient is None and (slot := slot_of(item.value)) else {}
                 self._add("gradient", item.location, gradient, group=group, **part)
         elif known and (lockstep := self.lockstep) and lockstep.reach:
-            for faint in {False, bool(lockstep.reach.faint)}:
-                own = [each for item, each, _ in known if each is not None and lockstep.is_faint(item.name) == faint]
-                self.add_together("gradient", own, "faint" * faint)
+            for tiny in {False, bool(lockstep.reach.tiny)}:
+                own = [each for item, each, _ in known if each is not None and lockstep.is_tiny(item.name) == tiny]
+                self.add_together("gradient", own, "faint" * tiny)
 
     def take(self, step: int, cut_short: bool = False, keep_training: bool = True) -> list[dict[str, Any]]:
         """The line for all since the last one, as part of `step`, which a crash or a stop may have cut short."""

@@ -91,7 +91,7 @@ class Registry:
 
     def __init__(self) -> None:
         self.models: list[Model] = []
-        self.fresh: list[Model] = []  # those that the close look hasn't met yet
+        self.fresh: list[Model] = []  # those that the closeup hasn't met yet
         self.has_modules = False
         self.names_students_first = False
         self.before_settling: Callable[[], None] = lambda: None

@@ -172,12 +172,12 @@ class Recorder:
         if self.closeup.on:
             lockstep, overflowed = self.closeup.lockstep, skipped or bool(getattr(optimizer, "found_inf", None))
             if lockstep and seen is None:
-                lockstep.hold_rule(optimizer)
+                lockstep.share_rule(optimizer)
             given = [each.grad if seen is None else seen.get(id(each)) for each in parameters]
             gradients = [each if scale is None or each is None else each / scale for each in given]
             self.closeup.gradients(parameters, gradients, optimizer, overflowed)
             if lockstep:
-                lockstep.hold_gradients(list(zip(parameters, given)), optimizer, overflowed)
+                lockstep.share_gradients(list(zip(parameters, given)), optimizer, overflowed)
         if not skipped and seen is None:
             name, norms = f"grad_norm{suffix}", self._norms(known, parameters, scale)
             row[name] = [*norms_in(row[name]), norms] if name in row else norms
@@ -201,7 +201,7 @@ class Recorder:
         if self.closeup.on:
             self.closeup.gradients(parameters, gradients, None, skipped)
             if self.closeup.lockstep:
-                self.closeup.lockstep.hold_gradients(pairs, None, skipped)
+                self.closeup.lockstep.share_gradients(pairs, None, skipped)
         if not skipped:
             tracked = [self.registry.tracked(parameter) for parameter in parameters]
             self.row["grad_norm"] = Norms(parameters, tracked, gradients=gradients)

@@ -18,7 +18,7 @@ _GENERATOR_LENGTHS = (16, 624, 625)  # CUDA's, NumPy's and Python's
 
 
 def is_random_state(key: str, tensor: Any) -> bool:
-    """Lockstep hands draws over as values, so the two sides' generators needn't stand alike."""
+    """Lockstep hands random numbers over as values, so the two sides' RNG states needn't agree."""
     if tensor.dtype == torch.uint8 and tensor.shape == torch.get_rng_state().shape:
         return True
     return tensor.numel() in _GENERATOR_LENGTHS and bool(_OF_A_GENERATOR.search(key))

@@ -18,7 +18,7 @@ def follow(note: Callable[[int], None], cut: list[int] | None) -> None:
     """
     iterate, count = BatchSampler.__iter__, BatchSampler.__len__
 
-    def shortened(batches: Any, drawn: bool) -> Any:
+    def shortened(batches: Any, is_iterated: bool) -> Any:
         """Whole blocks of samples are left out after the first, so a last batch that is short stays short."""
         length, ranks = _length(batches.sampler), _ranks(batches.sampler)
         if not cut or abs(length * ranks - cut[0]) > _MOST_PADDING:
@@ -26,17 +26,17 @@ def follow(note: Callable[[int], None], cut: list[int] | None) -> None:
         block = max(cut[1] // ranks, 1)
         short, tail = copy.copy(batches), length - length % block
         short.sampler = range(block + length - tail)
-        if drawn:
+        if is_iterated:
             short.sampler = (sample for place, sample in enumerate(batches.sampler) if not block <= place < tail)
         return short
 
     @functools.wraps(iterate)
     def watched_iterate(batches: Any) -> Any:
         note(_length(batches.sampler) * _ranks(batches.sampler))
-        return iterate(shortened(batches, drawn=True))
+        return iterate(shortened(batches, is_iterated=True))
 
     BatchSampler.__iter__ = watched_iterate
-    BatchSampler.__len__ = lambda batches: count(shortened(batches, drawn=False))
+    BatchSampler.__len__ = lambda batches: count(shortened(batches, is_iterated=False))
 
 
 def _length(sampler: Any) -> int:

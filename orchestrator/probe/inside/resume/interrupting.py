@@ -13,7 +13,7 @@ from typing import Any, Callable
 
 from ..inspection.fingerprints import checksum
 from ..inspection.parts import local_of
-from ..inspection.random_streams import positions
+from ..inspection.rng_states import positions
 from ..inspection.shards import world_size
 from ..process import trace
 from ..recording.recorder import Recorder
@@ -122,7 +122,7 @@ class Interrupting(ResumeWatcher):
         state = RunState(recorder).read()
         self._signatures[recorder.step] = signature_of(recorder)
         summaries = {kind: {name: outline_of(value) for name, value in state[kind].items()} for kind in state}
-        # A stream that was never seeded or drawn from differs between any two processes, to no effect.
+        # A generator that was never seeded or used differs between any two processes, to no effect.
         summaries["random"] = {name: summaries["random"][name] for name in state["random"].keys() & positions()}
         self._handover.write(f"state-{recorder.step}", summaries)
         self._handover.write(f"averages-{recorder.step}", before_the_kill(trained_parameters(recorder)))

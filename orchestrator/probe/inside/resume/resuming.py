@@ -6,7 +6,7 @@ import atexit
 import zlib
 from typing import Any
 
-from ..inspection import random_streams
+from ..inspection import rng_states
 from ..inspection.shards import world_size
 from ..process import trace
 from ..recording.recorder import Recorder
@@ -18,7 +18,7 @@ from .state import RunState, Values, agrees, outline_of, set_random_states, summ
 from .watcher import ResumeWatcher
 
 _MOST_NAMES = 8
-_STEPS_THAT_MAY_DRAW = 2  # as a loader does at the start of an epoch
+_STEPS_THAT_MAY_USE_RNG = 2  # as a loader does at the start of an epoch
 
 
 class Resuming(ResumeWatcher):
@@ -29,17 +29,17 @@ class Resuming(ResumeWatcher):
         self._state: RunState | None = None
         self._at_start: dict[str, Any] = {}
         self._averages = RestartedAverages([], [])
-        self._streams: set[tuple[int, ...]] = set()
+        self._rng_states: set[tuple[int, ...]] = set()
 
     def loaded(self, value: Any) -> None:
-        """A loader shuffles before the first step, so the streams are put back where a script would do it."""
+        """A loader shuffles before the first step, so the RNG states are put back where a script would do it."""
         if self._event is None and (saved := self._handover.read_values("random-at-load")):
             set_random_states(saved)
 
     def step_begins(self, recorder: Recorder) -> None:
         if self._is_under_way:
             self._averages.look()
-            self._streams.add(tuple(random_streams.torch_state()))
+            self._rng_states.add(tuple(rng_states.torch_state()))
             return
         self._event = self._event or self._arrive(recorder)
         self._state = state = RunState(recorder)
@@ -92,11 +92,11 @@ class Resuming(ResumeWatcher):
         schedule = self._state.read()["schedule"] if self._state else {}
         public = summary_of(sorted(item for item in schedule.items() if not item[0].startswith("_")))
         facts = {"tensors": moved, "schedule": zlib.crc32(public.encode()), "average_lost": self._averages.any_moved}
-        trace.append(path, {"type": "resumed-state", **facts, "draws": len(self._streams) > _STEPS_THAT_MAY_DRAW})
+        trace.append(path, {"type": "resumed-state", **facts, "draws": len(self._rng_states) > _STEPS_THAT_MAY_USE_RNG})
 
 
 def _unrestored(kind: str, ranks: list[dict[str, Any]], values: Values, stepped: set[str] | None) -> list[str]:
-    """Only an optimizer's state can be missing. A module or a stream that one process lacks is none of training's.
+    """Only an optimizer's state can be missing. A module or a generator that one process lacks is none of training's.
 
     `stepped` is given if the ranks are of another number now, and so may have divided the parameters anew.
     """

@@ -15,7 +15,7 @@ from typing import Any, Callable, Mapping
 import torch
 
 from .. import private
-from ..inspection import random_streams, shards
+from ..inspection import rng_states, shards
 from ..inspection.fingerprints import checksum
 from ..inspection.parts import Part, sample_of, slot_of
 from ..inspection.tensors import has_values, is_plain
@@ -195,14 +195,14 @@ class RunState:
 
 
 def random_states() -> dict[str, Any]:
-    found = {**random_streams.states(), "Python": random.getstate()}
+    found = {**rng_states.states(), "Python": random.getstate()}
     if "numpy.random" in sys.modules and isinstance(state := sys.modules["numpy.random"].get_state(), tuple):
         found["NumPy"] = [state[0], state[1].tolist(), *state[2:]]
     return found
 
 
 def set_random_states(values: Values) -> None:
-    random_streams.set_states(dict(values))
+    rng_states.set_states(dict(values))
     version, words, spare = values["Python"]
     random.setstate((version, tuple(words), spare))
     if "NumPy" in values and "numpy.random" in sys.modules:

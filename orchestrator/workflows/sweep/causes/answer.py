@@ -137,20 +137,20 @@ class _WriteUp:
         other = lead.other_line and self._masked(lead.other_line)
         cause = found.cause if found.cause == "precision-lost" else "code-differs"
         found = replace(found, cause=cause, changes=tuple(changes), other_line=other)
-        mended = files.undone(edits)
-        if any(name.endswith(SCRIPT_ENDING) for name in mended):  # a patch of the script wouldn't fit the notebook
+        fixed = files.undone(edits)
+        if any(name.endswith(SCRIPT_ENDING) for name in fixed):  # a patch of the script wouldn't fit the notebook
             return found
-        if patch := patch_for(snapshot.workdir, files.bad, mended, self._secrets):
+        if patch := patch_for(snapshot.workdir, files.bad, fixed, self._secrets):
             return replace(found, patch=self._written("fix.patch", patch))
         return replace(found, notes=(Note("no-patch"),))
 
     def _of_library(self, library: LibraryEdits, laid: Sequence[LibraryEdit]) -> Explanation:
-        """The trail has the call's values, and perhaps a reproducer. Within a model it has neither."""
+        """The line trace has the call's values, and perhaps a reproducer. Within a model it has neither."""
         callers = [line for edit in laid for line in library.called_from(edit)]
         summary = Note("laying-over-ends-it", count=len(library.as_changes(laid)), good=self._suspect.labels[0])
-        trail = self._search.proposed and self._search.proposed.explanation
-        if trail and ((trail.file, trail.line) in callers or not callers):
-            return replace(trail, summary=summary)
+        traced = self._search.proposed and self._search.proposed.explanation
+        if traced and ((traced.file, traced.line) in callers or not callers):
+            return replace(traced, summary=summary)
         script = next((word for word in map(script_name, self._lab.tasks[1].command) if word in self._lab.files(1)), "")
         file, line = callers[0] if callers else (script, 1)
         code = "".join(lines_of(text_of(self._lab.files(1).get(file, b"")))[line - 1 : line]).strip()
@@ -164,9 +164,9 @@ class _WriteUp:
         return changes
 
     def _of_values(self, sites: Sequence[ValueSite]) -> Explanation:
-        trail = self._search.proposed and self._search.proposed.explanation
-        found = trail or self._at(sites[0].shown, Note("first-value-that-matters"))
-        lines = [found] if trail else [each.shown for each in sites]
+        traced = self._search.proposed and self._search.proposed.explanation
+        found = traced or self._at(sites[0].shown, Note("first-value-that-matters"))
+        lines = [found] if traced else [each.shown for each in sites]
         changes = tuple(dict.fromkeys(Change(kind="value", file=each.file, line=each.line) for each in lines))
         return replace(
             found, changes=changes, notes=(*found.notes, Note("value-ends-it", good=self._suspect.labels[0]))

@@ -97,15 +97,15 @@ class PairLab:
         finally:
             self._replays.is_quiet = before
 
-    def trail(self, suspect: Suspect) -> Answer:
+    def trace_lines(self, suspect: Suspect) -> Answer:
         cells = [replace(stored, task=task) for stored, task in zip(self._cells, self.tasks, strict=True)]
         if not suspect.cells[0].folder.is_dir() and (warm := self._replays.warmed(cells)):
-            answer = self._trail(suspect, [stored.task for stored in warm if stored.task])
+            answer = self._trace_lines(suspect, [stored.task for stored in warm if stored.task])
             if not any(note.code in _NOT_IN_A_FORK for note in answer.notes):
                 return answer
-        return self._trail(suspect, self.tasks)
+        return self._trace_lines(suspect, self.tasks)
 
-    def _trail(self, suspect: Suspect, tasks: Sequence[CellTask]) -> Answer:
+    def _trace_lines(self, suspect: Suspect, tasks: Sequence[CellTask]) -> Answer:
         self.check_time()
         first, cells = suspect.difference, suspect.cells
         if not cells[0].folder.is_dir():  # verify has only replayed them

@@ -15,13 +15,13 @@ from orchestrator.store.code import may_hold_secret
 _AS_THEY_ARE = ("--no-index", "--binary", "--no-prefix", "--no-color", "--no-ext-diff", "--no-textconv", "--no-renames")
 
 
-def patch_for(workdir: Path, bad: Mapping[str, bytes], mended: Contents, secrets: Sequence[str]) -> bytes | None:
+def patch_for(workdir: Path, bad: Mapping[str, bytes], fixed: Contents, secrets: Sequence[str]) -> bytes | None:
     """Its paths start at the repository's top, as git's own do. None without git, or if it would hold a secret."""
     prefix = (run_git(workdir, "rev-parse", "--show-prefix") or "").removesuffix("\n")
     with OwnedFolder("orch-patch-") as folder:
-        for side, files in (("a", bad), ("b", mended)):
+        for side, files in (("a", bad), ("b", fixed)):
             (folder / side).mkdir()
-            for name in mended:
+            for name in fixed:
                 if (content := files.get(name)) is not None:
                     write_atomically(folder / side / f"{prefix}{name}", content)
         for context in (3, 1):
@@ -29,7 +29,7 @@ def patch_for(workdir: Path, bad: Mapping[str, bytes], mended: Contents, secrets
                 folder, "-c", "core.autocrlf=false", "diff", *_AS_THEY_ARE, f"-U{context}", "--output=patch", "a", "b"
             )
             patch = (folder / "patch").read_bytes() if (folder / "patch").exists() else b""
-            if patch and not any(may_hold_secret(name, patch, secrets) for name in mended):
+            if patch and not any(may_hold_secret(name, patch, secrets) for name in fixed):
                 return patch
     return None
 

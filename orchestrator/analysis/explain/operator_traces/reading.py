@@ -83,7 +83,7 @@ class Operator:
 
 
 @dataclass(frozen=True)
-class StreamEnd:
+class TraceEnd:
     """What the step is for: an output of a model, a loss, a gradient or an updated parameter."""
 
     role: str
@@ -94,11 +94,11 @@ class StreamEnd:
 
 
 @dataclass(frozen=True, eq=False)
-class OperatorStream:
+class OperatorTrace:
     step: int
     operators: tuple[Operator, ...]
     sites: tuple[OperatorSite, ...]
-    ends: dict[tuple[str, str, int], StreamEnd]  # by role, name and occurrence, in order
+    ends: dict[tuple[str, str, int], TraceEnd]  # by role, name and occurrence, in order
     is_whole: bool
     has_float64: bool
 
@@ -142,7 +142,7 @@ class OperatorStream:
         return operator if operator.forward is None else self.operators[operator.forward]
 
 
-def read_stream(line: Mapping[str, Any]) -> OperatorStream:
+def read_operator_trace(line: Mapping[str, Any]) -> OperatorTrace:
     values = [Value(read_fingerprint(found), found.get("error", 0.0)) for found in line["values"]]
     sites = [
         OperatorSite(index, tuple(SourceLine(**frame) for frame in site["stack"]), site["module"], site["module_class"])
@@ -165,7 +165,7 @@ def read_stream(line: Mapping[str, Any]) -> OperatorStream:
     for end in line["ends"]:
         key = (end["role"], end["name"])
         given = operand(end["input"]) if "input" in end else None
-        ends[(*key, counts[key])] = StreamEnd(*key, given, end.get("gap"), end.get("size"))
+        ends[(*key, counts[key])] = TraceEnd(*key, given, end.get("gap"), end.get("size"))
         counts[key] += 1
     operators = tuple(operator(index, found) for index, found in enumerate(line["operators"]))
-    return OperatorStream(line["step"], operators, tuple(sites), ends, not line["partial"], not line["exhausted"])
+    return OperatorTrace(line["step"], operators, tuple(sites), ends, not line["partial"], not line["exhausted"])

@@ -1,8 +1,8 @@
-"""Holds random draws to the leader's values, which works between devices and releases as a generator's state doesn't.
+"""Gives random calls the leader's values, which works between devices and releases as an RNG state doesn't.
 
-The follower always draws for itself first, so its streams move as they would alone. Draws pair up by distribution,
-and row by row, so that four passes of 8 rows take the masks of one pass of 32. A draw from a generator state that was
-met before repeats that draw: activation checkpointing relies on it, and a sampler that never reshuffles still shows.
+The follower makes each call itself first, so its generators advance as usual. Calls pair up by distribution,
+and row by row, so that four passes of 8 rows take the masks of one pass of 32. A call from a generator state that was
+met before repeats that result: activation checkpointing relies on it, and a sampler that never reshuffles still shows.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any, Callable
 import torch
 
 from .. import private
-from ..inspection import random_streams
+from ..inspection import rng_states
 from ..inspection.fingerprints import checksum, size_of
 from ..inspection.shards import part_of
 from ..inspection.tensors import is_plain
@@ -25,18 +25,18 @@ from .tensor_files import TensorFile, can_write
 
 _MOST_BYTES_A_STEP = 512 * 2**20
 _ORDERS = ("integer", "permutation")
-_ALIKE = 1e-3  # between the tensors of probabilities, means or spreads behind two draws
+_ALIKE = 1e-3  # between the tensors of probabilities, means or spreads behind two calls
 
 
-class Draws:
-    def __init__(self, channel: Channel, holds: bool, without_dropout: bool) -> None:
-        self._channel, self._holds, self.without_dropout = channel, holds, without_dropout
+class RandomCalls:
+    def __init__(self, channel: Channel, shares: bool, without_dropout: bool) -> None:
+        self._channel, self._shares, self.without_dropout = channel, shares, without_dropout
         self.has_begun = False  # whether a model has been called
         self.origins = Origins()
         self._step = 0
         self._earlier: dict[tuple[Any, ...], tuple[int, str, int] | None] = {}  # by generator state: step, queue, row
         self._in_pass: Counter[str] | None = None
-        self._stream: tuple[int, ...] = ()
+        self._rng_state: tuple[int, ...] = ()
         self._mode = ""
         self._start_step(0)
 
@@ -45,9 +45,9 @@ class Draws:
         self._tally: dict[tuple[str, bool], dict[str, int]] = {}
         self._hidden: list[int] = []
         self._patterns: set[str] = set()
-        self._laws: list[str] = []  # of this pass
+        self._distributions: list[str] = []  # of this pass
         self._queues: dict[str, list[Any]] = {}
-        self._checksums: dict[str, list[list[int]]] = {}  # for each draw: its checksum and the row after it
+        self._checksums: dict[str, list[list[int]]] = {}  # for each call: its checksum and the row after it
         self._rows: Counter[str] = Counter()
         self._bytes = 0
         self._file: TensorFile | None = None
@@ -57,9 +57,11 @@ class Draws:
         """Ends a step, and gives its facts."""
         if self._queues:
             queues = {name: torch.cat(parts) for name, parts in self._queues.items()}
-            self._channel.send(f"{self._step}-draws", queues, self._checksums, stream="draws")
-        draws = [{"law": law, "inside": inside, **counts} for (law, inside), counts in self._tally.items()]
-        facts = {"draws": draws, "hidden": self._hidden, "patterns": sorted(self._patterns)}
+            self._channel.send(f"{self._step}-draws", queues, self._checksums, quota="draws")
+        calls = [
+            {"law": distribution, "inside": inside, **counts} for (distribution, inside), counts in self._tally.items()
+        ]
+        facts = {"draws": calls, "hidden": self._hidden, "patterns": sorted(self._patterns)}
         self._start_step(step)
         return facts
 
@@ -70,28 +72,32 @@ class Draws:
 
     def enter(self, is_training: bool) -> None:
         self._mode = "" if is_training else " in eval mode"
-        self.has_begun, self._in_pass, self._stream = True, Counter(), _state_of(None)
+        self.has_begun, self._in_pass, self._rng_state = True, Counter(), _state_of(None)
 
     def leave(self) -> None:
         self._notice_hidden(_state_of(None))
-        if self._laws:
-            self._patterns.add(str(sorted(Counter(self._laws).items())))
-        self._in_pass, self._laws = None, []
+        if self._distributions:
+            self._patterns.add(str(sorted(Counter(self._distributions).items())))
+        self._in_pass, self._distributions = None, []
 
     def _notice_hidden(self, now: tuple[int, ...]) -> None:
-        """Kernels and compiled code draw where no wrapper sees it. The stream's state tells what they got."""
-        if self._in_pass is not None and now != self._stream and len(self._hidden) < 64:
-            self._hidden.append(hash((self._stream, now)))
+        """Kernels and compiled code take random numbers where no wrapper sees it. The RNG state tells what they got."""
+        if self._in_pass is not None and now != self._rng_state and len(self._hidden) < 64:
+            self._hidden.append(hash((self._rng_state, now)))
 
-    def count(self, law: str, values: int) -> dict[str, int]:
-        law += self._mode if self._in_pass is not None else ""
-        counts = self._tally.setdefault((law, self._in_pass is not None), {"values": 0, "replaced": 0, "unheld": 0})
+    def count(self, distribution: str, values: int) -> dict[str, int]:
+        distribution += self._mode if self._in_pass is not None else ""
+        counts = self._tally.setdefault(
+            (distribution, self._in_pass is not None), {"values": 0, "replaced": 0, "unheld": 0}
+        )
         counts["values"] += values
         if self._in_pass is not None:
-            self._laws.append(law)
+            self._distributions.append(distribution)
         return counts
 
-    def draw(self, law: str, run: Callable[[], Any], generator: Any, given: list[Any], in_place: bool) -> Any:
+    def sample(
+        self, distribution: str, run: Callable[[], Any], generator: Any, given: list[Any], in_place: bool
+    ) -> Any:
         with busy():
             state = _state_of(generator)
         result = run()
@@ -103,57 +109,61 @@ class Draws:
             and is_plain(part.values)
         ):
             with busy():
-                self.origins.drawn_in_place(law, part.values)
+                self.origins.sampled_in_place(distribution, part.values)
         elif is_plain(result) and can_write(result) and result.numel():
             with busy():
-                self._drew(law, result, state, generator, given, in_place)
+                self._after_call(distribution, result, state, generator, given, in_place)
         return result
 
     @guarded
-    def _drew(self, law: str, result: Any, state: Any, generator: Any, given: list[Any], in_place: bool) -> None:
+    def _after_call(
+        self, distribution: str, result: Any, state: Any, generator: Any, given: list[Any], in_place: bool
+    ) -> None:
         self.origins.sizes.update(
             (result.numel(), result.numel() if private.base_of(result) is None else private.base_of(result).numel())
         )
         if in_place and result.is_floating_point() and (not self.has_begun or isinstance(result, torch.nn.Parameter)):
-            self.origins.drawn_in_place(law, result)
-        elif (held := self._exchange(law, result.detach(), state, generator, given)) is not None:
-            overwrite(result, held)
+            self.origins.sampled_in_place(distribution, result)
+        elif (shared := self._exchange(distribution, result.detach(), state, generator, given)) is not None:
+            overwrite(result, shared)
         if generator is None:
             self._notice_hidden(state)
-            self._stream = _state_of(None)
+            self._rng_state = _state_of(None)
 
-    def dropout(self, law: str, run: Callable[[Any], Any], tensor: Any, share: float, in_place: bool) -> Any:
+    def dropout(self, distribution: str, run: Callable[[Any], Any], tensor: Any, share: float, in_place: bool) -> Any:
         with busy():
             state = _state_of(None)
             self._notice_hidden(state)
             mask = None
-            if self._holds:
-                saved = random_streams.states()
+            if self._shares:
+                saved = rng_states.states()
                 own = run(torch.ones_like(tensor, requires_grad=False)) != 0
-                mask = self._exchange(law, own, state, None, [])
-                random_streams.set_states(saved if mask is None else {})
+                mask = self._exchange(distribution, own, state, None, [])
+                rng_states.set_states(saved if mask is None else {})
             else:
-                self.count(law, tensor.numel())["unheld"] += 1
+                self.count(distribution, tensor.numel())["unheld"] += 1
             factor = None if mask is None else mask.to(tensor).div_(1 - share)
         result = run(tensor) if factor is None else tensor.mul_(factor) if in_place else tensor * factor
         with busy():
-            self._stream = _state_of(None)
+            self._rng_state = _state_of(None)
         return result
 
     @guarded
-    def _exchange(self, law: str, own: Any, state: Any, generator: Any, given: list[Any]) -> Any:
+    def _exchange(self, distribution: str, own: Any, state: Any, generator: Any, given: list[Any]) -> Any:
         """The leader's values, where there are some and they aren't our own already."""
-        counts = self.count(law, own.numel())
+        counts = self.count(distribution, own.numel())
         counts["seed"] = torch.initial_seed() if generator is None else generator.initial_seed()
-        if not (self._holds and self._channel.has_twin):
+        if not (self._shares and self._channel.has_twin):
             counts["unheld"] += 1
             return None
         rows = own[None] if given or not own.dim() else own
-        repeat = (law, tuple(own.shape), state)
+        repeat = (distribution, tuple(own.shape), state)
         is_new = repeat not in self._earlier
-        queue = self._queue_for(law, rows, generator, given) if is_new else ""
-        # A loader's workers make its sampler draw steps ahead. From an equal seed, its own draws are the right ones.
-        is_sampler = generator is not None and self._in_pass is None and law.startswith(_ORDERS) and not own.is_cuda
+        queue = self._queue_for(distribution, rows, generator, given) if is_new else ""
+        # A loader's workers make its sampler run steps ahead. From an equal seed, its own values are the right ones.
+        is_sampler = (
+            generator is not None and self._in_pass is None and distribution.startswith(_ORDERS) and not own.is_cuda
+        )
         seeded = f"{queue} from {counts['seed']}" if is_sampler else ""
         if self._channel.leads:
             if is_new:
@@ -166,19 +176,19 @@ class Draws:
         if (place := self._earlier[repeat]) is None:
             counts["unheld"] += 1
             return None
-        held = self._read(place[0], place[1])[place[2] : place[2] + len(rows)].reshape(own.shape).to(own)
-        if torch.equal(held, own):
+        shared = self._read(place[0], place[1])[place[2] : place[2] + len(rows)].reshape(own.shape).to(own)
+        if torch.equal(shared, own):
             return None
         counts["replaced"] += 1
-        return held
+        return shared
 
-    def _queue_for(self, law: str, rows: Any, generator: Any, given: list[Any]) -> str:
+    def _queue_for(self, distribution: str, rows: Any, generator: Any, given: list[Any]) -> str:
         turn = None
         if self._in_pass is not None:
-            turn = f"{self._in_pass[law]}{self._mode}"
-            self._in_pass[law] += 1
+            turn = f"{self._in_pass[distribution]}{self._mode}"
+            self._in_pass[distribution] += 1
         shapes = [list(rows.shape[1:]), *(list(tensor.shape) for tensor in given)]
-        return f"{law} {shapes} {turn} {'global' if generator is None else 'own'}"
+        return f"{distribution} {shapes} {turn} {'global' if generator is None else 'own'}"
 
     def _keep(self, queue: str, rows: Any, given: list[Any]) -> None:
         parts = {queue: rows, **{f"{queue} {index}": tensor.detach()[None] for index, tensor in enumerate(given)}}
@@ -194,7 +204,7 @@ class Draws:
         if self._file is None or queue not in self._file.names or seeded in self._file.facts:
             return None
         own, start = checksum(rows), self._rows[queue]
-        # Where one side draws more often, a draw that both made puts them back in step.
+        # Where one side makes more calls, a result that both got puts them back in step.
         if rows.numel() >= 8:
             start = next((end - len(rows) for crc, end in self._file.facts[queue] if crc == own), start)
         if start + len(rows) > self._file.shape(queue)[0]:
@@ -219,4 +229,4 @@ def _are_alike(own: Any, theirs: Any) -> bool:
 def _state_of(generator: Any) -> tuple[int, ...]:
     if generator is not None:
         return (checksum(generator.get_state()),)
-    return tuple(random_streams.torch_state())
+    return tuple(rng_states.torch_state())

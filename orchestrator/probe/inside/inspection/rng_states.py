@@ -1,4 +1,4 @@
-"""Where the global random streams stand, read without moving them."""
+"""The states of the global generators, read without advancing them."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ _untouched: dict[str, int] = {}
 
 
 def note_untouched() -> None:
-    """An unseeded stream differs between any two runs, which says nothing unless the script draws from it."""
+    """An unseeded generator differs between any two runs, which says nothing unless the script uses it."""
     if not os.environ.get("ORCH_PROBE_SEED"):
         after_import("random", lambda random: _untouched.update(Python=_python(random)))
         after_import("numpy.random", lambda random: _untouched.update(NumPy=_numpy(random)))
 
 
 def _generators() -> dict[str, tuple[Callable[[], Any], Callable[[Any], Any]]]:
-    """What reads and what sets each of torch's global streams. A model needn't be on the current device."""
+    """What reads and what sets each of torch's global generators. A model needn't be on the current device."""
     found = {"torch": (torch.get_rng_state, torch.set_rng_state)}
     for number, each in enumerate(torch.cuda.default_generators):  # none until CUDA has started
         found[f"CUDA {number}" if number else "CUDA"] = each.get_state, each.set_state
@@ -47,7 +47,7 @@ def set_states(wanted: dict[str, Any]) -> None:
 def positions() -> dict[str, int]:
     copy = torch.Generator()
     copy.set_state(torch.get_rng_state())
-    # Small ranges: releases differ in how they draw from large ones.
+    # Small ranges: releases differ in how they sample from large ones.
     high, low = torch.randint(2**15, (2,), generator=copy, device="cpu").tolist()
     found = {"torch": high << 15 | low}
     found.update(

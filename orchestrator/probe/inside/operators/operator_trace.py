@@ -25,7 +25,7 @@ _REPEATS = 8
 _OVERWRITES = ("copy_", "fill_", "zero_")
 
 
-class Stream:
+class OperatorTrace:
     """`orders` may hold `repeat`, to run each operator several times; `inject`, the line whose rounding the float64
     run should share; and `excerpt`, the operators to keep."""
 
@@ -50,7 +50,7 @@ class Stream:
         self.partial = self.partial or len(self._operators) >= _MOST_OPERATORS or self._read > _MOST_VALUES_READ
         if self.partial or "empty" in name:
             return None
-        written, is_random = modes.written_by(func, args, kwargs), modes.draws(func, args, kwargs)
+        written, is_random = modes.written_by(func, args, kwargs), modes.uses_rng(func, args, kwargs)
         is_view = not written and any(result.alias_info for result in private.schema_of(func).returns)
         overwritten = written if name in _OVERWRITES or is_random or "out" in kwargs else []
         read = [tensor for tensor in given if is_dense(tensor) and not any(tensor is item for item in overwritten)]

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
+from orchestrator.analysis.explain.operator_traces.reading import Operator, OperatorTrace, Value
 from orchestrator.analysis.explain.replaying import INPUTS_WITHHELD
-from orchestrator.analysis.explain.streams.reading import Operator, OperatorStream, Value
 from orchestrator.records.differences import Stage
 from orchestrator.records.explanations import Cause, Explanation, ShownValue
 from orchestrator.records.notes import Note
 
-Streams = tuple[OperatorStream, OperatorStream]
+OperatorTraces = tuple[OperatorTrace, OperatorTrace]
 _MOST_SHOWN = 3
 
 
@@ -24,13 +24,13 @@ class Fault:
     names_operator: bool = True
 
 
-def named(stream: OperatorStream, operator: Operator) -> Note:
+def named(trace: OperatorTrace, operator: Operator) -> Note:
     """The operator as a sentence calls it."""
-    shown = stream.shown_as(operator)
+    shown = trace.shown_as(operator)
     return Note("operator" if shown is operator else "operator-backward", name=shown.name)
 
 
-def counterpart_of(operator: Operator, own: OperatorStream, other: OperatorStream) -> Operator | None:
+def counterpart_of(operator: Operator, own: OperatorTrace, other: OperatorTrace) -> Operator | None:
     """Of the other side's calls of that operator on that line, the one whose inputs are nearest."""
     calls = [
         call
@@ -46,15 +46,17 @@ def inputs_apart(one: Operator, other: Operator) -> float:
     return max((mine.value.distance(theirs.value) for mine, theirs in pairs), default=0.0)
 
 
-def explanation_of(fault: Fault, streams: Streams, labels: tuple[str, str], evaluated: bool) -> Explanation | None:
-    """None if the second side has no such line. `evaluated` says that the stream begins with the suspect evaluation."""
-    stream, operator = streams[fault.side], fault.operator
+def explanation_of(
+    fault: Fault, traces: OperatorTraces, labels: tuple[str, str], evaluated: bool
+) -> Explanation | None:
+    """None if the second side has no such line. `evaluated` says that the trace begins with the suspect evaluation."""
+    trace, operator = traces[fault.side], fault.operator
     if (site := operator.site) is None:
         return None
     stack = site.stack
     if fault.side == 0:
         place = (stack[0].file, stack[0].code)
-        same = [one.stack for one in streams[1].sites if (one.stack[0].file, one.stack[0].code) == place]
+        same = [one.stack for one in traces[1].sites if (one.stack[0].file, one.stack[0].code) == place]
         if stack not in same and len({one[0].line for one in same}) != 1:
             return None
         stack = stack if stack in same else same[0]
@@ -64,11 +66,11 @@ def explanation_of(fault: Fault, streams: Streams, labels: tuple[str, str], eval
         file=stack[0].file,
         line=stack[0].line,
         code=stack[0].code,
-        step=max(stream.step - evaluated, 0),
+        step=max(trace.step - evaluated, 0),
         stage=fault.stage or ("evaluation" if evaluated else stages[operator.phase]),
         cause=fault.cause,
         summary=fault.summary,
-        operator=stream.shown_as(operator).name if fault.names_operator else None,
+        operator=trace.shown_as(operator).name if fault.names_operator else None,
         backward=operator.phase == "backward",
         module=site.module,
         module_class=site.module_class,

@@ -1,4 +1,4 @@
-"""Runs that agree because they never differed as asked, or were never measured, get no clean bill."""
+"""Runs that agree because they never differed as asked, or were never measured, are not said to agree."""
 
 import sys
 import venv
@@ -24,7 +24,7 @@ VERSIONS = "axes: {pkg.scaler: [1.0, 2.0]}\nseeds: 3\nmetrics: [loss]\n"
 @pytest.fixture(scope="module")
 def place(tmp_path_factory):
     """A job, and beside it the user's own environment, which has the good release."""
-    folder = tmp_path_factory.mktemp("clean-bills")
+    folder = tmp_path_factory.mktemp("agreement")
     for version, bias in (("1.0", 0), ("2.0", 1)):
         write_wheel(folder / "wheels", "scaler", version, f"BIAS = {bias}")
         write_wheel(folder / "wheels", "torchvision", version, requires=[f"scaler=={version}"])

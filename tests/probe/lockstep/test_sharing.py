@@ -76,18 +76,18 @@ def test_another_seed_is_taken_away_and_the_leader_is_untouched(bench, script, b
 
 
 @pytest.mark.parametrize("kind", sorted(SEED))
-def test_only_what_is_asked_for_is_held(bench, script, kind):
+def test_only_what_is_asked_for_is_shared(bench, script, kind):
     leader, follower = losses(bench, script, Sharing(kinds=frozenset({kind})), "seed")
     assert leader[0] != follower[0]
 
 
-def test_batches_are_held_whatever_shuffled_them(bench, script):
+def test_batches_are_shared_whatever_shuffled_them(bench, script):
     leader, follower = losses(bench, script, Sharing(kinds=SEED | {"batches"}, steps=ALL), "order")
     assert leader == follower
 
 
 @pytest.mark.parametrize(("kinds", "equal"), [(STATE, [5, 6, 7]), (STATE - {"optimizer"}, [5])])
-def test_state_is_held_at_a_step(bench, script, kinds, equal):
+def test_state_is_shared_at_a_step(bench, script, kinds, equal):
     leader, follower = losses(bench, script, Sharing(kinds=kinds, steps=((5, 5),)), "forget")
     assert [step for step in range(3, 8) if leader[step] == follower[step]] == equal
 

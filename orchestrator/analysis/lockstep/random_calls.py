@@ -1,4 +1,4 @@
-"""What two replays drew and held, and whether other draws amount to no more than another seed."""
+"""Two replays' random calls and what they shared, and whether other random numbers amount to just another seed."""
 
 import math
 import re
@@ -16,21 +16,21 @@ _ORDERS = ("integer", "permutation", "multinomial")
 _NUMBER = re.compile(r"-?[\d.]+(?:e[+-]\d+)?")
 _FEWEST_TO_TEST = 128
 _SURE = 2.7  # Kolmogorov and Smirnov's statistic, for one false alarm in a million
-_INDEPENDENT = 0.4  # of the gap between two independent draws; a sketch's error stays well above it
+_INDEPENDENT = 0.4  # of the gap between two independent samples; a sketch's error stays well above it
 
 
 @dataclass
-class HeldStep:
-    """One side's step, over all its ranks. A law is a distribution with its parameters, such as `dropout(0.1)`."""
+class SharedStep:
+    """One side's step, over all its ranks. A distribution is named with its parameters, as in `dropout(0.1)`."""
 
-    held: set[str] | None = None
-    inside: Counter[str] = field(default_factory=Counter)  # values drawn within models, by law
+    shared: set[str] | None = None
+    inside: Counter[str] = field(default_factory=Counter)  # random values within models, by distribution
     outside: Counter[str] = field(default_factory=Counter)
-    patterns: set[str] = field(default_factory=set)  # which draws a pass makes
+    patterns: set[str] = field(default_factory=set)  # which random calls a pass makes
     seeds: dict[str, int | None] = field(default_factory=dict)
-    replaced: set[tuple[str, bool]] = field(default_factory=set)  # the law, and whether inside
-    unheld: bool = False  # of those inside
-    hidden: list[int] = field(default_factory=list)  # what kernels drew
+    replaced: set[tuple[str, bool]] = field(default_factory=set)  # the distribution, and whether inside
+    unshared: bool = False  # of those inside
+    hidden: list[int] = field(default_factory=list)  # the random numbers that kernels took
     compiled: bool = False
     apart: dict[int, float] = field(default_factory=dict)  # by rank: its own gradients' gap to the leader's
 
@@ -40,39 +40,39 @@ class HeldStep:
 
     @property
     def is_reordered(self) -> bool:
-        return any(law.startswith(_ORDERS) and not inside for law, inside in self.replaced)
+        return any(distribution.startswith(_ORDERS) and not inside for distribution, inside in self.replaced)
 
     @property
     def has_other_noise(self) -> bool:
-        return any(inside or not law.startswith(_ORDERS) for law, inside in self.replaced)
+        return any(inside or not distribution.startswith(_ORDERS) for distribution, inside in self.replaced)
 
 
 @dataclass
-class HeldRun:
-    steps: dict[int, HeldStep] = field(default_factory=lambda: defaultdict(HeldStep))
+class SharedRun:
+    steps: dict[int, SharedStep] = field(default_factory=lambda: defaultdict(SharedStep))
     origins: dict[str, Mapping[str, Any]] = field(default_factory=dict)  # of initial values, by name
     names: dict[str, str] = field(default_factory=dict)
 
-    def holds(self, step: int, kind: str) -> bool:
-        return kind in (self.steps[step].held or ())
+    def shares(self, step: int, kind: str) -> bool:
+        return kind in (self.steps[step].shared or ())
 
 
-def read_held(lines: Iterable[Mapping[str, Any]]) -> HeldRun:
+def read_shared(lines: Iterable[Mapping[str, Any]]) -> SharedRun:
     """The lines of every rank."""
-    run = HeldRun()
+    run = SharedRun()
     for line in lines:
         step = run.steps[line["step"]]
-        step.held = set(line["held"]) if step.held is None else step.held & set(line["held"])
+        step.shared = set(line["held"]) if step.shared is None else step.shared & set(line["held"])
         step.hidden += line["hidden"]
         step.patterns.update(line["patterns"])
         step.compiled |= line["compiled"]
         step.apart |= {line["rank"]: line["apart"]} if "apart" in line else {}
-        for draw in line["draws"]:
-            (step.inside if draw["inside"] else step.outside)[draw["law"]] += draw["values"]
-            step.seeds.setdefault(draw["law"], draw.get("seed"))
-            step.unheld |= bool(draw["inside"] and draw["unheld"])
-            if draw["replaced"]:
-                step.replaced.add((draw["law"], draw["inside"]))
+        for call in line["draws"]:
+            (step.inside if call["inside"] else step.outside)[call["law"]] += call["values"]
+            step.seeds.setdefault(call["law"], call.get("seed"))
+            step.unshared |= bool(call["inside"] and call["unheld"])
+            if call["replaced"]:
+                step.replaced.add((call["law"], call["inside"]))
         for name, origin in line.get("initial", {}).items():  # a small shard may tell less than another rank's
             if name not in run.origins or (origin.get("law") and not run.origins[name].get("law")):
                 run.origins[name] = origin
@@ -80,11 +80,11 @@ def read_held(lines: Iterable[Mapping[str, Any]]) -> HeldRun:
     return run
 
 
-def other_distribution(one: HeldStep, other: HeldStep, inside: bool) -> Note | None:
-    """Laws of one family with other parameters; or within models, draws on one side alone."""
+def other_distribution(one: SharedStep, other: SharedStep, inside: bool) -> Note | None:
+    """Distributions of one family with other parameters; or within models, random calls on one side alone."""
     mine, theirs = (set(step.inside if inside else step.outside) for step in (one, other))
     own = [sorted(mine - theirs), sorted(theirs - mine)]
-    families = [{law.partition("(")[0].removeprefix("feature_") for law in side} for side in own]
+    families = [{distribution.partition("(")[0].removeprefix("feature_") for distribution in side} for side in own]
     unseen = [step.compiled or (bool(step.hidden) and not step.inside) for step in (one, other)]
     one_sided = inside and bool(own[0]) != bool(own[1]) and not any(unseen)
     if one_sided or families[0] & families[1]:
@@ -92,20 +92,20 @@ def other_distribution(one: HeldStep, other: HeldStep, inside: bool) -> Note | N
     return None
 
 
-def other_dropout(one: HeldStep, other: HeldStep) -> Note | None:
+def other_dropout(one: SharedStep, other: SharedStep) -> Note | None:
     """For replays without dropout, whose numbers can't show it."""
     if one.compiled or other.compiled or one.inside == other.inside or one.patterns == other.patterns:
         return other_distribution(one, other, inside=True)
     return other_distribution(one, other, inside=True) or Note("other-number-of-draws")
 
 
-def have_same_draws(one: HeldStep, other: HeldStep) -> bool:
+def have_same_random_numbers(one: SharedStep, other: SharedStep) -> bool:
     """Within the models."""
-    return one.hidden == other.hidden and not other.unheld and one.inside.keys() == other.inside.keys()
+    return one.hidden == other.hidden and not other.unshared and one.inside.keys() == other.inside.keys()
 
 
 def twin_on_one_side(pair: Pair, initial: Iterable[Pair]) -> Pair | None:
-    """A drawn tensor that starts as a copy of another in one run alone, as a target network's does if it was synced."""
+    """A random tensor that starts as a copy of another in one run alone, as a synced target network's does."""
     mine, theirs = pair.tensors
     if not (mine and theirs and all(each.minimum != each.maximum for each in (mine, theirs))):
         return None
@@ -115,21 +115,21 @@ def twin_on_one_side(pair: Pair, initial: Iterable[Pair]) -> Pair | None:
         is_later |= twin is pair
         if twin is pair or not (one and other):
             continue
-        copied_once_held = is_later and one.crc == other.crc == mine.crc
-        if (one.crc == mine.crc) != (other.crc == theirs.crc) and not copied_once_held:
+        copied_once_shared = is_later and one.crc == other.crc == mine.crc
+        if (one.crc == mine.crc) != (other.crc == theirs.crc) and not copied_once_shared:
             return twin
     return None
 
 
-def are_other_draws(pair: Pair, mine: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool | None:
-    """Whether two initial tensors are independent draws from one distribution. None where nothing can tell."""
+def are_resampled(pair: Pair, mine: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool | None:
+    """Whether two initial tensors are independent samples from one distribution. None where nothing can tell."""
     one, other = pair.tensors
     if not (one and other and mine.get("drawn") and theirs.get("drawn")) or pair.finiteness_differs:
         return False
     if mine.get("draw") is not None and mine["draw"] == theirs.get("draw"):
-        return False  # one draw, of which each side made something else
+        return False  # one sample, of which each side made something else
     if mine["law"] and theirs["law"]:
-        return _are_one_law(mine["law"], theirs["law"])
+        return _are_one_distribution(mine["law"], theirs["law"])
     spreads = [math.sqrt(max(tensor.rms**2 - (tensor.mean or 0.0) ** 2, 0.0)) for tensor in (one, other)]
     if one.minimum == one.maximum or other.minimum == other.maximum or not all(spreads):
         return False
@@ -142,9 +142,9 @@ def are_other_draws(pair: Pair, mine: Mapping[str, Any], theirs: Mapping[str, An
     return is_independent and same_spread and same_mean and _same_shape_of_distribution(mine, theirs)
 
 
-def _are_one_law(one: str, other: str) -> bool:
-    """The parameters of a draw that was scaled afterwards are known only up to rounding."""
-    mine, theirs = ([float(number) for number in _NUMBER.findall(law)] for law in (one, other))
+def _are_one_distribution(one: str, other: str) -> bool:
+    """The parameters of a sample that was scaled afterwards are known only up to rounding."""
+    mine, theirs = ([float(number) for number in _NUMBER.findall(distribution)] for distribution in (one, other))
     if _NUMBER.sub("", one) != _NUMBER.sub("", other):
         return False
     return math.dist(mine, theirs) <= 1e-4 * math.hypot(*mine)
@@ -157,5 +157,5 @@ def _same_shape_of_distribution(mine: Mapping[str, Any], theirs: Mapping[str, An
     return has_ties or bool(apart < _SURE * math.sqrt(2 / mine["sampled"]) + shares[1] / 4)
 
 
-def _is_dropout(law: str) -> bool:
-    return "dropout" in law
+def _is_dropout(distribution: str) -> bool:
+    return "dropout" in distribution

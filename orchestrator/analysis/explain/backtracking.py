@@ -41,16 +41,16 @@ class _Lead:
     is_weak: bool = False  # reached through an object that can't be compared, and may not use it
 
 
-class TrailWalk:
-    def __init__(self, traces: tuple[LineTrace, LineTrace], rounding: float, holds_draws: bool) -> None:
-        self._ignored = ("random torch",) if holds_draws else ()
+class Backtracker:
+    def __init__(self, traces: tuple[LineTrace, LineTrace], rounding: float, shares_rng: bool) -> None:
+        self._ignored = ("random torch",) if shares_rng else ()
         self._traces, self._rounding = traces, rounding
-        self.files: list[Evaluation] = []  # where the trail met the name of a file whose content differs
+        self.files: list[Evaluation] = []  # where the walk met the name of a file whose content differs
         self._settings: dict[Both, bool] = {}
         self._explored: dict[Both, list[_Lead | ValueOrigin]] = {}
 
     def back_from(self, start: Both) -> list[ValueOrigin]:
-        """Empty if the trail breaks off: a value differs, although nothing that was recorded accounts for it."""
+        """Empty if a value differs, although nothing that was recorded accounts for it."""
         origins: list[ValueOrigin] = []
         waiting, seen = deque([_Lead(start)]), {start}
         while waiting and len(seen) < _MOST_STEPS:
@@ -61,7 +61,7 @@ class TrailWalk:
                 if isinstance(each, _Lead):
                     if each.pair not in seen:
                         seen.add(each.pair)
-                        # Data that differs is a trail of its own, whatever object it was reached through.
+                        # Data that differs is a lead of its own, whatever object it was reached through.
                         is_weak = (each.is_weak or lead.is_weak) and not each.pair[1].is_data
                         waiting.append(_Lead(each.pair, is_weak))
                 elif not lead.is_weak or each.is_other_code or each.settings or each.differs[1].is_data:
@@ -106,9 +106,9 @@ class TrailWalk:
     def _inputs(self, pair: Both) -> tuple[dict[str, Both], list[tuple[int, str, Evaluation]]]:
         """The sources that both sides have, and those of one side alone."""
         sides = [trace.sources_of(side) for trace, side in zip(self._traces, pair, strict=True)]
-        faint = self._traces[0].faint_sources_of(pair[0]) & self._traces[1].faint_sources_of(pair[1])
+        tiny = self._traces[0].tiny_sources_of(pair[0]) & self._traces[1].tiny_sources_of(pair[1])
         sides = [
-            {label: each for label, each in side.items() if not (label.startswith(self._ignored) or label in faint)}
+            {label: each for label, each in side.items() if not (label.startswith(self._ignored) or label in tiny)}
             for side in sides
         ]
         shared = {label: (source, sides[1][label]) for label, source in sides[0].items() if label in sides[1]}
@@ -151,7 +151,7 @@ class TrailWalk:
 
     def _causes(self, pair: Both) -> list[_Lead | ValueOrigin]:
         if not self._is_aligned(pair):
-            return self._parted(pair)
+            return self._unaligned_causes(pair)
         if _are_of_other_steps(pair):  # their inputs differ anyway, so only what decided when they ran is a lead
             later = int(pair[1].step > pair[0].step)
             return [*self._frontier(later, pair[later])]
@@ -167,7 +167,7 @@ class TrailWalk:
         settings = tuple(each for each in differing if self._is_setting(each))
         leads = [each for each in differing if each not in settings]
         found: list[_Lead | ValueOrigin] = [
-            _Lead(each) for each in leads if self._is_aligned(each) or self._parted(each)
+            _Lead(each) for each in leads if self._is_aligned(each) or self._unaligned_causes(each)
         ]
         for side, label, source in lone:
             if not label.startswith(("state", "random")):
@@ -185,15 +185,15 @@ class TrailWalk:
         return []
 
     def _chose_rows(self, fetches: Both) -> list[_Lead | ValueOrigin]:
-        """A loader asked for other rows: it met another random stream, or else it was made otherwise."""
+        """A loader asked for other rows: it met another RNG state, or else it was made otherwise."""
         one, other = (
             t.evaluations.get(each.facts.get("loader", 0)) for t, each in zip(self._traces, fetches, strict=True)
         )
         if not (one and other):
             return []
-        mine, theirs = self._traces[0].streams_before(one), self._traces[1].streams_before(other)
-        streams = [(mine[label], theirs[label]) for label in mine if label in theirs and label not in self._ignored]
-        return [*map(_Lead, filter(self._differs, streams))] or self._through([(one, other)])
+        mine, theirs = self._traces[0].rng_states_before(one), self._traces[1].rng_states_before(other)
+        rng_states = [(mine[label], theirs[label]) for label in mine if label in theirs and label not in self._ignored]
+        return [*map(_Lead, filter(self._differs, rng_states))] or self._through([(one, other)])
 
     def _may_blame(self, pair: Both, shared: dict[str, Both], has_setting: bool, has_loose_end: bool) -> bool:
         last = pair[1]
@@ -225,7 +225,10 @@ class TrailWalk:
             pair, is_weak = waiting.popleft()
             is_weak = is_weak or not pair[1].value.get("partial")
             if not self._is_aligned(pair):
-                found += [_Lead(each.pair, is_weak) if isinstance(each, _Lead) else each for each in self._parted(pair)]
+                found += [
+                    _Lead(each.pair, is_weak) if isinstance(each, _Lead) else each
+                    for each in self._unaligned_causes(pair)
+                ]
                 continue
             shared, lone = self._inputs(pair)
             differing = [each for label, each in shared.items() if self._differs(each) and label[:6] != "random"]
@@ -240,7 +243,7 @@ class TrailWalk:
                     waiting.append((each, is_weak))
         return found
 
-    def _parted(self, pair: Both) -> list[_Lead | ValueOrigin]:
+    def _unaligned_causes(self, pair: Both) -> list[_Lead | ValueOrigin]:
         """The value came from one place in the first run, and from another in the second."""
         if pair not in self._explored:
             self._explored[pair] = []
@@ -285,14 +288,14 @@ class TrailWalk:
         if calls := self._owners(change):
             answers = (each for label, each in self._inputs(calls)[0].items() if label.startswith("return"))
             yield from map(_Lead, filter(self._is_lead, answers))
-            faint = self._traces[side].faint_sources_of(change)
+            tiny = self._traces[side].tiny_sources_of(change)
             sources = self._traces[side].sources_of(change)
-            largest = max((each.value.get("norm", 0.0) for label, each in sources.items() if label in faint), default=0)
+            largest = max((each.value.get("norm", 0.0) for label, each in sources.items() if label in tiny), default=0)
             for label, source in sources.items():
                 if found := self._traces[1 - side].state_before(calls[1 - side], source):
                     pair = (found, source) if side else (source, found)
-                    stays_faint = label in faint and found.value.get("norm", 0.0) <= largest * _AMPLIFIED
-                    yield from [_Lead(pair)] * (self._is_lead(pair) and not stays_faint)
+                    stays_tiny = label in tiny and found.value.get("norm", 0.0) <= largest * _AMPLIFIED
+                    yield from [_Lead(pair)] * (self._is_lead(pair) and not stays_tiny)
 
     def _made_otherwise(self, change: Evaluation) -> list[_Lead | ValueOrigin]:
         """Both runs call a scheduler, say, but only one of them was made so that it acts now."""
@@ -317,8 +320,8 @@ class TrailWalk:
                 # `model.parameters()` hands clipping the weights, but it reads only their gradients.
                 only_lists = start.is_gradient and each.kind == "call" and not each.is_comparable
                 unread = ("random", "state") if only_lists else ("random",)
-                faint, given = trace.faint_sources_of(each), trace.sources_of(each).items()
-                sources = [source for label, source in given if not label.startswith(unread) and label not in faint]
+                tiny, given = trace.tiny_sources_of(each), trace.sources_of(each).items()
+                sources = [source for label, source in given if not label.startswith(unread) and label not in tiny]
                 fresh = [one for one in (*sources, trace.guard_of(each)) if one and one not in seen]
                 seen.update(fresh)
                 waiting.extend(fresh)
@@ -348,7 +351,7 @@ class TrailWalk:
 
     def _in_graph(self, pair: Both, shared: dict[str, Both]) -> list[_Lead | ValueOrigin]:
         """Equal losses gave other gradients, so the graphs differ: by a line that one run alone put into its own."""
-        if all(trace.is_faint(each) for trace, each in zip(self._traces, pair, strict=True)):
+        if all(trace.is_tiny(each) for trace, each in zip(self._traces, pair, strict=True)):
             return []  # rounding accounts for it
         for side in (1, 0):
             losses = [each[side] for label, each in shared.items() if label.startswith("loss")]

@@ -89,7 +89,7 @@ def test_a_late_fault_in_a_small_value_of_a_late_visit_takes_one_round(inbox):
     assert (answer.explanation.line, answer.explanation.step, about.next_steps) == (LOAD, 20, ())
 
 
-def test_no_look_is_offered_that_would_end_the_same_way(inbox):
+def test_no_recording_is_offered_that_would_end_the_same_way(inbox):
     script = "import sys; sys.settrace(lambda *_: None)\n" + SCRIPT
     for machine in (Machine("a", inbox, script=script), Machine("b", inbox, "load@0", script=script)):
         machine.record()

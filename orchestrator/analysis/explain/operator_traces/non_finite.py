@@ -1,15 +1,21 @@
 """The operator that first made the NaN or infinity that reaches a step's ends."""
 
 from orchestrator.analysis.differences.tensors.rounding_bounds import floor
-from orchestrator.analysis.explain.streams.faults import Fault, Streams, counterpart_of, inputs_apart, named
-from orchestrator.analysis.explain.streams.reading import Operand, Operator, OperatorStream
+from orchestrator.analysis.explain.operator_traces.faults import (
+    Fault,
+    OperatorTraces,
+    counterpart_of,
+    inputs_apart,
+    named,
+)
+from orchestrator.analysis.explain.operator_traces.reading import Operand, Operator, OperatorTrace
 from orchestrator.records.explanations import Cause
 from orchestrator.records.notes import Note
 
 
-def first_non_finite(streams: Streams, side: int) -> Operator | None:
+def first_non_finite(traces: OperatorTraces, side: int) -> Operator | None:
     """None if the other side has it too, or if it came into the step from outside."""
-    own, other = streams[side], streams[1 - side]
+    own, other = traces[side], traces[1 - side]
     for key, end in own.ends.items():
         theirs = other.ends.get(key)
         if end.operand and _is_tainted(end.operand) and theirs and not (theirs.operand and _is_tainted(theirs.operand)):
@@ -21,7 +27,7 @@ def _is_tainted(operand: Operand) -> bool:
     return not operand.value.tensor.is_finite
 
 
-def _origin(end: Operand, own: OperatorStream, other: OperatorStream) -> Operator | None:
+def _origin(end: Operand, own: OperatorTrace, other: OperatorTrace) -> Operator | None:
     tainted = own.ancestors([end.source], _is_tainted)
     if any(given.value.tensor.nans and given.source is None for one in tainted for given in one.inputs):
         return None
@@ -43,9 +49,9 @@ def _makes_infinity(operator: Operator) -> bool:
     return not (given or operator.view) and any(value.tensor.infinities for value in operator.outputs)
 
 
-def non_finite_fault(streams: Streams, side: int, operator: Operator, label: str) -> Fault | None:
+def non_finite_fault(traces: OperatorTraces, side: int, operator: Operator, label: str) -> Fault | None:
     """None where the sides gave it other inputs, so that the cause lies before it."""
-    own, other = streams[side], streams[1 - side]
+    own, other = traces[side], traces[1 - side]
     counterpart = counterpart_of(operator, own, other)
     finite_in_float64 = operator.error >= 1
     cause: Cause
@@ -62,12 +68,12 @@ def non_finite_fault(streams: Streams, side: int, operator: Operator, label: str
     return Fault(side=side, operator=operator, cause=cause, summary=summary, closer=closer, counterpart=counterpart)
 
 
-def non_finite_note(stream: OperatorStream, operator: Operator, label: str) -> Note:
+def non_finite_note(trace: OperatorTrace, operator: Operator, label: str) -> Note:
     result = next(value.tensor for value in operator.outputs if not value.tensor.is_finite)
     return Note(
         "operator-makes-non-finite",
         label=label,
-        operator=named(stream, operator),
+        operator=named(trace, operator),
         nans=result.nans,
         infinities=result.infinities,
         dtype=result.dtype,

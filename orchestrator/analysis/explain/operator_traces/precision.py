@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from orchestrator.analysis.differences.tensors.rounding_bounds import floor
-from orchestrator.analysis.explain.streams.faults import Fault, Streams, counterpart_of, named
-from orchestrator.analysis.explain.streams.reading import Operator, OperatorStream
+from orchestrator.analysis.explain.operator_traces.faults import Fault, OperatorTraces, counterpart_of, named
+from orchestrator.analysis.explain.operator_traces.reading import Operator, OperatorTrace
 from orchestrator.records.notes import Note
 
 EndKey = tuple[str, str, int]
@@ -33,12 +33,12 @@ class Loss:
     amplifier: Operator
 
 
-def error_at(stream: OperatorStream, key: EndKey) -> float | None:
+def error_at(trace: OperatorTrace, key: EndKey) -> float | None:
     """A gradient is judged beside the others, and the update as a whole."""
-    end = stream.ends.get(key)
+    end = trace.ends.get(key)
     if end is None or end.operand is None or end.gap is None:
         return None
-    gap, total = stream.totals[end.role, key[2]]
+    gap, total = trace.totals[end.role, key[2]]
     if end.role == "output" or not math.isfinite(end.gap + total):
         return end.operand.value.error
     if end.role == "update":
@@ -46,9 +46,9 @@ def error_at(stream: OperatorStream, key: EndKey) -> float | None:
     return end.gap and end.gap / max(end.size or 0.0, end.operand.value.tensor.norm, _SMALL_GRADIENT * total)
 
 
-def losses_of(streams: Streams, side: int) -> list[Loss]:
+def losses_of(traces: OperatorTraces, side: int) -> list[Loss]:
     """The likeliest first."""
-    own, other = streams[side], streams[1 - side]
+    own, other = traces[side], traces[1 - side]
     usual = max(floor(own.epsilon), _LEAST_ERROR)
     borne = {"output": usual, "gradient": _GRADIENTS_BEAR * usual, "update": _LOST_UPDATE}
     wrong = []
@@ -68,9 +68,9 @@ def losses_of(streams: Streams, side: int) -> list[Loss]:
     return [Loss(side, key, -negated, amplifier) for amplifier in _amplifiers(own, source, usual)]
 
 
-def _amplifiers(stream: OperatorStream, source: int, usual: float) -> list[Operator]:
+def _amplifiers(trace: OperatorTrace, source: int, usual: float) -> list[Operator]:
     """Where the error leaps, or creeps up in a long sum. One that builds up from layer to layer is no line's fault."""
-    ancestors = stream.ancestors([source])
+    ancestors = trace.ancestors([source])
     calls = Counter((one.site, one.name) for one in ancestors)
     found = [
         one
@@ -80,31 +80,31 @@ def _amplifiers(stream: OperatorStream, source: int, usual: float) -> list[Opera
         and one.error > usual >= one.input_error
         and (one.error > _JUMP * one.input_error or calls[one.site, one.name] >= _LONG_SUM)
     ]
-    carried = {one.index for one in stream.ancestors([source], lambda operand: operand.value.error > usual / _JUMP)}
+    carried = {one.index for one in trace.ancestors([source], lambda operand: operand.value.error > usual / _JUMP)}
     found.sort(key=lambda one: (one.index not in carried, one.phase == "backward", -one.error))
     return list({one.line: one for one in reversed(found)}.values())[::-1]
 
 
-def around(stream: OperatorStream, operator: Operator) -> list[int]:
+def around(trace: OperatorTrace, operator: Operator) -> list[int]:
     """The operators whose rounding may have fed this one."""
-    return [one.index for one in stream.ancestors([operator.index], lambda given: given.value.error > 0, _NEAREST)]
+    return [one.index for one in trace.ancestors([operator.index], lambda given: given.value.error > 0, _NEAREST)]
 
 
-def blamed(stream: OperatorStream, loss: Loss, harm: Mapping[int, float]) -> Operator:
+def blamed(trace: OperatorTrace, loss: Loss, harm: Mapping[int, float]) -> Operator:
     """The operator that does the most harm on the line that does. A cast counts as the operator that it feeds."""
     amplifier = loss.amplifier
     by_line: Counter[object] = Counter()
     for index, share in harm.items():
-        if stream.operators[index].site:
-            by_line[_place(stream.operators[index])] += share**2  # type: ignore[assignment]
+        if trace.operators[index].site:
+            by_line[_place(trace.operators[index])] += share**2  # type: ignore[assignment]
     if amplifier.rounding > amplifier.error / 2 or not any(by_line.values()):
         on_line = [amplifier]
     else:
         worst = by_line.most_common(1)[0][0]
-        on_line = [one for index in harm if _place(one := stream.operators[index]) == worst]
+        on_line = [one for index in harm if _place(one := trace.operators[index]) == worst]
     operator = max(on_line, key=lambda one: harm.get(one.index, 0.0))
     fed = {operator.index}
-    for later in stream.operators[operator.index + 1 :] if _is_cast(operator) else ():
+    for later in trace.operators[operator.index + 1 :] if _is_cast(operator) else ():
         if later.site == operator.site and any(given.source in fed for given in later.inputs):
             if not (later.view or _is_cast(later)):
                 return later if later.phase == operator.phase else operator
@@ -120,13 +120,13 @@ def _place(operator: Operator) -> object:
     return operator.site and (operator.site.stack[0], operator.site.module_class)
 
 
-def sites_like(stream: OperatorStream, operator: Operator) -> list[int]:
+def sites_like(trace: OperatorTrace, operator: Operator) -> list[int]:
     """Every call of that line, as in each layer of a model."""
-    return sorted({one.site.index for one in stream.operators if one.site and _place(one) == _place(operator)})
+    return sorted({one.site.index for one in trace.operators if one.site and _place(one) == _place(operator)})
 
 
-def precision_fault(streams: Streams, loss: Loss, operator: Operator, label: str, tf32: bool) -> Fault:
-    own, amplifier = streams[loss.side], loss.amplifier
+def precision_fault(traces: OperatorTraces, loss: Loss, operator: Operator, label: str, tf32: bool) -> Fault:
+    own, amplifier = traces[loss.side], loss.amplifier
     result = operator.outputs[0].tensor
     facts = {"label": label, "operator": named(own, operator), "dtype": result.dtype}
     effect = Note("off-from-float64", role=loss.end[0], name=loss.end[1], error=loss.error)
@@ -150,5 +150,5 @@ def precision_fault(streams: Streams, loss: Loss, operator: Operator, label: str
         cause="result-differs" if is_inexact else "precision-lost",
         summary=summary,
         closer=1 - loss.side,
-        counterpart=counterpart_of(operator, own, streams[1 - loss.side]),
+        counterpart=counterpart_of(operator, own, traces[1 - loss.side]),
     )

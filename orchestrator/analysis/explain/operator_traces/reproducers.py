@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from orchestrator.analysis.explain.operator_traces.reading import OperatorTrace
 from orchestrator.analysis.explain.replaying import Reproducer
-from orchestrator.analysis.explain.streams.reading import OperatorStream
 
 Against = Literal["float64", "itself", "other"]
 
@@ -78,12 +78,12 @@ _FLAGS = {"float64": "--float32", "itself": "--deterministic"}
 
 
 def reproducer_of(
-    stream: OperatorStream, excerpt: Mapping[str, Any], against: Against, files: Mapping[str, bytes], apart: float
+    trace: OperatorTrace, excerpt: Mapping[str, Any], against: Against, files: Mapping[str, bytes], apart: float
 ) -> Reproducer:
     """`apart` is the measured distance. Where the script holds the fault, the first side gets it switched off."""
     calls, last = [], None
     for call in excerpt["code"]:
-        operator = None if call["operator"] is None else stream.operators[call["operator"]]
+        operator = None if call["operator"] is None else trace.operators[call["operator"]]
         if operator and operator.site and operator.line != last:
             line, last = operator.site.stack[0], operator.line
             origin = f"{'backward pass of ' * (operator.phase == 'backward')}{line.file}:{line.line}: {line.code}"

@@ -1,4 +1,4 @@
-"""Carries out a replay's lockstep orders, and writes down what it held. records/lockstep.py describes them."""
+"""Carries out a replay's lockstep orders, and writes down what it shared. records/lockstep.py describes them."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ from ..wrapping import around
 from . import samplers
 from .activity import busy
 from .channel import Channel, overwrite
-from .draws import Draws
+from .random_calls import RandomCalls
 from .reach import Reach
-from .state import HeldState
+from .state import SharedState
 from .tensor_files import can_write
 
 if TYPE_CHECKING:
@@ -36,8 +36,8 @@ class Lockstep:
         self._registry, self._kinds, self._windows = registry, set(orders["kinds"]), orders["steps"]
         registry.names_students_first = "copies" in self._kinds
         self._channel = Channel(orders)
-        self._state = HeldState(self._channel, registry, orders)
-        self._draws = Draws(self._channel, "random" in self._kinds, orders["without_dropout"])
+        self._state = SharedState(self._channel, registry, orders)
+        self._random_calls = RandomCalls(self._channel, "random" in self._kinds, orders["without_dropout"])
         self._met: weakref.WeakSet[Model] = weakref.WeakSet()
         self._loaded: dict[Tracked, int] = {}  # the checksums of a large model's frozen weights, which aren't sent
         self._lifts, self._nudging = orders.get("lifted"), orders.get("nudge")
@@ -46,14 +46,14 @@ class Lockstep:
         self.reach = None if reach is None else Reach(self._channel, reach)
         self.copies: list[tuple[str, Any, int]] = []  # bare ones: a parameter's name, the copy and its first checksum
         self.leader_stepped: bool | None = None  # a loss scaler may leave a step out; None where that isn't known
-        self.compiles = False  # then draws may go unseen
+        self.compiles = False  # then random calls may go unseen
         self._start_step(0)
-        samplers.report_to(self._draws)
+        samplers.report_to(self._random_calls)
         self._notice_loading()
 
     def _start_step(self, step: int) -> None:
         self._step = step
-        self._held: dict[str, bool] = {}
+        self._shared: dict[str, bool] = {}
         self._initial: dict[str, Any] = {}
         self._turns: Counter[str] = Counter()
         self._batch: dict[str, Any] = {}
@@ -61,7 +61,7 @@ class Lockstep:
     def _notice_loading(self) -> None:
         def load(original: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
             result = original(module, *args, **kwargs)
-            self._draws.origins.loaded.update(
+            self._random_calls.origins.loaded.update(
                 map(id, [*private.parameters_of(module).values(), *private.buffers_of(module).values()])
             )
             return result
@@ -79,28 +79,28 @@ class Lockstep:
             first <= self._step <= (first if once else last) for first, last in self._windows
         )
 
-    def _note(self, kind: str, held: bool) -> None:
-        self._held[kind] = held and self._held.get(kind, True)
+    def _note(self, kind: str, shared: bool) -> None:
+        self._shared[kind] = shared and self._shared.get(kind, True)
 
-    def _stream(self, kind: str) -> str:
+    def _quota(self, kind: str) -> str:
         return "" if any(first <= self._step <= first + 1 for first, _ in self._windows) else kind
 
     @guarded
     def begin(self, step: int) -> None:
         self._step = step
-        self._draws.renumber(step)
+        self._random_calls.renumber(step)
 
     @guarded
     def enter(self, is_training: bool) -> None:
         with busy():
-            self._draws.enter(is_training)
+            self._random_calls.enter(is_training)
         if self.reach:
             self.reach.start_clock()
 
     @guarded
     def leave(self) -> None:
         with busy():
-            self._draws.leave()
+            self._random_calls.leave()
 
     @guarded
     def find_copies(self) -> None:
@@ -111,12 +111,12 @@ class Lockstep:
                 self._registry.adopt_copies()
 
     @guarded
-    def hold_state(self) -> None:
+    def share_state(self) -> None:
         with busy():
             fresh = [item for model in self._registry.models if model not in self._met for item in model.tracked]
             self._met.update(self._registry.models)
             if fresh:
-                self._hold_initial(fresh)
+                self._share_initial(fresh)
             if self._turn("state"):
                 return
             left_out = set(fresh) if "init" in self._kinds else set()
@@ -125,15 +125,15 @@ class Lockstep:
                 state = [item for item in self._registry.everything() if item.is_parameter == (kind == "parameters")]
                 state = [item for item in state if item not in left_out and (item.is_parameter or item not in idle)]
                 sent = [item for item in state if not self._is_as_loaded(item)]
-                self._note(kind, not state or self._state.modules(f"{self._step}-{kind}", sent, self._stream(kind)))
+                self._note(kind, not state or self._state.modules(f"{self._step}-{kind}", sent, self._quota(kind)))
                 self._nudge(state)
 
     def _is_as_loaded(self, item: Tracked) -> bool:
         return item in self._loaded and self._loaded[item] == checksum(item.value)
 
-    def _hold_initial(self, fresh: list[Tracked]) -> None:
+    def _share_initial(self, fresh: list[Tracked]) -> None:
         state = [(item, value) for item in fresh if (value := item.value) is not None and local_of(value).numel()]
-        self._initial.update({item.name: self._draws.origins.of(value, item.entry) for item, value in state})
+        self._initial.update({item.name: self._random_calls.origins.of(value, item.entry) for item, value in state})
         copies = self._copies_of([item for item, _ in state if item.is_trained and item.tensor is not None])
         if "init" in self._kinds:
             self._note("init", self._state.initial(self._step, self._turn("init"), fresh))
@@ -187,7 +187,7 @@ class Lockstep:
                 _widen(item.tensor for item in everything if not (self._is_lean and _is_frozen_matrix(item)))
 
     @guarded
-    def hold_batch(self, tensor: Any) -> None:
+    def share_batch(self, tensor: Any) -> None:
         """Gives the tensor other storage, as it may be a view of the data set."""
         if not (self._is_due("batches") and torch.is_grad_enabled() and can_write(tensor)):
             return
@@ -203,7 +203,7 @@ class Lockstep:
                 tensor.data = file.read(name).to(tensor)
 
     @guarded
-    def hold_rule(self, optimizer: Any) -> None:
+    def share_rule(self, optimizer: Any) -> None:
         """Just before the update."""
         name = f"{self._step}-{self._turns['update']}"
         for parameter in (each for group in optimizer.param_groups for each in group["params"]):
@@ -218,20 +218,20 @@ class Lockstep:
 
     @guarded
     def take_gradients(self, pairs: list[tuple[Any, Any]]) -> None:
-        """Those that an optimizer uses up before `hold_gradients` can be given all of them."""
+        """Those that an optimizer uses up before `share_gradients` can be given all of them."""
         if self._is_due("gradients") and not self._channel.leads:
             with busy():
                 self._state.gradients(f"{self._step}-{self._turns['update']}-gradients", pairs, None)
 
     @guarded
-    def hold_gradients(self, pairs: list[tuple[Any, Any]], optimizer: Any, skipped: bool) -> None:
+    def share_gradients(self, pairs: list[tuple[Any, Any]], optimizer: Any, skipped: bool) -> None:
         """`pairs` are the parameters with their gradients."""
         name, self.leader_stepped = f"{self._step}-{self._turn('update')}-gradients", None
         if self._is_due("gradients"):
             with busy():
-                self._hold_gradients(name, pairs, optimizer, skipped)
+                self._share_gradients(name, pairs, optimizer, skipped)
 
-    def _hold_gradients(self, name: str, pairs: list[tuple[Any, Any]], optimizer: Any, skipped: bool) -> None:
+    def _share_gradients(self, name: str, pairs: list[tuple[Any, Any]], optimizer: Any, skipped: bool) -> None:
         """The follower steps exactly when the leader did, whatever its own loss scaler says."""
         if self._channel.leads and skipped:
             self._channel.send(name, {}, "skipped")
@@ -243,8 +243,8 @@ class Lockstep:
         scale = getattr(optimizer, "grad_scale", None)
         self._note("gradients", self._state.gradients(name, pairs, scale))
 
-    def is_faint(self, name: str) -> bool:
-        return bool(self.reach and self._state.names.get(name, name) in self.reach.faint)
+    def is_tiny(self, name: str) -> bool:
+        return bool(self.reach and self._state.names.get(name, name) in self.reach.tiny)
 
     @guarded
     def move_to(self, step: int) -> None:
@@ -252,10 +252,10 @@ class Lockstep:
             return
         with busy():
             if self._batch:
-                self._channel.send(f"{self._step}-batch", self._batch, stream="batches")
-            line = {"type": "lockstep", "step": self._step, **self._draws.turn_to(step)}
+                self._channel.send(f"{self._step}-batch", self._batch, quota="batches")
+            line = {"type": "lockstep", "step": self._step, **self._random_calls.turn_to(step)}
         line["compiled"] = self.compiles
-        line["held"] = sorted(kind for kind, held in self._held.items() if held)
+        line["held"] = sorted(kind for kind, shared in self._shared.items() if shared)
         if self._state.apart:
             line.update(apart=math.hypot(*self._state.apart.values()), rank=trace.rank())
             self._state.apart.clear()
