@@ -9,6 +9,11 @@ from orchestrator.owned_folders import OwnedFolder
 
 # Set inside git's hooks, where they would point every call at the hook's repository.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
+# A shallow clone also follows only one branch, so --unshallow alone would not bring origin/main.
+SHALLOW_CLONE = (
+    "The clone is shallow. Fetch the rest with `git fetch --unshallow origin '+refs/heads/*:refs/remotes/origin/*'`, "
+    "or give actions/checkout `fetch-depth: 0`."
+)
 
 
 def run_git(folder: Path, *words: str, **variables: str) -> str | None:
@@ -40,17 +45,34 @@ def commit_subject(folder: Path, commit: str) -> str:
     return (run_git(folder, "log", "-1", "--no-show-signature", "--format=%s", commit, "--") or "").strip()
 
 
+def is_shallow(folder: Path) -> bool:
+    return run_git(folder, "rev-parse", "--is-shallow-repository") == "true\n"
+
+
+def find_commit(folder: Path, revision: str) -> str | None:
+    found = run_git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+    return found and found.strip()
+
+
+def resolve_commit(folder: Path, revision: str) -> str:
+    """The full hash of a revision that the user named."""
+    if commit := find_commit(folder, revision):
+        return commit
+    missing = f"The repository of {folder} has no revision '{revision}'."
+    if is_shallow(folder):
+        raise InputError(f"{missing} {SHALLOW_CLONE}")
+    raise InputError(f"{missing} Check its spelling, or fetch it.")
+
+
 def export_revision(workdir: Path, revision: str, target: Path) -> None:
     """Writes the workdir's files, as they were at a revision, into the empty folder `target`."""
     top = run_git(workdir, "rev-parse", "--show-toplevel")
     if top is None:
         raise InputError(f"The `revision` axis needs a git repository, and {workdir} is in none. Set `workdir` to one.")
-    commit = run_git(workdir, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
-    if commit is None:
-        raise InputError(f"The repository of {workdir} has no revision '{revision}'. Check its spelling, or fetch it.")
+    commit = resolve_commit(workdir, revision)
     root = Path(top.removesuffix("\n"))
     prefix = (run_git(workdir, "rev-parse", "--show-prefix") or "").removesuffix("\n")
-    tree = f"{commit.strip()}:{prefix}"
+    tree = f"{commit}:{prefix}"
     # A workdir that didn't exist yet is empty, so its cells fail like any that lack their script.
     if run_git(root, "cat-file", "-e", tree) is not None:
         _check_out(root, tree, target)

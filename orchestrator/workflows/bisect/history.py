@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from orchestrator.errors import InputError
-from orchestrator.execution.workdir.git import commit_subject, run_git
+from orchestrator.execution.workdir.git import SHALLOW_CLONE, commit_subject, is_shallow, resolve_commit, run_git
 
 
 class CommitHistory:
@@ -16,12 +16,7 @@ class CommitHistory:
             raise InputError(
                 f"A revision needs a git repository, and {self._workdir} is in none. Set `workdir` to one."
             )
-        found = self._ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
-        if not found:
-            raise InputError(
-                f"The repository of {self._workdir} has no revision '{revision}'. Check its spelling, or fetch it."
-            )
-        return found
+        return resolve_commit(self._workdir, revision)
 
     def subject(self, commit: str) -> str:
         return commit_subject(self._workdir, commit)
@@ -30,6 +25,8 @@ class CommitHistory:
         """Back from `good` to where the two fork, and on to `bad`. Unrelated revisions have nothing between."""
         start, end = good or self.commit("HEAD"), bad or self.commit("HEAD")
         fork = self._ask("merge-base", start, end)
+        if not fork and is_shallow(self._workdir):
+            raise InputError(f"The commits between {start[:10]} and {end[:10]} are missing. {SHALLOW_CLONE}")
         line = [*reversed(self._path(fork, start)), *self._path(fork, end)[1:]] if fork else [start, end]
         return [commit for commit in line if commit not in (good, bad)]
 

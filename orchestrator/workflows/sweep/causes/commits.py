@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orchestrator.analysis.causes.statements import WORD
 from orchestrator.errors import InputError
-from orchestrator.execution.workdir.git import commit_subject, run_git
+from orchestrator.execution.workdir.git import commit_subject, find_commit, is_shallow, run_git
 from orchestrator.execution.workdir.notebook_scripts import script_of
 from orchestrator.notebooks import notebook_name
 from orchestrator.owned_folders import OwnedFolder
@@ -54,7 +54,9 @@ def with_commit(
             return change
     commits = (listing or "").split()[:_MOST_COMMITS]
     found = next((each for each in commits if makes_it(text_at(f"{each}^"), text_at(each))), None)
-    if commit := found or (commits[0] if len(commits) == 1 else None):
+    commit = found or (commits[0] if len(commits) == 1 else None)
+    # The oldest commit of a shallow clone seems to add every line.
+    if commit and (find_commit(folder, f"{commit}^") or not is_shallow(folder)):
         return replace(change, commit=commit, subject=commit_subject(folder, commit))
     return change
 
