@@ -1,6 +1,6 @@
 import sys
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
@@ -11,8 +11,12 @@ from orchestrator.recording_file import is_recording
 from orchestrator.records.explanations import EXPLAIN_BUDGET
 from orchestrator.records.lockstep import BUDGET, TOLERANCE, Question
 
+if TYPE_CHECKING:
+    from orchestrator.workflows.pull_requests.job import Job
+
 
 def verify(
+    context: typer.Context,
     words: options.Words = None,
     settings: options.Settings = None,
     axes: options.Axes = None,
@@ -59,6 +63,9 @@ def verify(
     given = {"resume": resume, "steps": steps, "axes.interrupt": resume_at and f"never,{resume_at}"}
     flags = [f"{key}={value}" for key, value in given.items() if value is not None]
     matrix = matrix_from(words, [*(settings or ()), *flags], axes, None, against)
+    job: Job | None = context.obj  # only the GitHub Action gives one
+    if job:
+        job.admit(matrix)
 
     from orchestrator.report.exports.formats import write_to_file
     from orchestrator.report.exports.verification_junit import render_verification
@@ -75,6 +82,8 @@ def verify(
         print_rest(verification)
     if junit:
         write_to_file([render_verification(verification, matrix.name)], junit)
+    if job:
+        job.verification = verification
     options.exit_by(verification.verdict)
 
 

@@ -1,0 +1,103 @@
+"""One run of the action: what it may compare, and its answer as the repository's files have it."""
+
+import os
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from pathlib import Path
+from typing import Any
+
+from orchestrator.environments.installed import inspect, interpreter_of
+from orchestrator.errors import InputError
+from orchestrator.execution.workdir.git import run_git
+from orchestrator.records.explanations import Explanation
+from orchestrator.records.matrix import Matrix
+from orchestrator.records.verification import Verification
+from orchestrator.redaction import command_secrets, private_values, secret_values
+from orchestrator.report.exports.annotations import Place, annotate_pair
+from orchestrator.report.exports.verification_markdown import Checkout, render_summary
+from orchestrator.workflows.nightly.commits import repository_of
+from orchestrator.workflows.pull_requests.base import base_of
+
+
+class Job:
+    def __init__(self, folder: Path, asked_base: str, event: dict[str, Any]) -> None:
+        root = repository_of(folder)
+        if root is None:
+            raise InputError(
+                f"git finds no repository in {folder}. Run actions/checkout first. In a container, install git before "
+                "that, and add the folder to git's `safe.directory`."
+            )
+        self._root, self._folder, self._workdir = root, folder, folder
+        self._base = base_of(root, asked_base, event)
+        self._tip = event.get("pull_request", {}).get("head", {}).get("sha", "HEAD")
+        listing = run_git(root, "diff", "--name-only", "--no-renames", "-z", self._base, "HEAD", "--") or ""
+        self._changed = [root / name for name in listing.split("\0") if name]
+        self.axis = f"revision={self._base[:10]},HEAD"
+        self.secrets: list[str] = []
+        self.verification: Verification | None = None
+
+    def admit(self, matrix: Matrix) -> None:
+        """Refuses a setup in which both sides would import the changed code, and so agree whatever it does."""
+        self._workdir = matrix.workdir.resolve()
+        self.secrets = secret_values(matrix.env) + command_secrets(matrix.command_words)
+        self.secrets += private_values(matrix.env, words=False)
+        python = interpreter_of(matrix.command[0], matrix.workdir)
+        if python is None or matrix.packages or matrix.base:
+            return
+        installation = inspect(python, os.environ, matrix.workdir)
+        for package in installation.distributions.values():
+            copies = set(package.files()) if (package.metadata / "direct_url.json").exists() else set()
+            for path in self._changed if copies else ():
+                if copies & {"/".join(path.parts[start:]) for start in range(len(self._root.parts), len(path.parts))}:
+                    raise InputError(
+                        f"{self._name(path)} changed, but both sides could import the installed copy of "
+                        f"{package.name}. Install that package with `pip install -e`."
+                    )
+        importable = {place.resolve() for place in (*installation.path, *installation.redirected_modules().values())}
+        for path in self._changed_outside():
+            if path.suffix == ".py" and importable & {path.with_suffix(""), *path.parents}:
+                raise InputError(
+                    f"{self._name(path)} changed, but it lies outside {self._name(self._workdir)}, so both sides would "
+                    "import the same version. Set `working-directory`, or the matrix's `workdir`, to a folder that "
+                    "holds it too."
+                )
+
+    def summary(self, result: Verification) -> str:
+        patch = result.explanation and result.explanation.patch
+        checkout = Checkout(
+            folder=self._name(self._folder),
+            changed_outside=[*map(self._name, self._changed_outside())],
+            patch=_read(patch) if patch else "",
+            log=_read(result.logs[0]) if result.logs else "",
+        )
+        return render_summary(result, checkout, self.secrets)
+
+    def annotations(self, result: Verification) -> Iterator[str]:
+        for pair in result.pairs:
+            if pair.verdict != "same":
+                # Along another axis of a matrix, the lines are those of the base.
+                found = pair.explanation if "revision=HEAD" in pair.labels[1] else None
+                yield annotate_pair(pair, self._place(found) if found else None, self.secrets)
+
+    def _place(self, found: Explanation) -> Place | None:
+        """GitHub shows an annotation in the pull request's last commit, whose lines aren't the merge commit's."""
+        name = self._name(self._workdir / found.file)
+        merged, own = (run_git(self._root, "cat-file", "blob", f"{commit}:{name}") for commit in ("HEAD", self._tip))
+        if merged is None:
+            return None
+        if own is None or found.cell:  # a notebook's lines count within a cell
+            return Place(name)
+        ours, theirs = merged.removesuffix("\n").split("\n"), own.removesuffix("\n").split("\n")
+        line = min(found.line, len(ours))  # a deleted last line would stand after the end
+        blocks = SequenceMatcher(None, ours, theirs, autojunk=False).get_matching_blocks()
+        return Place(name, next((line - a + b for a, b, size in blocks if a < line <= a + size), None))
+
+    def _changed_outside(self) -> list[Path]:
+        return [path for path in self._changed if not path.is_relative_to(self._workdir)]
+
+    def _name(self, path: Path) -> str:
+        return os.path.relpath(path, self._root)
+
+
+def _read(path: str) -> str:
+    return Path(path).read_bytes().decode(errors="replace")
