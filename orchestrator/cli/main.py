@@ -10,6 +10,7 @@ import typer
 
 from orchestrator import __version__
 from orchestrator.cli import commands
+from orchestrator.cli.overview import Overview
 from orchestrator.errors import OrchError
 from orchestrator.redaction import redact
 
@@ -25,7 +26,7 @@ def _top_level(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """git bisect for training runs: is the divergence real, which axis explains it, where, and since which release?"""
+    """git bisect for training runs. orch runs your PyTorch script, unmodified, and answers three questions."""
     from orchestrator.workflows.clean import remove_leftovers
 
     remove_leftovers()
@@ -33,6 +34,7 @@ def _top_level(
 
 def build_app() -> typer.Typer:
     app = typer.Typer(
+        cls=Overview,
         callback=_top_level,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
