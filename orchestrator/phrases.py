@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+YOUR_SCRIPT = "YOUR_SCRIPT.py"  # in a command that orch offers without knowing the script
+
 
 def counted(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"

@@ -57,7 +57,7 @@ def load_matrix(
         raise keys["command"].error("every cell has a command of its own, so none would run this one. Remove it.")
     matrix = replace(matrix, notebooks=_checked_commands(matrix, keys, found))
     invocation = _invocation(path, [*settings, *([] if seeds is None else [f"seeds={seeds}"])], axes, against, command)
-    return replace(matrix, invocation=invocation, warnings=_warnings(matrix, keys))
+    return replace(matrix, invocation=invocation, invoked_in=Path.cwd(), warnings=_warnings(matrix, keys))
 
 
 def _no_command(path: Path | None) -> InputError:

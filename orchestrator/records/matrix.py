@@ -8,6 +8,14 @@ from orchestrator.records.cells import JobStart, PlacementRequest, Resources, Sl
 from orchestrator.records.notes import Note
 
 
+@dataclass(frozen=True)
+class Folders:
+    """Where the commands that an answer offers are to be run. None where that wasn't stored."""
+
+    commands: str | None = None  # orch's
+    code: str | None = None  # git's
+
+
 @dataclass(frozen=True, kw_only=True)
 class Matrix:
     """A validated matrix. Paths are absolute, and axis values keep their spelling."""
@@ -17,6 +25,8 @@ class Matrix:
     command: tuple[str, ...]  # split, with its placeholders unfilled; see `command_for`
     source: Path | None = None  # None for the form with no file
     invocation: tuple[str, ...] = ()  # the words after `orch run` or `orch verify` that give this matrix
+    invoked_in: Path | None = None  # the folder in which those words give it
+    cluster_flags: tuple[str, ...] = ()  # without them, an offered command would train on the login node
     inputs: dict[str, str] = field(default_factory=dict)  # a path, URL#sha256=..., or "" where left empty
     packages: tuple[str, ...] = ()
     base: Path | None = None
@@ -64,6 +74,10 @@ class Matrix:
         """A cell's axes, with all that their values set."""
         grouped = (self.groups.get(axis, {}).get(value, {}) for axis, value in axes.items())
         return {name: value for settings in grouped for name, value in settings.items()} | axes
+
+    @property
+    def folders(self) -> Folders:
+        return Folders(str(self.invoked_in) if self.invoked_in else None, str(self.workdir))
 
     @property
     def placement_request(self) -> PlacementRequest:

@@ -136,6 +136,7 @@ class Night:
     judgement: Judgement
     source: str = ""  # the matrix file
     arguments: tuple[str, ...] = ()  # those of `orch nightly` that give this matrix
+    invoked_in: str | None = None  # the folder in which they do
     seconds: float = 0.0
     baseline: str | None = None  # the night that it was compared with
     error: Note | None = None  # why it couldn't run

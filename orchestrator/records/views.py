@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from orchestrator.records.differences import Comparison
 from orchestrator.records.environments import SideValues
+from orchestrator.records.explanations import Explanation
 from orchestrator.records.findings import Findings, NextStep
+from orchestrator.records.matrix import Folders
 from orchestrator.records.notes import Note
 from orchestrator.records.recordings import RecordingSummary
 from orchestrator.records.runs import Table
@@ -42,6 +45,8 @@ class SweepView:
     cells: tuple[CellView, ...] = ()  # empty for runs that orch didn't make
     environments: dict[str, dict[str, str]] = field(default_factory=dict)  # label -> setting or package -> value
     command: str | None = None  # runs the sweep again
+    explain_command: str | None = None
+    folders: Folders = field(default_factory=Folders)
     origin: Origin | None = None
     mlflow_url: str | None = None  # of the sweep's runs
 
@@ -54,3 +59,17 @@ class AboutRecordings:
     suspects: tuple[SideValues, ...] = ()  # `good` is the first recording's value
     warnings: tuple[Note, ...] = ()
     next_steps: tuple[NextStep, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairView:
+    """Two stored runs or recordings, as `orch compare` and `orch explain` found them."""
+
+    verdict: str  # same, different or inconclusive
+    summary: Note
+    comparison: Comparison
+    explanation: Explanation | None = None
+    explanation_notes: tuple[Note, ...] = ()
+    next_steps: tuple[NextStep, ...] = ()
+    about: AboutRecordings | None = None
+    folders: Folders = field(default_factory=Folders)

@@ -134,6 +134,14 @@ def next_steps(findings: Findings) -> list[NextStep]:
     return [step for step in findings.next_steps if step.command or step.cells or step.reason != findings.evidence]
 
 
+def is_worth_proving(findings: Findings) -> bool:
+    """Whether `orch explain --prove` has a change to try, and hasn't tried it."""
+    found = findings.explanation
+    if not found or found.proof or any(note.code in ("no-change-to-try", "change-not-run") for note in found.notes):
+        return False
+    return found.cause == "nondeterministic" or found.stage in ("init", "data") or "precision" in findings.culprits
+
+
 def also_differing(findings: Findings) -> dict[str, list[MetricFindings]]:
     """The other outcomes that diverged and have no line of their own, and the costs that did, each under its title."""
     has_lines = bool(rankings.metric_lines(findings))

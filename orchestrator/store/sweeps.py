@@ -89,7 +89,7 @@ class Sweep:
         secrets = secret_values(matrix.env | on_axes)
         plain = encode(manifest)
         plain["matrix"]["env"] = redact_variables(matrix.env)
-        commands = ("command", "commands", "resume", "invocation")
+        commands = ("command", "commands", "resume", "invocation", "cluster_flags")
         for key in (*commands, "inputs", "packages", "axes", "groups", "include", "exclude", "env"):
             plain["matrix"][key] = redact_data(plain["matrix"][key], secrets + command_secrets(matrix.command_words))
         plain["matrix"]["invocation"] = [

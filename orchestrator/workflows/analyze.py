@@ -4,7 +4,6 @@ import glob
 import math
 import os
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -16,17 +15,16 @@ from orchestrator.analysis.verdict.imported.doubts import judge_with_doubts, kee
 from orchestrator.analysis.verdict.imported.single_runs import CurveSeparation, separation_of
 from orchestrator.errors import InputError, suggestion
 from orchestrator.files import digest, home_folder, write_atomically
-from orchestrator.matrix.axes import PLACEHOLDER, kind_of
 from orchestrator.owned_folders import OwnedFolder
 from orchestrator.readers.logs.finding import Wanted, kind_of_file, refuse_unusable
-from orchestrator.readers.logs.folder_names import FOLDER
-from orchestrator.readers.logs.gathering import SIDE, read_logs, read_sides
+from orchestrator.readers.logs.gathering import read_logs, read_sides
 from orchestrator.readers.logs.sheets import is_chart
 from orchestrator.readers.mlflow_experiments import read_experiment
 from orchestrator.readers.table_files import read_sheet, sheet_of
 from orchestrator.readers.table_runs import AUTO
 from orchestrator.readers.tables import ReadRuns, read_table
-from orchestrator.records.findings import Findings, NextStep
+from orchestrator.records.findings import Findings
+from orchestrator.records.matrix import Folders
 from orchestrator.records.notes import Note
 from orchestrator.records.runs import Table
 from orchestrator.records.views import SweepView
@@ -36,6 +34,7 @@ from orchestrator.report.text.notes import worded
 from orchestrator.store.mlflow.client import tracking_uri
 from orchestrator.store.sweeps import Store
 from orchestrator.workflows.recordings.gathering import recordings_among
+from orchestrator.workflows.sweep.imported_runs import steps_after_logs
 from orchestrator.workflows.sweep.next_commands import run_command
 
 MOST_AXES = 64
@@ -211,12 +210,12 @@ def _judged(name: str, source: str, read: ReadRuns, metric: str | None, toleranc
     findings = _with_separation(findings, separation) if separation else findings
     findings = replace(
         findings,
-        next_steps=tuple(_with_command(step, table) for step in findings.next_steps),
+        next_steps=steps_after_logs(findings, table),
         warnings=(*read.warnings, *findings.warnings),
         printed_lines=tuple(read.printed_lines),
         reproducible=findings.reproducible if read.has_repeats else None,
     )
-    return SweepView(name=name, findings=worded(findings), table=table)
+    return SweepView(name=name, findings=worded(findings), table=table, folders=Folders("the folder of your script"))
 
 
 def _with_separation(findings: Findings, separation: CurveSeparation) -> Findings:
@@ -257,23 +256,3 @@ def _check_gaps(tolerance: Mapping[str, float]) -> None:
     for gap in tolerance.values():
         if not isinstance(gap, int | float) or not 0 <= gap < math.inf:
             raise InputError(f"The tolerance is {gap!r}. Give a number of 0 or more, in the metric's unit.")
-
-
-def _with_command(step: NextStep, table: Table) -> NextStep:
-    """The full grid over the same values. orch never saw the command behind these runs, so that part is a blank."""
-    if not (step.seeds or step.cells):
-        return step
-    if {SIDE, FOLDER} & set(table.axes):
-        command = (
-            "orch run --axis side=good,bad --seeds {} -- python YOUR_SCRIPT.py --seed '{{seed}}' --side '{{side}}'"
-        )
-        reason = Note("more-logs-or-a-sweep", remedy=step.reason)
-        return replace(step, reason=reason, command=command.format(step.seeds)) if step.seeds else step
-    words, script = ["orch", "run"], ["python", "YOUR_SCRIPT.py", "--seed", "{seed}"]
-    for axis in table.axes:
-        values = dict.fromkeys(run.axes[axis] for run in table.runs if axis in run.axes)
-        if len(values) > 1:
-            words += ["--axis", f"{axis}={','.join(values)}"]
-            script += [f"--{axis}", f"{{{axis}}}"] if kind_of(axis) is PLACEHOLDER else []
-    seeds = ["--seeds", str(step.seeds)] if step.seeds else []
-    return replace(step, command=shlex.join([*words, *seeds, "--", *script]))

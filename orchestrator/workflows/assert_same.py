@@ -165,15 +165,13 @@ def _different(result: _Result, gap: float, watched: Sequence[Ran], *, is_loss: 
 
 
 def _error(answer: Equivalence) -> NotTheSame:
-    from orchestrator.report.terminal.explanations import print_explanation
     from orchestrator.report.terminal.screen import Screen
     from orchestrator.report.terminal.verification import print_pair
     from orchestrator.report.text.notes import worded
 
     answer = worded(replace(answer, labels=_LABELS))
     with redirect_stdout(io.StringIO()) as text:
-        print_pair(answer, screen := Screen())
-        print_explanation(screen, answer.explanation)
+        print_pair(answer, Screen())
     error = NotTheSame(text.getvalue().rstrip())
     error.answer = answer
     return error

@@ -60,7 +60,7 @@ def check(
 def check_matrix(session: Session, matrix: Matrix, budget: float, *, fresh: bool = False) -> CheckReport:
     if not 0 < budget < math.inf:
         raise InputError("Give --budget a number of seconds above 0, such as --budget 120.")
-    matrix = replace(matrix, seeds=matrix.seeds[:1], auto_seeds=False, repeats=1, metrics={})
+    matrix = replace(session.as_invoked(matrix), seeds=matrix.seeds[:1], auto_seeds=False, repeats=1, metrics={})
     session.cluster.start()
     plan = session.plan(matrix, [Cell(axes, matrix.seeds[0]) for axes in configurations(matrix)], refresh=fresh)
     sweep = session.open_sweep(matrix, kind="check", fresh=fresh, tasks=plan.tasks)
@@ -71,7 +71,7 @@ def check_matrix(session: Session, matrix: Matrix, budget: float, *, fresh: bool
         for task, stored in zip(plan.tasks, ran, strict=True)
     ]
     result = replace(overall(runs), sweep=sweep.id, warnings=plan.warnings, report=str(sweep.report_path))
-    result = worded(replace(result, next_steps=_next_steps(result, matrix)))
+    result = worded(replace(result, next_steps=_next_steps(result, sweep.matrix, budget)))
     logs = {str(stored.folder / LOG_FILE): stored.result.log_tail for stored in ran}
     write_atomically(sweep.report_path, render_check_page(result, matrix.name, origin_of(sweep, ran), logs))
     return result
@@ -89,9 +89,10 @@ def checked(stored: StoredCell) -> CheckedRun:
     return replace(run, log=str(stored.folder / LOG_FILE) if stored.result.status == "failed" else None)
 
 
-def _next_steps(result: CheckReport, matrix: Matrix) -> tuple[NextStep, ...]:
+def _next_steps(result: CheckReport, matrix: Matrix, budget: float) -> tuple[NextStep, ...]:
     if result.verdict != "passed":
-        return (NextStep(reason=Note("check-once-mended"), command=check_command(matrix)),)
+        again = check_command(matrix, ["--budget", f"{budget:g}"] * (budget != BUDGET))
+        return (NextStep(reason=Note("check-once-mended"), command=again),)
     if not result.is_cut_short:
         return ()
     longer = check_command(matrix, ["--steps", str(_LONGER * result.steps)])

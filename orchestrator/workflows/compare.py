@@ -1,15 +1,22 @@
 """`orch compare`: where two stored runs first differ."""
 
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from orchestrator.analysis.differences.locating import compare_cells
 from orchestrator.analysis.differences.unverified import losses_are_unlike
 from orchestrator.analysis.differences.unwatched import BLINDING
+from orchestrator.analysis.explain.replaying import Answer
 from orchestrator.analysis.verify.job_steps import as_the_job_counts
 from orchestrator.errors import InputError, OrchError
 from orchestrator.records.differences import Comparison
+from orchestrator.records.findings import NextStep
+from orchestrator.records.matrix import Folders
 from orchestrator.records.notes import Note
 from orchestrator.records.plain import strict_json
+from orchestrator.records.views import AboutRecordings, PairView
 from orchestrator.report.text.notes import worded, words
 from orchestrator.store.traces import read_trace
 from orchestrator.workflows.sweep.long_jobs import start_of
@@ -44,18 +51,41 @@ def is_unfinished(comparison: Comparison) -> bool:
     return not (first and first.kind == "material") and any(note.code in doubts for note in comparison.notes)
 
 
-def verdict_of(comparison: Comparison, *, needs_recording: bool = False) -> tuple[str, str | None]:
-    """`same`, `different`, or `inconclusive` with the reason."""
-    first = comparison.first_difference
+def verdict_of(comparison: Comparison, *, needs_recording: bool = False) -> tuple[str, Note]:
+    """`same`, `different` or `inconclusive`, and the sentence that says so."""
+    first, labels = comparison.first_difference, comparison.labels
     if first and first.kind == "material":
-        return "different", None
+        return "different", Note("pair-different", labels=labels, step=first.step)
+    if not all(labels):
+        return "inconclusive", Note("pair-missing")
     if needs_recording or is_unfinished(comparison):
-        return "inconclusive", "The comparison is unfinished: it needs a closer look."
+        return "inconclusive", Note("pair-unfinished")
     if comparison.differ and not first:
-        return "inconclusive", "The runs differ, but orch can't tell where first."
+        return "inconclusive", Note("pair-unplaced")
     if any(note.code in _UNSEEN for note in comparison.notes):
-        return "inconclusive", "No material difference was found, but not all of both runs could be compared."
-    return "same", None
+        return "inconclusive", Note("pair-partly-compared")
+    return "same", Note("pair-rounding" if comparison.differ else "pair-alike", labels=labels)
+
+
+def view_pair(
+    names: Sequence[str], comparison: Comparison, answer: Answer | None = None, about: AboutRecordings | None = None
+) -> PairView:
+    """Without an `answer`, the cause hasn't been looked for."""
+    steps = about.next_steps if about else ()
+    is_cut = about is not None and any(note.code == "judged-to-one-length" for note in about.warnings)
+    verdict, summary = verdict_of(comparison, needs_recording=bool(steps) or is_cut)
+    if verdict == "different" and not (answer or steps):
+        steps = (NextStep(reason=Note("find-the-line"), command=shlex.join(["orch", "explain", *names])),)
+    return PairView(
+        verdict=verdict,
+        summary=summary,
+        comparison=comparison,
+        explanation=answer.explanation if answer else None,
+        explanation_notes=answer.notes if answer else (),
+        next_steps=steps,
+        about=about,
+        folders=Folders(str(Path.cwd()), "your repository"),
+    )
 
 
 def to_json(comparison: Comparison) -> dict[str, Any]:

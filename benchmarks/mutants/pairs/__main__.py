@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from benchmarks.mutants.pairs.cases import SETS, Mutant, Pair, mutants_of, new_bench, pairs_of, project_of
 from orchestrator.report.terminal.screen import Screen
-from orchestrator.report.terminal.verification import print_explanation, print_pair
+from orchestrator.report.terminal.verification import print_pair
 from orchestrator.report.text.notes import words
 
 LEAST_LINES, MOST_TIME = 0.9, 10
@@ -84,8 +84,7 @@ def ask(folder: Path, projects: frozenset[str], case: Case) -> Answer:
             answer = bench.compare(*tasks, steps=None, explain=True)
             seconds, found = time.monotonic() - start, answer.explanation
             with contextlib.redirect_stdout(io.StringIO()) as whole:
-                print_pair(answer, screen := Screen())
-                print_explanation(screen, found, answer.explanation_notes)
+                print_pair(answer, Screen())
         except Exception as error:
             return Answer(case, "raised", "-", time.monotonic() - start, repr(error), traceback.format_exc())
     line = f"{Path(found.file).name}:{found.line}" if found else "-"

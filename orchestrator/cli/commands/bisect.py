@@ -58,7 +58,7 @@ def bisect(
     if as_json:
         options.print_json(result.to_dict())
     else:
-        print_bisection(result)
+        print_bisection(result, question.matrix.folders)
     if check:
         options.exit_by(result.verdict)
 

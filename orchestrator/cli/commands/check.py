@@ -23,6 +23,7 @@ def check(
     fresh: options.Fresh = False,
     jobs: options.Jobs = None,
     address: options.Address = None,
+    slurm: options.Slurm = False,
     wait: options.Wait = 0,
 ) -> None:
     """Look for mistakes in one run, with nothing to compare it with.
@@ -39,12 +40,12 @@ def check(
     from orchestrator.workflows.check import check_matrix
     from orchestrator.workflows.sweep.session import Session
 
-    with Session(address, jobs, wait=wait, retry_failed=True) as session:
+    with Session(address, jobs, wait=wait, slurm=slurm, retry_failed=True) as session:
         result = check_matrix(session, matrix, budget, fresh=fresh)
     if as_json:
         options.print_json(result.to_dict())
     else:
-        print_checks(result)
+        print_checks(result, matrix.folders)
     if junit:
         write_to_file([render_checks(result, matrix.name)], junit)
     options.exit_by(result.verdict)

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -16,7 +15,7 @@ def run(
     metric: Annotated[
         str | None, typer.Option("--metric", metavar="NAME", help="The metric that decides. Default: every outcome.")
     ] = None,
-    quick: Annotated[bool, typer.Option("--quick", help="One seed, 50 steps, the first difference alone.")] = False,
+    quick: Annotated[bool, typer.Option("--quick", help="One seed and 50 steps, for a fast first try.")] = False,
     fresh: options.Fresh = False,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Run the stored failures again.")] = False,
     only: Annotated[
@@ -34,8 +33,6 @@ def run(
 ) -> None:
     """Run a matrix and give the verdict. Run again, it resumes."""
     matrix = matrix_from(words, [*(settings or ()), *([f"metric={metric}"] if metric else [])], axes, seeds)
-    if slurm:  # or the commands that the verdict offers would train on the login node
-        matrix = replace(matrix, invocation=("--slurm", *matrix.invocation))
     if malformed := [pair for pair in only or () if "=" not in pair]:
         raise InputError(f"--only {malformed[0]}: write AXIS=VALUE, as in --only seed=0.")
     chosen = {name: value for name, _, value in (pair.partition("=") for pair in only or ())}

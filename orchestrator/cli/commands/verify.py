@@ -10,6 +10,7 @@ from orchestrator.errors import InputError
 from orchestrator.recording_file import is_recording
 from orchestrator.records.explanations import EXPLAIN_BUDGET
 from orchestrator.records.lockstep import BUDGET, TOLERANCE, Question
+from orchestrator.records.matrix import Folders
 
 if TYPE_CHECKING:
     from orchestrator.workflows.pull_requests.job import Job
@@ -79,7 +80,7 @@ def verify(
     if as_json:
         options.print_json(verification.to_dict())
     else:
-        print_rest(verification)
+        print_rest(verification, matrix.folders)
     if junit:
         write_to_file([render_verification(verification, matrix.name)], junit)
     if job:
@@ -92,8 +93,7 @@ def _verify_recordings(
 ) -> NoReturn:
     from orchestrator.report.exports.formats import write_to_file
     from orchestrator.report.exports.verification_junit import render_verification
-    from orchestrator.report.terminal.recordings import print_about
-    from orchestrator.report.terminal.verification import print_verification
+    from orchestrator.report.terminal.verification import print_rest, print_verdict
     from orchestrator.workflows.recordings.gathering import recordings_among
     from orchestrator.workflows.recordings.pairs import verify_recordings, with_about
 
@@ -101,8 +101,8 @@ def _verify_recordings(
     if as_json:
         options.print_json(with_about(verification.to_dict(), about))
     else:
-        print_verification(verification)
-        print_about(about)
+        print_verdict(verification)
+        print_rest(verification, Folders(str(Path.cwd())), about)
     if junit:
         write_to_file([render_verification(verification, "recordings")], junit)
     options.exit_by(verification.verdict)

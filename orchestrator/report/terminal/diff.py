@@ -4,7 +4,12 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from orchestrator.phrases import YOUR_SCRIPT
 from orchestrator.records.environments import NOT_INSTALLED, EnvironmentDiff, NextSweep, SideValues
+from orchestrator.records.findings import NextStep
+from orchestrator.records.notes import Note
+from orchestrator.report.answers.shape import step_of
+from orchestrator.report.terminal.answers import print_step
 from orchestrator.report.terminal.screen import Screen
 
 _WIDEST_COLUMN = 30
@@ -36,9 +41,8 @@ def print_diff(found: EnvironmentDiff, good: Sequence[Path], bad: Sequence[Path]
     if found.next_sweep:
         _print_sweep(found.next_sweep, screen)
         if "accelerator" not in found.next_sweep.axes:
-            screen.say("Or let orch search all the packages, down to the release:")
             words = ["orch", "bisect", "--good", str(good[0]), "--bad", str(bad[0]), "--"]
-            screen.command(shlex.join([*words, *(command or ("python", "train.py"))]))
+            _offer(screen, "or-bisect-all", [*words, *(command or ("python", YOUR_SCRIPT))])
 
 
 def _summary(found: EnvironmentDiff) -> str:
@@ -84,5 +88,8 @@ def _print_sweep(sweep: NextSweep, screen: Screen) -> None:
     screen.say(f"{sweep.path} has {sweep.configurations} configurations: {axes}.")
     if sweep.untested:
         screen.say(f"It has no axis for {_some(sweep.untested)}")
-    screen.say("Run it:" if sweep.has_command else "Put your training command in it, then:")
-    screen.command(shlex.join(["orch", "run", str(sweep.path)]))
+    _offer(screen, "run-that-matrix" if sweep.has_command else "complete-that-matrix", ["orch", "run", str(sweep.path)])
+
+
+def _offer(screen: Screen, code: str, words: Sequence[str]) -> None:
+    print_step(screen, step_of(NextStep(reason=Note(code), command=shlex.join(words)), str(Path.cwd())))

@@ -1,20 +1,22 @@
-"""The verdict in the terminal. The first two lines hold the answer, and the evidence follows."""
+"""A sweep or a pair of stored runs in the terminal: the answer, and then the evidence."""
+
+from dataclasses import replace
 
 from orchestrator.phrases import counted
 from orchestrator.records.differences import Comparison, LayerMap
 from orchestrator.records.findings import Findings
-from orchestrator.records.views import SweepView
+from orchestrator.records.views import PairView, SweepView
 from orchestrator.report import selection
+from orchestrator.report.answers.pairs import pair_answer
+from orchestrator.report.answers.sweeps import sweep_answer
 from orchestrator.report.escaping import log_lines
-from orchestrator.report.terminal.explanations import print_explanation
-from orchestrator.report.terminal.next_steps import print_next_steps
+from orchestrator.report.terminal.answers import print_answer
 from orchestrator.report.terminal.plot import print_curves
-from orchestrator.report.terminal.recordings import print_recordings
+from orchestrator.report.terminal.recordings import print_about, print_recordings
 from orchestrator.report.terminal.screen import Screen, Span
 from orchestrator.report.text import comparisons, formatting, rankings
 from orchestrator.report.text.notes import words
 
-_STYLES = {"diverged": "bold red", "inconclusive": "bold yellow"}
 _BAR = 10
 _TERMS = 5
 _ITEMS = 6  # of any list; the report has them all
@@ -25,14 +27,8 @@ _LOG_LINE_LENGTH = 300
 
 def print_view(view: SweepView, screen: Screen | None = None) -> None:
     screen = screen or Screen()
-    findings = view.findings
-    lead = (findings.verdict, _STYLES.get(findings.verdict, "bold green"))
-    summary = words(findings.summary)
-    screen.say(summary and f": {summary}", lead=lead, style="bold", indent=0)
-    if findings.evidence:
-        screen.say(words(findings.evidence), indent=0)
-    print_explanation(screen, findings.explanation, findings.explanation_notes)
-    _print_ranking(screen, findings)
+    print_answer(screen, sweep_answer(view))
+    _print_ranking(screen, view.findings)
     print_evidence(view, screen)
 
 
@@ -54,8 +50,17 @@ def print_evidence(view: SweepView, screen: Screen) -> None:
     _print_list(screen, "Warnings", [*map(words, findings.warnings)], most=2 * _ITEMS)
     _print_skipped(screen, view)
     _print_failures(screen, view)
-    print_next_steps(screen, selection.next_steps(findings))
     _print_places(screen, view)
+
+
+def print_pair_view(view: PairView, *, with_layers: bool) -> None:
+    screen = Screen()
+    print_answer(screen, pair_answer(view))
+    if all(view.comparison.labels):
+        screen.line()
+        print_comparison(view.comparison if with_layers else replace(view.comparison, layers=()), screen)
+    if view.about:
+        print_about(screen, view.about)
 
 
 def print_comparison(comparison: Comparison, screen: Screen | None = None) -> None:

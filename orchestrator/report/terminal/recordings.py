@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from orchestrator.records.environments import SideValues
 from orchestrator.records.recordings import RecordingSummary
 from orchestrator.records.views import AboutRecordings
-from orchestrator.report.terminal.next_steps import print_next_steps
 from orchestrator.report.terminal.screen import Screen
 from orchestrator.report.text.notes import words
 from orchestrator.report.text.recordings import describe, suspect_row
@@ -26,12 +25,10 @@ def print_recordings(screen: Screen, recordings: Sequence[RecordingSummary], sus
         screen.say(f"And {len(suspects) - _MOST_SUSPECTS} more: --json lists them all.", style="dim")
 
 
-def print_about(about: AboutRecordings) -> None:
+def print_about(screen: Screen, about: AboutRecordings) -> None:
     """What follows an answer on two recordings."""
-    screen = Screen()
     print_recordings(screen, about.recordings, about.suspects)
     if about.warnings:
         screen.heading("Warnings")
     for warning in about.warnings:
         screen.say(f"- {words(warning)}", hang=2)
-    print_next_steps(screen, about.next_steps)

@@ -7,9 +7,11 @@ from orchestrator.analysis.explain.replaying import Answer
 from orchestrator.analysis.verify.job_steps import as_the_job_counts, job_start
 from orchestrator.errors import InputError
 from orchestrator.files import write_atomically
+from orchestrator.records.differences import Comparison
 from orchestrator.records.findings import Findings
 from orchestrator.records.notes import Note
 from orchestrator.records.plain import strict_json
+from orchestrator.records.views import SweepView
 from orchestrator.report.text.notes import worded
 from orchestrator.workflows.compare import compare
 from orchestrator.workflows.explain.proving import with_proof
@@ -17,10 +19,10 @@ from orchestrator.workflows.sweep.conclusions import draw_findings
 from orchestrator.workflows.sweep.explaining import explain_pair, with_explanation
 from orchestrator.workflows.sweep.long_jobs import start_of
 from orchestrator.workflows.sweep.session import Session
-from orchestrator.workflows.sweep.views import read_traces, rules_of, view_of
+from orchestrator.workflows.sweep.views import load_view, read_traces, rules_of, view_of
 
 
-def explain_sweep(session: Session, name: str | None, *, prove: bool) -> Answer:
+def explain_sweep(session: Session, name: str | None, *, prove: bool) -> SweepView:
     """What it finds joins the sweep's stored findings and its report."""
     sweep = session.store.find(name)
     if sweep.manifest.kind == "bisect":
@@ -28,8 +30,8 @@ def explain_sweep(session: Session, name: str | None, *, prove: bool) -> Answer:
             f"{sweep.id} is a search, whose answer holds its explanation. To prove it, run the matrix that it wrote "
             f"under {sweep.folder / 'reproduce'}, and explain that sweep."
         )
-    if sweep.manifest.kind == "recordings" and (found := sweep.findings()) and not prove:
-        return _with_reason(Answer(found.explanation, found.explanation_notes))
+    if sweep.manifest.kind == "recordings" and sweep.findings() and not prove:
+        return load_view(sweep)
     if sweep.manifest.kind == "recordings":
         raise InputError(f"{sweep.id} was read from recordings, which can't be run. Name their files, without --prove.")
     session.hold(sweep)
@@ -45,26 +47,31 @@ def explain_sweep(session: Session, name: str | None, *, prove: bool) -> Answer:
     if prove and findings.explanation:
         proved = with_proof(session, sweep, cells, findings.explanation, findings, rules_of(sweep.matrix))
         findings = replace(findings, explanation=proved)
+    view = view_of(sweep, cells, traces, findings)
     if stored and findings != stored:
         from orchestrator.report.pages.sweep import render_html
 
         sweep.amend_findings(findings)
-        write_atomically(sweep.report_path, render_html(view_of(sweep, cells, traces, findings)))
-    return _with_reason(Answer(findings.explanation, findings.explanation_notes))
+        write_atomically(sweep.report_path, render_html(view))
+    return view
 
 
-def explain_cells(session: Session, one: str, other: str, *, prove: bool) -> Answer:
-    comparison = compare(session, one, other)
+def cause_in(view: SweepView) -> Answer:
+    return _with_reason(Answer(view.findings.explanation, view.findings.explanation_notes))
+
+
+def explain_cells(session: Session, one: str, other: str, *, prove: bool) -> tuple[Answer, Comparison]:
+    shown = compare(session, one, other)
     (sweep, first), (other_sweep, second) = session.store.find_cell(one), session.store.find_cell(other)
     homes = {} if other_sweep.id == sweep.id else {second.folder: other_sweep}
-    comparison = as_the_job_counts(comparison, -start_of((first, second)))
+    comparison = as_the_job_counts(shown, -start_of((first, second)))
     answer = explain_pair(session, sweep, (first, second), comparison, diverged=comparison.differ, homes=homes)
     if prove and answer.explanation:
         cells = [first, second] if homes else sweep.cells()
         answer = replace(
             answer, explanation=with_proof(session, sweep, cells, answer.explanation, None, rules_of(sweep.matrix))
         )
-    return _with_reason(answer)
+    return _with_reason(answer), shown
 
 
 def _is_settled(findings: Findings) -> bool:

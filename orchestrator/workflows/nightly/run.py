@@ -122,7 +122,8 @@ def _swept(session: Session, matrix: Matrix, night: Night, baseline: Baseline | 
         baseline=baseline.night if baseline else None,
         changes=changes_between(known, tonight),
         error=_redacted(finished.problem) if finished.problem else None,
-        arguments=finished.sweep.matrix.invocation,
+        arguments=(*finished.sweep.matrix.cluster_flags, *finished.sweep.matrix.invocation),
+        invoked_in=matrix.folders.commands,
         sweep=finished.sweep.id,
         report=os.path.relpath(finished.sweep.report_path, session.store.folder),
     )

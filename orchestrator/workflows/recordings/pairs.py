@@ -101,8 +101,8 @@ def verify_recordings(
         return worded((overall([result]), pair.about(next_steps)))
 
 
-def with_about(result: dict[str, Any], about: AboutRecordings) -> dict[str, Any]:
-    return result | strict_json(about)
+def with_about(result: dict[str, Any], about: AboutRecordings | None) -> dict[str, Any]:
+    return result | strict_json(about) if about else result
 
 
 @contextmanager

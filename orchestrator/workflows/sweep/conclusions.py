@@ -34,6 +34,7 @@ def conclude(session: Session, sweep: Sweep, cells: Sequence[StoredCell], *, evi
     attempts = [[stored.id, attempt_of(stored.result)] for stored in cells]
     matrix = sweep.matrix
     settings = [matrix.tolerance, matrix.better, matrix.auto_seeds, matrix.invocation, sweep.manifest.warnings]
+    settings += [matrix.folders.commands, matrix.cluster_flags]
     if search := sweep.manifest.search:
         settings += [encode(search), matrix.axes, matrix.include, matrix.exclude]
     basis = digest([__version__, attempts, settings, matrix.metric, evidence])

@@ -23,7 +23,7 @@ def _command(name: str, matrix: Matrix, extra: Sequence[str]) -> str:
     words = without_against(matrix, matrix.invocation)
     before_command = words.index("--") if "--" in words else len(words)
     words[before_command:before_command] = extra
-    return shlex.join(["orch", name, *words])
+    return shlex.join(["orch", name, *matrix.cluster_flags, *words])
 
 
 def run_command(matrix: Matrix, extra: Sequence[str] = ()) -> str:
@@ -32,6 +32,10 @@ def run_command(matrix: Matrix, extra: Sequence[str] = ()) -> str:
 
 def check_command(matrix: Matrix, extra: Sequence[str] = ()) -> str:
     return _command("check", matrix, extra)
+
+
+def explain_command(matrix: Matrix, sweep: str) -> str:
+    return shlex.join(["orch", "explain", *matrix.cluster_flags, sweep])
 
 
 def only_command(matrix: Matrix, cell: Cell) -> str:

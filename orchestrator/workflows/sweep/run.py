@@ -63,6 +63,7 @@ def run_sweep(
     session: Session, matrix: Matrix, *, kind: str = "run", fresh: bool = False, only: Mapping[str, str] | None = None
 ) -> FinishedSweep:
     """A fresh sweep resolves its packages anew. With `only`, the cells with those values run again, by themselves."""
+    matrix = session.as_invoked(matrix)
     if kind == "quick":
         steps = min(matrix.steps or QUICK_STEPS, QUICK_STEPS)
         matrix = replace(matrix, seeds=matrix.seeds[:1], auto_seeds=False, steps=steps)

@@ -68,6 +68,7 @@ class Session:
         self.jobs, self.explains = jobs, explains
         self.explain_budget = explain_budget  # seconds for each search for a cause
         self._wait = wait
+        self._cluster_flags = ("--slurm",) if slurm else ("--address", address) if address else ()
         self._retry_before = time.time() if retry_failed else 0.0
         self._snapshots: dict[str, Snapshot] = {}
         self._placed: dict[str, dict[str, CellSettings]] = {}  # by matrix and label, for Slurm
@@ -88,6 +89,9 @@ class Session:
             if error is None:
                 closing.callback(self.flush)
             self.cluster.close()
+
+    def as_invoked(self, matrix: Matrix) -> Matrix:
+        return replace(matrix, cluster_flags=self._cluster_flags)
 
     def say(self, text: str) -> None:
         say(text)
@@ -144,6 +148,7 @@ class Session:
             matrix, key=key, kind=kind, fresh=fresh, cell_ids=None if grows else cell_ids, is_foreign=is_foreign
         )
         self.hold(sweep)
+        sweep.save(replace(sweep.manifest, matrix=matrix))  # its answer offers the command just typed
         self._opened.add(sweep.folder)
         return sweep
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from orchestrator.analysis.metrics import MetricRules
 from orchestrator.analysis.verify.job_steps import as_the_job_counts, job_start
 from orchestrator.errors import InputError
 from orchestrator.records.findings import Findings, Spent
-from orchestrator.records.matrix import Matrix
+from orchestrator.records.matrix import Folders, Matrix
 from orchestrator.records.runs import Run, Table, Trace
 from orchestrator.records.tasks import StoredCell
 from orchestrator.records.views import CellView, Origin, SweepView
@@ -15,7 +16,7 @@ from orchestrator.store.cells import LOG_FILE
 from orchestrator.store.mlflow.links import cell_links, sweep_link
 from orchestrator.store.sweeps import OWN_REPORTS, Sweep
 from orchestrator.store.traces import read_trace
-from orchestrator.workflows.sweep.next_commands import only_command, run_command
+from orchestrator.workflows.sweep.next_commands import explain_command, only_command, run_command
 
 
 def rules_of(matrix: Matrix) -> MetricRules:
@@ -73,6 +74,8 @@ def view_of(sweep: Sweep, cells: Sequence[StoredCell], traces: Mapping[str, Trac
         cells=tuple(_cell_view(sweep, stored, links.get(stored.id)) for stored in cells),
         environments=_environments(cells),
         command=None if sweep.manifest.kind == "recordings" else run_command(sweep.matrix),
+        explain_command=explain_command(sweep.matrix, sweep.id),
+        folders=Folders(str(Path.cwd())) if sweep.manifest.kind == "recordings" else sweep.matrix.folders,
         origin=origin_of(sweep, cells),
         mlflow_url=sweep_link(sweep, uri) if uri else None,
     )

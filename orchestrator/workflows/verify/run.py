@@ -61,9 +61,10 @@ def verify_matrix(
     """`announce` gets the verdict before the search for its cause begins."""
     if not (question.tolerance > 0 and 0 < question.budget < math.inf):
         raise InputError("Give --tolerance and --budget a number above 0, such as --tolerance 0.01 or --budget 300.")
-    matrix = replace(matrix, seeds=matrix.seeds[:1], auto_seeds=False, repeats=1, metrics={})
+    matrix = replace(session.as_invoked(matrix), seeds=matrix.seeds[:1], auto_seeds=False, repeats=1, metrics={})
     if not matrix.axes and not matrix.include and has_uncommitted_changes(matrix.workdir):
-        matrix = replace(matrix, axes={"revision": ("HEAD", WORKTREE)})
+        spelled_out = ("--axis", f"revision=HEAD,{WORKTREE}", *matrix.invocation)
+        matrix = replace(matrix, axes={"revision": ("HEAD", WORKTREE)}, invocation=spelled_out)
     cells = [Cell(axes, matrix.seeds[0]) for axes in configurations(matrix)]
     if len(cells) == 1 and not settings_for(matrix, cells[0]).interruption:
         raise InputError(
@@ -85,7 +86,8 @@ def verify_matrix(
         checked = [checks.compare(one, other) for one, other in pairs]
         answers = [pair.answer for pair in checked]
         announce(worded(whole(answers)))
-        return published(whole(list(map(checks.explained, checked)) if explain else answers), sweep, checks.ran)
+        result = whole(list(map(checks.explained, checked)) if explain else answers)
+        return published(result, sweep, checks.ran, question)
 
 
 def pairs_of(tasks: Sequence[CellTask]) -> list[tuple[CellTask, CellTask]]:
