@@ -84,7 +84,7 @@ def view_pair(
         explanation_notes=answer.notes if answer else (),
         next_steps=steps,
         about=about,
-        folders=Folders(str(Path.cwd()), "your repository"),
+        folders=Folders(str(Path.cwd())),
     )
 
 

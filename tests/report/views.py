@@ -7,6 +7,7 @@ import numpy as np
 
 from orchestrator.records.differences import Comparison, Difference, LayerMap, Reproducibility, Symptom, TensorSummary
 from orchestrator.records.findings import CellCounts, Findings, MetricFindings, NextStep, Term
+from orchestrator.records.notes import quotation
 from orchestrator.records.runs import Curve, Run, Table
 from orchestrator.records.views import CellView, SweepView
 
@@ -112,7 +113,7 @@ def full_view(text=""):
         seed_deviation=0.013,
         separation_step=12,
         metrics=(other,),
-        next_steps=(NextStep(reason="Find the release.", command=LONG_COMMAND + text),),
+        next_steps=(NextStep(reason=quotation("Find the release."), command=LONG_COMMAND + text),),
         reproducible=False,
         reproducibility=Reproducibility(
             summary="Repeats first differ at step 4.", gap=((4, 1e-9), (50, 1e-5), (199, 1e-3)), ended_by=("threads=1",)

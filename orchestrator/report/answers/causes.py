@@ -71,9 +71,8 @@ def _with_explanation(answer: Answer, found: Explanation, notes: Sequence[Note],
     )
     if found.patch:
         undo = Note("apply-the-patch", revision=_revision_to_check_out(found))
-        answer = answer.offering(
-            [NextStep(reason=undo, command=shlex.join(["git", "apply", found.patch]))], folders.code
-        )
+        step = NextStep(reason=undo, command=shlex.join(["git", "apply", found.patch]))
+        answer = answer.offering([step], folders.code or "your repository")
     if found.proof and found.proof.paste:
         answer = with_text_to_copy(answer, "To make the change that was tried, use this:", found.proof.paste)
     return answer

@@ -21,9 +21,14 @@ SENTENCES: Catalogue = {
     "one-of-the-pairs": _one_of_the_pairs,
     "one-of-the-configurations": "That is with {label}, one of {count:#configuration}. The others are listed below.",
     # How sure
-    "chance-of-the-gap": lambda p: f"Seed noise is unlikely to give such a gap (p {p if '<' in p else f'= {p}'}).",
-    "cause-unconfirmed": "The line isn't confirmed as the cause: no experiment ended the difference there.",
-    "beyond-rounding": "Rounding doesn't explain the difference. One seed can't tell whether it changes the outcome.",
+    "chance-of-the-gap": lambda p: (
+        f"Seed noise is unlikely to give such a gap (p {'< 1e-9' if p < 1e-9 else f'= {p:.2g}'})."
+    ),
+    "limit-of-within-noise": "That is no proof of no effect: a small one can hide in the seed noise.",
+    "limit-of-identical": "Only what was recorded was compared.",
+    "limit-of-inconclusive": "These runs don't settle it, so this is no pass.",
+    "cause-unconfirmed": "The line isn't confirmed as the cause.",
+    "beyond-rounding": "Ordinary rounding doesn't explain the difference.",
     "only-what-was-recorded": "Only what the two runs recorded was compared. `orch verify` compares more closely.",
     "not-counted": lambda differences: f"Not counted as differences: {' '.join(differences)}",
     "failures-were-seen": "Each failure was seen in the running model. Code that does this on purpose fails too.",

@@ -68,8 +68,8 @@ def test_the_verdict_word_comes_first_and_once(other, verdict):
 
 
 def test_sections_come_in_order():
-    titles = ["Ranking", "loss by step", "First difference", "Reproducible", "Symptoms", "Warnings", "Skipped"]
-    titles += ["Failed", "Next", "Report"]
+    titles = ["First difference", "How sure", "Next", "Ranking", "loss by step", "First difference", "Reproducible"]
+    titles += ["Symptoms", "Warnings", "Skipped", "Failed", "Report"]
     assert re.findall(f"^({'|'.join(titles)})", printed(full_view()), re.MULTILINE) == titles
 
 
