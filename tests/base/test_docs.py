@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def anchors(page):
@@ -12,7 +12,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_relative_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -20,9 +20,10 @@ def test_relative_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-def test_the_changelogs_links_lead_somewhere():
-    test_relative_links_lead_somewhere(ROOT / "CHANGELOG.md")
-
-
-def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+@pytest.mark.parametrize(
+    ("index", "folder"), [("README.md", "docs"), ("docs/internals/architecture.md", "docs/internals")]
+)
+def test_every_page_is_listed(index, folder):
+    links = re.findall(r"\]\(([^)#]+)", (ROOT / index).read_text())
+    listed = {(ROOT / index).parent / link for link in links} | {ROOT / index}
+    assert set((ROOT / folder).glob("*.md")) <= listed

@@ -1,4 +1,4 @@
-"""The probe on CUDA or MPS, or with ORCH_TEST_DEVICE=cpu on the CPU. docs/hardware.md says how to run these."""
+"""The probe on CUDA or MPS, or with ORCH_TEST_DEVICE=cpu on the CPU. See docs/internals/gpu-tests.md."""
 
 import math
 from itertools import pairwise

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from uv import find_uv_bin
 from tests.browser import chromium  # noqa: F401
 from tests.support import ROOT, require
 from tests.toy import free_port, listens, mlflow_runs
+from tests.transcripts import assert_shows
 
 
 def install(source, folder):
@@ -71,6 +73,11 @@ def test_the_first_run_needs_no_download_and_blames_imageio(from_the_wheel):
     assert answer.startswith("diverged") and "pkg.imageio" in answer and "torch" not in answer
     assert_imageio_did_it(from_the_wheel.result)
     assert from_the_wheel.result["cells"]["reused"] == from_the_wheel.result["cells"]["done"]
+
+
+def test_it_prints_what_the_readme_shows(from_the_wheel):
+    shown = re.search(r"run matrices/mann.yaml\n```\s+```text\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    assert_shows(shown[1].splitlines(), from_the_wheel.printed)
 
 
 def test_mlflow_holds_every_curve_whole(from_the_wheel):

@@ -1,40 +1,56 @@
+"""The tutorial's commands, typed into a shell. The README shows some of them, and its lines are checked too."""
+
+import os
 import re
-import shlex
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
-from tests.support import ROOT, orch
+from tests.support import ROOT
+from tests.transcripts import assert_shows, transcript
+
+TUTORIAL, README = ((ROOT / name).read_text() for name in ("docs/tutorial.md", "README.md"))
+GIT_USER = {f"GIT_{role}_{key}": "test" for role in ("AUTHOR", "COMMITTER") for key in ("NAME", "EMAIL")}
+OLD_NUMPY = pytest.mark.skipif(sys.version_info >= (3, 13), reason="NumPy 1.26 has no wheel for this Python")
+PARTS = [
+    pytest.param(["Does it matter"], marks=OLD_NUMPY),
+    pytest.param(["Are these two the same", "Is this one right"]),
+    pytest.param(["A resume"], marks=pytest.mark.slow),
+    pytest.param(["Another machine"], marks=[OLD_NUMPY, pytest.mark.slow]),
+    pytest.param(["Every night"], marks=[OLD_NUMPY, pytest.mark.slow]),
+]
 
 
-def steady(line):
-    """Less what differs between machines: ids, times and the last digits of measurements. Versions and steps stay."""
-    line = re.sub(
-        r"\b[0-9a-f]{8,18}\b(?![.\d])|[\d.]+ s\b|\d+(?= seed deviations)", "#", re.sub(r"(\.\d{4})\d+", r"\1", line)
-    )
-    return re.sub(r"(?<![\d.])\d+\.\d+(?!\.?\d)", lambda number: f"{float(number[0]):.2g}", line).split()
+def steps_of(titles):
+    return [
+        step for section in TUTORIAL.split("\n## ") if section.startswith(tuple(titles)) for step in transcript(section)
+    ]
 
 
-@pytest.mark.skipif(sys.version_info >= (3, 13), reason="the tutorial's NumPy 1.26 has no wheel for this Python")
-@pytest.mark.parametrize(
-    ("part", "commands"),
-    [
-        ("It broke after an upgrade", 8),
-        pytest.param("Is my resume or accumulation right?", 2, marks=pytest.mark.slow),
-        pytest.param("Watch it every night", 2, marks=pytest.mark.slow),
-    ],
-)
-def test_each_command_of_the_tutorial_prints_what_it_shows(tmp_path, part, commands):
-    page = (ROOT / "docs/tutorial.md").read_text()
-    for name, content in re.findall(r"Save this as `(\S+)`.*?```\w+\n(.*?)```", page, re.DOTALL):
+def with_old_numpy(folder):
+    install = [find_uv_bin(), "pip", "install", "-q", "--python", sys.executable, "--target", folder, "numpy==1.26.4"]
+    subprocess.run(install, check=True)
+    return {"PYTHONPATH": str(folder)}
+
+
+@pytest.mark.parametrize("titles", PARTS, ids=lambda titles: titles[0])
+def test_each_command_prints_what_the_pages_show(tmp_path, tmp_path_factory, titles):
+    for name, content in re.findall(r"Save this as `(\S+)`.*?```\w+\n(.*?)```", TUTORIAL, re.DOTALL):
         (tmp_path / name).write_text(content)
-    (section,) = [text for text in page.split("\n## ") if text.startswith(part)]
-    transcript = "".join(re.findall(r"```console\n(.*?)```", section, re.DOTALL))
-    steps = [step.splitlines() for step in transcript.split("$ orch ")[1:]]
-    assert len(steps) == commands
-    for command, *shown in steps:
-        is_an_alarm = bool(shown) and bool(re.match(r"different:|\S+ regressed:", shown[0]))
-        printed = orch(*shlex.split(command), cwd=tmp_path, status=int(is_an_alarm)).stdout
-        lines = iter(map(steady, printed.splitlines()))
-        for line in shown:
-            assert line == "..." or steady(line) in lines, f"orch {command} didn't print {line!r}:\n{printed}"
+    here = os.environ | GIT_USER | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for command, shown in steps_of(titles):
+        variables = here | with_old_numpy(tmp_path_factory.mktemp("there")) if command.endswith("# there") else here
+        done = subprocess.run(["bash", "-c", command], cwd=tmp_path, env=variables, capture_output=True, text=True)
+        is_an_alarm = bool(shown) and bool(re.match(r"different:|failed:|\S+ regressed:", shown[0]))
+        assert done.returncode == int(is_an_alarm), f"{command}\n{done.stdout}\n{done.stderr}"
+        assert_shows(shown, done.stdout)
+        assert_shows(dict(transcript(README)).get(command, []), done.stdout)
+
+
+def test_no_command_of_the_pages_is_left_out():
+    steps = [step for part in PARTS for step in steps_of(part.values[0])]
+    assert steps == transcript(TUTORIAL)
+    assert dict(transcript(README)).keys() <= dict(steps).keys()
