@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from orchestrator.analysis.metrics import direction, is_cost
+from orchestrator.analysis.metrics import direction, is_cost, name_words
 from orchestrator.errors import InputError
 from orchestrator.readers.duplicates import without_duplicates
 from orchestrator.readers.parameters import is_bookkeeping, is_seed, likeliest_seed
@@ -119,7 +119,7 @@ def read_runs(
     numbers |= {name: sheet.numbers(name) for name in doubtful}
     if owner.max() >= MOST_RUNS:
         raise InputError(f"{sheet.source} is over the limit of {MOST_RUNS:,} runs. If rows are steps, name --step.")
-    order = np.lexsort((steps, owner))
+    order, epochs = np.lexsort((steps, owner)), epochs_of(sheet, columns.step, steps)
     runs: list[Run] = []
     run_names: list[str] = []
     unsettled: Counter[str] = Counter()
@@ -129,7 +129,7 @@ def read_runs(
         axes = {axis: texts[column] for axis, column in columns.axes.items() if texts[column]}
         facts = {fact: texts[column] for fact, column in columns.facts.items()}
         curves = {
-            metric: curve
+            metric: replace(curve, epochs=epochs)
             for metric, (values, present) in numbers.items()
             if (curve := _curve(steps, values, rows[present[rows]], sheet.nan_may_be_missing(metrics[metric])))
         }
@@ -170,6 +170,16 @@ def step_numbers(sheet: Sheet, name: str) -> Array:
     if (values[known] % 1).any() or (np.abs(values[known]) > 2**53).any():
         values = np.searchsorted(np.unique(values[known]), values)
     return np.where(known, values, values[known].max(initial=-1) + 1).astype(np.int64)
+
+
+def epochs_of(sheet: Sheet, name: str | None, steps: Array) -> Curve | None:
+    """If the column that gave `steps` counts epochs, the epoch for each of them."""
+    if name is None or not {"epoch", "epochs"} & set(name_words(name)[-1:]):
+        return None
+    values, present = sheet.counts(name)
+    known = present & np.isfinite(values)
+    distinct, rows = np.unique(steps[known], return_index=True)
+    return Curve(distinct, values[known][rows].astype(float))
 
 
 def combined(keys: Sequence[Array]) -> Array:

@@ -20,6 +20,7 @@ class Curve:
     steps: NDArray[Any]  # integers, ascending
     values: NDArray[Any]  # floats; NaN is an outcome, and a missing value has no entry
     redrawn: bool = False  # read off a progress bar, which may draw by the clock: `steps` only orders the values
+    epochs: Curve | None = None  # where the source counts epochs and no steps: the epoch for each of `steps`
 
     @property
     def steps_run(self) -> int:

@@ -69,6 +69,12 @@ class Summary:
         self._steps = (starts + np.append(starts[1:] - 1, last)) // 2 if self.is_thinned else starts
         self._stretches = {index: _stretches(curve, starts) for index, curve in self._curves.items()}
         self._finals = {index: final_value(curve) for index, curve in self._curves.items()}
+        self.x_name, self._epochs = _counted_in(curves)
+
+    def x(self, step: float) -> float:
+        """A step as the runs themselves count it."""
+        shown = step if self._epochs is None else np.interp(step, self._epochs.steps, self._epochs.values)
+        return int(shown) if shown % 1 == 0 else float(shown)
 
     def bands(self, axes: Axes) -> list[Band]:
         return [self._band(label, members) for label, members in levels(self._runs, axes).items()]
@@ -95,6 +101,17 @@ class Summary:
 
 def _has(run: Run, metric: str) -> bool:
     return metric in run.curves and len(run.curves[metric].values) > 0
+
+
+def _counted_in(curves: Sequence[Curve]) -> tuple[str, Curve | None]:
+    """What to call the horizontal axis and, if that is epochs, the epoch at each step."""
+    if not all(curve.epochs and np.isin(curve.steps, curve.epochs.steps).all() for curve in curves):
+        return "step", None
+    known = {curve.epochs for curve in curves if curve.epochs}  # a table's runs share one
+    steps, epochs = np.unique(np.hstack([np.stack([each.steps, each.values]) for each in known]), axis=1)
+    if np.isfinite(epochs).all() and (np.diff(steps) > 0).all() and (np.diff(epochs) > 0).all():
+        return "epoch", Curve(steps, epochs)
+    return "logged value", None  # several in an epoch, or the runs log at different epochs
 
 
 def _starts(curves: Sequence[Curve], points: int) -> Floats:

@@ -56,6 +56,7 @@ def _read_rank(folder: Path, rank: int) -> Trace:
     observed: dict[str, Any] = {}
     events = []
     redrawn: dict[str, bool] = {}
+    epochs: dict[str, _Blocks] = defaultdict(lambda: defaultdict(list))  # laid out as `printed`
     for name in (f"trace.rank{rank}.jsonl",) if rank else ("trace.jsonl", "printed.jsonl"):
         for number, record in read_lines(folder / name):
             try:
@@ -67,6 +68,8 @@ def _read_rank(folder: Path, rank: int) -> Trace:
                     curve = str(record.get("curve", record["name"]))
                     printed[str(record["name"])][curve].append(_block(record["steps"], record["values"]))
                     redrawn[curve] = bool(record.get("redrawn"))
+                    if "epochs" in record:
+                        epochs[str(record["name"])][curve].append(_block(record["steps"], record["epochs"]))
                 elif record["type"] == "observed":
                     sizes = {each["world_size"] for each in (observed, record) if each.get("world_size")}
                     observed |= {"world_sizes": sorted(sizes)} if len(sizes) > 1 else {}  # as after a resume
@@ -79,14 +82,14 @@ def _read_rank(folder: Path, rank: int) -> Trace:
     steps = max((int(curve.steps[-1]) + 1 for curve in curves.values()), default=0)
     shown: dict[tuple[str, str], str] = {}
     for asked, blocks in printed.items():
-        found = _join(blocks)
+        found, in_epochs = _join(blocks), _join(epochs[asked])
         # The name that was asked for goes to the lines without a prefix, or else to the most frequent ones.
         main = asked if asked in found else max(found, key=lambda name: len(found[name].steps), default=None)
         for name, points in found.items():
             if name == main or name not in printed:
                 label = asked if name == main else name
                 label = shown[asked, name] = f"printed_{label}" if label in probed and label in curves else label
-                curves[label] = replace(points, redrawn=redrawn[name])
+                curves[label] = replace(points, redrawn=redrawn[name], epochs=in_epochs.get(name))
     events = [
         replace(event, curve=shown.get((event.name, event.curve), event.name))
         if isinstance(event, PrintedLine)

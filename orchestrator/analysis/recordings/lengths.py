@@ -7,7 +7,7 @@ from orchestrator.analysis.differences.mismatches import Caveat
 from orchestrator.analysis.differences.scalar_gaps import probed_series
 from orchestrator.records.events import Ending, Finished, LastWeights
 from orchestrator.records.notes import Note
-from orchestrator.records.runs import COST_METRICS, Curve, Trace
+from orchestrator.records.runs import COST_METRICS, Trace
 from orchestrator.records.tasks import StoredCell
 
 
@@ -59,6 +59,6 @@ def _shortened(trace: Trace, length: int, shortest: Sequence[Trace]) -> Trace:
         printed = min(len(each.curves[name].steps) if name in each.curves else 0 for each in shortest)
         count = int((curve.steps < length).sum()) if name in own else printed
         if count:
-            curves[name] = Curve(curve.steps[:count], curve.values[:count], curve.redrawn)
+            curves[name] = replace(curve, steps=curve.steps[:count], values=curve.values[:count])
     events = tuple(event for event in trace.events if not isinstance(event, Finished | LastWeights))
     return replace(trace, curves=curves, steps=min(trace.steps, length), events=events)

@@ -31,6 +31,7 @@ _STEP = re.compile(
     r"(\d{1,3}(?:,\d{3})+|\d{1,12})(?!\w|\.\d)",
     re.IGNORECASE,
 )
+_EPOCH = re.compile(r"""(?<![\w/])(?<!per )epoch["']?[ \t]{0,8}[:=#]?[ \t\['"]{0,12}(\d{1,12}(?:\.\d{1,6})?)""", re.I)
 _COLOURS = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]")
 # tqdm leaves its line open, so whatever is printed next follows the bar there.
 _BAR = re.compile(r"(\[\d[\d:]+(?:<[\d:?]+)?, [^\[\]\n]{0,2000}\])")
@@ -82,7 +83,8 @@ class _Metric:
             if has_room:
                 number = int(step[1].replace(",", "")) if step else first.step
                 numbers = [each.value for each in (values[:1] if self.is_usual else values)]
-                self.curves[name].read(number, numbers, drawn.startswith(_REDRAW))
+                epoch = None if step else _epoch_of(first, line, above)
+                self.curves[name].read(number, numbers, drawn.startswith(_REDRAW), epoch)
 
     def _source(self, curve: str, line: str) -> dict[str, Any]:
         shown = redact(line, self._secrets).strip()[:_SHOWN]  # cut last, or half a secret would stay
@@ -98,21 +100,30 @@ class _Metric:
         return values or list(filter(None, [self.column.read(line)]))
 
 
+def _epoch_of(value: PrintedValue, line: str, above: str) -> float | None:
+    """The epoch that the line or its heading names, unless the value has a counter of its own."""
+    found = _EPOCH.search(line) or _EPOCH.match(above)
+    epoch = float(found[1]) if found and value.epoch is None else value.epoch
+    return epoch if value.step in (None, epoch) else None
+
+
 class _Curve:
     def __init__(self) -> None:
         self.steps: list[int] = []
         self.values: list[float] = []
+        self.epochs: list[float | None] = []
         self.redrawn = False
         self._last_step = -1
         self._last_number = self._offset = 0
         self._drawn: tuple[int | None, str] | None = None
         self._previous: tuple[int | None, str] | None = None
 
-    def read(self, number: int | None, values: list[float], is_redraw: bool) -> None:
+    def read(self, number: int | None, values: list[float], is_redraw: bool, epoch: float | None) -> None:
         found = (number, repr(values))  # NaN equals itself as text
         if not (is_redraw and found in (self._drawn, self._previous)):
             for value in values:
                 self._add(number, value)
+                self.epochs.append(epoch)
         self._previous = found
         if is_redraw:
             self.redrawn = self.redrawn or number is None
@@ -176,8 +187,9 @@ class PrintedMetrics:
                 if curve.steps:
                     record = {"type": "printed", "name": metric.name, "steps": curve.steps, "values": curve.values}
                     record.update({"curve": name} if name != metric.name else {})
+                    record.update({"epochs": curve.epochs} if set(curve.epochs) != {None} else {})
                     records.append({**record, "redrawn": True} if curve.redrawn else record)
-                    curve.steps, curve.values = [], []
+                    curve.steps, curve.values, curve.epochs = [], [], []
         if records:
             records, self._header = self._header + records, []
         return "".join(json.dumps(record) + "\n" for record in records).encode()

@@ -42,6 +42,7 @@ class PrintedValue:
     start: int = 0  # in the line
     step: int | None = None
     ambiguous: bool = False
+    epoch: int | None = None  # from a table's column
 
 
 def pattern_for(name: str) -> re.Pattern[str]:
@@ -114,7 +115,9 @@ class Column:
                 self._patience = -1
                 step = next((int(row[key]) for key in ("step", "iter") if row.get(key, "").isdecimal()), None)
                 phase = [str(found.lastgroup) for found in _PHASE.finditer(line)]
-                return PrintedValue("_".join([*phase[:1], self._name]), to_float(text), step=step)
+                epoch = re.fullmatch(r"(\d{1,12})(?:/\d+)?", row.get("epoch", "")) if step is None else None
+                curve = "_".join([*phase[:1], self._name])
+                return PrintedValue(curve, to_float(text), step=step, epoch=int(epoch[1]) if epoch else None)
         elif self._patience > 0:
             self._patience -= 1
         return None

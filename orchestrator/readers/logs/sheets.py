@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from orchestrator.errors import InputError
 from orchestrator.readers.logs.logged_runs import LoggedRun, curve_of
 from orchestrator.readers.parameters import is_bookkeeping, is_seed
 from orchestrator.readers.table_columns import Sheet
-from orchestrator.readers.table_runs import AUTO, STEP_NAMES, Array, assign_columns, step_numbers
+from orchestrator.readers.table_runs import AUTO, STEP_NAMES, Array, assign_columns, epochs_of, step_numbers
 from orchestrator.readers.table_steps import rows_form_a_curve
 from orchestrator.readers.tables import read_table
 from orchestrator.records.runs import Curve
@@ -45,7 +46,8 @@ def read_logged_sheet(
         is_one_run = _is_in_order(steps) if columns.step else step == AUTO and rows_form_a_curve(sheet, numeric)
         if is_one_run or len(sheet) == 1:
             measured = [name for name in numeric if name not in params or direction(name) or name == metric]
-            curves = {name: curve for name in measured if (curve := _curve(sheet, name, steps))}
+            epochs = epochs_of(sheet, columns.step, steps)
+            curves = {name: curve for name in measured if (curve := _curve(sheet, name, steps, epochs))}
             params = {name: text for name, text in params.items() if name not in curves and name != columns.step}
             return [LoggedRun(place=_place(path), curves=curves, params=params)]
     read = read_table(sheet, own_axes or None, metric=metric, seed=seed, step=step)
@@ -78,18 +80,20 @@ def _is_in_order(steps: Array) -> bool:
     return bool((moves > 0).any() and (moves < 0).mean() <= 0.05 and not (steps[1:][moves < 0] <= steps[0]).any())
 
 
-def _curve(sheet: Sheet, name: str, steps: Array) -> Curve | None:
+def _curve(sheet: Sheet, name: str, steps: Array, epochs: Curve | None) -> Curve | None:
     values, present = sheet.numbers(name)
-    return curve_of(zip(steps[present].tolist(), values[present].tolist(), strict=True)) if present.any() else None
+    curve = curve_of(zip(steps[present].tolist(), values[present].tolist(), strict=True))
+    return replace(curve, epochs=epochs) if present.any() else None
 
 
 def _chart(sheet: Sheet, path: Path) -> list[LoggedRun]:
     across = sheet.find(*STEP_NAMES) or next(name for name in sheet.names if not _CHART_COLUMN.match(name))
     steps = step_numbers(sheet, across)
+    epochs = epochs_of(sheet, across, steps)
     curves: dict[str, dict[str, Curve]] = defaultdict(dict)
     for name in filter(_CHART_COLUMN.match, sheet.names):
         run, metric, bound = _CHART_COLUMN.findall(name)[0]
-        if bound or metric == "_step" or not (curve := _curve(sheet, name, steps)):
+        if bound or metric == "_step" or not (curve := _curve(sheet, name, steps, epochs)):
             continue
         lowest, highest = (sheet.find(name + end) for end in ("__MIN", "__MAX"))
         if re.match(r"[\w./-]+: ", run) and lowest and highest and sheet.labels(lowest)[1] != sheet.labels(highest)[1]:

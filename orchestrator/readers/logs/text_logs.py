@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from orchestrator.analysis.metrics import direction, is_outcome
 from orchestrator.execution.worker.printed_metrics import PrintedMetrics
@@ -38,18 +39,18 @@ def read_text_log(path: Path, metric: str | None) -> LoggedRun:
     parser = PrintedMetrics(dict.fromkeys([*filter(None, [metric]), *names]), secret_values())
     parser.read(text)
     warnings = parser.finish()
-    points: dict[str, dict[str, list[tuple[int, float]]]] = defaultdict(dict)
+    printed: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
     lines = {}
     for record in map(json.loads, parser.take().splitlines()):
         name = record.get("curve", record.get("name", ""))
         name = name if name == metric else name.lower()
         if record["type"] == "printed":
-            points[name][record["name"]] = list(zip(record["steps"], record["values"], strict=True))
+            printed[name][record["name"]] = record
         elif "expression" in record:
             warnings.append(Note("log-line-ambiguous", metric=name, line=record["line"], value=record["value"]))
         elif "line" in record:
             lines[name] = record["line"]
-    curves = {name: _curve(max(found.values(), key=len)) for name, found in points.items()}
+    curves = {name: _curve(max(own.values(), key=lambda each: len(each["steps"]))) for name, own in printed.items()}
     seed = next((number for name, number in _SETTING.findall(sample[:_SAMPLED]) if is_seed(name)), None)
     return LoggedRun(
         place=(*path.parent.parts, path.stem),
@@ -63,9 +64,14 @@ def read_text_log(path: Path, metric: str | None) -> LoggedRun:
     )
 
 
-def _curve(points: list[tuple[int, float]]) -> Curve:
+def _curve(record: dict[str, Any]) -> Curve:
     """Lines with no step only count up, and two logs may print at other intervals."""
-    return replace(curve_of(points), redrawn=len(points) > 1 and points[-1][0] == len(points) - 1)
+    steps, epochs = record["steps"], record.get("epochs", [None])
+    return replace(
+        curve_of(zip(steps, record["values"], strict=True)),
+        redrawn=len(steps) > 1 and steps[-1] == len(steps) - 1,
+        epochs=None if None in epochs else curve_of(zip(steps, epochs, strict=True)),
+    )
 
 
 def _failure(ending: str, names: list[str]) -> str | None:

@@ -33,8 +33,9 @@ def print_curves(screen: Screen, view: SweepView) -> None:
     else:
         means = np.stack([band.mean for band in bands])
         log = curves.suits_log(means)
-        screen.heading(metrics[0], f" by step, mean of the runs{', log scale' if log else ''}")
-        overlap = _print_lines(screen, bands, summary.span, columns, log, glyphs)
+        screen.heading(metrics[0], f" by {summary.x_name}, mean of the runs{', log scale' if log else ''}")
+        first, last = map(summary.x, summary.span)
+        overlap = _print_lines(screen, bands, (first, last), columns, log, glyphs)
         _print_legend(screen, bands, glyphs, overlap)
     if len(bands) < len(every):
         screen.say(f"These are the {len(bands)} of {len(every)} that stand out most.", style="dim")
@@ -48,7 +49,7 @@ def _places(values: Floats, size: int, log: bool) -> Floats:
 
 
 def _print_lines(
-    screen: Screen, bands: list[Band], span: tuple[int, int], columns: int, log: bool, glyphs: dict[str, str]
+    screen: Screen, bands: list[Band], span: tuple[float, float], columns: int, log: bool, glyphs: dict[str, str]
 ) -> bool:
     """Says whether any lines overlap."""
     steps = bands[0].steps
