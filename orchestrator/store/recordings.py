@@ -13,7 +13,7 @@ from orchestrator.records.tasks import CellResult, CellTask, Placement, Snapshot
 from orchestrator.store import cells
 
 _REASONS = {"killed": "it was killed, or still running, when the recording ends"}
-_LOG_TAIL = 4000
+_LOG_TAIL = 16_000
 _LATEST = 1e10  # seconds; no date can be made of a clock far beyond
 
 

@@ -39,6 +39,7 @@ Data = tuple[str, bytes]  # to append to that file of the cell's folder
 
 _SEND_SECONDS = 0.5
 _TICK_SECONDS = 0.1
+_LOG_LINES = 40  # kept with the result, for reports
 _NOTEBOOK_FRAME = re.compile(r'File "(?:\./)*([^"]+\.ipynb\.py)", line (\d+)')
 
 
@@ -121,7 +122,8 @@ class _Supervisor:
         yield from self._news()
         yield from self.scratch.outputs()
         tail = self.scratch.as_the_user_knows(self.log.tail)
-        result = replace(result, exit_code=status, seconds=seconds, log_tail=last_lines(tail), warnings=tuple(warnings))
+        kept = last_lines(tail, _LOG_LINES)
+        result = replace(result, exit_code=status, seconds=seconds, log_tail=kept, warnings=tuple(warnings))
         if limits.exceeded:
             return replace(result, status="failed", failure=limits.exceeded[0], reason=limits.exceeded[1])
         if status == 0:
