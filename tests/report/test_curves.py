@@ -2,15 +2,20 @@ import io
 import warnings
 
 import numpy as np
+import pandas as pd
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from orchestrator.readers.logs.text_logs import read_text_log
 from orchestrator.records.differences import Comparison
 from orchestrator.records.runs import Run
 from orchestrator.report import curves
 from orchestrator.report.pages import figures
 from orchestrator.report.terminal.findings import print_view
 from orchestrator.report.terminal.screen import Screen
+from orchestrator.workflows.analyze import view_table
+from tests.execution.worker.test_printed import trace_of
 from tests.report.views import curve, view_of
 
 POINTS = st.dictionaries(st.integers(0, 300) | st.integers(0, 10**9), st.floats(), max_size=30)
@@ -21,6 +26,43 @@ def runs_of(recordings):
         Run(id=str(at), axes={"side": "ab"[at % 2]}, curves={"loss": curve([p[s] for s in sorted(p)], sorted(p))})
         for at, p in enumerate(recordings)
     ]
+
+
+def horizontal_axis(view):
+    chart = figures.curve_tabs(view)[0].charts[0]
+    return chart.x_title, chart.lines[0].x
+
+
+@pytest.mark.parametrize(
+    ("printed", "name", "places"),
+    [
+        ("epoch 10 loss 3\nepoch 20 loss 2\n", "epoch", [10, 20]),
+        ("Epoch [1/2], Loss: 3\nEpoch [2/2], Loss: 2\n", "epoch", [1, 2]),
+        ("Epoch 1/2\nloss: 3\nEpoch 2/2\nloss: 2\n", "epoch", [1, 2]),
+        ("{'loss': 3, 'epoch': 0.5}\n{'loss': 2, 'epoch': 1.0}\n", "epoch", [0.5, 1]),
+        ("loss (epoch 3): 3\nloss (epoch 4): 2\n", "epoch", [3, 4]),
+        ("epoch  loss\n1  0.3\n2  0.2\n", "epoch", [1, 2]),
+        ("epoch 1 loss 3\nepoch 1 loss 2\n", "logged value", [0, 1]),
+        ("epoch 1 step 50 loss 3\nepoch 2 step 100 loss 2\n", "step", [50, 100]),
+        ("loss 3\nloss 2\n", "step", [0, 1]),
+    ],
+)
+def test_printed_epochs_are_plotted_as_epochs(tmp_path, printed, name, places):
+    (tmp_path / "train.log").write_text(printed)
+    for found in (trace_of(printed), read_text_log(tmp_path / "train.log", "loss")):
+        assert horizontal_axis(view_of([Run(id="a", axes={}, curves=found.curves)])) == (name, places)
+
+
+@pytest.mark.parametrize(
+    ("column", "places", "name"),
+    [("epoch", [1, 2, 3], "epoch"), ("train/epoch", [0.5, 1, 1.5], "epoch"), ("global_step", [1, 2, 3], "step")],
+)
+def test_a_tables_epochs_are_plotted_as_epochs(column, places, name):
+    rows = [{"side": side, "seed": 0, column: place, "loss": 1 / place} for side in "ab" for place in places]
+    view = view_table(pd.DataFrame(rows), ["side"], metric="loss", seed="auto", step="auto", tolerance={})
+    assert horizontal_axis(view) == (name, places)
+    print_view(view, Screen(text := io.StringIO(), plain=True))
+    assert f"loss by {name}," in text.getvalue()
 
 
 def test_short_curves_are_shown_as_they_are():

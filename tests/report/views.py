@@ -43,7 +43,7 @@ def cell_of(run, **changes):
         seconds=11.5,
         log_tail=TRACEBACK.format(run.seed) if run.failure else "step 1\n\x1b[32m10%\r100%\x1b[0m\n",
         log_path=f"/store/cells/{run.id}/log.txt",
-        mlflow_url=f"http://127.0.0.1:5000/#/experiments/1/runs/{run.id}",
+        mlflow_url=f"/#/experiments/1/runs/{run.id}",
         reproduce=f"python train.py --seed {run.seed}",
     )
     return replace(cell, **changes)
@@ -137,4 +137,5 @@ def full_view(text=""):
         cells=(*(replace(cell, log_tail=cell.log_tail + text) for cell in cells), *skipped),
         environments={f"pkg.reader={value}": {"numpy": "1.26.4", "reader": value} for value in (good, bad)},
         command="orch run matrices/reader.yaml",
+        mlflow_url="/#/experiments/1/runs",
     )

@@ -4,7 +4,7 @@ import math
 
 from orchestrator.records.bisection import Bisection
 from orchestrator.records.views import Origin
-from orchestrator.report.pages.charts import Chart, Line
+from orchestrator.report.pages.charts import Chart, Line, unit_of
 from orchestrator.report.pages.rendering import render_page
 from orchestrator.report.text import bisection as phrases
 
@@ -17,9 +17,10 @@ def render_bisection(result: Bisection, origin: Origin | None = None) -> str:
 
 def _chart(result: Bisection) -> Chart | None:
     lines = []
+    unit, factor = unit_of(result.metric or "")
     for style, outcome in enumerate(_OUTCOMES):
         dots = [
-            (number, value, phrases.changes_of(trial))
+            (number, value * factor, phrases.changes_of(trial))
             for number, trial in enumerate(result.trials, 1)
             for value in trial.values
             if trial.outcome == outcome and trial.metric == result.metric and math.isfinite(value)
@@ -28,7 +29,7 @@ def _chart(result: Bisection) -> Chart | None:
             x, y, notes = zip(*dots, strict=True)
             lines.append(Line(name=outcome, x=x, y=y, notes=notes, draw="points", style=style))
     return (
-        Chart(title=f"{result.metric} by trial", lines=lines, x_title="trial", note="A dot is a run.")
+        Chart(title=f"{result.metric} by trial", lines=lines, x_title="trial", unit=unit, note="A dot is a run.")
         if lines
         else None
     )

@@ -6,6 +6,17 @@ from typing import Literal
 
 Values = Sequence[float | None]
 
+_UNITS = {"step_time": ("s", 1.0), "host_memory": ("MiB", 2**-20), "device_memory": ("MiB", 2**-20)}
+
+
+def unit_of(metric: str) -> tuple[str, float]:
+    """The unit in which a cost is shown, and the factor that brings its recorded values to it."""
+    return _UNITS.get(metric, ("", 1.0))
+
+
+def with_unit(metric: str) -> str:
+    return f"{metric} ({unit})" if (unit := unit_of(metric)[0]) else metric
+
 
 @dataclass(frozen=True, kw_only=True)
 class Line:
@@ -34,6 +45,7 @@ class Chart:
     lines: Sequence[Line]
     x_title: str = "step"
     x_labels: bool = True
+    unit: str = ""  # of the vertical axis
     marks: Sequence[Mark] = ()
     log: bool = False  # how the vertical axis starts; the reader can switch it
     note: str = ""
@@ -45,6 +57,7 @@ class HeatMap:
     """Distances from zero upwards, coloured on a logarithmic scale."""
 
     title: str
+    sides: tuple[str, str]  # the runs that are compared
     rows: Sequence[str]
     columns: Sequence[int]
     values: Sequence[Values]  # None: not recorded; NaN or infinity: one side isn't finite

@@ -9,16 +9,15 @@ import numpy as np
 from orchestrator.records.differences import Comparison, LayerMap
 from orchestrator.records.findings import Findings
 from orchestrator.records.runs import Run
-from orchestrator.records.views import SweepView
+from orchestrator.records.views import CellView, SweepView
 from orchestrator.report import curves, selection
 from orchestrator.report.curves import Band, Summary
-from orchestrator.report.pages.charts import Chart, HeatMap, Line, Mark
+from orchestrator.report.pages.charts import Chart, HeatMap, Line, Mark, unit_of, with_unit
 from orchestrator.report.text import formatting
 
 MOST_METRICS = 48
 _OPEN_METRICS = 12
 MOST_GROUPINGS = 12
-_TITLES = {"host_memory": "host_memory, MiB", "device_memory": "device_memory, MiB", "step_time": "step_time, seconds"}
 _MOST_LINES = 8
 _MOST_DOTS = 50  # for each value of an axis
 _MOST_LAYERS = 60
@@ -58,9 +57,9 @@ def curve_tabs(view: SweepView) -> list[Tab]:
 
 
 def _in_shown_unit(runs: Sequence[Run], metric: str) -> Sequence[Run]:
-    if metric not in selection.IN_BYTES:
+    if (factor := unit_of(metric)[1]) == 1:
         return runs
-    scaled = {run.id: replace(found, values=found.values / 2**20) for run in runs if (found := run.curves.get(metric))}
+    scaled = {run.id: replace(found, values=found.values * factor) for run in runs if (found := run.curves.get(metric))}
     return [replace(run, curves={metric: scaled[run.id]} if run.id in scaled else {}) for run in runs]
 
 
@@ -71,34 +70,33 @@ def _chart(metric: str, summary: Summary, every: list[Band], separation: int | N
     notes = [f"{band.label}: {band.trouble}." for band in bands if band.trouble]
     if len(bands) < len(every):
         notes.append(f"These are the {len(bands)} of {len(every)} that stand out most.")
-    title = _TITLES.get(metric, metric)
     log = curves.suits_log(np.concatenate([edge for band in bands for edge in band.extremes]))
+    chart = Chart(title=with_unit(metric), lines=(), unit=unit_of(metric)[0], log=log)
     if summary.is_single:
         lines = [_dots(band, style) for style, band in enumerate(bands)]
-        return Chart(title=title, lines=lines, x_title="one mark a run", x_labels=False, log=log, note=" ".join(notes))
-    lines = [line for style, band in enumerate(bands) for line in _lines(band, style, summary.is_thinned)]
-    marks = [] if separation is None else [Mark(separation, "")]
-    notes += [f"The curves separate at step {mark.x:,} (dotted)." for mark in marks]
-    return Chart(title=title, lines=lines, marks=marks, log=log, note=" ".join(notes))
+        return replace(chart, lines=lines, x_title="one mark a run", x_labels=False, note=" ".join(notes))
+    lines = [line for style, band in enumerate(bands) for line in _lines(band, style, summary)]
+    marks = [] if separation is None else [Mark(summary.x(separation), "")]
+    notes += [f"The curves separate at {summary.x_name} {mark.x:,} (dotted)." for mark in marks]
+    return replace(chart, lines=lines, x_title=summary.x_name, marks=marks, note=" ".join(notes))
 
 
-def _lines(band: Band, style: int, is_thinned: bool) -> list[Line]:
+def _lines(band: Band, style: int, summary: Summary) -> list[Line]:
     line = Line(
         name=band.label,
-        x=band.steps.astype(int).tolist(),
+        x=[summary.x(step) for step in band.steps],
         y=band.mean.tolist(),
         band=(band.spread[0].tolist(), band.spread[1].tolist()),
-        extremes=(band.extremes[0].tolist(), band.extremes[1].tolist()) if is_thinned else None,
+        extremes=(band.extremes[0].tolist(), band.extremes[1].tolist()) if summary.is_thinned else None,
         style=style,
     )
     known = np.isfinite(band.mean)
     if band.lost_at is None or not known.any():
         return [line]
     height = float(np.interp(band.lost_at, band.steps[known], band.mean[known]))
-    note = f"first NaN or infinity, step {band.lost_at:,}"
-    cross = Line(
-        name=band.label, x=[band.lost_at], y=[height], draw="crosses", style=style, notes=[note], in_legend=False
-    )
+    lost_at = summary.x(band.lost_at)
+    note = f"first NaN or infinity, {summary.x_name} {lost_at:,}"
+    cross = Line(name=band.label, x=[lost_at], y=[height], draw="crosses", style=style, notes=[note], in_legend=False)
     return [line, cross]
 
 
@@ -121,11 +119,17 @@ def _run_label(run: Run) -> str:
     return f"run {run.id}" if run.seed is None else f"seed {run.seed}, run {run.id}"
 
 
-def heat_maps(comparison: Comparison | None) -> list[HeatMap]:
-    return [_heat_map(layers) for layers in (comparison.layers if comparison else ()) if layers.layers and layers.steps]
+def heat_maps(comparison: Comparison | None, cells: Sequence[CellView]) -> list[HeatMap]:
+    if comparison is None:
+        return []
+    # The comparison's own labels hold only what differs, which fits many runs.
+    labels = {cell.id: cell.label for cell in cells}
+    one, other = (labels.get(cell, label) for cell, label in zip(comparison.cells, comparison.labels, strict=True))
+    sides = comparison.labels if one == other else (one, other)
+    return [_heat_map(layers, sides) for layers in comparison.layers if layers.layers and layers.steps]
 
 
-def _heat_map(layers: LayerMap) -> HeatMap:
+def _heat_map(layers: LayerMap, sides: tuple[str, str]) -> HeatMap:
     rows = selection.furthest_layers(layers, _MOST_LAYERS)
     columns = range(0, len(layers.steps), math.ceil(len(layers.steps) / _MOST_LAYER_STEPS))
 
@@ -136,6 +140,7 @@ def _heat_map(layers: LayerMap) -> HeatMap:
     note = f"These are the {len(rows)} of {len(layers.layers)} layers that lie furthest apart."
     return HeatMap(
         title=f"Relative distance of the {layers.quantity}",
+        sides=sides,
         rows=[layers.layers[row] for row in rows],
         columns=[layers.steps[column] for column in columns],
         values=[[layers.distances[row][column] for column in columns] for row in rows],

@@ -86,9 +86,8 @@ def charts(history: NightHistory, *, cost: bool) -> list[Chart]:
         for start in range(0, len(labels), _LINES_A_CHART):
             chosen = enumerate(labels[start : start + _LINES_A_CHART])
             lines = [line for style, label in chosen for line in _lines(label, style, names, by_label[label], scale)]
-            found.append(
-                Chart(title=f"{metric} ({unit})" if unit else metric, lines=lines, x_title="night", marks=marks)
-            )
+            title = f"{metric} ({unit})" if unit else metric
+            found.append(Chart(title=title, lines=lines, x_title="night", unit=unit, marks=marks))
     return found
 
 

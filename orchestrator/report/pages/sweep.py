@@ -9,6 +9,7 @@ from orchestrator.records.views import CellView, SweepView
 from orchestrator.report import selection
 from orchestrator.report.escaping import log_lines
 from orchestrator.report.pages import figures
+from orchestrator.report.pages.charts import unit_of, with_unit
 from orchestrator.report.pages.rendering import render_page
 from orchestrator.report.text import formatting, recordings
 
@@ -16,7 +17,6 @@ _MOST_CELLS = 2000
 _MOST_ENVIRONMENTS = 64
 _UNFOLDED_ROWS = 6
 _LOG_LINES = 40
-_LOG_CHARACTERS = 4000
 _LOG_CHARACTERS_IN_ALL = 1_000_000
 
 
@@ -47,12 +47,12 @@ def render_html(view: SweepView) -> str:
         short_names=formatting.told_apart(list(view.environments)),
         metrics_left_out=metrics[figures.MOST_METRICS :],
         pair=comparison,
-        heat_maps=figures.heat_maps(comparison),
+        heat_maps=figures.heat_maps(comparison, view.cells),
         gap=figures.gap_chart(findings),
         environments=list(view.environments)[:_MOST_ENVIRONMENTS],
         differences=differences,
         folded=folded,
-        metric=metrics[0] if metrics else "",
+        metric=with_unit(metrics[0]) if metrics else "",
         rows=_rows(view, metrics[0] if metrics else ""),
     )
 
@@ -70,12 +70,13 @@ def _environment_rows(view: SweepView) -> tuple[dict[str, list[str]], dict[str, 
 
 def _rows(view: SweepView, metric: str) -> list[_Row]:
     listed = sorted(view.cells, key=lambda cell: (cell.status != "failed", cell.status == "skipped"))[:_MOST_CELLS]
-    curves_by_id = {run.id: run.curves[metric] for run in view.table.runs if metric in run.curves}
-    room = min(_LOG_CHARACTERS, _LOG_CHARACTERS_IN_ALL // max(1, len(listed)))
+    factor = unit_of(metric)[1]
+    finals = {run.id: final_value(run.curves[metric]) * factor for run in view.table.runs if metric in run.curves}
+    room = _LOG_CHARACTERS_IN_ALL // max(1, sum(bool(cell.log_tail) for cell in listed))
     return [
         _Row(
             cell=cell,
-            value=formatting.number(final_value(curves_by_id[cell.id]), 4) if cell.id in curves_by_id else "",
+            value=formatting.number(finals.get(cell.id), 4),
             log="\n".join(log_lines(cell.log_tail, _LOG_LINES))[-room:],
             link=_link(cell.mlflow_url),
         )
@@ -93,4 +94,4 @@ def _follow_up(view: SweepView) -> str | None:
 
 
 def _link(address: str | None) -> str | None:
-    return address if (address or "").startswith(("http://", "https://")) else None
+    return address if (address or "").startswith(("http://", "https://", "/#/")) else None
