@@ -9,8 +9,16 @@ import psutil
 import pytest
 
 from orchestrator.store.mlflow.client import create_database
+from orchestrator.workflows.ui import free_port
 from tests.execution.cells import eventually, is_alive
 from tests.support import ORCH
+
+
+def test_a_port_that_is_taken_gives_way_to_a_free_one():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert free_port(port) not in (0, port)
+    assert free_port(port) == port
 
 
 @pytest.mark.slow

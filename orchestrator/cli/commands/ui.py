@@ -6,7 +6,9 @@ from orchestrator.cli import options
 
 
 def ui(
-    port: Annotated[int, typer.Option(min=1, max=65535, help="The port, on 127.0.0.1.")] = 5000,
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="The port, on 127.0.0.1. By default 5000, or else a free one.")
+    ] = None,
     tracking_uri: options.TrackingUri = None,
 ) -> None:
     """Serve MLflow's UI on the store."""

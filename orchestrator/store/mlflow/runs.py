@@ -12,18 +12,28 @@ from orchestrator.records.runs import Curve
 from orchestrator.records.tasks import StoredCell
 from orchestrator.store.mlflow.client import experiment_name, is_databricks, is_server
 from orchestrator.store.mlflow.ledger import Ledger, attempt_of, publication
+from orchestrator.store.mlflow.links import curves_route, report_route
 from orchestrator.store.sweeps import Sweep
 from orchestrator.store.traces import read_trace
 
 _POINTS_PER_BATCH = 1000
 _PARAMS_PER_BATCH = 100
 _LONGEST_VALUE = 5000
+_DESCRIPTION = "mlflow.note.content"
 
 
 def mlflow_name(name: str) -> str:
     """MLflow takes few characters in a name, and none that reads as a path trick. A changed name stays distinct."""
     safe = re.sub(r"[^\w. /-]|\.\.+|^[./]|[./]$|//+|/\./", "_", name)[:200]
     return name if safe == name else f"{safe}_{digest(name, 4)}"
+
+
+def grouping_advice(sweep: Sweep, ledger: Ledger) -> str:
+    # What a bisection blames is no axis, so MLflow has no param for it.
+    blamed = "" if sweep.manifest.kind == "bisect" else ledger.tags.get("culprits", "")
+    culprits = [f"`{mlflow_name(axis)}`" for axis in blamed.split(", ") if axis]
+    axes = f"{' and '.join(culprits)}, which orch blames" if culprits else "an axis"
+    return f'press "Group by" and choose {axes}.'
 
 
 @dataclass
@@ -152,8 +162,24 @@ class SweepRuns:
         self._client.log_batch(self._parent, tags=tags)
         if report and report.exists():
             self._client.log_artifact(self._parent, str(report))
+            self._describe()
         self._client.set_terminated(self._parent, "FINISHED")
         ledger.published = publication(report, ledger.tags)
+
+    def _describe(self) -> None:
+        """Leads from the experiment and the parent run to the report. A description that a user wrote stays."""
+        ledger = self._ledger
+        # MLflow shows only the first line of an experiment's description, until that is unfolded.
+        text = (
+            f"[Open the report]({report_route(ledger)}). Above [the curves]"
+            f"({curves_route(self._sweep, self._experiment)}), {grouping_advice(self._sweep, ledger)} "
+            f"orch wrote this for the sweep `{self._sweep.id}`."
+        )
+        client = self._client
+        if _is_replaceable(client.get_run(self._parent).data.tags):
+            client.set_tag(self._parent, _DESCRIPTION, text)
+        if _is_replaceable(client.get_experiment(self._experiment).tags):
+            client.set_experiment_tag(self._experiment, _DESCRIPTION, text)
 
     def close(self) -> None:
         """Leaves no run RUNNING."""
@@ -161,6 +187,12 @@ class SweepRuns:
             self._client.set_terminated(run.id, "KILLED")
         if self._client.get_run(self._parent).info.status == "RUNNING":
             self._client.set_terminated(self._parent, "KILLED")
+
+
+def _is_replaceable(tags: dict[str, str]) -> bool:
+    return bool(
+        re.fullmatch(r"(\[Open the report].* orch wrote this for the sweep `[^`]*`\.)?", tags.get(_DESCRIPTION, ""))
+    )
 
 
 def _starts_with(curve: Curve | None, start: Curve) -> bool:

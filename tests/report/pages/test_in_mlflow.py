@@ -12,6 +12,9 @@ import psutil
 import pytest
 
 from orchestrator.store.mlflow.client import QUIET
+from orchestrator.store.mlflow.ledger import load_ledger
+from orchestrator.store.mlflow.runs import SweepRuns
+from orchestrator.store.sweeps import Sweep
 from tests.browser import chromium  # noqa: F401
 from tests.support import offered_commands, orch, orch_json
 from tests.toy import free_port, listens, mlflow_runs, wait_until, write_project
@@ -49,16 +52,21 @@ def fresh_page(chromium):  # noqa: F811
 
 def test_a_fresh_browser_lands_on_the_sweeps_curves(logged, fresh_page):
     link = html.unescape(re.search(r'href="([^"]+)" rel="noreferrer">Open in MLflow', logged.page)[1])
-    assert link in orch("ui", env=logged.env).stdout
+    printed = orch("ui", env=logged.env).stdout
+    assert f"Curves: {link}" in printed and f"As a file: {logged.result['report']}" in printed
     fresh_page.goto(link)
     fresh_page.get_by_text("mode=stuck seed=1").first.wait_for()
     fresh_page.wait_for_function("() => document.querySelectorAll('.scatterlayer path.js-line').length >= 4")
     assert fresh_page.get_by_text("Send your first trace").count() == 0
+    advice = 'press "Group by" and choose `mode`'
+    assert advice in printed and fresh_page.get_by_text(advice.replace("`", "")).is_visible()
+    route = fresh_page.get_by_role("link", name="Open the report").get_attribute("href")
+    assert f"Report: {logged.uri}/{route}" in printed
 
 
 def test_the_reports_links_work_inside_mlflows_frame(logged, fresh_page):
-    parent = mlflow_runs(logged.result)[1].info
-    fresh_page.goto(f"{logged.uri}/#/experiments/{parent.experiment_id}/runs/{parent.run_id}/artifacts/report.html")
+    description = mlflow_runs(logged.result)[1].data.tags["mlflow.note.content"]
+    fresh_page.goto(f"{logged.uri}/" + re.match(r"\[Open the report]\((.*?)\)", description)[1])
     frame = fresh_page.frame_locator("iframe.mlflow-html-iframe")
     frame.get_by_role("link", name="Open in MLflow").first.click()
     assert "workflowType=machine_learning" in frame.locator("nav code").inner_text()
@@ -66,6 +74,25 @@ def test_the_reports_links_work_inside_mlflows_frame(logged, fresh_page):
     frame.get_by_role("link", name="To the cells").click()
     assert frame.locator("body").evaluate("() => scrollY") > 100
     assert logged.result["summary"] in frame.locator("h1").inner_text()
+
+
+def test_a_cell_shows_40_lines_of_its_log(logged):
+    log = re.search(r'<pre class="log tail"><code>(.*?)</code>', logged.page, re.DOTALL)[1]
+    assert [line.split()[1] for line in log.splitlines()] == [str(step) for step in range(20, 60)]
+
+
+def test_a_description_that_a_user_wrote_stays(logged):
+    client, parent, _ = mlflow_runs(logged.result)
+    experiment, key, sweep = (
+        parent.info.experiment_id,
+        "mlflow.note.content",
+        Sweep(Path(logged.result["report"]).parent),
+    )
+    own = parent.data.tags[key]
+    for before, after in ((f"{own} Ask Kim.", f"{own} Ask Kim."), (own.replace(sweep.id, "earlier"), own)):
+        client.set_experiment_tag(experiment, key, before)
+        SweepRuns(client, logged.uri, sweep, load_ledger(sweep.folder, logged.uri)).publish()
+        assert client.get_experiment(experiment).tags[key] == after
 
 
 def test_the_commands_that_the_page_offers_run(logged):
