@@ -15,11 +15,12 @@ _LONGEST = 4000  # characters
 
 
 class Place(NamedTuple):
-    file: str  # relative to the repository's root
+    file: str
     line: int | None = None
 
 
 def annotate_pair(pair: Equivalence, place: Place | None, secrets: Sequence[str]) -> str:
+    """`place` is relative to the repository's root."""
     said: list[str] = [words(pair.summary)]
     if found := pair.explanation:
         found = replace(found, file=place.file, line=place.line) if place and place.line else found

@@ -1,6 +1,7 @@
 """One run of the action: what it may compare, and its answer as the repository's files have it."""
 
 import os
+import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from pathlib import Path
@@ -9,14 +10,15 @@ from typing import Any
 from orchestrator.environments.installed import inspect, interpreter_of
 from orchestrator.errors import InputError
 from orchestrator.execution.workdir.git import run_git
-from orchestrator.records.explanations import Explanation
 from orchestrator.records.matrix import Matrix
-from orchestrator.records.verification import Verification
+from orchestrator.records.verification import Equivalence, Verification
 from orchestrator.redaction import command_secrets, private_values, secret_values
 from orchestrator.report.exports.annotations import Place, annotate_pair
 from orchestrator.report.exports.verification_markdown import Checkout, render_summary
 from orchestrator.workflows.nightly.commits import repository_of
 from orchestrator.workflows.pull_requests.base import base_of
+
+_OWN_FRAME = re.compile(r'File ".*/orch-cell-[^/]+/work/[^/]+/(.+)", line (\d+)')  # in a cell's copy of the workdir
 
 
 class Job:
@@ -76,16 +78,16 @@ class Job:
         for pair in result.pairs:
             if pair.verdict != "same":
                 # Along another axis of a matrix, the lines are those of the base.
-                found = pair.explanation if "revision=HEAD" in pair.labels[1] else None
-                yield annotate_pair(pair, self._place(found) if found else None, self.secrets)
+                line = _line_of(pair) if "revision=HEAD" in pair.labels[1] else None
+                yield annotate_pair(pair, line and self._in_the_request(line), self.secrets)
 
-    def _place(self, found: Explanation) -> Place | None:
+    def _in_the_request(self, found: Place) -> Place | None:
         """GitHub shows an annotation in the pull request's last commit, whose lines aren't the merge commit's."""
         name = self._name(self._workdir / found.file)
         merged, own = (run_git(self._root, "cat-file", "blob", f"{commit}:{name}") for commit in ("HEAD", self._tip))
         if merged is None:
             return None
-        if own is None or found.cell:  # a notebook's lines count within a cell
+        if own is None or not found.line:
             return Place(name)
         ours, theirs = merged.removesuffix("\n").split("\n"), own.removesuffix("\n").split("\n")
         line = min(found.line, len(ours))  # a deleted last line would stand after the end
@@ -97,6 +99,15 @@ class Job:
 
     def _name(self, path: Path) -> str:
         return os.path.relpath(path, self._root)
+
+
+def _line_of(pair: Equivalence) -> Place | None:
+    """In the workdir: that of the explanation, or else the innermost one of the second side's crash."""
+    if found := pair.explanation:
+        return Place(found.file, None if found.cell else found.line)  # a notebook's lines count within a cell
+    log = _read(pair.logs[0]) if pair.verdict == "different" and pair.logs else ""
+    frames = _OWN_FRAME.findall(log.rpartition("Traceback (most recent call last)")[2])
+    return Place(frames[-1][0], int(frames[-1][1])) if frames else None
 
 
 def _read(path: str) -> str:

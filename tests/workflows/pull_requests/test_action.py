@@ -103,6 +103,15 @@ def test_a_base_that_cannot_run_fails_the_job_with_its_log(tmp_path, site):
 
 
 @pytest.mark.slow
+def test_a_crash_is_shown_at_the_line_that_raised(tmp_path, site):
+    origin, workspace = pull_request(tmp_path, {SCRIPT: TRAIN.replace("(8, WIDTH)", "(8, WIDTH + 1)")})
+    done = run_action(workspace, origin.pull_request(), IN_ITS_FOLDER)
+    assert (done.status, done.outputs["verdict"]) == (1, "different") and "cannot be multiplied" in done.summary
+    (annotation,) = done.commands
+    assert annotation.startswith("::error file=models%2C 100%25/train.py,line=12,") and "failed" in annotation
+
+
+@pytest.mark.slow
 def test_a_harmless_change_passes_with_a_matrix_file(tmp_path, site):
     matrix = "command: python train.py\nworkdir: models, 100%\n"
     start = f"{TRAIN}open('downloaded/rows.csv')\n"
@@ -112,7 +121,6 @@ def test_a_harmless_change_passes_with_a_matrix_file(tmp_path, site):
     (data / "rows.csv").touch()
     flags = "--junit verify.xml --set 'inputs.data=models, 100%/downloaded'"
     done = run_action(workspace, origin.pull_request(), {"command": "verify.yaml", "flags": flags})
-    print(done.summary)
     assert (done.status, done.outputs["verdict"], done.commands) == (0, "same", [])
     assert "Changes outside the workdir weren't compared: verify.yaml." in done.summary
     assert 'tests="1" failures="0"' in (workspace / "verify.xml").read_text()
