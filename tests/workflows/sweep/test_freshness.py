@@ -122,6 +122,18 @@ def test_a_change_to_what_was_read_is_named(outside, monkeypatch, case):
     assert said.format(outside) in doubt()
 
 
+@pytest.mark.parametrize(("then", "is_settled"), [("", True), ("; time.sleep(0.05); remove()", False)])
+def test_compiling_an_installed_module_is_no_change_of_its_folder(outside, monkeypatch, then, is_settled):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    (outside / "site-packages/slow.py").write_text("x = 1\n" * 20_000)  # so that the clock ticks while it compiles
+    (outside / "site-packages/spare.py").touch()
+    script = "import time; sys.path.append(O + 'site-packages')\n"
+    script += "remove = lambda: subprocess.run(['rm', O + 'site-packages/spare.py'], check=True)\n"
+    doubt = ran(outside, f"{script}import slow{then}")()
+    assert (outside / "site-packages/__pycache__").is_dir()
+    assert doubt is None if is_settled else "changed while" in doubt
+
+
 def test_what_was_not_read_does_not_count(outside, monkeypatch):
     script = f"{IMPORT}\nimport torch, tqdm, platform, importlib.metadata\nimportlib.metadata.version('torch')\n"
     script += "platform.processor(); open(O + 'config.txt').read(); print(1, file=open(O + 'results.csv', 'a'))\n"

@@ -115,7 +115,8 @@ class Noting:
                 wanted.setdefault(("folder", outside), when)
         for (kind, path), when in wanted.items():
             state, changed = self._states.of(entry(kind, path))
-            yield entry(kind, path), UNSETTLED if when < changed <= time.time() else state
+            is_unsettled = when < changed <= time.time() and not _was_first_compiled(path, changed)
+            yield entry(kind, path), UNSETTLED if is_unsettled else state
         # A folder that it looked at, and in which Python read nothing, may have been read by native code.
         explained = _with_parents([*read, *notes["listed"], *notes["installed"], *notes["imported"]]) - read.keys()
         unseen = sorted(filter(os.path.isdir, set(map(os.path.normpath, sought | read)) - explained))
@@ -158,6 +159,12 @@ class Noting:
         """Such as /tmp or the home folder, in which something always changes."""
         busy = (self._scratch.root, self._task.snapshot.workdir, self._variables.get("HOME"), tempfile.gettempdir())
         return any(Path(self._real(str(each))).is_relative_to(self._real(path)) for each in (*busy, "/tmp", "/dev"))
+
+
+def _was_first_compiled(path: str, changed: float) -> bool:
+    """Whether a folder's last change was that Python made its `__pycache__`, just before the first file in that."""
+    compiled = [status.st_mtime for _, status in files_in(f"{path}/__pycache__", deep=False) if status]
+    return bool(compiled) and changed == os.stat(path).st_mtime and 0 <= min(compiled) - changed < 1
 
 
 def _with_parents(paths: Iterable[str]) -> set[str]:
