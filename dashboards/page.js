@@ -49,8 +49,8 @@ function linkToMlflow(port) {
   }
 }
 
-// A word with a version in it or, of a word too long for a phone, the version alone.
-const VERSION = /((?<!\S)(?=\S{1,30}(?!\S))\S*\d\.\d\S*|\d{1,8}(?:\.\d{1,8}){1,4}[\w+]{0,10})/;
+// A flag, a word with a version in it or, of a word too long for a phone, the version alone.
+const VERSION = /((?<!\S)--[a-z-]{1,24}(?!\S)|(?<!\S)(?=\S{1,30}(?!\S))\S*\d\.\d\S*|\d{1,8}(?:\.\d{1,8}){1,4}[\w+]{0,10})/;
 
 // In a column that is narrower than the word, it breaks after the axis.
 function versionSpan(word) {

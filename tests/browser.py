@@ -17,6 +17,7 @@ QUIET = [
     "--disable-sync",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+SCREENS = [{"width": 1280, "height": 720}, {"width": 390, "height": 844}]
 PHONE = {"viewport": {"width": 375, "height": 740}, "has_touch": True, "is_mobile": True}
 
 
@@ -56,6 +57,13 @@ def opened(browser, path, **options):
     finally:
         context.close()
     assert problems == []
+
+
+def assert_first_screen(page, *selectors):
+    for selector in selectors:
+        box = page.locator(selector).first.bounding_box()
+        assert box["y"] + box["height"] <= page.viewport_size["height"], selector
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 def drawn_plots(page):

@@ -35,6 +35,7 @@ class Origin:
     project: str  # the workdir's name
     started: float  # seconds since the epoch
     machines: tuple[str, ...] = ()
+    folders: Folders = field(default_factory=Folders)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 from uv import find_uv_bin
 
-from tests.browser import chromium  # noqa: F401
+from tests.browser import SCREENS, assert_first_screen, chromium, opened  # noqa: F401
 from tests.support import ROOT, require
 from tests.toy import free_port, listens, mlflow_runs
 from tests.transcripts import assert_shows
@@ -78,6 +78,14 @@ def test_the_first_run_needs_no_download_and_blames_imageio(from_the_wheel):
 def test_it_prints_what_the_readme_shows(from_the_wheel):
     shown = re.search(r"run matrices/mann.yaml\n```\s+```text\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     assert_shows(shown[1].splitlines(), from_the_wheel.printed)
+
+
+@pytest.mark.parametrize("screen", SCREENS, ids=["desk", "phone"])
+def test_the_first_screen_has_the_whole_answer(from_the_wheel, chromium, screen):  # noqa: F811
+    with opened(chromium, Path(from_the_wheel.result["report"]), viewport=screen) as page:
+        assert_first_screen(page, "header .badge", "h1", ".explanation .diff", ".certainty", "#next .command")
+        assert page.inner_text("#next code").startswith("orch bisect matrices/mann.yaml --good pkg.imageio=2.19.3")
+        assert (Path(page.inner_text("#next .folder")) / "matrices/mann.yaml").is_file()
 
 
 def test_mlflow_holds_every_curve_whole(from_the_wheel):

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -31,7 +32,7 @@ def test_only_the_command_is_required(load, project):
     expected = Matrix(
         name="m", workdir=project, command=("python", "train.py"), source=source, invocation=(str(source),)
     )
-    assert load() == expected
+    assert load() == replace(expected, invoked_in=Path.cwd())
     assert [(cell.axes, cell.seed) for cell in expand(expected)] == [({}, seed) for seed in range(5)]
 
 

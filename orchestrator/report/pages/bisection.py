@@ -3,7 +3,9 @@
 import math
 
 from orchestrator.records.bisection import Bisection
+from orchestrator.records.matrix import Folders
 from orchestrator.records.views import Origin
+from orchestrator.report.answers.searches import bisection_answer
 from orchestrator.report.pages.charts import Chart, Line, unit_of
 from orchestrator.report.pages.rendering import render_page
 from orchestrator.report.text import bisection as phrases
@@ -12,7 +14,8 @@ _OUTCOMES = ("good", "bad", "unclear")
 
 
 def render_bisection(result: Bisection, origin: Origin | None = None) -> str:
-    return render_page("bisect.html", result=result, where=origin, chart=_chart(result), phrases=phrases)
+    answer = bisection_answer(result, origin.folders if origin else Folders())
+    return render_page("bisect.html", result=result, answer=answer, where=origin, chart=_chart(result), phrases=phrases)
 
 
 def _chart(result: Bisection) -> Chart | None:

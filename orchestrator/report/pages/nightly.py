@@ -1,24 +1,20 @@
 """The history of every matrix as one static page, which lies at the top of the store."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from urllib.parse import quote
 
-from orchestrator.records.findings import NextStep
 from orchestrator.records.nights import Night, NightHistory, Reading, label_of
-from orchestrator.records.notes import Note
 from orchestrator.records.views import Origin
+from orchestrator.report.answers.searches import night_answer
+from orchestrator.report.answers.shape import Answer
 from orchestrator.report.pages.charts import Chart, Line, Mark
 from orchestrator.report.pages.rendering import render_page
 from orchestrator.report.text import nightly as phrases
-from orchestrator.report.text.notes import words
 
 _BAND = 3  # seed deviations
 _LINES_A_CHART = 4
-_SHORT_OF_TIME = ("no-time-to-search", "out-of-time")
-_LONG_BUDGET = 8 * 3600
 _UNITS = {"step_time": ("ms", 1000.0), "host_memory": ("MiB", 2**-20), "device_memory": ("MiB", 2**-20)}
 
 
@@ -32,7 +28,7 @@ def render_dashboard(histories: Sequence[NightHistory], store: Path) -> str:
         band=_BAND,
         link=lambda report: quote(report) if report and (store / report).is_file() else None,
         origin_of=_origin,
-        steps_after=_next_steps,
+        answer_of=_answer,
     )
 
 
@@ -46,20 +42,8 @@ def _origin(night: Night) -> Origin:
     )
 
 
-def _next_steps(history: NightHistory) -> list[NextStep]:
-    night = history.nights[-1]
-    again = ["orch", "nightly", *(night.arguments or [night.source])]
-    offers: list[tuple[str, list[str]]] = []
-    if night.status in ("regressed", "improved") and history.baseline != night.id:
-        offers += [("night-reproduce", ["orch", "run", each.reproduce]) for each in night.culprits if each.reproduce]
-        if any(cause.summary.code in _SHORT_OF_TIME for cause in night.causes):
-            offers.append(("night-search-longer", [*again, "--budget", str(_LONG_BUDGET)]))
-        elif night.status == "regressed":
-            offers.append(("night-once-mended", again))
-        offers.append(("night-accept", ["orch", "accept", night.matrix]))
-    else:
-        offers.append(("night-once-mended" if night.status == "broken" else "night-now", again))
-    return [NextStep(reason=words(Note(code)), command=shlex.join(command)) for code, command in offers]
+def _answer(history: NightHistory) -> Answer:
+    return night_answer(history.nights[-1], is_baseline=history.baseline == history.nights[-1].id)
 
 
 def _names(nights: Sequence[Night]) -> list[str]:

@@ -16,8 +16,10 @@ from orchestrator.assets import asset_folder
 from orchestrator.errors import OrchError
 from orchestrator.phrases import counted
 from orchestrator.redaction import secret_values
+from orchestrator.report.answers.shape import tone_of
 from orchestrator.report.escaping import printable
-from orchestrator.report.text import comparisons, explanations, formatting, rankings
+from orchestrator.report.pages.first_screen import causes_below, first_screen_causes
+from orchestrator.report.text import comparisons, formatting, rankings
 
 # Users' text can't hold these, since its `<` is escaped.
 _PLOT = '<div class="plot"'
@@ -41,7 +43,13 @@ def _environment(secrets: tuple[str, ...]) -> Environment:
         finalize=partial(_shown, secrets=secrets),
     )
     environment.globals.update(
-        comparisons=comparisons, explanations=explanations, rankings=rankings, counted=counted, asset=_asset
+        comparisons=comparisons,
+        rankings=rankings,
+        counted=counted,
+        asset=_asset,
+        tone_of=tone_of,
+        first_screen_causes=first_screen_causes,
+        causes_below=causes_below,
     )
     environment.filters.update(
         number=formatting.number,

@@ -1,12 +1,12 @@
 """A sweep's report: one HTML file that works offline."""
 
-import shlex
 from dataclasses import dataclass
 from itertools import islice
 
 from orchestrator.analysis.metrics import final_value
 from orchestrator.records.views import CellView, SweepView
 from orchestrator.report import selection
+from orchestrator.report.answers.sweeps import sweep_answer
 from orchestrator.report.escaping import log_lines
 from orchestrator.report.pages import figures
 from orchestrator.report.pages.charts import unit_of, with_unit
@@ -42,7 +42,7 @@ def render_html(view: SweepView) -> str:
         describe=recordings.describe,
         tabs=figures.curve_tabs(view),
         metrics=dict(islice(recorded.items(), figures.MOST_METRICS)),
-        follow_up=_follow_up(view),
+        answer=sweep_answer(view),
         mlflow=_link(view.mlflow_url),
         short_names=formatting.told_apart(list(view.environments)),
         metrics_left_out=metrics[figures.MOST_METRICS :],
@@ -82,15 +82,6 @@ def _rows(view: SweepView, metric: str) -> list[_Row]:
         )
         for cell in listed
     ]
-
-
-def _follow_up(view: SweepView) -> str | None:
-    """For runs that orch didn't make: the sweep that would look closer. The script's name is only an example."""
-    axes = [axis for axis in (*view.findings.culprits, *view.table.axes) if axis in view.table.axes]
-    if view.cells or not axes or any(step.command for step in view.findings.next_steps):
-        return None
-    values = dict.fromkeys(run.axes[axes[0]] for run in view.table.runs if axes[0] in run.axes)
-    return shlex.join(["orch", "run", "--axis", f"{axes[0]}={','.join(islice(values, 4))}", "--", "python", "train.py"])
 
 
 def _link(address: str | None) -> str | None:

@@ -41,7 +41,7 @@ SENTENCES: Catalogue = {
         f"Undoing {'this change alone' if count == 1 else f'these {count} changes'} ends the difference."
     ),
     "laying-over-ends-it": lambda count, good: (
-        f"Reverting just {'the change' if count == 1 else f'the {count} changes'} below to {good} ends the difference."
+        f"Reverting just {'that change' if count == 1 else f'those {count} changes'} to {good} ends the difference."
     ),
     "first-value-that-matters": "This is the first line whose value differs in a way that reaches the difference.",
     "value-ends-it": "Giving this line the value that it has with {good} ends the difference.",

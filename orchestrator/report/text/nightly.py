@@ -11,7 +11,6 @@ from orchestrator.records.notes import Note
 from orchestrator.report.text import comparisons, explanations, formatting
 from orchestrator.report.text.notes import Catalogue, words
 
-TONES = {"baseline": "plain", "ok": "good", "improved": "good", "regressed": "bad", "broken": "open"}
 _HASHED = ("commit", "code", "revision", "inputs.")
 
 

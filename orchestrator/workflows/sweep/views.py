@@ -88,6 +88,7 @@ def origin_of(sweep: Sweep, cells: Iterable[StoredCell]) -> Origin:
         project=sweep.matrix.workdir.name,
         started=min([sweep.manifest.created, *(stored.result.started for stored in cells if stored.is_recorded)]),
         machines=tuple(dict.fromkeys(stored.result.node for stored in cells if stored.result.node)),
+        folders=sweep.matrix.folders,
     )
 
 

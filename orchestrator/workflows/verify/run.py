@@ -39,7 +39,7 @@ def verify(
     budget: float = BUDGET,
     explain_budget: float = EXPLAIN_BUDGET,
 ) -> Verification:
-    """Holds every combination of a matrix file to the first. `settings` are `KEY=VALUE` texts, as for `--set`.
+    """Compares every combination of a matrix file with the first. `settings` are `KEY=VALUE` texts, as for `--set`.
 
     Raises `InputError` for bad input, and `OrchError` if the work can't be finished.
     """
@@ -69,7 +69,7 @@ def verify_matrix(
     if len(cells) == 1 and not settings_for(matrix, cells[0]).interruption:
         raise InputError(
             "There is nothing to compare. Give --resume-at STEP, --against COMMAND, or an axis with two values such as "
-            "--axis compile=off,on. With none, orch holds uncommitted changes against the last commit."
+            "--axis compile=off,on. With none, orch compares uncommitted changes with the last commit."
         )
     session.cluster.start()
     plan = session.plan(matrix, cells, refresh=fresh)

@@ -13,12 +13,11 @@ from orchestrator.report.pages.nightly import render_dashboard
 from orchestrator.report.pages.verification import render_verification_page
 from orchestrator.report.text.notes import worded
 from tests.analysis.nightly.made_up import HIGH, STEADY, configuration, night
-from tests.browser import chromium, opened  # noqa: F401
+from tests.browser import SCREENS, assert_first_screen, chromium, opened  # noqa: F401
 from tests.report.exports.test_nightly_summaries import CAUSE
 from tests.report.test_explanations import FOUND
 from tests.report.views import HOSTILE
 
-SCREENS = [{"width": 1280, "height": 800}, {"width": 390, "height": 844}]
 ORIGIN = Origin(command="python train.py", project="study", started=86_400, machines=("box",))
 AGAIN = NextStep(reason=Note("verify-once-mended"), command="orch verify m.yaml")
 DIFFERENT = Equivalence(verdict="different", summary="old and new part.", labels=("old", "new"), explanation=FOUND)
@@ -43,13 +42,6 @@ def nights(tmp_path, cause, others=()):
     fields = {"source": "study/m.yaml", "arguments": ("m.yaml", "--set", "steps=9"), "causes": (worded(cause),)}
     last = night(2, [configuration(loss=HIGH, fields=facts)], [configuration(loss=STEADY)], "m", **fields)
     return render_dashboard([*others, NightHistory("m", (last,), "20260101-020000")], tmp_path)
-
-
-def assert_first_screen(page, *selectors):
-    for selector in selectors:
-        box = page.locator(selector).first.bounding_box()
-        assert box["y"] + box["height"] <= page.viewport_size["height"], selector
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 @pytest.mark.parametrize("screen", SCREENS, ids=["desk", "phone"])
