@@ -37,12 +37,15 @@ def equivalence_answer(pair: Equivalence, folders: Folders) -> Answer:
 
 
 def verification_answer(result: Verification, folders: Folders) -> Answer:
-    answer = equivalence_answer(result, folders).offering(result.next_steps, folders.commands)
+    answer = equivalence_answer(result, folders)
+    if result.verdict == "same" and all(step.reason.code == "verify-after-changes" for step in result.next_steps):
+        answer = answer.or_else("nothing-after-same")
+    answer = answer.offering(result.next_steps, folders.commands)
     if result.pairs[1:] and result.verdict != "same":
         others = sum(pair.verdict != "same" for pair in result.pairs) - 1
         answer = replace(answer, figures=sentences(Note("one-of-the-pairs", count=len(result.pairs), others=others)))
-    answer = answer.mentioning(warning=len(result.warnings))
-    return answer.or_else("nothing-after-same" if result.verdict == "same" else "change-and-record")
+    advice = "change-and-record" if result.verdict == "different" else "deal-with-the-verdict"
+    return answer.mentioning(warning=len(result.warnings)).or_else(advice)
 
 
 def pair_answer(view: PairView) -> Answer:

@@ -35,7 +35,8 @@ def bisection_answer(result: Bisection, folders: Folders) -> Answer:
         if culprit.pin:
             answer = with_text_to_copy(answer, bisection.pin_title(culprit, bool(result.mended)), culprit.pin)
     answer = answer.offering(_reproductions(result.culprits), folders.commands)
-    return answer.mentioning(warning=len(result.warnings)).or_else(f"after-bisect-{result.verdict}")
+    advice = "deal-with-the-verdict" if result.verdict == "inconclusive" else f"after-bisect-{result.verdict}"
+    return answer.mentioning(warning=len(result.warnings)).or_else(advice)
 
 
 def night_answer(night: Night, *, is_baseline: bool = False) -> Answer:

@@ -46,6 +46,7 @@ SENTENCES: Catalogue = {
     "change-and-record": "Change what differs, then record both sides again.",
     "change-and-analyze": "Change what differs, then analyze the new runs.",
     "change-and-compare": "Change what differs, then run both sides again.",
+    "deal-with-the-verdict": "Deal with what the verdict names, then ask again.",
     "read-the-details": "Deal with what the details below name, then compare again.",
     "see-whether-rounding-matters": "Rounding can grow as another seed would. `orch run` tells whether it matters.",
     "nothing-after-within-noise": "Nothing, unless a smaller effect would matter to you. More seeds would show one.",
@@ -54,5 +55,4 @@ SENTENCES: Catalogue = {
     "nothing-after-passed": "Nothing. If it still learns badly, compare it with a version that works: `orch verify`.",
     "after-bisect-found": "Avoid that version, or fix the code that meets it.",
     "after-bisect-no-difference": "Nothing. If you saw a difference, its cause is in neither end's description.",
-    "after-bisect-inconclusive": "Deal with what the verdict names, then run the same command again.",
 }

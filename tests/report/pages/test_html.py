@@ -38,7 +38,6 @@ def test_the_report_works_offline_in_light_and_dark(show):
     with show(full_view(), permissions=["clipboard-read", "clipboard-write"]) as page:
         assert page.inner_text("h1") == "pkg.reader changes the loss."
         assert page.eval_on_selector_all("section", "all => all.map(s => s.id)") == [
-            "next",
             *SECTIONS,
             "mlflow",
             "cells",

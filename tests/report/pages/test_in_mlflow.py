@@ -97,6 +97,6 @@ def test_a_description_that_a_user_wrote_stays(logged):
 
 def test_the_commands_that_the_page_offers_run(logged):
     commands = offered_commands(logged.result["report"])
-    one_cell, whole = commands[0], commands[-1]
+    one_cell, whole = next(words for words in commands if "--only" in words), commands[-1]
     assert "1 cell done" in orch(*one_cell, env=logged.env).stdout
     assert logged.result["summary"] in orch(*whole, env=logged.env).stdout
