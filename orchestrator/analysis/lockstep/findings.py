@@ -29,8 +29,8 @@ class Finding:
 
 
 def described(gap: Gap, sides: Alignment, labels: Labels, rank: int, notes: Sequence[Note] = ()) -> Difference:
-    update = gap.before and update_gap(gap.before, gap.pair)
-    found = Deviation(gap.pair, None if gap.is_broken else gap.distance, update_norms=update[1] if update else None)
+    size, norms = (gap.before and update_gap(gap.before, gap.pair)) or (None, None)
+    found = Deviation(gap.pair, None if gap.is_broken else gap.distance, update_norms=norms, update_gap=size)
     first = describe(found, Scan(sides.pairs, material=found), labels, rank)
     return replace(first, notes=(*(note for note in first.notes if note.code not in _ABOUT_SEEDS), *notes))
 

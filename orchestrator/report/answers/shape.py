@@ -28,6 +28,10 @@ class Step:
     command: str | None = None  # or another text to copy, such as a pin
     folder: str | None = None  # None for what is no command, or where the reason names the place
 
+    @property
+    def introduction(self) -> str:
+        return f"{self.reason.removesuffix(':')} (run in {self.folder}):" if self.folder else self.reason
+
 
 @dataclass(frozen=True, kw_only=True)
 class Cause:
@@ -89,4 +93,4 @@ def step_of(step: NextStep, folder: str | None) -> Step:
         if blank in step.command and blank not in reason:
             reason = f"{reason.removesuffix(':')}. Put {what} in place of {blank}:"
     is_elsewhere = step.reason.code in _ON_ANOTHER_MACHINE
-    return Step(reason, step.command, None if is_elsewhere else folder or "the folder of the first command")
+    return Step(reason, step.command, None if is_elsewhere else folder or "the folder where orch first ran")

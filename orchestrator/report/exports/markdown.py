@@ -1,13 +1,18 @@
 """The findings as text to paste into a bug report. It names no log file or report, which only the sender could open."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from orchestrator import __version__
 from orchestrator.records.findings import Findings
+from orchestrator.records.matrix import Folders
 from orchestrator.records.views import SweepView
+from orchestrator.redaction import secret_values
 from orchestrator.report import selection
+from orchestrator.report.answers.sweeps import sweep_answer
 from orchestrator.report.escaping import log_lines, markdown_block, markdown_text
-from orchestrator.report.text import comparisons, explanations, rankings
+from orchestrator.report.exports.answer_markdown import Markdown, with_headings
+from orchestrator.report.text import comparisons, rankings
 from orchestrator.report.text.formatting import percent
 from orchestrator.report.text.notes import words
 
@@ -21,8 +26,15 @@ _LOG_CHARACTERS = 3000
 
 def render_markdown(view: SweepView) -> str:
     findings = view.findings
-    sections = {
-        "The cause": _explanation(findings),
+    write = Markdown(secret_values())
+    found = findings.explanation and replace(findings.explanation, patch=None, reproducer=None, bug_report=None)
+    unnamed = Folders("the folder of your script" if view.origin is None else None)
+    answer = sweep_answer(replace(view, findings=replace(findings, explanation=found), folders=unnamed))
+    sections: dict[str, Iterable[str]] = {
+        "The cause": write.causes(answer),
+        "How sure this is": [write.bullets(answer.certainty)],
+        "What to do next": write.steps(answer.next + answer.other_steps),
+        "More on the cause": [write.bullets(answer.remarks)],
         f"Ranking for {rankings.outcome(findings)}": _ranking(findings),
         "First difference": _difference(findings),
         "Reproducibility": map(markdown_text, comparisons.reproducibility(findings)),
@@ -34,14 +46,10 @@ def render_markdown(view: SweepView) -> str:
         "Skipped cells": _bullets(
             [f"{group.title}: {group.reason}" for group in selection.cell_groups(view, "skipped")]
         ),
-        "What to run next": _next_steps(findings),
         "To reproduce": [markdown_block(view.command, "sh")] if view.command else [],
     }
-    summary = markdown_text(words(findings.summary))
-    blocks = [f"**{findings.verdict}**: {summary}", markdown_text(words(findings.evidence))]
-    for title, section in sections.items():
-        if content := list(filter(None, section)):
-            blocks += [f"### {markdown_text(title)}", *content]
+    blocks = [f"**{answer.verdict}**: {markdown_text(answer.summary)}", *map(markdown_text, answer.figures)]
+    blocks += with_headings(sections)
     blocks.append(markdown_text(f"{rankings.extent(view)}. Made by orch {__version__}."))
     return "\n\n".join(filter(None, blocks)) + "\n"
 
@@ -53,25 +61,7 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _bullets(items: Sequence[str]) -> list[str]:
-    more = [f"And {len(items) - _ITEMS} more."] if len(items) > _ITEMS else []
-    return ["\n".join(f"- {markdown_text(item)}" for item in [*items[:_ITEMS], *more])]
-
-
-def _explanation(findings: Findings) -> Iterator[str]:
-    if found := findings.explanation:
-        yield markdown_text(f"{explanations.title(found)} {explanations.headline(found)}:")
-        if code := explanations.shown_code(found):
-            yield markdown_block(code, "python")
-        yield markdown_text(words(found.summary))
-        for sentence, diff in explanations.shown_changes(found):
-            yield markdown_text(sentence)
-            yield from [markdown_block(diff.rstrip("\n"), "diff")] * bool(diff)
-        if values := explanations.shown_values(found):
-            yield markdown_table(["", *found.labels], [[value.name, *value.sides] for value in values])
-        yield from map(markdown_text, explanations.remarks(found))
-        if found.proof and found.proof.paste:
-            yield markdown_block(found.proof.paste, "python")
-    yield from (markdown_text(words(note)) for note in findings.explanation_notes)
+    return [Markdown(secret_values()).bullets(items)]
 
 
 def _ranking(findings: Findings) -> Iterator[str]:
@@ -123,10 +113,3 @@ def _failures(view: SweepView) -> Iterator[str]:
         if lines := log_lines(group.cells[0].log_tail, _LOG_LINES):
             yield markdown_block("\n".join(lines)[-_LOG_CHARACTERS:])
     yield from _bullets([f"{group.title}: {group.reason}" for group in groups[_FAILURES:]])
-
-
-def _next_steps(findings: Findings) -> Iterator[str]:
-    for step in selection.next_steps(findings):
-        yield markdown_text(rankings.next_step(step))
-        if step.command:
-            yield markdown_block(step.command, "sh")

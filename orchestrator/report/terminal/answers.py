@@ -57,6 +57,6 @@ def _print_steps(screen: Screen, title: str, steps: Sequence[Step]) -> None:
 
 
 def print_step(screen: Screen, step: Step) -> None:
-    screen.say(f"{step.reason.removesuffix(':')} (run in {step.folder}):" if step.folder else step.reason)
+    screen.say(step.introduction)
     for line in (step.command or "").splitlines():
         screen.command(line)

@@ -37,6 +37,10 @@ SENTENCES: Catalogue = {
     "stopped-before-metric": "`steps` stopped the script before it printed {name}",
     "raise-steps": "Raise or drop `steps`, or shorten the run with the script's own option.",
     "metric-not-printed": "no value of {name} was found in the output",
+    "installed-copy": "{file} changed, but both sides could import the installed copy of {package}",
+    "install-editable": "Install that package with `pip install -e`.",
+    "outside-the-workdir": "{file} changed, but it lies outside {workdir}, so both sides would import the same version",
+    "widen-the-workdir": "Start orch in a folder that has it too, or name such a folder as the matrix's `workdir`.",
     "check-metric-name": "Check the name under `metrics` against `orch logs`, or give it a regular expression.",
     "no-cpu-kernel": "The crash is torch's own: it has no {precision} kernel for that layer on this CPU",
     "autocast-crash": (

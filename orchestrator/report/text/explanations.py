@@ -1,9 +1,6 @@
 """The words for an explanation."""
 
-import shlex
-from collections.abc import Sequence
-
-from orchestrator.phrases import counted, in_cell
+from orchestrator.phrases import in_cell
 from orchestrator.records.explanations import Explanation, ShownValue, SourceLine
 from orchestrator.report.text.changes import sentence as change_sentence
 from orchestrator.report.text.notes import Catalogue, words
@@ -107,16 +104,6 @@ def shown_values(found: Explanation) -> list[ShownValue]:
     return [value for value in found.values if value.sides[0] != value.sides[1]]
 
 
-def files(found: Explanation) -> list[tuple[str, str]]:
-    """What orch wrote for the user, each after its sentence."""
-    offered = [
-        ("To undo just that, run this in your repository:", found.patch and shlex.join(["git", "apply", found.patch])),
-        (reproducer_intro(found), found.reproducer),
-        ("A report for the library's maintainers, to read before you post it:", found.bug_report),
-    ]
-    return [(intro, text) for intro, text in offered if text]
-
-
 def headline(found: Explanation) -> str:
     when = f"; it shows at step {found.step}" if found.confirmed else f", at step {found.step}"
     own = f"{place(found)}{', in its backward pass' if found.backward else ''}{when}"
@@ -129,25 +116,3 @@ def headline(found: Explanation) -> str:
 def in_a_sentence(found: Explanation) -> str:
     said = " ".join([words(found.summary), *(sentence for sentence, _ in shown_changes(found))])
     return f"{title(found)} {headline(found)}{found.code and f': `{found.code}`'}. {said}"
-
-
-def remarks(found: Explanation) -> list[str]:
-    """What follows the line and its values, a sentence each."""
-    said = []
-    if (line := found.other_line) and shown_code(found):
-        said.append(f"With {found.labels[0]}, {place(line)} runs instead{f': {line.code}' if line.code else '.'}")
-    if found.stack:
-        said.append(f"Called from {_callers(found.stack)}.")
-    if found.closer_to_float64:
-        said.append(f"{found.closer_to_float64} is closer to the result in float64.")
-    said += [words(note) for note in (*found.stepped_over, *found.notes)]
-    if found.trials:
-        said.append(f"The search took {counted(found.trials, 'trial')}.")
-    if proof := found.proof:
-        closed = "" if proof.gap_closed is None else f" That closes {proof.gap_closed:.0%} of the gap."
-        said.append(f"Tried: {words(proof.change).rstrip('.')}.{closed}")
-    return said
-
-
-def _callers(stack: Sequence[SourceLine]) -> str:
-    return ", from ".join(list(dict.fromkeys(map(place, stack)))[:4])

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 
 from orchestrator.analysis.bisect.boundaries import Boundary
 from orchestrator.analysis.bisect.ends import Criteria
@@ -13,6 +14,7 @@ from orchestrator.analysis.bisect.search import search, with_caveats
 from orchestrator.analysis.differences.unverified import caveats_among
 from orchestrator.analysis.verify.job_steps import as_the_job_counts
 from orchestrator.files import digest, write_atomically, write_json
+from orchestrator.matrix.axes import WORKTREE
 from orchestrator.records.bisection import Bisection, Culprit, Side
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.notes import NOTHING, Note, quotation, stored_note
@@ -31,6 +33,7 @@ from orchestrator.workflows.bisect.sides import BisectRequest
 from orchestrator.workflows.sweep.identity import sweep_key
 from orchestrator.workflows.sweep.long_jobs import start_of
 from orchestrator.workflows.sweep.session import Session
+from orchestrator.workflows.sweep.shared_code import shared_code
 from orchestrator.workflows.sweep.views import origin_of
 
 _USUAL_SEEDS = 5
@@ -81,6 +84,9 @@ def answer(
         raise
     ran = [s for s in lab.stored.values() if s.result.status != "skipped" and s.result.failure != "environment"]
     result = with_caveats(result, caveats_among(ran, {stored.id: read_trace(stored.folder) for stored in ran}))
+    if result.verdict == "no-difference":
+        revisions = [side.revision or WORKTREE for side in (question.good, question.bad)]
+        result = with_caveats(result, islice(shared_code(matrix, list(dict.fromkeys(revisions))), 1))
     from_cells = [stored_note(warning) for stored in lab.stored.values() for warning in stored.result.warnings]
     result = replace(
         _with_counts(result, lab, sweep),

@@ -7,7 +7,6 @@ from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
-from orchestrator.environments.installed import inspect, interpreter_of
 from orchestrator.errors import InputError
 from orchestrator.execution.workdir.git import run_git
 from orchestrator.records.matrix import Matrix
@@ -15,8 +14,10 @@ from orchestrator.records.verification import Equivalence, Verification
 from orchestrator.redaction import command_secrets, private_values, secret_values
 from orchestrator.report.exports.annotations import Place, annotate_pair
 from orchestrator.report.exports.verification_markdown import Checkout, render_summary
+from orchestrator.report.text.notes import words
 from orchestrator.workflows.nightly.commits import repository_of
 from orchestrator.workflows.pull_requests.base import base_of
+from orchestrator.workflows.sweep.shared_code import changed_files, shared_code
 
 _OWN_FRAME = re.compile(r'File ".*/orch-cell-[^/]+/work/[^/]+/(.+)", line (\d+)')  # in a cell's copy of the workdir
 
@@ -32,8 +33,7 @@ class Job:
         self._root, self._folder, self._workdir = root, folder, folder
         self._base = base_of(root, asked_base, event)
         self._tip = event.get("pull_request", {}).get("head", {}).get("sha", "HEAD")
-        listing = run_git(root, "diff", "--name-only", "--no-renames", "-z", self._base, "HEAD", "--") or ""
-        self._changed = [root / name for name in listing.split("\0") if name]
+        self._changed = changed_files(root, [self._base, "HEAD"])
         self.axis = f"revision={self._base[:10]},HEAD"
         self.secrets: list[str] = []
         self.verification: Verification | None = None
@@ -43,26 +43,8 @@ class Job:
         self._workdir = matrix.workdir.resolve()
         self.secrets = secret_values(matrix.env) + command_secrets(matrix.command_words)
         self.secrets += private_values(matrix.env, words=False)
-        python = interpreter_of(matrix.command[0], matrix.workdir)
-        if python is None or matrix.packages or matrix.base:
-            return
-        installation = inspect(python, os.environ, matrix.workdir)
-        for package in installation.distributions.values():
-            copies = set(package.files()) if (package.metadata / "direct_url.json").exists() else set()
-            for path in self._changed if copies else ():
-                if copies & {"/".join(path.parts[start:]) for start in range(len(self._root.parts), len(path.parts))}:
-                    raise InputError(
-                        f"{self._name(path)} changed, but both sides could import the installed copy of "
-                        f"{package.name}. Install that package with `pip install -e`."
-                    )
-        importable = {place.resolve() for place in (*installation.path, *installation.redirected_modules().values())}
-        for path in self._changed_outside():
-            if path.suffix == ".py" and importable & {path.with_suffix(""), *path.parents}:
-                raise InputError(
-                    f"{self._name(path)} changed, but it lies outside {self._name(self._workdir)}, so both sides would "
-                    "import the same version. Set `working-directory`, or the matrix's `workdir`, to a folder that "
-                    "holds it too."
-                )
+        if caveat := next(shared_code(matrix), None):
+            raise InputError(f"{words(caveat.what)}. {words(caveat.remedy)}")
 
     def summary(self, result: Verification) -> str:
         patch = result.explanation and result.explanation.patch

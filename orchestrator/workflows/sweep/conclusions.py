@@ -86,12 +86,14 @@ def draw_findings(
     evidence: bool = True,
 ) -> Findings:
     from orchestrator.analysis.differences.evidence import add_evidence, quick_findings, without_replays
+    from orchestrator.analysis.differences.verdicts import withdrawn
     from orchestrator.analysis.verify.in_sweeps import with_lost_state
     from orchestrator.analysis.verify.job_steps import as_the_job_counts, job_start
     from orchestrator.workflows.sweep.bisect_command import bisect_command
     from orchestrator.workflows.sweep.explaining import with_explanation
     from orchestrator.workflows.sweep.judging import judge_comparably
     from orchestrator.workflows.sweep.replays import Replays
+    from orchestrator.workflows.sweep.shared_code import shared_code
 
     matrix, table = sweep.matrix, table_of(cells, traces)
     if sweep.manifest.kind == "quick" and evidence:
@@ -106,6 +108,8 @@ def draw_findings(
 
         confounded = with_confounders(table, cells, traces, sweep.manifest.drifting)
         findings = judge_comparably(confounded, cells, traces, metric or matrix.metric, judge)
+    if findings.verdict in ("identical", "within-noise"):
+        findings = withdrawn(findings, list(shared_code(matrix)))
     if evidence:
         findings = with_lost_state(Replays(session, sweep), findings, cells)
     if evidence and session.explains:

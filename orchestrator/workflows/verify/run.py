@@ -4,8 +4,10 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
+from orchestrator.analysis.differences.mismatches import Caveat
 from orchestrator.analysis.verify.job_steps import as_the_job_counts
 from orchestrator.analysis.verify.verdicts import overall
 from orchestrator.errors import InputError
@@ -17,12 +19,14 @@ from orchestrator.records.cells import Cell
 from orchestrator.records.explanations import EXPLAIN_BUDGET
 from orchestrator.records.lockstep import BUDGET, TOLERANCE, Question
 from orchestrator.records.matrix import Matrix
+from orchestrator.records.notes import Note
 from orchestrator.records.tasks import CellTask
 from orchestrator.records.verification import Equivalence, Verification
 from orchestrator.report.text.notes import worded
 from orchestrator.workflows.sweep.identity import identify, work_of
 from orchestrator.workflows.sweep.notebook_lines import NotebookLines
 from orchestrator.workflows.sweep.session import Session
+from orchestrator.workflows.sweep.shared_code import shared_code
 from orchestrator.workflows.verify.checks import Checks
 from orchestrator.workflows.verify.publishing import published
 
@@ -76,10 +80,12 @@ def verify_matrix(
     sweep = session.open_sweep(matrix, kind="verify", fresh=fresh, tasks=plan.tasks)
     pairs = pairs_of(plan.tasks)
     lines = [NotebookLines(session, sweep, pair) for pair in pairs]
+    caveat = cache(lambda: next(shared_code(matrix), None))
     with Checks(session, sweep, replace(question, steps=matrix.steps)) as checks:
 
         def whole(answers: Sequence[Equivalence]) -> Verification:
             answers = [own.in_cells(answer) for own, answer in zip(lines, answers, strict=True)]
+            answers = [_withdrawn(answer, caveat() if answer.verdict == "same" else None) for answer in answers]
             found = replace(overall(answers), sweep=sweep.id, started_at=checks.started_at, warnings=plan.warnings)
             return as_the_job_counts(found, checks.started_at)
 
@@ -88,6 +94,13 @@ def verify_matrix(
         announce(worded(whole(answers)))
         result = whole(list(map(checks.explained, checked)) if explain else answers)
         return published(result, sweep, checks.ran, question)
+
+
+def _withdrawn(answer: Equivalence, caveat: Caveat | None) -> Equivalence:
+    if caveat is None:
+        return answer
+    summary = Note("agreement-shows-nothing", what=caveat.what, remedy=caveat.remedy)
+    return replace(answer, verdict="inconclusive", summary=summary, could_miss=None)
 
 
 def pairs_of(tasks: Sequence[CellTask]) -> list[tuple[CellTask, CellTask]]:

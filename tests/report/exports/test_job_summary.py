@@ -21,7 +21,7 @@ def test_an_unconfirmed_line_is_only_where_the_difference_was_first_seen():
     summary, annotation = render_summary(result, Checkout(), []), annotate_pair(result, Place("train.py", 7), [])
     for text in (summary, annotation):
         assert "First seen at train.py:7" in text and "caused by" not in text.lower()
-    order = ["They differ.", "x = noisy(x)", "No trial confirmed it", "in the repository's root", AGAIN.command]
+    order = ["They differ.", "x = noisy(x)", "isn't confirmed as the cause", "in the repository's root", AGAIN.command]
     assert sorted(order, key=summary.index) == order
 
 
@@ -29,7 +29,7 @@ def test_same_says_what_was_not_compared():
     result = Verification(verdict="same", summary=quotation("They agree."), next_steps=(AGAIN,))
     summary = render_summary(result, Checkout(changed_outside=["lib/nets.py"]), [])
     assert "a change of requirements wasn't compared" in summary and "weren't compared: lib/nets.py." in summary
-    assert summary.endswith("### What to do next\n\nNothing.\n")
+    assert "### What to do next\n\nNothing.\n" in summary
 
 
 def test_a_summary_stays_within_githubs_limit_and_masks_before_it_cuts_or_escapes():

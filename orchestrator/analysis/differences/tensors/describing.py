@@ -98,7 +98,7 @@ def _contrast(found: Deviation, labels: Labels, kind: str) -> Note:
     if kind == "rounding":
         return Note("bits-differ" if one.dtype == other.dtype else "dtypes-differ", dtypes=(one.dtype, other.dtype))
     if norms := found.update_norms:
-        explains = abs(norms[0] - norms[1]) > _PLAIN * (found.distance or 0.0) * max(norms)
+        explains = abs(norms[0] - norms[1]) > _PLAIN * (found.update_gap or (found.distance or 0.0) * max(norms))
         return Note("norms-differ", values=norms, labels=labels) if explains else Note("directions-differ")
     return _values(one, other, pair.gap, labels)
 

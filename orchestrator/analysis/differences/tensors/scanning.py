@@ -21,6 +21,7 @@ class Deviation:
     distance: float | None
     settings: tuple[Note, ...] = ()  # the optimizer's, where they differ
     update_norms: tuple[float, float] | None = None
+    update_gap: float | None = None  # where `distance` isn't relative to the larger of them
 
 
 @dataclass
