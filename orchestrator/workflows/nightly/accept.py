@@ -37,13 +37,13 @@ def extended(baseline: Baseline | None, night: Night) -> Baseline:
 
 
 def _with_new_metrics(before: Configuration, tonight: Configuration) -> Configuration:
-    held = before.metrics
-    added = {each.seed: {k: v for k, v in each.values.items() if k not in held} for each in tonight.samples}
+    known = before.metrics
+    added = {each.seed: {k: v for k, v in each.values.items() if k not in known} for each in tonight.samples}
     samples = (
         sample if sample.failure else replace(sample, values=sample.values | added.get(sample.seed, {}))
         for sample in before.samples
     )
-    summaries = {name: how for name, how in tonight.summaries.items() if name not in held} | before.summaries
+    summaries = {name: how for name, how in tonight.summaries.items() if name not in known} | before.summaries
     named = tuple(dict.fromkeys([*before.named, *tonight.named]))
     return replace(before, samples=tuple(samples), named=named, summaries=summaries)
 

@@ -280,7 +280,7 @@ class Replays:
             self.imports[label] = tuple(json.loads(path.read_bytes()))
 
     def tensors_at(self, stored: StoredCell, step: int, why: str) -> TensorTrace | None:
-        """A close look at one step and the one before, from what is at hand if that will do."""
+        """A detailed replay of one step and the one before, from what is at hand if that will do."""
         for known in [*self._made.get(stored.id, ()), stored]:
             if (tensor_trace := tensor_trace_of(known)).covers(step) and not tensor_trace.partial:
                 return tensor_trace

@@ -48,6 +48,7 @@ def test_a_harmless_change_is_the_same_to_the_end(bench, both, second, words):
     [
         ("", "bias=1.5", 0, "init", "another distribution"),
         ("bias=2", "seed=2 bias=3", 0, "init", "another distribution"),
+        ("sgd", "lr=0.02", 0, "update", "has norm"),
         ("lr=1e-6", "decay=0", 0, "update", "weight_decay is 0.01 against 0"),
         ("bf16", "smoothing=0.01", 0, "forward", "The loss is"),
         ("bf16-weights", "smoothing=0.01", 0, "forward", "The loss is"),

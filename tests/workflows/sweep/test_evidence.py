@@ -19,7 +19,7 @@ from orchestrator.workflows.sweep.views import read_traces, table_of
 from tests.probe.bench import HERE, curve, printed
 from tests.probe.scripts import LOOPS, PLAIN, script
 
-SWEEP = SimpleNamespace(matrix=SimpleNamespace(invocation=("matrix.yaml",)))
+SWEEP = SimpleNamespace(matrix=SimpleNamespace(cluster_flags=(), invocation=("matrix.yaml",)))
 
 
 def findings_for(bench, cells):
