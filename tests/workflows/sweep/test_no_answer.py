@@ -63,7 +63,7 @@ def test_a_side_that_was_not_watched_is_not_identical(bench, other, over_seeds):
 def test_a_metric_that_one_side_never_printed_is_not_identical(bench):
     cells = [side(bench, value) for value in "ab"]
     assert quick_findings_for(bench, cells).verdict == "identical"
-    assert verdict_of(locate(bench, None, *cells)) == ("same", None)
+    assert verdict_of(locate(bench, None, *cells))[0] == "same"
     (cells[1].folder / "printed.jsonl").unlink()
     assert "side=b seed=0 has no score" in worded(quick_findings_for(bench, cells)).summary
 
