@@ -46,6 +46,7 @@ class SweepView:
     cells: tuple[CellView, ...] = ()  # empty for runs that orch didn't make
     environments: dict[str, dict[str, str]] = field(default_factory=dict)  # label -> setting or package -> value
     command: str | None = None  # runs the sweep again
+    is_of_a_night: bool = False
     explain_command: str | None = None
     folders: Folders = field(default_factory=Folders)
     origin: Origin | None = None

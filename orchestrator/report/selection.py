@@ -139,6 +139,8 @@ def is_worth_proving(findings: Findings) -> bool:
     found = findings.explanation
     if not found or found.proof or any(note.code in ("no-change-to-try", "change-not-run") for note in found.notes):
         return False
+    if findings.aspect == "failure":
+        return False
     return found.cause == "nondeterministic" or found.stage in ("init", "data") or "precision" in findings.culprits
 
 

@@ -34,7 +34,7 @@ def test_a_sweep_of_one_configuration_offers_a_check_that_finds_the_mistake(tmp_
     }
     assert (tests["gradients"], tests["ranks"]) == (["failure"], ["skipped"])
     with opened(chromium, Path(result["report"]), viewport={"width": 390, "height": 844}) as page:
-        assert failed["code"] in page.inner_text("#failures") and "zero_grad" in page.inner_text("#failures")
+        assert failed["code"] in page.inner_text(".explanation") and "zero_grad" in page.inner_text(".explanation")
         box = page.locator("#next .command").bounding_box()
         assert box["y"] + box["height"] <= 844
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")

@@ -144,6 +144,18 @@ def test_the_patch_and_then_the_offered_check_give_same(tmp_path):
     paste(*undo)
     assert (project / "train.py").read_text() == TRAINING
     assert paste(*again).startswith("same: ")
+    (project / "train.py").write_text(TRAINING.replace("Linear(4, 1)", "Linear(5, 1)"))
+    assert "\nCause\n  The error was raised at train.py:8.\n" in paste(*again, status=1)
+
+
+def test_a_sweep_over_the_working_tree_offers_no_bisect_and_a_crash_shows_its_error(tmp_path):
+    write_project(tmp_path)
+    paste(tmp_path, f"git init -q && git add . && {GIT} commit -qm First")
+    paste(tmp_path, "echo 'raise KeyError(7)' >> train.py")
+    asked = ["--axis", "revision=HEAD,WORKTREE", "--axis", "mode=healthy", "--seeds", "5", "--no-explain"]
+    printed = orch("run", "matrix.yaml", *asked, cwd=tmp_path).stdout
+    assert printed.startswith("diverged: revision") and "KeyError: 7" in printed.partition("\nNext\n")[0]
+    assert offers(printed) and not any("bisect" in command for _, command in offers(printed))
 
 
 @pytest.mark.slow

@@ -57,7 +57,8 @@ def explain(
             else:
                 view = command.explain_sweep(session, names[0] if names else None, prove=prove)
                 answer = command.cause_in(view)
-                view = replace(view, findings=replace(view.findings, explanation_notes=answer.notes))
+                if view.findings.verdict == "diverged":
+                    view = replace(view, findings=replace(view.findings, explanation_notes=answer.notes))
                 show = partial(print_answer, Screen(), sweep_answer(view, with_details=False))
         result = command.to_json(answer)
     if as_json:

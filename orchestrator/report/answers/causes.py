@@ -5,7 +5,8 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
-from orchestrator.phrases import counted
+from orchestrator.analysis.explain.proof import CLOSED
+from orchestrator.phrases import counted, in_cell, listed
 from orchestrator.records.differences import Difference
 from orchestrator.records.explanations import Explanation
 from orchestrator.records.findings import NextStep
@@ -33,7 +34,8 @@ def with_cause(
         lines = as_lines(comparisons.detail(difference))
         causes.append(Cause(title="First difference", place=f": {comparisons.place(difference)}", lines=lines))
     if notes:
-        causes.append(Cause(title="No cause found", place=f": {' '.join(sentences(*notes))}"))
+        title = "Likely cause" if any(note.code == "file-differs" for note in notes) else "No cause found"
+        causes.append(Cause(title=title, place=f": {' '.join(sentences(*notes))}"))
     return replace(answer, causes=(*answer.causes, *causes))
 
 
@@ -45,7 +47,7 @@ def _with_explanation(answer: Answer, found: Explanation, notes: Sequence[Note],
     told = (found.summary, *notes, *found.notes)
     cause = Cause(
         title=explanations.title(found),
-        place=f" {explanations.headline(found)}",
+        place=f" {_headline(found)}",
         code=explanations.shown_code(found),
         lines=(
             *as_lines(*(note for note in told if note.code not in _OF_TRIALS), _other_line(found)),
@@ -60,7 +62,8 @@ def _with_explanation(answer: Answer, found: Explanation, notes: Sequence[Note],
         (explanations.reproducer_intro(found), found.reproducer),
         ("A report for the library's maintainers, to read before you post it:", found.bug_report),
     ]
-    doubt = None if found.confirmed else Note("cause-unconfirmed")
+    is_proved = found.proof and (found.proof.gap_closed or 0) >= CLOSED
+    doubt = None if found.confirmed or is_proved or found.summary.code == "line-crashes" else Note("cause-unconfirmed")
     trials = (note for note in told if note.code in _OF_TRIALS)
     answer = replace(
         answer,
@@ -70,17 +73,28 @@ def _with_explanation(answer: Answer, found: Explanation, notes: Sequence[Note],
         other_steps=(*answer.other_steps, *(Step(intro, path) for intro, path in files if path)),
     )
     if found.patch:
-        undo = Note("apply-the-patch", revision=_revision_to_check_out(found))
+        undo = Note("apply-the-patch", revision=_revision_to_check_out(found), count=len(found.changes))
         step = NextStep(reason=undo, command=shlex.join(["git", "apply", found.patch]))
         answer = answer.offering([step], folders.code or "your repository")
     if found.proof and found.proof.paste:
-        answer = with_text_to_copy(answer, "To make the change that was tried, use this:", found.proof.paste)
+        answer = with_text_to_copy(
+            answer, "To make the change that was tried, put this in your script or requirements:", found.proof.paste
+        )
     return answer
 
 
 def with_text_to_copy(answer: Answer, reason: str, text: str) -> Answer:
     step = Step(reason, text)
     return replace(answer, other_steps=(step, *answer.other_steps)) if answer.next else replace(answer, next=(step,))
+
+
+def _headline(found: Explanation) -> str:
+    """Of several edits, the first needn't be the one that shows first."""
+    edits = [change for change in found.changes if change.kind in ("code", "setting", "file") and change.file]
+    places = dict.fromkeys(in_cell(edit.file or "", edit.cell) + f":{edit.line}" * bool(edit.line) for edit in edits)
+    if not found.confirmed or len(places) < 2:
+        return explanations.headline(found)
+    return f"{listed(list(places))}; the difference shows at step {found.step}"
 
 
 def _revision_to_check_out(found: Explanation) -> str | None:

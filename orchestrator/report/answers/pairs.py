@@ -50,10 +50,12 @@ def verification_answer(result: Verification, folders: Folders) -> Answer:
 
 def pair_answer(view: PairView) -> Answer:
     first = view.comparison.first_difference
-    limit = Note("only-what-was-recorded") if view.verdict == "same" else None
+    limit = {"same": Note("only-what-was-recorded"), "different": Note("beyond-rounding")}.get(view.verdict)
     answer = Answer(verdict=view.verdict, summary=words(view.summary), certainty=sentences(limit))
     difference = first if first and first.kind == "material" else None
     answer = with_cause(answer, view.explanation, view.explanation_notes, difference, view.folders)
+    if any(note.code == "seeds-differ" for note in (*view.comparison.notes, *(first.notes if first else ()))):
+        answer = answer.or_else("compare-one-seed")
     answer = answer.offering(view.next_steps, view.folders.commands)
     answer = answer.mentioning(warning=len(view.about.warnings) if view.about else 0)
     if view.verdict == "same":

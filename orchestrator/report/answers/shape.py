@@ -19,7 +19,10 @@ _TONES = {
 }
 _ON_ANOTHER_MACHINE = ("record-closer", "record-more-seeds")
 _ENDS_A_SERIES = "then-with-new-recordings"
-_BLANKS = {YOUR_SCRIPT: "your script", MASK: "the secret that it hides"}
+_BLANKS = {
+    YOUR_SCRIPT: f"Put your script in place of {YOUR_SCRIPT}, and adapt the flags after it",
+    MASK: f"Put your secret back in place of {MASK}",
+}
 
 
 @dataclass(frozen=True)
@@ -89,8 +92,8 @@ def step_of(step: NextStep, folder: str | None) -> Step:
     reason = rankings.next_step(step)
     if not step.command:
         return Step(reason)
-    for blank, what in _BLANKS.items():
+    for blank, advice in _BLANKS.items():
         if blank in step.command and blank not in reason:
-            reason = f"{reason.removesuffix(':')}. Put {what} in place of {blank}:"
+            reason = f"{reason.removesuffix(':')}. {advice}:"
     is_elsewhere = step.reason.code in _ON_ANOTHER_MACHINE
     return Step(reason, step.command, None if is_elsewhere else folder or "the folder where orch first ran")

@@ -1,11 +1,13 @@
 """The answer of a sweep, or of runs that orch was given."""
 
+from dataclasses import replace
+
 from orchestrator.records.findings import Findings
 from orchestrator.records.notes import Note
 from orchestrator.records.views import SweepView
 from orchestrator.report import selection
 from orchestrator.report.answers.causes import with_cause
-from orchestrator.report.answers.shape import Answer, sentences
+from orchestrator.report.answers.shape import Answer, Cause, sentences
 from orchestrator.report.text.notes import words
 
 _UNLIKELY = 0.05
@@ -21,12 +23,18 @@ def sweep_answer(view: SweepView, *, with_details: bool = True) -> Answer:
             _chance(findings) if findings.verdict == "diverged" else Note(f"limit-of-{findings.verdict}")
         ),
     )
-    if findings.verdict != "diverged":  # settling the verdict comes before undoing anything
-        answer = answer.offering(selection.next_steps(findings), folders.commands)
+    if view.is_of_a_night:
+        answer = answer.or_else("read-the-night")
+    if findings.verdict != "diverged":  # settling the verdict comes before finding or undoing anything
+        steps = selection.next_steps(findings)
+        first = next((at for at, step in enumerate(steps) if step.seeds and findings.recordings), 0)
+        answer = answer.offering([*steps[first:], *steps[:first]], folders.commands)
     if answer.tone == "good":
         answer = answer.or_else(f"nothing-after-{findings.verdict}")
     difference = findings.first_difference if findings.verdict == "diverged" else None
     answer = with_cause(answer, findings.explanation, findings.explanation_notes, difference, folders)
+    if (findings.aspect == "failure" and answer.tone == "bad" and not findings.explanation) or answer.tone == "open":
+        answer = replace(answer, causes=(*_failures(view), *answer.causes))
     if findings.verdict == "diverged":
         answer = answer.offering(selection.next_steps(findings), folders.commands)
     answer = answer.mentioning(
@@ -36,6 +44,11 @@ def sweep_answer(view: SweepView, *, with_details: bool = True) -> Answer:
         skipped_cell=findings.cells.skipped,
     )
     return answer.or_else(*_last_resort(view), folders.commands)
+
+
+def _failures(view: SweepView) -> list[Cause]:
+    groups = selection.cell_groups(view, "failed")[:1]
+    return [Cause(title="The error", place=f" in {group.title}: {group.reason}") for group in groups]
 
 
 def _chance(findings: Findings) -> Note | None:

@@ -27,6 +27,7 @@ def print_checks(result: CheckReport, folders: Folders) -> None:
 
 def _print_details(run: CheckedRun, screen: Screen) -> None:
     if run.log:
+        screen.line()
         screen.line(("Log: ", "bold"), run.log)
     passed, skipped = ([each for each in run.checks if each.result == result] for result in ("passed", "skipped"))
     groups: dict[str, list[Finding]] = {

@@ -63,4 +63,5 @@ def _print_details(pair: Equivalence, screen: Screen) -> None:
         if table:
             screen.table(table[1:], header=table[0], right=range(3, len(table[0])), optional=[6, 2, 5])
     for path in pair.logs:
+        screen.line()
         screen.line(("Log: ", "bold"), path)

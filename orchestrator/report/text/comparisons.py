@@ -9,6 +9,7 @@ from orchestrator.report.text.formatting import number, numbers, sentence
 from orchestrator.report.text.notes import words
 
 _STATISTICS = {"min": "minimum", "max": "maximum", "mean": "mean", "norm": "norm"}
+_OF_THE_CHANGE = ("norms-differ", "directions-differ")
 _STAGES = {
     "init": "in the initial parameters",
     "data": "in the data",
@@ -52,8 +53,9 @@ def tensor_table(difference: Difference, labels: Sequence[str]) -> list[list[str
     sides = difference.sides
     if not any(sides):
         return []
+    is_of_a_change = difference.stage == "update" and difference.description.code in _OF_THE_CHANGE
     columns = {
-        "": list(labels),
+        "after the update" if is_of_a_change else "": list(labels),
         "dtype": [side.dtype.removeprefix("torch.") if side else "None" for side in sides],
         "shape": ["x".join(map(str, side.shape)) or "scalar" if side else "" for side in sides],
         **{title: numbers([getattr(side, name, None) for side in sides]) for title, name in _STATISTICS.items()},

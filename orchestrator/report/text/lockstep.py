@@ -44,8 +44,9 @@ def _not_averaged(side: int, parameters: int, labels: Sequence[str], names: Sequ
 
 
 def _phases(phases: Sequence[str]) -> str:
-    reached = ", ".join(_PHASES[phase] for phase in phases)
-    return f"Reached: {reached}." + ("" if "end" in phases else " The script was stopped before its end.")
+    return f"The comparison covered {listed([_PHASES[phase] for phase in phases])}." + (
+        "" if "end" in phases else " The script was stopped before its end."
+    )
 
 
 def _floor(bound: float, tolerance: float, tensor: str, step: int, has_controls: bool) -> str:

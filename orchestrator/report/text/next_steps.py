@@ -5,7 +5,7 @@ from orchestrator.report.text.notes import Catalogue
 
 
 def _one_of_the_pairs(count: int, others: int) -> str:
-    rest = f"{others} more of them {'is' if others == 1 else 'are'} not `same`" if others else "the rest are `same`"
+    rest = f"{others + 1} of them didn't pass" if others else "the others agree"
     return f"That is one of {counted(count, 'pair')}, and {rest}. Each is listed below."
 
 
@@ -26,7 +26,7 @@ SENTENCES: Catalogue = {
     ),
     "limit-of-within-noise": "That is no proof of no effect: a small one can hide in the seed noise.",
     "limit-of-identical": "Only what was recorded was compared.",
-    "limit-of-inconclusive": "These runs don't settle it, so this is no pass.",
+    "limit-of-inconclusive": "These runs don't settle whether the outcome differs.",
     "cause-unconfirmed": "The line isn't confirmed as the cause.",
     "beyond-rounding": "Ordinary rounding doesn't explain the difference.",
     "only-what-was-recorded": "Only what the two runs recorded was compared. `orch verify` compares more closely.",
@@ -34,7 +34,10 @@ SENTENCES: Catalogue = {
     "failures-were-seen": "Each failure was seen in the running model. Code that does this on purpose fails too.",
     "only-these-checks": "That rules out only the mistakes that these checks look for.",
     # What to do
-    "apply-the-patch": lambda revision: f"To undo just that{f', with {revision} checked out' if revision else ''}",
+    "apply-the-patch": lambda revision, count: (
+        f"To undo just {'that' if count < 2 else f'those {count} changes'}"
+        + (f", in a checkout that contains {revision}" if revision else "")
+    ),
     "find-the-line": "To find the line",
     "find-the-line-in-a-sweep": "Logged numbers can't show the step or the line. To find them, let orch run the script",
     "try-a-fix": "To try a fix, and measure how much of the gap it closes",
@@ -47,6 +50,8 @@ SENTENCES: Catalogue = {
     "change-and-analyze": "Change what differs, then analyze the new runs.",
     "change-and-compare": "Change what differs, then run both sides again.",
     "deal-with-the-verdict": "Deal with what the verdict names, then ask again.",
+    "compare-one-seed": "Compare two cells that have the same seed. Different seeds are meant to differ.",
+    "read-the-night": "Open nightly.html: it compares this night with the baseline, as this answer doesn't.",
     "read-the-details": "Deal with what the details below name, then compare again.",
     "see-whether-rounding-matters": "Rounding can grow as another seed would. `orch run` tells whether it matters.",
     "nothing-after-within-noise": "Nothing, unless a smaller effect would matter to you. More seeds would show one.",
@@ -54,5 +59,5 @@ SENTENCES: Catalogue = {
     "nothing-after-same": "Nothing.",
     "nothing-after-passed": "Nothing. If it still learns badly, compare it with a version that works: `orch verify`.",
     "after-bisect-found": "Avoid that version, or fix the code that meets it.",
-    "after-bisect-no-difference": "Nothing. If you saw a difference, its cause is in neither end's description.",
+    "after-bisect-no-difference": "Nothing. If you saw a difference, something that both ends share here caused it.",
 }

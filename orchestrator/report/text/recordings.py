@@ -81,7 +81,7 @@ def _at(commit: str, dirty: bool) -> str:
 SENTENCES: Catalogue = {
     "record-closer": _record_in_detail,
     "record-more-seeds": lambda label, is_masked: f"Run this where {label} was recorded{_MASKED * is_masked}.",
-    "then-with-new-recordings": "Then bring the new files here, and run.",
+    "then-with-new-recordings": "Then bring the new files here, and compare them.",
     "look-where-exported": "{label} is an exported sweep. For more detail, run `orch explain` where it was made.",
     "bisect-recorded-packages": "If a package is to blame, this finds it and its release. Run it beside the script.",
     "export-with-values": (

@@ -203,5 +203,5 @@ SENTENCES: Catalogue = {
     "add-axis-or-repeats": "Add an axis with two values, or `repeats: 2`.",
     "add-working-configuration": "Add a configuration that is known to work.",
     "name-a-printed-metric": "Name a number that the script prints under `metrics`.",
-    "bisect-for-release": "To find the release that did it",
+    "bisect-for-release": "To find the release or commit that did it",
 }

@@ -73,11 +73,12 @@ SENTENCES: Catalogue = {
     "results-differ": "{labels[0]} and {labels[1]} train alike, but what they print or save differs at step {step}.",
     "lockstep-undecided": "orch can't tell whether the two runs agree.",
     "all-pairs-same": "All {count} pairs agree over at least {steps:#step}.",
-    "verify-for-longer": "Later steps weren't compared. To compare more:",
+    "verify-for-longer": "Later steps weren't compared. To compare more of them:",
     "verify-after-changes": "To check again after a change:",
     "verify-once-mended": "Once that is fixed, check again:",
     "see-whether-it-matters": "To learn whether it changes the outcome by more than seeds do:",
     "side-cannot-run": "{label} can't run: {reason}",
+    "raised-at": "The error was raised at {file}:{line}.",
     "side-failed": "{label} failed: {reason}",
     "resume-same": lambda step, steps, could_miss: (
         f"Resumed at step {step}, the run agrees with the uninterrupted one for the next "

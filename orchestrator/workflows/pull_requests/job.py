@@ -1,12 +1,12 @@
 """One run of the action: what it may compare, and its answer as the repository's files have it."""
 
 import os
-import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
+from orchestrator.analysis.tracebacks import crash_line
 from orchestrator.errors import InputError
 from orchestrator.execution.workdir.git import run_git
 from orchestrator.records.matrix import Matrix
@@ -18,8 +18,6 @@ from orchestrator.report.text.notes import words
 from orchestrator.workflows.nightly.commits import repository_of
 from orchestrator.workflows.pull_requests.base import base_of
 from orchestrator.workflows.sweep.shared_code import changed_files, shared_code
-
-_OWN_FRAME = re.compile(r'File ".*/orch-cell-[^/]+/work/[^/]+/(.+)", line (\d+)')  # in a cell's copy of the workdir
 
 
 class Job:
@@ -88,8 +86,7 @@ def _line_of(pair: Equivalence) -> Place | None:
     if found := pair.explanation:
         return Place(found.file, None if found.cell else found.line)  # a notebook's lines count within a cell
     log = _read(pair.logs[0]) if pair.verdict == "different" and pair.logs else ""
-    frames = _OWN_FRAME.findall(log.rpartition("Traceback (most recent call last)")[2])
-    return Place(frames[-1][0], int(frames[-1][1])) if frames else None
+    return Place(*found_at) if (found_at := crash_line(log)) else None
 
 
 def _read(path: str) -> str:

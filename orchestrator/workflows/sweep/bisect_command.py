@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from orchestrator.analysis.metrics import Metric, final_value
-from orchestrator.matrix.axes import environment_of
+from orchestrator.matrix.axes import WORKTREE, environment_of
 from orchestrator.records.findings import Findings
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.package_axes import package_of
@@ -30,7 +30,9 @@ def bisect_command(matrix: Matrix, findings: Findings, table: Table) -> str | No
     if findings.verdict != "diverged" or not any(map(is_searchable, axes)):
         return None
     ends = best_and_worst(matrix, findings, table, axes)
-    if not ends:
+    if not ends or any(WORKTREE in levels for levels in ends):  # a working tree is no end of a history
+        return None
+    if findings.explanation and any(change.commit for change in findings.explanation.changes):
         return None
     words = []
     for flag, levels in zip(("--good", "--bad"), ends, strict=True):

@@ -74,6 +74,7 @@ def view_of(sweep: Sweep, cells: Sequence[StoredCell], traces: Mapping[str, Trac
         cells=tuple(_cell_view(sweep, stored, links.get(stored.id)) for stored in cells),
         environments=_environments(cells),
         command=None if sweep.manifest.kind == "recordings" else run_command(sweep.matrix),
+        is_of_a_night=sweep.manifest.kind == "nightly",
         explain_command=explain_command(sweep.matrix, sweep.id),
         folders=Folders(str(Path.cwd())) if sweep.manifest.kind == "recordings" else sweep.matrix.folders,
         origin=origin_of(sweep, cells),

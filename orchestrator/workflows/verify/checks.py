@@ -9,11 +9,13 @@ from orchestrator.analysis.explain.replaying import Answer, Suspect
 from orchestrator.analysis.lockstep.changed_code import Statements, changed_statements
 from orchestrator.analysis.lockstep.reach import LEAST_STEPS
 from orchestrator.analysis.programs.deciding import compare_tasks
+from orchestrator.analysis.tracebacks import crash_line
 from orchestrator.analysis.verify.compilation import smallest_module
 from orchestrator.analysis.verify.job_steps import job_start
 from orchestrator.analysis.verify.resume import STEPS_PAST_A_RESUME, check_resume, killed_at, without_a_resume
 from orchestrator.analysis.verify.verdicts import from_lockstep, limited_to_what_ran, with_failure
 from orchestrator.execution.workdir.archives import archived_files
+from orchestrator.notebooks import SCRIPT_ENDING
 from orchestrator.records.events import Compiled
 from orchestrator.records.lockstep import LockstepResult, Question
 from orchestrator.records.notes import Note
@@ -143,7 +145,8 @@ class Checks:
         answer = limited_to_what_ran(from_lockstep(result, labels), runs, must_train=not result.is_of_programs)
         failed = [trace.steps for stored, trace in runs if stored.result.failure not in (None, "timeout")]
         if answer.verdict == "inconclusive" and failed:
-            return with_failure(answer, self._left_alone(cells, self._question.steps or max(failed) + 2), labels)
+            alone = self._left_alone(cells, self._question.steps or max(failed) + 2)
+            return _with_crash_line(with_failure(answer, alone, labels), alone)
         return answer
 
     def _left_alone(self, cells: Cells, steps: int) -> Cells:
@@ -199,3 +202,11 @@ def _changed_code(one: CellTask, other: CellTask) -> tuple[Statements, Statement
         return {}, {}
     mine, theirs = (archived_files(task.snapshot.archive, ".py") for task in (one, other))
     return changed_statements(mine, theirs), changed_statements(theirs, mine)
+
+
+def _with_crash_line(answer: Equivalence, runs: Cells) -> Equivalence:
+    log = next((stored.folder / LOG_FILE for stored in runs if stored.result.status == "failed"), None)
+    found = crash_line(log.read_text(encoding="utf-8", errors="replace")) if log and log.exists() else None
+    if not found or found[0].endswith(SCRIPT_ENDING):  # a notebook's script has other lines than its cells
+        return answer
+    return replace(answer, notes=(Note("raised-at", file=found[0], line=found[1]), *answer.notes))

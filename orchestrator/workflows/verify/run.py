@@ -73,7 +73,8 @@ def verify_matrix(
     if len(cells) == 1 and not settings_for(matrix, cells[0]).interruption:
         raise InputError(
             "There is nothing to compare. Give --resume-at STEP, --against COMMAND, or an axis with two values such as "
-            "--axis compile=off,on. With none, orch compares uncommitted changes with the last commit."
+            "--axis compile=off,on. With none, orch compares uncommitted changes with the last commit, and it finds no "
+            "such change here."
         )
     session.cluster.start()
     plan = session.plan(matrix, cells, refresh=fresh)

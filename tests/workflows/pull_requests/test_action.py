@@ -70,7 +70,7 @@ def test_the_documented_workflow_passes_actionlint_and_a_wrong_one_does_not(tmp_
 def test_a_fault_fails_the_job_and_is_shown_at_its_line(tmp_path, site, installs):
     origin, workspace = pull_request(tmp_path, {SCRIPT: FAULTY})
     inputs = IN_ITS_FOLDER | {"command": f"python train.py --api-key '{KEY}' \\\n '$(touch ran)'", "flags": "--jobs 2"}
-    packages = sorted(site.iterdir())
+    packages = set(site.iterdir()) | {site / "__pycache__"}  # which any import there makes
     done = run_action(workspace, origin.pull_request(), inputs, installs=installs)
 
     assert (done.status, done.outputs["verdict"]) == (1, "different")
@@ -85,7 +85,10 @@ def test_a_fault_fails_the_job_and_is_shown_at_its_line(tmp_path, site, installs
     assert "from the script" not in done.summary
     page = Path(done.outputs["report"]).read_text()
     assert "different" in page and not any("k3y" in text for text in (done.summary, done.log, page))
-    assert git(workspace, "status", "--porcelain", "--ignored") == "" and sorted(site.iterdir()) == packages
+    assert (
+        git(workspace, "status", "--porcelain", "--ignored") == ""
+        and set(site.iterdir()) | {site / "__pycache__"} == packages
+    )
 
     assert Path(done.outputs["patch"]).read_text() in done.summary
     git(workspace, "apply", done.outputs["patch"])
