@@ -45,6 +45,11 @@ def commit_subject(folder: Path, commit: str) -> str:
     return (run_git(folder, "log", "-1", "--no-show-signature", "--format=%s", commit, "--") or "").strip()
 
 
+def repository_of(folder: Path) -> Path | None:
+    top = run_git(folder, "rev-parse", "--show-toplevel")
+    return Path(top.removesuffix("\n")) if top else None
+
+
 def is_shallow(folder: Path) -> bool:
     return run_git(folder, "rev-parse", "--is-shallow-repository") == "true\n"
 
@@ -66,11 +71,10 @@ def resolve_commit(folder: Path, revision: str) -> str:
 
 def export_revision(workdir: Path, revision: str, target: Path) -> None:
     """Writes the workdir's files, as they were at a revision, into the empty folder `target`."""
-    top = run_git(workdir, "rev-parse", "--show-toplevel")
-    if top is None:
+    root = repository_of(workdir)
+    if root is None:
         raise InputError(f"The `revision` axis needs a git repository, and {workdir} is in none. Set `workdir` to one.")
     commit = resolve_commit(workdir, revision)
-    root = Path(top.removesuffix("\n"))
     prefix = (run_git(workdir, "rev-parse", "--show-prefix") or "").removesuffix("\n")
     tree = f"{commit}:{prefix}"
     # A workdir that didn't exist yet is empty, so its cells fail like any that lack their script.

@@ -42,8 +42,8 @@ def verification_answer(result: Verification, folders: Folders) -> Answer:
         answer = answer.or_else("nothing-after-same")
     answer = answer.offering(result.next_steps, folders.commands)
     if result.pairs[1:] and result.verdict != "same":
-        others = sum(pair.verdict != "same" for pair in result.pairs) - 1
-        answer = replace(answer, figures=sentences(Note("one-of-the-pairs", count=len(result.pairs), others=others)))
+        failed = sum(pair.verdict != "same" for pair in result.pairs)
+        answer = replace(answer, figures=sentences(Note("one-of-the-pairs", count=len(result.pairs), failed=failed)))
     advice = "change-and-record" if result.verdict == "different" else "deal-with-the-verdict"
     return answer.mentioning(warning=len(result.warnings)).or_else(advice)
 

@@ -1,7 +1,9 @@
 """An answer as Markdown, within a size that an issue tracker or a CI job's summary takes."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
+from orchestrator.records.explanations import Explanation
 from orchestrator.report.answers.shape import Answer, Step
 from orchestrator.report.escaping import markdown_block, markdown_text, printable
 
@@ -43,6 +45,11 @@ class Markdown:
         """Before the cut and the escaping, either of which would hide a secret from the search for it."""
         text = printable(text, self._secrets)
         return text if len(text) <= most else f"{text[:most]}..."
+
+
+def without_files(found: Explanation | None) -> Explanation | None:
+    """Whoever reads the text can't open what orch wrote beside it."""
+    return found and replace(found, patch=None, reproducer=None, bug_report=None)
 
 
 def with_headings(sections: Mapping[str, Iterable[str]]) -> Iterator[str]:

@@ -11,7 +11,7 @@ from orchestrator.redaction import secret_values
 from orchestrator.report import selection
 from orchestrator.report.answers.sweeps import sweep_answer
 from orchestrator.report.escaping import log_lines, markdown_block, markdown_text
-from orchestrator.report.exports.answer_markdown import Markdown, with_headings
+from orchestrator.report.exports.answer_markdown import Markdown, with_headings, without_files
 from orchestrator.report.text import comparisons, rankings
 from orchestrator.report.text.formatting import percent
 from orchestrator.report.text.notes import words
@@ -27,7 +27,7 @@ _LOG_CHARACTERS = 3000
 def render_markdown(view: SweepView) -> str:
     findings = view.findings
     write = Markdown(secret_values())
-    found = findings.explanation and replace(findings.explanation, patch=None, reproducer=None, bug_report=None)
+    found = without_files(findings.explanation)
     unnamed = Folders("the folder of your script" if view.origin is None else None)
     answer = sweep_answer(replace(view, findings=replace(findings, explanation=found), folders=unnamed))
     sections: dict[str, Iterable[str]] = {

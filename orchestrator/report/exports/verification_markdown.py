@@ -8,7 +8,7 @@ from orchestrator.records.matrix import Folders
 from orchestrator.records.verification import Verification
 from orchestrator.report.answers.pairs import verification_answer
 from orchestrator.report.escaping import log_lines, markdown_text, printable
-from orchestrator.report.exports.answer_markdown import BLOCK_CHARACTERS, Markdown, with_headings
+from orchestrator.report.exports.answer_markdown import BLOCK_CHARACTERS, Markdown, with_headings, without_files
 from orchestrator.report.text import comparisons
 from orchestrator.report.text.notes import words
 
@@ -28,7 +28,7 @@ class Checkout:
 def render_summary(result: Verification, checkout: Checkout, secrets: Sequence[str]) -> str:
     """GitHub drops a summary over 1 MiB."""
     write = Markdown(secrets)
-    found = result.explanation and replace(result.explanation, patch=None, reproducer=None, bug_report=None)
+    found = without_files(result.explanation)
     where = "the repository's root" if checkout.folder == "." else f"the folder {checkout.folder}"
     answer = verification_answer(replace(result, explanation=found, warnings=()), Folders(where))
     log = write.block("\n".join(log_lines(checkout.log, _LOG_LINES)))

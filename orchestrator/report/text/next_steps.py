@@ -4,8 +4,8 @@ from orchestrator.phrases import counted
 from orchestrator.report.text.notes import Catalogue
 
 
-def _one_of_the_pairs(count: int, others: int) -> str:
-    rest = f"{others + 1} of them didn't pass" if others else "the others agree"
+def _one_of_the_pairs(count: int, failed: int) -> str:
+    rest = f"{failed} of them didn't pass" if failed > 1 else "the others agree"
     return f"That is one of {counted(count, 'pair')}, and {rest}. Each is listed below."
 
 

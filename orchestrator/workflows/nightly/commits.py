@@ -1,15 +1,8 @@
 """What git knows of a matrix's code."""
 
-from pathlib import Path
-
 from orchestrator.execution.workdir.git import run_git
 from orchestrator.files import home_folder
 from orchestrator.records.matrix import Matrix
-
-
-def repository_of(folder: Path) -> Path | None:
-    top = run_git(folder, "rev-parse", "--show-toplevel")
-    return Path(top.removesuffix("\n")) if top else None
 
 
 def commit_of(matrix: Matrix) -> tuple[str, bool]:

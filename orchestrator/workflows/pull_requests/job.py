@@ -8,14 +8,13 @@ from typing import Any
 
 from orchestrator.analysis.tracebacks import crash_line
 from orchestrator.errors import InputError
-from orchestrator.execution.workdir.git import run_git
+from orchestrator.execution.workdir.git import repository_of, run_git
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.verification import Equivalence, Verification
 from orchestrator.redaction import command_secrets, private_values, secret_values
 from orchestrator.report.exports.annotations import Place, annotate_pair
 from orchestrator.report.exports.verification_markdown import Checkout, render_summary
 from orchestrator.report.text.notes import words
-from orchestrator.workflows.nightly.commits import repository_of
 from orchestrator.workflows.pull_requests.base import base_of
 from orchestrator.workflows.sweep.shared_code import changed_files, shared_code
 

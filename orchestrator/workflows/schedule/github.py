@@ -10,9 +10,9 @@ from pathlib import Path
 
 from orchestrator.assets import asset_folder
 from orchestrator.errors import InputError
+from orchestrator.execution.workdir.git import repository_of
 from orchestrator.files import write_atomically
 from orchestrator.redaction import redact
-from orchestrator.workflows.nightly.commits import repository_of
 from orchestrator.workflows.schedule.jobs import ScheduledJob, delete, job_name
 
 _WORKFLOW = """\

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from orchestrator.analysis.differences.mismatches import Caveat
 from orchestrator.environments.installed import inspect, interpreter_of
-from orchestrator.execution.workdir.git import run_git
+from orchestrator.execution.workdir.git import repository_of, run_git
 from orchestrator.matrix.axes import WORKTREE
 from orchestrator.records.matrix import Matrix
 from orchestrator.records.notes import Note
@@ -24,11 +24,11 @@ def changed_files(root: Path, revisions: Sequence[str]) -> list[Path]:
 def shared_code(matrix: Matrix, revisions: Sequence[str] | None = None) -> Iterator[Caveat]:
     """A cell gets its own copy of the workdir alone. All else comes from the environment that is active."""
     revisions = matrix.axes.get("revision", ()) if revisions is None else revisions
-    top = run_git(matrix.workdir, "rev-parse", "--show-toplevel") if revisions[1:] else None
+    top = repository_of(matrix.workdir) if revisions[1:] else None
     python = top and interpreter_of(matrix.command[0], matrix.workdir)
     if not (top and python) or matrix.packages or matrix.base:
         return
-    root, workdir = Path(top.removesuffix("\n")).resolve(), matrix.workdir.resolve()
+    root, workdir = top.resolve(), matrix.workdir.resolve()
     changed, installation = changed_files(root, revisions), inspect(python, os.environ, matrix.workdir)
     for package in installation.distributions.values():
         copies = set(package.files()) if (package.metadata / "direct_url.json").exists() else set()
